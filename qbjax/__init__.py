@@ -1,0 +1,1 @@
+"""Monte Carlo coverage studies of generalization bounds for quantized dynamical models."""

@@ -1,0 +1,42 @@
+"""Generalization bounds as pure functions of losses and numbers, in NumPy or under jit and vmap.
+
+>>> terms = BOUNDS["fast"].terms(n=199_999, bits=32, loss_max=36, delta=0.05, spacing=21, beta=3.0356e-7)
+>>> round(fast(WorstCaseLosses(0.965, 36), terms), 6)
+1.775695
+"""
+
+from qbjax.bounds.catalog import BOUNDS, Bound
+from qbjax.bounds.paper import (
+    fast,
+    fast_as_printed,
+    fast_split,
+    iid,
+    rademacher,
+    rademacher_split,
+    slow,
+    slow_split,
+)
+from qbjax.bounds.sample import ArrayLosses, Losses, WorstCaseLosses
+from qbjax.bounds.terms import Terms
+from qbjax.bounds.tight import betting, gaussian, kl, martingale
+
+__all__ = [
+    "BOUNDS",
+    "ArrayLosses",
+    "Bound",
+    "Losses",
+    "Terms",
+    "WorstCaseLosses",
+    "betting",
+    "fast",
+    "fast_as_printed",
+    "fast_split",
+    "gaussian",
+    "iid",
+    "kl",
+    "martingale",
+    "rademacher",
+    "rademacher_split",
+    "slow",
+    "slow_split",
+]

@@ -1,0 +1,94 @@
+"""Four bounds that go beyond the paper. docs/bounds.md proves each.
+
+Three of them minimise, over a rate γ in (0, 1/M],
+
+    G(γ; losses, N, A) = (1 − exp(mean ln(1 − γ·loss) − A/N)) / γ.
+"""
+
+import math
+
+import numpy as np
+
+from qbjax.arrays import Array, namespace
+from qbjax.bounds.sample import Losses
+from qbjax.bounds.terms import Terms
+
+_GRID = 0.5 ** np.arange(8)
+_NEWTON_STEPS = 8
+_SEARCH_STEPS = 4
+_ALMOST_ONE = 1 - 2.0**-20
+_TINY = 1e-30
+
+
+def kl(losses: Losses, terms: Terms) -> Array:
+    """Chernoff's bound on the m spaced points: U = M · max{q : kl(L̂/M ‖ q) ≤ A/m}."""
+    return terms.loss_max * _invert_kl(losses.mean() / terms.loss_max, terms.log_term / terms.size)
+
+
+def betting(losses: Losses, terms: Terms) -> Array:
+    """The infimum of G over γ on the m spaced points. Never above `kl`, and far below it if losses are small.
+
+    Every γ gives a valid bound, so a short search is safe. With s = γ·loss, the infimum is where
+    mean ln(1 − s) + ln mean 1/(1 − s) = A/m. The left side grows about as a power of the stake
+    −ln(1 − γM), so a secant on the logarithms of both finds that point in a few passes.
+    """
+    best, budget = kl(losses, terms), terms.log_term / terms.size
+    xp = namespace(best)
+    mean = losses.mean() / terms.loss_max
+    variance = losses.mean(lambda loss: (loss / terms.loss_max - mean) ** 2)
+    most_stake = -math.log1p(-_ALMOST_ONE)
+    stake = xp.minimum(xp.log1p(xp.sqrt(2 * budget / (variance + _TINY))), most_stake)
+    previous = None
+    for _ in range(_SEARCH_STEPS):
+        rate = -xp.expm1(-stake) / terms.loss_max
+        mean_log = losses.mean_log_complement(rate[None])[0]
+        best = xp.minimum(best, _wealth_bound(rate, mean_log, budget))
+        odds = losses.mean(lambda loss, rate=rate: rate * loss / (1 - rate * loss))  # type: ignore[misc]
+        excess = xp.log(xp.maximum(mean_log + xp.log1p(odds), _TINY) / budget)
+        slope = 2.0
+        if previous is not None:
+            run = xp.log(stake / previous[0])
+            slope = xp.clip((excess - previous[1]) / xp.where(run == 0, 1, run), 0.5, 16)
+        previous = stake, excess
+        stake = xp.minimum(stake * xp.exp(xp.clip(-excess / slope, -3, 3)), most_stake)
+    return best
+
+
+def gaussian(losses: Losses, terms: Terms) -> Array:
+    """For a stationary Gaussian AR(1): all n losses count as n/p independent ones, p = 2/(1 − |θ|)."""
+    return _best_on_grid(losses, terms, terms.size / terms.decoupling)
+
+
+def martingale(losses: Losses, terms: Terms) -> Array:
+    """Assumes nothing, and bounds the *path risk*: the mean of E[loss | past] along this record."""
+    return _best_on_grid(losses, terms, terms.size)
+
+
+def _best_on_grid(losses: Losses, terms: Terms, size: Array) -> Array:
+    """The least G over γ = 2⁻ʲ/M, j = 0…7. Choosing among eight costs ln 8."""
+    rates = namespace(terms.loss_max, losses.mean()).asarray(_GRID) / terms.loss_max
+    budget = (terms.log_term + math.log(len(_GRID))) / size
+    with np.errstate(divide="ignore"):  # a loss of M at γ = 1/M has the logarithm −∞, and G = M
+        return _wealth_bound(rates, losses.mean_log_complement(rates), budget).min()
+
+
+def _wealth_bound(rate: Array, mean_log: Array, budget: Array) -> Array:
+    return -namespace(mean_log).expm1(mean_log - budget) / rate
+
+
+def _invert_kl(p: Array, budget: Array) -> Array:
+    """The q ≥ p with kl(p ‖ q) = budget.
+
+    The divergence is convex in u = ln((1 − p)/(1 − q)), so Newton's steps from above stay above the
+    root: stopping early could only widen the bound.
+    """
+    xp = namespace(p, budget)
+    inner = xp.clip(p, _TINY, _ALMOST_ONE)
+    bernstein = (xp.sqrt(2 * inner * budget) + 2 * budget) / (1 - inner)
+    u = (budget - inner * xp.log(inner)) / (1 - inner)
+    u = xp.where(bernstein < 0.5, xp.minimum(u, -xp.log1p(-xp.minimum(bernstein, 0.5))), u)
+    for _ in range(_NEWTON_STEPS):
+        gap = -(1 - inner) * xp.expm1(-u)
+        divergence = (1 - inner) * u - inner * xp.log1p(gap / inner)
+        u = u - (divergence - budget) * (inner + gap) / gap
+    return xp.where(p > _ALMOST_ONE, 1.0, inner - (1 - inner) * xp.expm1(-u))

@@ -1,0 +1,63 @@
+"""β(k), in total variation, where it has a closed form."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from qbjax.arrays import Array
+from qbjax.errors import InputError, number
+
+
+@dataclass(frozen=True)
+class Geometric:
+    """A user's own statement: β(k) of the pairs is at most scale · rate^k."""
+
+    scale: float
+    rate: float
+
+    def __post_init__(self) -> None:
+        number("scale", self.scale, least=0)
+        number("rate", self.rate, least=0, below=1)
+
+    def __call__(self, lag: int) -> float:
+        return min(1.0, self.scale * self.rate**lag)
+
+
+def ar1_beta(theta: float, lag: int) -> float:
+    """An upper bound on β(lag) of the *outputs* of a Gaussian AR(1). That of the pairs is at lag − 1.
+
+    With ρ = |θ|^lag it is atanh(ρ)/π − ln(1 − ρ²)/(2e), which is exact as ρ → 0.
+
+    >>> round(ar1_beta(0.5, 5), 7)
+    0.0101301
+    """
+    correlation = abs(theta) ** lag
+    if correlation >= 1:
+        return 1.0
+    return min(1.0, math.atanh(correlation) / math.pi - math.log1p(-(correlation**2)) / (2 * math.e))
+
+
+def chain_beta(transition: Array, lag: int) -> float:
+    """Exactly β(lag) = Σᵢ πᵢ · ½‖P^lag(i, ·) − π‖₁ of a stationary finite Markov chain.
+
+    >>> round(chain_beta([[0.5, 0.5], [1, 0]], 2), 6)
+    0.111111
+    """
+    law = stationary_law(transition)
+    # Powers of P − 1π keep their relative precision, where P^lag − 1π would stall at rounding error.
+    departure = np.linalg.matrix_power(transition - law, lag) if lag else np.eye(len(law)) - law
+    return float(law @ np.abs(departure).sum(1) / 2)
+
+
+def stationary_law(transition: Array) -> Array:
+    """π of a chain that forgets its start; any other matrix is refused."""
+    matrix = np.asarray(transition, float)
+    is_square = matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1] > 0
+    if not (is_square and (matrix >= 0).all() and np.allclose(matrix.sum(1), 1, rtol=0, atol=1e-9)):
+        raise InputError("transition must be a square matrix of probabilities whose rows each sum to 1")
+    values, vectors = np.linalg.eig(matrix.T)
+    if (np.abs(values) > 1 - 1e-12).sum() > 1:
+        raise InputError("transition is periodic or has several closed classes, so the chain never mixes")
+    law = np.abs(vectors[:, np.abs(values).argmax()])
+    return law / law.sum()

@@ -1,0 +1,57 @@
+"""The fit that any differentiable model gets: minibatch descent on the squared error, by optax."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+
+from qbjax.arrays import Array, PyTree
+from qbjax.errors import InputError, choice, number
+
+_OPTIMIZERS = ("adam", "adamw", "adabelief", "adagrad", "lion", "nadam", "radam", "rmsprop", "sgd", "yogi")
+
+
+def optimizer_from(optimizer: Any, learning_rate: float, *, check: bool = False) -> Any:
+    """An optax transformation from its name, or the user's own. Only host values can be checked."""
+    if check:
+        number("learning_rate", learning_rate, above=0)
+    if isinstance(optimizer, str):
+        return getattr(optax, choice("optimizer", optimizer, _OPTIMIZERS))(learning_rate)
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise InputError(
+            f"optimizer is {optimizer!r}; give a name such as 'adam', or an optax transformation"
+        )
+    return optimizer
+
+
+def gradient_fit(
+    model: Any,
+    key: Array,
+    x: Array,
+    y: Array,
+    *,
+    optimizer: Any = None,
+    steps: int = 500,
+    minibatch: int = 128,
+) -> PyTree:
+    """Descend from `model.init` on the squared error of `model.predict`, the least over its modes.
+
+    By default the optimiser is Adam, its rate decaying from 0.05 along a cosine.
+    """
+    optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.05, steps))
+    start_key, batch_key = jax.random.split(key)
+
+    def error(params: PyTree, chosen: Array) -> Array:
+        predicted = jax.vmap(model.predict, (None, 0))(params, x[chosen]).reshape(minibatch, -1)
+        return ((y[chosen, None] - predicted) ** 2).min(1).mean()
+
+    def step(carry: Any, chosen: Array) -> tuple[Any, None]:
+        params, state = carry
+        updates, state = optimizer.update(jax.grad(error)(params, chosen), state, params)
+        return (optax.apply_updates(params, updates), state), None
+
+    start = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), model.init(start_key, x.shape[1]))
+    batches = jax.random.randint(batch_key, (steps, minibatch), 0, len(y))
+    return lax.scan(step, (start, optimizer.init(start)), batches)[0][0]
