@@ -1,1 +1,52 @@
-"""Monte Carlo coverage studies of generalization bounds for quantized dynamical models."""
+"""Monte Carlo coverage studies of generalization bounds for quantized dynamical models.
+
+Importing qbjax changes no JAX setting, and loads JAX only when something needs it.
+"""
+
+from typing import TYPE_CHECKING
+
+from qbjax.errors import InputError, PluginError
+from qbjax.lazy import lazy_exports
+from qbjax.version import __version__
+
+if TYPE_CHECKING:
+    from qbjax import bounds, losses, mixing, models, quantizers, random, systems
+    from qbjax.study.replay import Trial, replay, simulate
+    from qbjax.study.result import Result, load_result
+    from qbjax.study.runner import run
+    from qbjax.study.spec import Study, load_study
+else:
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            **{
+                name: name
+                for name in ("bounds", "losses", "mixing", "models", "quantizers", "random", "systems")
+            },
+            **dict.fromkeys(("Trial", "replay", "simulate"), "study.replay"),
+            **dict.fromkeys(("Result", "load_result"), "study.result"),
+            **dict.fromkeys(("Study", "load_study"), "study.spec"),
+            "run": "study.runner",
+        },
+    )
+
+__all__ = [
+    "InputError",
+    "PluginError",
+    "Result",
+    "Study",
+    "Trial",
+    "__version__",
+    "bounds",
+    "load_result",
+    "load_study",
+    "losses",
+    "mixing",
+    "models",
+    "quantizers",
+    "random",
+    "replay",
+    "run",
+    "simulate",
+    "systems",
+]

@@ -1,10 +1,15 @@
-"""The error that bad input raises, and the checks of single values that raise it."""
+"""The errors that bad input raises, and the checks of single values that raise them."""
 
 import difflib
 import math
-from collections.abc import Collection
+import sys
+import traceback
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
+
+_NOT_USERS = {"qbjax", "jax", "jaxlib", "optax", "numpy", "scipy", *sys.stdlib_module_names}
 
 
 class InputError(ValueError):
@@ -54,3 +59,30 @@ def suggestion(typed: object, options: Collection[str]) -> str:
     close = difflib.get_close_matches(str(typed).lower(), options, n=1)
     listed = f"choose from {', '.join(options)}" if options else "there is none to choose from"
     return f"did you mean {close[0]!r}? ({listed})" if close else listed
+
+
+class PluginError(InputError):
+    """A user's own code failed. The message gives its file and line, and `__cause__` the whole traceback."""
+
+
+@contextmanager
+def blaming_plugins() -> Iterator[None]:
+    """Turn an exception that passed through users' code into a `PluginError`."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        places = [
+            (frame.f_code, line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__", "qbjax").partition(".")[0] not in _NOT_USERS
+        ]
+        if not places:
+            raise
+        uninstalled = [place for place in places if "site-packages" not in place[0].co_filename]
+        code, line = uninstalled[-1] if uninstalled else places[0]
+        kind, cause = type(error).__name__, str(error).strip().partition("\n")[0]
+        if "Tracer" in kind or "Concretization" in kind:
+            cause += " JAX cannot trace this: use jax.numpy, and jnp.where in place of `if`."
+        raise PluginError(f"{code.co_filename}, line {line}, in {code.co_name}: {kind}: {cause}") from error

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qbjax.arrays import Array, namespace, sum_over_points
+from qbjax.arrays import Array, materialize, namespace, sum_over_points
 
 _MOST_UNROLLED = 8
 
@@ -13,7 +13,7 @@ def predictions(weights: Array, regressors: Array) -> Array:
     if xp is np or len(regressors) > _MOST_UNROLLED:
         return weights @ regressors
     # Written out, a short product fuses with what follows and never reaches memory.
-    columns = weights.T.reshape(*weights.T.shape, *[1] * (regressors.ndim - 1))
+    columns = materialize(weights.T).reshape(*weights.T.shape, *[1] * (regressors.ndim - 1))
     return sum(column * row for column, row in zip(columns, regressors, strict=True))
 
 
@@ -46,14 +46,17 @@ def refit(weights: Array, regressors: Array, y: Array) -> Array:
 
 
 def _normal_equations(regressors: Array, best: Array, residual: Array, modes: int) -> tuple[Array, Array]:
-    xp = namespace(regressors, residual)
-
-    def own(x: Array, best: Array) -> Array:
-        return x[None] if modes == 1 else xp.where(best == xp.arange(modes)[:, None, None], x, 0)
-
-    if xp is np or len(regressors) > _MOST_UNROLLED:
+    xp, size = namespace(regressors, residual), len(regressors)
+    if xp is np or size > _MOST_UNROLLED:
         masked = (xp.where(best == mode, regressors, 0) for mode in range(modes))
         grams, moments = zip(*((x @ regressors.T, x @ residual) for x in masked), strict=True)
         return xp.stack(grams), xp.stack(moments)
-    gram = sum_over_points(lambda x, best: own(x, best)[:, :, None] * x, regressors, best, chunk=256)
-    return gram, sum_over_points(lambda x, best, r: own(x, best) * r, regressors, best, residual)
+
+    def products(x: Array, best: Array, residual: Array) -> tuple[list[Array], Array]:
+        """The Gram matrix is symmetric, so its rows stop at the diagonal."""
+        own = x[None] if modes == 1 else materialize(xp.where(best == xp.arange(modes)[:, None, None], x, 0))
+        return [own[:, : row + 1] * x[row] for row in range(size)], own * residual
+
+    rows, moment = sum_over_points(products, regressors, best, residual, chunk=1024)
+    lower = xp.stack([xp.pad(row, ((0, 0), (0, size - row.shape[1]))) for row in rows], 1)
+    return lower + xp.tril(lower, -1).mT, moment

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from qbjax.arrays import Array
+from qbjax.arrays import Array, materialize
 from qbjax.errors import integer
 from qbjax.models.gradient import optimizer_from
 from qbjax.models.least_squares import assign, refit
@@ -84,7 +84,7 @@ class Switched(LinearModes):
 
 def reseed_empty_modes(weights: Array, x: Array, y: Array) -> tuple[Array, Array]:
     """Move the first mode with no points onto the worst-fitted point; also give the mean squared error."""
-    best, residual = assign(weights, x, y)
+    best, residual = materialize(assign(weights, x, y))
     is_empty = ~(best == jnp.arange(len(weights))[:, None]).any(1)
     worst = jnp.argmax(residual**2)
     point = x[:, worst]
@@ -95,7 +95,7 @@ def reseed_empty_modes(weights: Array, x: Array, y: Array) -> tuple[Array, Array
 
 def _gradient(weights: Array, x: Array, y: Array) -> Array:
     """Of each restart's mean squared error, with each point assigned to its best mode."""
-    best, residual = jax.vmap(assign, (0, None, None))(weights, x, y)
+    best, residual = materialize(jax.vmap(assign, (0, None, None))(weights, *materialize((x, y))))
     pull = jnp.where(best[:, None] == jnp.arange(weights.shape[1])[:, None], residual[:, None], 0)
     return -2 / len(y) * pull @ x.T
 

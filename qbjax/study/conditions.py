@@ -1,0 +1,94 @@
+"""A study resolved into conditions: checked, built, and ready to run anywhere."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from qbjax.errors import InputError
+from qbjax.study.components import build
+from qbjax.study.model_class import ClassShape, class_shape, require_enumerable
+from qbjax.study.parts import Parts, is_built_in
+from qbjax.study.planned_bounds import PlannedBound, plan_bounds
+from qbjax.study.plugins import Plugins
+from qbjax.study.programs import Programs, trial_settings
+from qbjax.study.spec import Study
+from qbjax.systems.conformance import regressor_count, require_affine
+from qbjax.systems.function import FunctionSystem
+
+MOST_RECORD_VALUES = 10**9
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One point of a sweep."""
+
+    label: dict[str, Any]
+    n: int
+    delta: float
+    seed: int
+    event: str
+    reference_points: int
+    parts: Parts
+    d: int
+    shape: ClassShape
+    total_bits: float
+    bounds: tuple[PlannedBound, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def has_work(self) -> bool:
+        return any(bound.is_admissible for bound in self.bounds)
+
+
+def resolve(study: Study, plugins: Plugins, programs: Programs) -> list[Condition]:
+    """Build every condition first, so that a mistake in the last does not surface after hours."""
+    built: dict[str, Any] = {}
+
+    def component(table: str, point: Study) -> Any:
+        given = getattr(point, table)
+        if given is None and table == "mixing":
+            return None
+        values = given.items() if isinstance(given, dict) else [("kind", given)]
+        key = repr((table, sorted((name, id(value)) for name, value in values)))
+        if key not in built:
+            built[key] = build(table, given, plugins, study.sweep.get(f"{table}.kind", ()))
+        return built[key]
+
+    def condition(label: dict[str, Any], point: Study) -> Condition:
+        parts = Parts(*(component(table, point) for table in Parts._fields))
+        assert point.n is not None
+        d, shape = _shapes(parts, point.n, point.event, programs)
+        if point.event == "uniform":
+            require_enumerable(parts, shape)
+        bits = shape.total_bits(parts)
+        bounds, notes = plan_bounds(point, parts, bits, component("mixing", point), plugins)
+        settings = point.n, point.delta, point.seed, point.event, point.reference_points
+        return Condition(label, *settings, parts, d, shape, bits, bounds, notes)
+
+    with trial_settings():
+        return [condition(label, point) for label, point in study.points()]
+
+
+def require_record_fits(n: int, d: int) -> None:
+    if n * (d + 1) > MOST_RECORD_VALUES:
+        raise InputError(
+            f"n = {n:,} with {d} regressors makes a record of over {MOST_RECORD_VALUES:,} numbers; lower n"
+        )
+
+
+def _shapes(parts: Parts, n: int, event: str, programs: Programs) -> tuple[int, ClassShape]:
+    system = parts.system
+
+    def check_system() -> int:
+        d = regressor_count(system, n)
+        if getattr(system, "affine", False) and not is_built_in(system):
+            require_affine(system)
+        return d
+
+    # A function's arguments are not part of the structure, yet they may change d.
+    key = id(system) if isinstance(system, FunctionSystem) else parts.structure()[0]
+    d = programs.remember(("d", key), check_system, is_built_in=is_built_in(system))
+    require_record_fits(n, d)
+    key = "class", parts.structure()[1], d, n, event
+    return d, programs.remember(
+        key, lambda: class_shape(parts, d, n, event), is_built_in=is_built_in(parts.model)
+    )

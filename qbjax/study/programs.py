@@ -1,0 +1,100 @@
+"""Compiling functions of a trial's parts, once for each structure."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+
+from qbjax.arrays import PyTree
+from qbjax.errors import blaming_plugins
+from qbjax.study.parts import Parts, is_built_in
+
+T = TypeVar("T")
+
+# Without this pass, JAX 0.10 keeps `materialize` as a wall against fusion, as later releases do anyway.
+_CPU_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+_MOST_KEPT = 64
+
+_LOCK = threading.RLock()
+_BUILT_IN: dict[Hashable, Any] = {}
+_EXECUTABLES: dict[Hashable, Any] = {}
+
+
+@contextmanager
+def trial_settings() -> Iterator[None]:
+    """float32 at full precision whatever the user's settings, for this thread alone.
+
+    Left to themselves, GPUs multiply matrices in TF32 and TPUs in bfloat16, users' plug-ins included.
+    """
+    with (
+        jax.enable_x64(False),
+        jax.default_matmul_precision("highest"),
+        jax.threefry_partitionable(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        blaming_plugins(),
+    ):
+        yield
+
+
+class Programs:
+    """The programs of one run. Those of built-in parts are shared by all runs.
+
+    Users' code may read globals that have changed since, so each run traces it afresh. It is compiled
+    again only if the trace differs.
+    """
+
+    def __init__(self) -> None:
+        self._own: dict[Hashable, Any] = {}
+
+    def remember(self, key: Hashable, make: Callable[[], T], *, is_built_in: bool) -> T:
+        """`make()`, run once for this key."""
+        cache = _BUILT_IN if is_built_in else self._own
+        with _LOCK, trial_settings():
+            return _cached(cache, key, make)
+
+    def call(
+        self, function: Callable[..., PyTree], parts: Parts, plan: Any, *arguments: PyTree, device: Any
+    ) -> PyTree:
+        """`function(parts, plan, *arguments)`, compiled for the device. `plan` is hashable and static."""
+        with trial_settings():
+            inputs = jax.device_put((parts.numbers(), *arguments), device)
+        leaves, layout = jax.tree.flatten(inputs)
+        key = function, plan, device, layout, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        is_ours = all(map(is_built_in, parts)) and getattr(plan, "is_built_in", True)
+
+        def compile_(*, plugins_too: bool) -> Any:
+            def traced(numbers: PyTree, *arguments: PyTree) -> PyTree:
+                return function(parts.with_numbers(numbers, plugins_too=plugins_too), plan, *arguments)
+
+            try:
+                lowered = jax.jit(traced, keep_unused=True).lower(*inputs)
+            except Exception:
+                if plugins_too and not is_ours:
+                    return None  # it may branch on an attribute, or hand one to NumPy: try them as constants
+                raise
+            options = _CPU_OPTIONS if device.platform == "cpu" else None
+            text = hashlib.sha256(lowered.as_text().encode()).digest()
+            return _cached(
+                _EXECUTABLES, (text, device, layout, lowered.out_tree), lambda: lowered.compile(options)
+            )
+
+        program = self.remember(
+            (key, parts.structure()), lambda: compile_(plugins_too=True), is_built_in=is_ours
+        )
+        if program is None:
+            exact = key, "constants", parts.structure(plugin_numbers=True)
+            program = self.remember(exact, lambda: compile_(plugins_too=False), is_built_in=False)
+        with jax.enable_x64(False):
+            return program(*inputs)
+
+
+def _cached(cache: dict[Hashable, T], key: Hashable, make: Callable[[], T]) -> T:
+    """The least recently used entry makes room."""
+    cache[key] = cache.pop(key) if key in cache else make()
+    if len(cache) > _MOST_KEPT:
+        del cache[next(iter(cache))]
+    return cache[key]

@@ -1,0 +1,104 @@
+"""One trial again, from its number, to look inside it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from qbjax.arrays import Array, PyTree
+from qbjax.errors import InputError, integer
+from qbjax.random import Stream, seed_words, stream_key
+from qbjax.study.components import build
+from qbjax.study.conditions import Condition, require_record_fits, resolve
+from qbjax.study.evaluator import Evaluator
+from qbjax.study.judging import OUTCOME_NAMES
+from qbjax.study.parts import Parts
+from qbjax.study.plugins import Plugins, is_plugin
+from qbjax.study.programs import Programs, trial_settings
+from qbjax.study.spec import MOST_TRIALS, Study, StudyLike, load_study
+from qbjax.study.store import open_store
+from qbjax.systems.conformance import regressor_count
+from qbjax.systems.function import FunctionSystem
+from qbjax.systems.simulate import simulate as simulate_system
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A replayed trial. The uniform event fits nothing, so there `fitted` and `quantized` are None."""
+
+    record: pd.DataFrame
+    """Columns x0, x1, … and y, in time order."""
+    fitted: PyTree
+    quantized: PyTree
+    bounds: pd.DataFrame
+    """A row for each admissible bound."""
+
+
+def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: int = 0) -> Trial:
+    """Trial number `trial` of a study, or of the results in a folder. `condition` counts a sweep from 0."""
+    whole = _study_of(study, seed)
+    _point_of(whole, condition)
+    programs = Programs()
+    chosen: Condition = resolve(whole, Plugins(whole.folder), programs)[condition]
+    record = _record(chosen.parts.system, chosen.n, chosen.seed, trial)
+    evaluator = Evaluator(chosen, programs, jax.local_devices()[0], trials=1, batch=1)
+    row = jax.tree.map(lambda leaf: leaf[0], evaluator.settle(np.array([trial]), evaluator.layout))
+    table = pd.DataFrame({"bound": [planned.name for planned in chosen.bounds], **row.judgement._asdict()})
+    table["outcome"] = [OUTCOME_NAMES[code] for code in row.judgement.outcome]
+    return Trial(record, row.fitted, row.params, table[[planned.is_admissible for planned in chosen.bounds]])
+
+
+def simulate(
+    study: StudyLike, trial: int = 0, *, seed: int | None = None, condition: int = 0
+) -> pd.DataFrame:
+    """The record of one trial, with columns x0, x1, … and y. Nothing is fitted, and no β is needed."""
+    whole = _study_of(study, seed)
+    point = _point_of(whole, condition)
+    assert point.n is not None
+    system = build("system", point.system, Plugins(point.folder), whole.sweep.get("system.kind", ()))
+    with trial_settings():
+        require_record_fits(point.n, regressor_count(system, point.n))
+    return _record(system, point.n, point.seed, trial)
+
+
+def _record(system: Any, n: int, seed: int, trial: int) -> pd.DataFrame:
+    trial = integer("trial", trial, least=0, most=MOST_TRIALS - 1)
+    if isinstance(system, FunctionSystem):
+        x, y = system.pairs(seed, Stream.RECORD, trial, n)
+    else:
+        parts = Parts(system, None, None, None)  # type: ignore[arg-type]
+        x, y = Programs().call(
+            _pairs, parts, n, seed_words(seed), np.uint32(trial), device=jax.local_devices()[0]
+        )
+    return pd.DataFrame(np.asarray(x)).add_prefix("x").assign(y=np.asarray(y))
+
+
+def _pairs(parts: Parts, n: int, seed: Array, trial: Array) -> tuple[Array, Array]:
+    record = simulate_system(parts.system, stream_key(seed, Stream.RECORD, trial), n)
+    return record.in_time_order(record.x).T, record.in_time_order(record.y)
+
+
+def _study_of(source: StudyLike, seed: int | None) -> Study:
+    if isinstance(source, str | Path) and Path(source).is_dir():
+        folder, source = source, open_store(Path(source)).manifest["study"]
+        if _names_code(source):
+            raise InputError(
+                f"{folder} was made with plug-ins, and stored results never run code; "
+                f"give the study file instead, with seed {source['seed']}"
+            )
+    study = load_study(source)
+    return study if seed is None else replace(study, seed=seed)
+
+
+def _point_of(study: Study, condition: int) -> Study:
+    points = study.points()
+    return points[integer("condition", condition, least=0, most=len(points) - 1)][1]
+
+
+def _names_code(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "python" in value or _names_code(list(value.values()))
+    return any(map(_names_code, value)) if isinstance(value, list) else is_plugin(value)

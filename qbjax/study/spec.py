@@ -1,0 +1,152 @@
+"""A study, as a Python object or a TOML file."""
+
+import itertools
+import math
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qbjax.errors import InputError, choice, integer, number, suggestion
+
+MOST_POINTS = 10**8
+MOST_TRIALS = 10**8
+MOST_CONDITIONS = 10**4
+MOST_FILE_BYTES = 10**7
+
+TABLES = ("system", "model", "quantizer", "loss", "mixing")
+_SWEEPABLE = ("n", "delta", "seed", "spacing", "event", "reference_points", *TABLES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """What to simulate, fit and bound. The fields are the keys of a study file: see docs/studies.md.
+
+    Each of `system`, `model`, `quantizer`, `loss` and `mixing` is a table such as
+    `{"kind": "ar1", "theta": 0.9}`, a bare kind such as `"float16"`, or the object itself.
+    Plug-ins named by path are found relative to `folder`.
+    """
+
+    n: int | None = None
+    delta: float = 0.05
+    trials: int = 1000
+    seed: int = 0
+    bounds: Sequence[Any] | None = None
+    spacing: int | str = "auto"
+    event: str = "fitted"
+    reference_points: int = 100_000
+    system: Any = "ar1"
+    model: Any = "linear"
+    quantizer: Any = "float32"
+    loss: Any = "squared"
+    mixing: Any = None
+    sweep: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    folder: Path = field(default_factory=Path.cwd)
+
+    def __post_init__(self) -> None:
+        checked: dict[str, Any] = {
+            "delta": number("delta", self.delta, above=0, below=1),
+            "trials": integer("trials", self.trials, least=1, most=MOST_TRIALS),
+            "seed": integer("seed", self.seed, least=0, most=2**64 - 1),
+            "event": choice("event", self.event, ("fitted", "uniform")),
+            "reference_points": integer(
+                "reference_points", self.reference_points, least=64, most=MOST_POINTS
+            ),
+            "sweep": _checked_sweep(self.sweep),
+            "folder": Path(self.folder),
+        }
+        if self.n is not None:
+            checked["n"] = integer("n", self.n, least=2, most=MOST_POINTS)
+        elif "n" not in checked["sweep"]:
+            raise InputError("n is missing; give the number of pairs in a record, such as n = 200_000")
+        if self.spacing != "auto":
+            checked["spacing"] = integer('spacing, if not "auto",', self.spacing, least=1, most=MOST_POINTS)
+        if self.bounds is not None and (not isinstance(self.bounds, list | tuple) or not self.bounds):
+            raise InputError(
+                f'bounds is {self.bounds!r}; give a list such as ["slow", "fast"], or leave it out'
+            )
+        conditions = math.prod(map(len, checked["sweep"].values()))
+        if conditions > MOST_CONDITIONS or conditions * checked["trials"] > MOST_TRIALS:
+            raise InputError(
+                f"sweep has {conditions:,} conditions of {checked['trials']:,} trials; the limits are "
+                f"{MOST_CONDITIONS:,} conditions and {MOST_TRIALS:,} trials in all, so split the study"
+            )
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    def points(self) -> list[tuple[dict[str, Any], "Study"]]:
+        """Each combination of the swept values, with the study that it gives."""
+        labels = [
+            dict(zip(self.sweep, values, strict=True)) for values in itertools.product(*self.sweep.values())
+        ]
+        return [(label, self._at(label)) for label in labels]
+
+    def _at(self, label: Mapping[str, Any]) -> "Study":
+        changes = {key: value for key, value in label.items() if "." not in key}
+        for key in label.keys() - changes.keys():
+            table, _, name = key.partition(".")
+            base = changes.get(table, getattr(self, table)) or {}
+            if not isinstance(base, Mapping | str | type) and not hasattr(base, "__code__"):
+                raise InputError(
+                    f'to sweep {key}, give {table} as a table: {{"kind": its class, …its arguments}}'
+                )
+            changes[table] = {**(base if isinstance(base, Mapping) else {"kind": base}), name: label[key]}
+        return replace(self, sweep={}, **changes)
+
+
+StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
+KEYS = tuple(item.name for item in fields(Study) if item.name != "folder")
+
+
+def load_study(source: StudyLike) -> Study:
+    """A `Study` from the path of a TOML file, or from a dict with the same keys. No plug-in runs yet."""
+    if isinstance(source, Study):
+        return source
+    table, folder = (source, Path.cwd()) if isinstance(source, Mapping) else _read(Path(source))
+    for key in table:
+        if key not in KEYS:
+            raise InputError(f"unknown key {key!r}; {suggestion(key, KEYS)}")
+    return Study(**table, folder=folder)
+
+
+def _read(path: Path) -> tuple[dict[str, Any], Path]:
+    try:
+        if path.stat().st_size > MOST_FILE_BYTES:
+            raise InputError(f"{path} is over {MOST_FILE_BYTES:,} bytes, too large for a study file")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig")), path.resolve().parent
+    except OSError as error:
+        raise InputError(f"cannot read the study file {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save the study file as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def _checked_sweep(sweep: Any) -> dict[str, list[Any]]:
+    if not isinstance(sweep, Mapping):
+        raise InputError(f"sweep is {sweep!r}; give a table of lists, such as n = [20_000, 200_000]")
+    flat = {}
+    for key, values in sweep.items():
+        # TOML reads an unquoted quantizer.bits as a nested table.
+        flat.update(
+            {f"{key}.{k}": v for k, v in values.items()} if isinstance(values, Mapping) else {key: values}
+        )
+    for key, values in flat.items():
+        head, dot, _ = str(key).partition(".")
+        if head not in (TABLES if dot else _SWEEPABLE):
+            raise InputError(
+                f'cannot sweep {key!r}; {suggestion(head, _SWEEPABLE)}, or a key such as "loss.clip"'
+            )
+        if (
+            not isinstance(values, list | tuple | range | np.ndarray)
+            or not 0 < len(values) <= MOST_CONDITIONS
+        ):
+            raise InputError(f"sweep.{key} must be a list of 1 to {MOST_CONDITIONS:,} values")
+    return {
+        key: values.tolist() if isinstance(values, np.ndarray) else list(values)
+        for key, values in flat.items()
+    }

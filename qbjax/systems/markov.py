@@ -1,0 +1,71 @@
+"""Finite Markov chains, whose mixing and risks are exact."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qbjax.arrays import Array
+from qbjax.errors import InputError, flag, number
+from qbjax.losses import Loss
+from qbjax.mixing.coefficients import chain_beta, stationary_law
+from qbjax.systems.protocol import Predict
+
+
+class MarkovChain:
+    """y_t is the value of the chain's state, started in its stationary law.
+
+    Args:
+        transition: row i is the law of the state that follows i.
+        values: the output in each state.
+        lagged: x_t is y_{t−1} if true, and the constant 1 if false.
+    """
+
+    burn_in = 0
+    mixing = "exact"
+
+    def __init__(
+        self, transition: Sequence[Sequence[float]], values: Sequence[float], lagged: bool = True
+    ) -> None:
+        try:
+            self.transition = np.array(transition, float)
+            self.values = np.array([number("a value", value) for value in values])
+        except (TypeError, ValueError) as error:
+            raise InputError(f"transition must be a matrix and values a list of numbers: {error}") from None
+        self.law = stationary_law(self.transition)
+        if len(self.values) != len(self.law):
+            raise InputError(
+                f"values has {len(self.values)} entries; give one for each of the {len(self.law)} states"
+            )
+        self.lagged = flag("lagged", lagged)
+
+    def initial(self, key: Array) -> Array:
+        return _pick(self.law, jax.random.uniform(key))
+
+    def noise(self, key: Array, steps: int) -> Array:
+        return jax.random.uniform(key, (steps,))
+
+    def step(self, state: Array, noise: Array) -> tuple[Array, tuple[Array, Array]]:
+        following = _pick(jnp.asarray(self.transition)[state], noise)
+        return following, (self._regressor(state), jnp.asarray(self.values)[following])
+
+    def beta(self, lag: int) -> float:
+        return chain_beta(self.transition, lag - self.lagged)
+
+    def conditional_risk(self, state: Array, predict: Predict, loss: Loss) -> Array:
+        losses = jax.vmap(loss, (0, None))(self.values, predict(self._regressor(state)))
+        return (jnp.asarray(self.transition)[state] * losses).sum()
+
+    def risk(self, predict: Predict, loss: Loss) -> Array:
+        by_state = jax.vmap(lambda state: self.conditional_risk(state, predict, loss))(
+            jnp.arange(len(self.law))
+        )
+        return (self.law * by_state).sum()
+
+    def _regressor(self, state: Array) -> Array:
+        return jnp.asarray(self.values)[state][None] if self.lagged else jnp.ones(1)
+
+
+def _pick(probabilities: Array, uniform: Array) -> Array:
+    return (uniform >= jnp.cumsum(probabilities)[:-1]).sum()

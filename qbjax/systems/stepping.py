@@ -1,0 +1,100 @@
+"""Running a system's `step` over given noise: one step after another, or parallel in time if it is affine."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from qbjax.arrays import Array, PyTree, materialize
+from qbjax.systems.protocol import System
+from qbjax.systems.record import Record
+
+
+def step_through(
+    system: System, state: PyTree, noise: PyTree, keep_states: bool = False
+) -> tuple[PyTree, Record]:
+    """The last state and the record, by the plain scan. `step_in_lanes` must equal it."""
+    final, outputs = lax.scan(partial(_step, system, keep_states), state, noise)
+    return final, Record(*jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), outputs))
+
+
+def step_in_lanes(
+    system: System, state: PyTree, noise: PyTree, n: int, lanes: int, keep_states: bool = False
+) -> tuple[PyTree, Record]:
+    """The same for an affine system, from ⌈n/lanes⌉ · lanes steps of noise in the order of a `Record`.
+
+    A lane's last state is an affine function of its first. One pass finds those functions side by
+    side; chaining them gives every lane's true first state; a second pass runs from there.
+    """
+    noise = materialize(jax.tree.map(lambda leaf: leaf.reshape(-1, lanes, *leaf.shape[1:]), noise))
+    steps = -(-n // lanes)
+    start, unravel = ravel_pytree(state)
+    to_states, to_vectors = jax.vmap(unravel, 1), jax.vmap(lambda state: ravel_pytree(state)[0], out_axes=1)
+    step = jax.vmap(partial(_step, system, keep_states), out_axes=(0, -1))
+
+    def row(index: Array) -> PyTree:
+        take = partial(lax.dynamic_index_in_dim, index=index, keepdims=False, allow_negative_indices=False)
+        return jax.tree.map(take, noise)
+
+    def last_states(firsts: Array) -> Array:
+        shorter = lax.fori_loop(0, steps - 1, lambda t, states: step(states, row(t))[0], to_states(firsts))
+        is_longer = jnp.arange(lanes) < n - (steps - 1) * lanes
+        return jnp.where(is_longer, to_vectors(step(shorter, row(steps - 1))[0]), to_vectors(shorter))
+
+    def along(direction: Array) -> tuple[Array, Array]:
+        origin = jnp.zeros((len(start), lanes), start.dtype)
+        return jax.jvp(last_states, (origin,), (origin + direction[:, None],))
+
+    offsets, columns = jax.vmap(along, out_axes=(None, 0))(jnp.eye(len(start), dtype=start.dtype))
+    lasts = _chain(columns, offsets, start)
+    firsts = to_states(jnp.concatenate([start[:, None], lasts[:, :-1]], 1))
+
+    def advance(t: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        states, outputs = step(carry[0], row(t))
+        return states, write_points(carry[1], outputs, t * lanes)
+
+    empty = room_for(jax.eval_shape(step, firsts, row(0))[1], steps * lanes)
+    stored = lax.fori_loop(0, steps, advance, (firsts, empty))[1]
+    return unravel(lasts[:, -1]), Record(*jax.tree.map(lambda leaf: leaf[..., :n], stored), lanes=lanes)
+
+
+def room_for(like: PyTree, points: int) -> PyTree:
+    """Zeros shaped as `like`, with this many points on the last axis."""
+    return jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-1], points), leaf.dtype), like)
+
+
+def write_points(stored: PyTree, new: PyTree, start: Array) -> PyTree:
+    write = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=-1, allow_negative_indices=False)
+    return jax.tree.map(write, stored, new)
+
+
+def _chain(columns: Array, offsets: Array, start: Array) -> Array:
+    """Every lane's last state, if lane l maps s to Σⱼ sⱼ · columns[j, :, l] + offsets[:, l].
+
+    In round r each lane composes its map with the one 2ʳ lanes before, so log₂(lanes) rounds do.
+    """
+    lanes = offsets.shape[-1]
+
+    def times(columns: Array, vectors: Array) -> Array:
+        return sum(column * vectors[..., j : j + 1, :] for j, column in enumerate(columns))
+
+    def double(round_: Array, maps: tuple[Array, Array]) -> tuple[Array, Array]:
+        # The first lane's map is constant, so zeros may stand for the lanes before it.
+        padded = (jnp.concatenate([jnp.zeros_like(part), part], -1) for part in maps)
+        before = [lax.dynamic_slice_in_dim(materialize(p), lanes - (1 << round_), lanes, -1) for p in padded]
+        before = materialize(before)
+        return times(maps[0], before[0]), times(maps[0], before[1]) + maps[1]
+
+    offsets = offsets.at[:, :1].add(times(columns[..., :1], start[:, None]))
+    return lax.fori_loop(0, (lanes - 1).bit_length(), double, (columns, offsets))[1]
+
+
+def _step(system: System, keep_states: bool, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
+    following, (x, y) = system.step(state, noise)
+    return following, (
+        jnp.asarray(x, jnp.float32),
+        jnp.asarray(y, jnp.float32),
+        state if keep_states else None,
+    )

@@ -1,0 +1,153 @@
+"""Linear systems with an input: switched ARX, ARX and AR(p)."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qbjax import random
+from qbjax.arrays import Array
+from qbjax.errors import InputError, integer, number
+from qbjax.losses import Loss
+from qbjax.mixing.coupling import LinearDynamics, coupling_beta
+from qbjax.systems.protocol import MOST_BURN_IN, Predict
+
+PAPER_MODES = ((-0.4, 0.25, -0.15, 0.08), (1.55, -0.58, -2.10, 0.96), (1.00, -0.24, -0.65, 0.30))
+"""Equation (10)."""
+
+_MOST_LAGS = 32
+
+State = tuple[Array, ...]
+
+
+class SwitchedARX:
+    """y_t = w_s·x_t + η_t, with the mode s uniform and i.i.d., and u and η white and normal.
+
+    x_t holds `na` lags of y, then `nb` lags of u, which has variance 1. The defaults are the paper's.
+
+    Args:
+        coefficients: a row w for each mode.
+        snr_db: the variance of the noise-free output over that of η; 30 unless `noise_std` is given.
+    """
+
+    affine = True
+
+    def __init__(
+        self,
+        coefficients: Sequence[Sequence[float]] = PAPER_MODES,
+        na: int = 2,
+        nb: int = 2,
+        snr_db: float | None = None,
+        noise_std: float | None = None,
+    ) -> None:
+        self.na, self.nb = (
+            integer("na", na, least=0, most=_MOST_LAGS),
+            integer("nb", nb, least=0, most=_MOST_LAGS),
+        )
+        self.coefficients = _checked_modes(coefficients, self.na + self.nb)
+        self.burn_in = _burn_in(self._dynamics(0.0))
+        if noise_std is not None and snr_db is not None:
+            raise InputError("snr_db and noise_std both set the noise; give one of them")
+        if noise_std is None:
+            noise_std = self._noise_for(
+                number("snr_db", 30 if snr_db is None else snr_db, least=-100, most=120)
+            )
+        self.noise_std = number("noise_std", noise_std, least=1e-12, most=1e12)
+
+    @property
+    def mixing(self) -> str:
+        return "exact" if len(self.coefficients) == 1 else "estimated"
+
+    def initial(self, key: Array) -> State:
+        # Separate scalars: shifting them moves no memory, where shifting a vector would.
+        return (jnp.zeros(()),) * (self.na + self.nb)
+
+    def noise(self, key: Array, steps: int) -> tuple[Array, Array, Array]:
+        mode_key, input_key, output_key = jax.random.split(key, 3)
+        mode = jnp.zeros(steps, np.int32)
+        if len(self.coefficients) > 1:
+            share = np.uint32(-(-(2**32) // len(self.coefficients)))
+            mode = (jax.random.bits(mode_key, (steps,), np.uint32) // share).astype(np.int32)
+        return mode, random.normal(input_key, (steps,)), random.normal(output_key, (steps,))
+
+    def step(self, state: State, noise: tuple[Array, Array, Array]) -> tuple[State, tuple[Array, Array]]:
+        mode, u, disturbance = noise
+        y = self.noise_std * disturbance
+        for column, value in zip(self.coefficients.T, state, strict=True):
+            y = y + jax.lax.select_n(mode, *column) * value
+        following = (y, *state[: self.na])[: self.na] + (u, *state[self.na :])[: self.nb]
+        return following, (jnp.stack(state), y)
+
+    def beta(self, lag: int) -> float:
+        # The pair (x_t, y_t) is part of the states at t and t + 1.
+        return coupling_beta(self._dynamics(self.noise_std), lag - 1)
+
+    def conditional_risk(self, state: State, predict: Predict, loss: Loss) -> Array:
+        predicted = predict(jnp.stack(state))
+        means = (sum(w * value for w, value in zip(row, state, strict=True)) for row in self.coefficients)
+        return sum(loss.gaussian_mean(mean, self.noise_std, predicted) for mean in means) / len(
+            self.coefficients
+        )
+
+    def _dynamics(self, noise_std: float) -> LinearDynamics:
+        size = self.na + self.nb
+        matrices = np.tile(np.eye(size, k=-1), (len(self.coefficients), 1, 1))
+        noise = np.zeros(size)
+        if self.nb:
+            matrices[:, self.na], noise[self.na] = 0, 1
+        if self.na:
+            matrices[:, 0], noise[0] = self.coefficients, noise_std
+        return LinearDynamics(matrices, noise)
+
+    def _noise_for(self, snr_db: float) -> float:
+        state = self._dynamics(0.0).covariance()
+        variance = np.mean([row @ state @ row for row in self.coefficients])
+        if variance <= 0:
+            raise InputError("no input drives the output, so snr_db has no meaning; give noise_std")
+        return math.sqrt(variance / 10 ** (snr_db / 10))
+
+
+class ARX(SwitchedARX):
+    """One linear mode: `coefficients` lists the y lags, then `nb` lags of u. With nb = 0 it is an AR(p)."""
+
+    def __init__(
+        self,
+        coefficients: Sequence[float],
+        na: int | None = None,
+        nb: int = 0,
+        snr_db: float | None = None,
+        noise_std: float | None = None,
+    ) -> None:
+        if not isinstance(coefficients, Sequence | np.ndarray):
+            raise InputError(f"coefficients is {coefficients!r}; give a list of numbers")
+        nb = integer("nb", nb, least=0, most=_MOST_LAGS)
+        noise_std = 1.0 if noise_std is None and snr_db is None else noise_std
+        super().__init__([coefficients], len(coefficients) - nb if na is None else na, nb, snr_db, noise_std)
+
+
+def _checked_modes(coefficients: Sequence[Sequence[float]], size: int) -> Array:
+    try:
+        rows = [[number("a coefficient", value) for value in row] for row in coefficients]
+    except TypeError:
+        rows = []
+    if not rows or size == 0 or any(len(row) != size for row in rows):
+        raise InputError(
+            f"coefficients is {coefficients!r}; give each mode a row of na + nb = {size} numbers, at least one"
+        )
+    return np.array(rows)
+
+
+def _burn_in(dynamics: LinearDynamics) -> int:
+    """Enough steps for the start's share of the variance to fall below 10⁻¹⁴."""
+    radius = dynamics.mean_square_radius()
+    if radius >= 1 - 1e-12:
+        raise InputError(
+            f"coefficients are not stable: the mean-square spectral radius is {radius:.4g}, and must be below 1"
+        )
+    steps = len(dynamics.noise) + math.log(1e-14) / math.log(max(radius, 1e-3))
+    if 2 * steps > MOST_BURN_IN:
+        raise InputError(f"coefficients are so near instability that the burn-in would be {steps:,.0f} steps")
+    # A power of two, so that nearby systems share their compiled program.
+    return max(256, 1 << math.ceil(math.log2(steps)))
