@@ -11,6 +11,8 @@ from qbjax.version import __version__
 
 if TYPE_CHECKING:
     from qbjax import bounds, losses, mixing, models, quantizers, random, systems
+    from qbjax.certification import Certificate, certify, load_certificate
+    from qbjax.planning import affordable_bits, evaluate_bound, samples_needed
     from qbjax.study.replay import Trial, replay, simulate
     from qbjax.study.result import Result, load_result
     from qbjax.study.runner import run
@@ -19,25 +21,29 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {
-            **{
-                name: name
-                for name in ("bounds", "losses", "mixing", "models", "quantizers", "random", "systems")
-            },
+            **{name: name for name in ("bounds", "losses", "mixing", "models", "quantizers", "random", "systems")},
             **dict.fromkeys(("Trial", "replay", "simulate"), "study.replay"),
             **dict.fromkeys(("Result", "load_result"), "study.result"),
             **dict.fromkeys(("Study", "load_study"), "study.spec"),
+            **dict.fromkeys(("Certificate", "certify", "load_certificate"), "certification"),
+            **dict.fromkeys(("affordable_bits", "evaluate_bound", "samples_needed"), "planning"),
             "run": "study.runner",
         },
     )
 
 __all__ = [
+    "Certificate",
     "InputError",
     "PluginError",
     "Result",
     "Study",
     "Trial",
     "__version__",
+    "affordable_bits",
     "bounds",
+    "certify",
+    "evaluate_bound",
+    "load_certificate",
     "load_result",
     "load_study",
     "losses",
@@ -47,6 +53,7 @@ __all__ = [
     "random",
     "replay",
     "run",
+    "samples_needed",
     "simulate",
     "systems",
 ]

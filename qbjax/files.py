@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from qbjax.errors import InputError
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     """After a crash or on a full disk, `path` holds its old content or all of the new."""
@@ -16,6 +18,8 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         draft.unlink(missing_ok=True)
 
@@ -33,3 +37,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def apart_from(source: Path, out: Path) -> Path:
+    """`out`, unless writing it would destroy the input."""
+    if out.exists() and source.exists() and out.samefile(source):
+        raise InputError(f"{out} is the input file, and would be overwritten; give another name")
+    return out

@@ -104,6 +104,6 @@ def floating_point(name: str = "float32") -> Quantizer:
     """
     import ml_dtypes
 
-    info = ml_dtypes.finfo(np.dtype(choice("the float format", name, FLOAT_FORMATS)))  # type: ignore[no-untyped-call]
+    info = ml_dtypes.finfo(np.dtype(choice("the float format", name, FLOAT_FORMATS)))
     largest, finest = float(info.max), float(info.minexp - info.nmant)
     return Quantizer(float(info.bits), 1.0, -largest, largest, float(info.nmant), finest)

@@ -72,9 +72,7 @@ def _box_muller(a: Array, b: Array) -> tuple[Array, Array]:
 
 
 @jax.jit(static_argnums=(0, 2, 3))
-def _draw(
-    transform: Callable[..., tuple[Array, Array]], key: Array, use: _Use, shape: tuple[int, ...]
-) -> Array:
+def _draw(transform: Callable[..., tuple[Array, Array]], key: Array, use: _Use, shape: tuple[int, ...]) -> Array:
     """float32 values, two from each hash."""
     size = math.prod(shape)
     counters = lax.iota(np.uint32, -(-size // 2))
@@ -116,9 +114,7 @@ def _derive(key: Array, counters: Array, use: Array) -> Array:
 _IMPLEMENTATION = jax.extend.random.define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: jnp.stack([np.uint32(0), seed.astype(np.uint32)]),
-    split=lambda key, shape: _derive(
-        key, lax.iota(np.uint32, math.prod(shape)).reshape(shape), np.uint32(_Use.SPLIT)
-    ),
+    split=lambda key, shape: _derive(key, lax.iota(np.uint32, math.prod(shape)).reshape(shape), np.uint32(_Use.SPLIT)),
     fold_in=lambda key, data: _derive(key, data, np.uint32(_Use.FOLD_IN)),
     random_bits=_random_bits,
     name="qbjax_threefry",
@@ -143,3 +139,7 @@ def seed_words(seed: int) -> Array:
 def stream_key(words: Array, stream: Stream, index: Array) -> Array:
     """The key of one trial, or one piece of the reference sample."""
     return jax.random.fold_in(jax.random.fold_in(fast_key(words), int(stream)), index)
+
+
+def stream_keys(words: Array, stream: Stream, indices: Array) -> Array:
+    return jax.vmap(lambda index: stream_key(words, stream, index))(indices)

@@ -6,16 +6,7 @@
 """
 
 from qbjax.bounds.catalog import BOUNDS, Bound
-from qbjax.bounds.paper import (
-    fast,
-    fast_as_printed,
-    fast_split,
-    iid,
-    rademacher,
-    rademacher_split,
-    slow,
-    slow_split,
-)
+from qbjax.bounds.paper import fast, fast_as_printed, fast_split, iid, rademacher, rademacher_split, slow, slow_split
 from qbjax.bounds.sample import ArrayLosses, Losses, WorstCaseLosses
 from qbjax.bounds.terms import Terms
 from qbjax.bounds.tight import betting, gaussian, kl, martingale

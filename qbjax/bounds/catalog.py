@@ -56,18 +56,28 @@ class Bound:
             return slice(0, self.size(n, spacing) * spacing, spacing)
         return slice(0, 2 * spacing * self.size(n, spacing) if self.points == "blocks" else n)
 
-    def mixing_cost(self, n: int, spacing: int, beta: float) -> float:
-        """The part of δ that dependence takes."""
+    def mixing_cost(self, n: int, spacing: int, beta: float, *, after_training: bool = False) -> float:
+        """The part of δ that dependence takes. A training part, one spacing earlier, is one more piece to cut off."""
         if not self.needs_mixing:
             return 0.0
         usual = 2 if self.points == "blocks" else 1
-        return (usual if self.couplings is None else self.couplings) * (self.size(n, spacing) - 1) * beta
+        return (
+            (usual if self.couplings is None else self.couplings) * (self.size(n, spacing) - 1 + after_training) * beta
+        )
 
     def terms(
-        self, *, n: int, bits: float, loss_max: float, delta: float, spacing: int = 1, beta: float = 0.0
+        self,
+        *,
+        n: int,
+        bits: float,
+        loss_max: float,
+        delta: float,
+        spacing: int = 1,
+        beta: float = 0.0,
+        after_training: bool = False,
     ) -> Terms:
         """The `Terms` for K = `bits` in all and β = β(spacing). Raises if the spacing leaves no δ."""
-        size, cost = self.size(n, spacing), self.mixing_cost(n, spacing, beta)
+        size, cost = self.size(n, spacing), self.mixing_cost(n, spacing, beta, after_training=after_training)
         if size < 1:
             raise InputError(
                 f"spacing = {spacing:,} leaves no {'pair of blocks' if self.points == 'blocks' else 'point'} "

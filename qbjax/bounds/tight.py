@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from qbjax.arrays import Array, namespace
+from qbjax.arrays import Array, namespace, repeat
 from qbjax.bounds.sample import Losses
 from qbjax.bounds.terms import Terms
 
@@ -38,20 +38,19 @@ def betting(losses: Losses, terms: Terms) -> Array:
     variance = losses.mean(lambda loss: (loss / terms.loss_max - mean) ** 2)
     most_stake = -math.log1p(-_ALMOST_ONE)
     stake = xp.minimum(xp.log1p(xp.sqrt(2 * budget / (variance + _TINY))), most_stake)
-    previous = None
-    for _ in range(_SEARCH_STEPS):
+
+    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        best, stake, last_stake, last_excess = state
         rate = -xp.expm1(-stake) / terms.loss_max
         mean_log = losses.mean_log_complement(rate[None])[0]
-        best = xp.minimum(best, _wealth_bound(rate, mean_log, budget))
-        odds = losses.mean(lambda loss, rate=rate: rate * loss / (1 - rate * loss))  # type: ignore[misc]
+        odds = losses.mean(lambda loss: rate * loss / (1 - rate * loss))
         excess = xp.log(xp.maximum(mean_log + xp.log1p(odds), _TINY) / budget)
-        slope = 2.0
-        if previous is not None:
-            run = xp.log(stake / previous[0])
-            slope = xp.clip((excess - previous[1]) / xp.where(run == 0, 1, run), 0.5, 16)
-        previous = stake, excess
-        stake = xp.minimum(stake * xp.exp(xp.clip(-excess / slope, -3, 3)), most_stake)
-    return best
+        run = xp.log(stake / last_stake)
+        slope = xp.where(run == 0, 2.0, xp.clip((excess - last_excess) / xp.where(run == 0, 1, run), 0.5, 16))
+        following = xp.minimum(stake * xp.exp(xp.clip(-excess / slope, -3, 3)), most_stake)
+        return xp.minimum(best, _wealth_bound(rate, mean_log, budget)), following, stake, excess
+
+    return repeat(_SEARCH_STEPS, improve, (best, stake, stake, 0 * stake))[0]
 
 
 def gaussian(losses: Losses, terms: Terms) -> Array:
@@ -87,8 +86,12 @@ def _invert_kl(p: Array, budget: Array) -> Array:
     bernstein = (xp.sqrt(2 * inner * budget) + 2 * budget) / (1 - inner)
     u = (budget - inner * xp.log(inner)) / (1 - inner)
     u = xp.where(bernstein < 0.5, xp.minimum(u, -xp.log1p(-xp.minimum(bernstein, 0.5))), u)
-    for _ in range(_NEWTON_STEPS):
+
+    def newton(state: tuple[Array]) -> tuple[Array]:
+        (u,) = state
         gap = -(1 - inner) * xp.expm1(-u)
         divergence = (1 - inner) * u - inner * xp.log1p(gap / inner)
-        u = u - (divergence - budget) * (inner + gap) / gap
+        return (u - (divergence - budget) * (inner + gap) / gap,)
+
+    (u,) = repeat(_NEWTON_STEPS, newton, (u,))
     return xp.where(p > _ALMOST_ONE, 1.0, inner - (1 - inner) * xp.expm1(-u))

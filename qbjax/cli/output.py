@@ -1,6 +1,5 @@
 """What the commands print: results on standard output, everything else on standard error."""
 
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
@@ -18,17 +17,12 @@ def print_json(document: Any) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Aligned columns, never cut to the terminal's width, so that no digit is lost."""
-    lines = [list(header), *([cell(value) for value in row] for row in rows)]
+    texts = ([f"{v:.8g}" if isinstance(v, float) else "-" if v is None else str(v) for v in row] for row in rows)
+    lines = [list(header), *texts]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)).rstrip())
 
 
-def cell(value: Any) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "-"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
-def warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+def tell(message: str) -> None:
+    print(message, file=sys.stderr)

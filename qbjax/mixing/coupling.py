@@ -83,7 +83,7 @@ def _simulated_limits(dynamics: LinearDynamics) -> Array:
 
     size, rng = len(dynamics.noise), np.random.default_rng(0)
     burn_in = size + math.ceil(math.log(1e-5) / math.log(max(dynamics.mean_square_radius(), 0.1)))
-    count = int(np.clip(2**27 // (burn_in * size**2), 2**10, 2**17))
+    count = int(np.clip(2**27 // (burn_in * size**2), 2**10, 2**16))
     matrices = np.moveaxis(dynamics.matrices, 0, -1)
     switching = np.ptp(matrices, axis=-1).any(1)
 
@@ -103,7 +103,7 @@ def _simulated_limits(dynamics: LinearDynamics) -> Array:
 
     # Keeping only the noise of the last few steps shrinks Σ_k, so the bound stays valid. Those steps'
     # map Σ^(−1/2) Φ is independent of the earlier ones: it is drawn once and serves every longer lag.
-    gap, limits = stationary() - stationary(), []
+    gap, limits = stationary() - stationary(), list[float]()
     columns = np.repeat(np.eye(size)[:, :, None], count, -1)
     fresh = np.repeat(np.diag(dynamics.noise)[:, dynamics.noise > 0, None], count, -1)
     window = max(_GRAMIAN_STEPS, 2 * size)

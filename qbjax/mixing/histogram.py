@@ -28,9 +28,7 @@ def histogram_beta(series: Array, lag: int, *, bins: int = 8, window: int = 1) -
     window = integer("window", window, least=1, most=11)
     cells = bins**window
     if cells**2 > _MOST_CELLS:
-        raise InputError(
-            f"{bins} bins and a window of {window} make over {_MOST_CELLS:,} cells; lower either"
-        )
+        raise InputError(f"{bins} bins and a window of {window} make over {_MOST_CELLS:,} cells; lower either")
     if values.ndim != 1 or not np.isfinite(values).all():
         raise InputError("the series must be one column of finite numbers")
     pairs = len(values) - lag - 2 * (window - 1)

@@ -10,8 +10,6 @@ if TYPE_CHECKING:
     from qbjax.models.network import Network
     from qbjax.models.switched import Switched
 else:
-    __getattr__ = lazy_exports(
-        __name__, {"gradient_fit": "gradient", "Network": "network", "Switched": "switched"}
-    )
+    __getattr__ = lazy_exports(__name__, {"gradient_fit": "gradient", "Network": "network", "Switched": "switched"})
 
 __all__ = ["Linear", "Network", "Switched", "gradient_fit"]

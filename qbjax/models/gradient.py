@@ -20,21 +20,12 @@ def optimizer_from(optimizer: Any, learning_rate: float, *, check: bool = False)
     if isinstance(optimizer, str):
         return getattr(optax, choice("optimizer", optimizer, _OPTIMIZERS))(learning_rate)
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise InputError(
-            f"optimizer is {optimizer!r}; give a name such as 'adam', or an optax transformation"
-        )
+        raise InputError(f"optimizer is {optimizer!r}; give a name such as 'adam', or an optax transformation")
     return optimizer
 
 
 def gradient_fit(
-    model: Any,
-    key: Array,
-    x: Array,
-    y: Array,
-    *,
-    optimizer: Any = None,
-    steps: int = 500,
-    minibatch: int = 128,
+    model: Any, key: Array, x: Array, y: Array, *, optimizer: Any = None, steps: int = 500, minibatch: int = 128
 ) -> PyTree:
     """Descend from `model.init` on the squared error of `model.predict`, the least over its modes.
 

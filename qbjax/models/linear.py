@@ -7,7 +7,7 @@ import numpy as np
 
 from qbjax.arrays import Array, namespace
 from qbjax.errors import flag, number
-from qbjax.models.least_squares import predictions, refit
+from qbjax.models.least_squares import assign, correction, inverse_grams, predictions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +50,9 @@ class Linear(LinearModes):
     modes: ClassVar[int] = 1
 
     def fit(self, key: Array, x: Array, y: Array) -> Array:
-        regressors = self._regressors(x)
-        weights = refit(np.zeros((1, len(regressors)), x.dtype), regressors, y)
-        return refit(weights, regressors, y) if len(regressors) > 1 else weights
+        regressors, best = self._regressors(x), namespace(y).zeros(len(y), np.int32)
+        inverses = inverse_grams(regressors, best, 1)
+        weights = correction(regressors, best, y, inverses)
+        if len(regressors) == 1:
+            return weights
+        return weights + correction(regressors, *assign(weights, regressors, y), inverses)

@@ -11,13 +11,14 @@ from jax import lax
 from qbjax.arrays import Array, materialize
 from qbjax.errors import integer
 from qbjax.models.gradient import optimizer_from
-from qbjax.models.least_squares import assign, refit
+from qbjax.models.least_squares import assign, correction, inverse_grams, whitening
 from qbjax.models.linear import LinearModes
 
 _MINIBATCH = 64
 _MINIBATCHES = 32
 _ROUNDS = 3
 _SETTLED = 1e-4
+_LARGE_MOVE = 0.02
 _MOST_REFITS = 30
 
 
@@ -51,7 +52,7 @@ class Switched(LinearModes):
         sample_key, start_key = jax.random.split(key)
         chosen = jax.random.randint(sample_key, (_MINIBATCH * _MINIBATCHES,), 0, len(y))
         sample, targets = regressors[:, chosen], y[chosen]
-        whiten, scale = _whitening(sample), jnp.sqrt(jnp.mean(targets**2))
+        whiten, scale = whitening(sample @ sample.T / len(targets)), jnp.sqrt(jnp.mean(targets**2))
         scale = jnp.where(scale > 0, scale, 1)
         sample, targets = whiten @ sample, targets / scale
         best = _refine(self._descend(start_key, sample, targets), sample, targets)
@@ -66,9 +67,7 @@ class Switched(LinearModes):
         def step(carry: Any, index: Array) -> tuple[Any, None]:
             weights, state = carry
             batch = index % _MINIBATCHES
-            updates, state = optimizer.update(
-                _gradient(weights, x_batches[batch], y_batches[batch]), state, weights
-            )
+            updates, state = optimizer.update(_gradient(weights, x_batches[batch], y_batches[batch]), state, weights)
             return (optax.apply_updates(weights, updates), state), None
 
         def descend_and_reseed(carry: Any, indices: Array) -> tuple[Any, Array]:
@@ -84,7 +83,7 @@ class Switched(LinearModes):
 
 def reseed_empty_modes(weights: Array, x: Array, y: Array) -> tuple[Array, Array]:
     """Move the first mode with no points onto the worst-fitted point; also give the mean squared error."""
-    best, residual = materialize(assign(weights, x, y))
+    best, residual = assign(weights, x, y)
     is_empty = ~(best == jnp.arange(len(weights))[:, None]).any(1)
     worst = jnp.argmax(residual**2)
     point = x[:, worst]
@@ -95,25 +94,23 @@ def reseed_empty_modes(weights: Array, x: Array, y: Array) -> tuple[Array, Array
 
 def _gradient(weights: Array, x: Array, y: Array) -> Array:
     """Of each restart's mean squared error, with each point assigned to its best mode."""
-    best, residual = materialize(jax.vmap(assign, (0, None, None))(weights, *materialize((x, y))))
+    best, residual = jax.vmap(assign, (0, None, None))(weights, *materialize((x, y)))
     pull = jnp.where(best[:, None] == jnp.arange(weights.shape[1])[:, None], residual[:, None], 0)
     return -2 / len(y) * pull @ x.T
 
 
-def _whitening(x: Array) -> Array:
-    """A matrix that gives x unit second moments, so that one learning rate suits any units."""
-    size = jnp.sqrt(jnp.mean(x**2, 1))
-    size = jnp.where(size > 0, size, 1)
-    variances, directions = jnp.linalg.eigh((x @ x.T) / jnp.outer(size, size) / x.shape[1])
-    return jnp.where(variances > 1e-6, lax.rsqrt(variances), 0)[:, None] * directions.T / size
-
-
 def _refine(weights: Array, x: Array, y: Array) -> Array:
-    def is_moving(carry: tuple[Array, Array, Array]) -> Array:
-        count, weights, previous = carry
-        return (count < _MOST_REFITS) & (abs(weights - previous).max() > _SETTLED * abs(weights).max())
+    """Refit until the weights settle, with fresh Gram matrices after any large move."""
 
-    def advance(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        return carry[0] + 1, refit(carry[1], x, y), carry[1]
+    def is_moving(state: tuple[Array, ...]) -> Array:
+        return (state[0] < _MOST_REFITS) & (state[1] > _SETTLED)
 
-    return lax.while_loop(is_moving, advance, (0, weights, jnp.full_like(weights, jnp.inf)))[1]
+    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, move, weights, inverses = state
+        best, residual = assign(weights, x, y)
+        inverses = lax.cond(move > _LARGE_MOVE, lambda: inverse_grams(x, best, len(weights)), lambda: inverses)
+        better = weights + correction(x, best, residual, inverses)
+        return count + 1, abs(better - weights).max() / (abs(weights).max() + 1e-30), better, inverses
+
+    start = jnp.int32(0), jnp.float32(jnp.inf), weights, jnp.zeros((*weights.shape, len(x)))
+    return lax.while_loop(is_moving, advance, start)[2]

@@ -14,8 +14,8 @@ from qbjax.arrays import Array, PyTree
 MOST_BATCH = 2**20
 
 _CACHED_VALUES = 2**17
-_CPU_RECORD_VALUES = 2**25
-_CPU_WIDTH = 64
+_CPU_RECORD_VALUES = 2**26
+_CPU_WIDTH = 128
 _CPU_BATCH_VALUES = 2**26
 _USUAL_MOST_BATCH = 2**15
 # Noise, the record, losses and their temporaries, in bytes for each number of a record.
@@ -49,9 +49,7 @@ def choose_layout(
     A CPU is fastest on what stays in its cache: one long record at a time, unless it must be simulated
     step by step, which vectorises only across trials. An accelerator takes all that its memory holds.
     """
-    widest = (
-        _power_of_two_within(batch) if batch else min(_power_of_two_within(2 * trials - 1), _USUAL_MOST_BATCH)
-    )
+    widest = _power_of_two_within(batch) if batch else min(_power_of_two_within(2 * trials - 1), _USUAL_MOST_BATCH)
     if device.platform == "cpu":
         room = _CACHED_VALUES // values
     else:
@@ -68,9 +66,7 @@ def choose_layout(
     width = together
     if is_stepwise:
         width = max(together, min(_CPU_WIDTH, widest, _power_of_two_within(_CPU_RECORD_VALUES // values)))
-    usual = max(
-        2 * width if is_stepwise else 1, min(_CPU_BATCH_VALUES // (values * members), _USUAL_MOST_BATCH)
-    )
+    usual = max(4 * width if is_stepwise else 1, min(_CPU_BATCH_VALUES // (values * members), _USUAL_MOST_BATCH))
     return Layout(-(-(batch or usual) // width), width, together, models)
 
 

@@ -19,9 +19,7 @@ try:
     import cloudpickle
     import distributed
 except ImportError:
-    raise InputError(
-        'a scheduler needs the extra `cluster`; in the checkout, run pip install ".[cluster]"'
-    ) from None
+    raise InputError('a scheduler needs the extra `cluster`; in the checkout, run pip install ".[cluster]"') from None
 
 _CONNECT_SECONDS = 10
 
@@ -62,7 +60,7 @@ class ClusterWorkers:
         return most, fewest
 
     def run(self, batches: Iterable[Batch]) -> Generator[tuple[Batch, pd.DataFrame], None, None]:
-        waiting, running = iter(batches), {}
+        waiting, running = iter(batches), dict[Any, Batch]()
         try:
             while True:
                 for batch in itertools.islice(waiting, max(0, 3 * self.slots() - len(running))):
@@ -104,12 +102,8 @@ def _pickled_with_code(conditions: list[Condition], trials: int, batch: int | No
             *(planned.bound.function for planned in condition.bounds),
         )
     ]
-    names = {
-        getattr(thing, "__module__", "") for thing in things
-    } - cloudpickle.list_registry_pickle_by_value()
-    modules = [
-        sys.modules[name] for name in names if name in sys.modules and name.partition(".")[0] != "qbjax"
-    ]
+    names = {getattr(thing, "__module__", "") for thing in things} - cloudpickle.list_registry_pickle_by_value()
+    modules = [sys.modules[name] for name in names if name in sys.modules and name.partition(".")[0] != "qbjax"]
     modules = [m for m in modules if "site-packages" not in getattr(m, "__file__", "site-packages")]
     modules = [m for m in modules if m.__name__ not in sys.stdlib_module_names]
     for module in modules:

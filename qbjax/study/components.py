@@ -55,21 +55,15 @@ def build(table: str, given: Any, plugins: Plugins, rival_kinds: Iterable[Any] =
         try:
             inspect.signature(maker).bind_partial(None, None)
         except TypeError:
-            raise InputError(
-                f"{where} is a function, so it must take (rng, n, …) and return (x, y)"
-            ) from None
+            raise InputError(f"{where} is a function, so it must take (rng, n, …) and return (x, y)") from None
         return FunctionSystem(maker, _accepted(where, partial(maker, None, None), arguments, set()))
     if is_built:
         is_object = not isinstance(maker, int | float | list | None)
         if arguments or not is_object or not isinstance(maker, _REQUIRED_TYPES.get(table, object)):
-            raise InputError(
-                f"{table} is {given!r}; give a table whose kind is one of {', '.join(KINDS[table])}"
-            )
+            raise InputError(f"{table} is {given!r}; give a table whose kind is one of {', '.join(KINDS[table])}")
         return maker
 
-    rivals = {
-        key for rival in rival_kinds for key in inspect.signature(_maker(table, rival, plugins)).parameters
-    }
+    rivals = {key for rival in rival_kinds for key in inspect.signature(_maker(table, rival, plugins)).parameters}
     arguments = _accepted(where, maker, arguments, rivals)
     try:
         with blaming_plugins():
@@ -91,21 +85,15 @@ def _maker(table: str, kind: Any, plugins: Plugins) -> Any:
     return KINDS[table][kind]
 
 
-def _accepted(
-    where: str, maker: Callable[..., Any], arguments: dict[str, Any], ignored: set[str]
-) -> dict[str, Any]:
+def _accepted(where: str, maker: Callable[..., Any], arguments: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
     parameters = inspect.signature(maker).parameters.values()
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     if not any(p.kind is p.VAR_KEYWORD for p in parameters):
         for key in arguments:
             if key not in named and key not in ignored:
-                remedy = (
-                    "move it above the first [table]" if key in KEYS else suggestion(key, ["kind", *named])
-                )
+                remedy = "move it above the first [table]" if key in KEYS else suggestion(key, ["kind", *named])
                 raise InputError(f"{where} has no key {key!r}; {remedy}")
         arguments = {key: value for key, value in arguments.items() if key in named}
     if missing := [name for name, p in named.items() if p.default is p.empty and name not in arguments]:
-        raise InputError(
-            f"{where} needs {' and '.join(missing)}; add {'them' if missing[1:] else 'it'} there"
-        )
+        raise InputError(f"{where} needs {' and '.join(missing)}; add {'them' if missing[1:] else 'it'} there")
     return arguments

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from qbjax.errors import InputError
+from qbjax.mixing.spacing import Beta
 from qbjax.study.components import build
 from qbjax.study.model_class import ClassShape, class_shape, require_enumerable
 from qbjax.study.parts import Parts, is_built_in
-from qbjax.study.planned_bounds import PlannedBound, plan_bounds
+from qbjax.study.planned_bounds import PlannedBound, beta_of, plan_bounds
 from qbjax.study.plugins import Plugins
 from qbjax.study.programs import Programs, trial_settings
 from qbjax.study.spec import Study
@@ -31,6 +32,8 @@ class Condition:
     d: int
     shape: ClassShape
     total_bits: float
+    beta: Beta | None
+    mixing: str
     bounds: tuple[PlannedBound, ...]
     notes: tuple[str, ...]
 
@@ -39,7 +42,7 @@ class Condition:
         return any(bound.is_admissible for bound in self.bounds)
 
 
-def resolve(study: Study, plugins: Plugins, programs: Programs) -> list[Condition]:
+def resolve(study: Study, plugins: Plugins, programs: Programs, only: int | None = None) -> list[Condition]:
     """Build every condition first, so that a mistake in the last does not surface after hours."""
     built: dict[str, Any] = {}
 
@@ -60,12 +63,17 @@ def resolve(study: Study, plugins: Plugins, programs: Programs) -> list[Conditio
         if point.event == "uniform":
             require_enumerable(parts, shape)
         bits = shape.total_bits(parts)
-        bounds, notes = plan_bounds(point, parts, bits, component("mixing", point), plugins)
+        beta, standing = beta_of(parts.system, component("mixing", point))
+        bounds, notes = plan_bounds(point, parts, bits, beta, standing, plugins)
         settings = point.n, point.delta, point.seed, point.event, point.reference_points
-        return Condition(label, *settings, parts, d, shape, bits, bounds, notes)
+        return Condition(label, *settings, parts, d, shape, bits, beta, standing, bounds, notes)
 
     with trial_settings():
-        return [condition(label, point) for label, point in study.points()]
+        return [condition(label, point) for label, point in (study.points() if only is None else [study.point(only)])]
+
+
+def resolve_one(study: Study, index: int) -> Condition:
+    return resolve(study, Plugins(study.folder), Programs(), index)[0]
 
 
 def require_record_fits(n: int, d: int) -> None:
@@ -89,6 +97,4 @@ def _shapes(parts: Parts, n: int, event: str, programs: Programs) -> tuple[int, 
     d = programs.remember(("d", key), check_system, is_built_in=is_built_in(system))
     require_record_fits(n, d)
     key = "class", parts.structure()[1], d, n, event
-    return d, programs.remember(
-        key, lambda: class_shape(parts, d, n, event), is_built_in=is_built_in(parts.model)
-    )
+    return d, programs.remember(key, lambda: class_shape(parts, d, n, event), is_built_in=is_built_in(parts.model))

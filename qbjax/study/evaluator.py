@@ -1,6 +1,7 @@
 """The host's side of a batch: trial numbers in, one finished row for each out."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -30,9 +31,7 @@ _MOST_HOST_VALUES = 2**23
 class Evaluator:
     """Runs one condition's trials on one device. Several threads may share it."""
 
-    def __init__(
-        self, condition: Condition, programs: Programs, device: Any, trials: int, batch: int | None
-    ) -> None:
+    def __init__(self, condition: Condition, programs: Programs, device: Any, trials: int, batch: int | None) -> None:
         self.condition, self._programs, self._device, self._trials = condition, programs, device, trials
         self._true_risk = TrueRisk(condition, programs, device)
         self._is_stationary = np.array([planned.bound.target == "stationary" for planned in condition.bounds])
@@ -46,14 +45,18 @@ class Evaluator:
 
     def rows(self, trials: range) -> pd.DataFrame:
         """Rows for any number of trials. If the device runs out of memory, the batch is halved."""
+        with ThreadPoolExecutor(1) as helper:
+            # The first time, this compiles the reference sample while this thread compiles the trial.
+            helper.submit(lambda: self._true_risk.baseline)
+            return self._rows(trials)
+
+    def _rows(self, trials: range) -> pd.DataFrame:
         frames, start = [], trials.start
         while start < trials.stop:
             layout = self.layout
             stop = min(start + layout.batch, trials.stop)
             try:
-                frames.append(
-                    self._table(np.arange(start, stop), self.settle(np.arange(start, stop), layout))
-                )
+                frames.append(self._table(np.arange(start, stop), self.settle(np.arange(start, stop), layout)))
                 start = stop
             except (MemoryError, jax.errors.JaxRuntimeError) as error:
                 is_memory = (
@@ -64,9 +67,7 @@ class Evaluator:
                 if not is_memory:
                     raise
                 if layout.batch == 1:
-                    raise InputError(
-                        "one trial alone does not fit in the device's memory; lower n"
-                    ) from error
+                    raise InputError("one trial alone does not fit in the device's memory; lower n") from error
                 self.layout = self._layout_for(max(1, layout.width // 2))
         return pd.concat(frames, ignore_index=True)
 
@@ -79,8 +80,7 @@ class Evaluator:
             if not again.any():
                 break
             stationary, path = (
-                enlargements * bool(is_open[:, kind].any())
-                for kind in (self._is_stationary, ~self._is_stationary)
+                enlargements * bool(is_open[:, kind].any()) for kind in (self._is_stationary, ~self._is_stationary)
             )
             retried = self._attempt(trials[again], layout, stationary, path).judgement
             for old, new in zip(row.judgement, retried, strict=True):
@@ -95,32 +95,24 @@ class Evaluator:
         plan = kernel.Plan(condition.n, tuple(planned.bound for planned in condition.bounds), layout)
         terms = tuple(_as_traced(planned.terms) for planned in condition.bounds)
         redraws = np.int32(FIRST_REDRAWS * 4**path_enlargements)
-        shared = kernel.Shared(
-            seed_words(condition.seed), terms, redraws, self._class_for(layout, enlargements)
-        )
+        shared = kernel.Shared(seed_words(condition.seed), terms, redraws, self._class_for(layout, enlargements))
         records = None
         if isinstance(system, FunctionSystem):
             records = system.records(condition.seed, Stream.RECORD, trials, condition.n)
         numbers, records = padded((trials.astype(np.uint32), records), layout.batch)
         return plan, shared, numbers, np.int32(len(trials)), records
 
-    def _attempt(
-        self, trials: Array, layout: Layout, enlargements: int, path_enlargements: int
-    ) -> kernel.Row:
+    def _attempt(self, trials: Array, layout: Layout, enlargements: int, path_enlargements: int) -> kernel.Row:
         inputs = self.program_inputs(trials, layout, enlargements, path_enlargements)
-        row: kernel.Row = self._programs.call(
-            kernel.run_batch, self.condition.parts, *inputs, device=self._device
-        )
-        row = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(trials)].copy(), row)
+        batch = self._programs.call(kernel.run_batch, self.condition.parts, *inputs, device=self._device)
+        row = kernel.Row(*jax.tree.map(lambda leaf: np.asarray(leaf)[: len(trials)].copy(), batch))
         found = row.judgement
         if self._members is None and self._is_stationary.any():
             risk, error = (values[:, None] for values in self._true_risk.of(row.params, enlargements))
             judged = judge(found.empirical, found.upper, risk, error)
             # The kernel judged these against a risk of 0, which can have found nothing but a failure.
             judged = judged._replace(outcome=np.where(found.outcome == FAILED, FAILED, judged.outcome))
-            found = Judgement(
-                *(np.where(self._is_stationary, *pair) for pair in zip(judged, found, strict=True))
-            )
+            found = Judgement(*(np.where(self._is_stationary, *pair) for pair in zip(judged, found, strict=True)))
         found.outcome[:, [not planned.is_admissible for planned in self.condition.bounds]] = FAILED
         return row._replace(judgement=found)
 
@@ -129,7 +121,7 @@ class Evaluator:
             return None
         with self._lock:
             if enlargements not in self._member_risks:
-                unused = np.zeros((2, self._member_count), np.float32)
+                unused = (np.zeros(self._member_count, np.float32),) * 2
                 is_needed = self._is_stationary.any()
                 self._member_risks[enlargements] = (
                     self._true_risk.of(self._members, enlargements) if is_needed else unused
@@ -162,9 +154,7 @@ class Evaluator:
             if planned.is_admissible:
                 *numbers, outcome = (values[:, index] for values in row.judgement)
                 named = zip(
-                    Judgement._fields,
-                    [*numbers, pd.Categorical.from_codes(outcome, OUTCOME_NAMES)],
-                    strict=True,
+                    Judgement._fields, [*numbers, pd.Categorical.from_codes(outcome, OUTCOME_NAMES)], strict=True
                 )
                 columns |= {f"{planned.name}.{name}": values for name, values in named}
         columns["baseline_risk"] = np.float32(self._true_risk.baseline)

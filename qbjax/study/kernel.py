@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from qbjax.arrays import Array, PyTree, materialize, sum_over_points
+from qbjax.arrays import Array, PyTree, materialize
 from qbjax.bounds import BOUNDS, Bound, Losses, Terms
 from qbjax.errors import InputError
-from qbjax.random import Stream, stream_key
+from qbjax.random import Stream, stream_key, stream_keys
 from qbjax.study import model_class
 from qbjax.study.batching import Layout, map_in_groups
 from qbjax.study.judging import FAILED, Judgement, judge, worst
@@ -65,28 +65,18 @@ class Row(NamedTuple):
     saturated: Array = None
 
 
-def run_batch(
-    parts: Parts, plan: Plan, shared: Shared, trials: Array, count: Array, records: Record | None
-) -> Row:
+def run_batch(parts: Parts, plan: Plan, shared: Shared, trials: Array, count: Array, records: Record | None) -> Row:
     """Rows for the first `count` of these trial numbers. `records` are theirs, if the host simulated them."""
 
     def run_group(group: tuple[Array, Record | None]) -> Row:
         trials, records = group
         if records is None:
-            records = _side_by_side(lambda trial: trial_record(parts, plan, shared.seed, trial), trials)
-        return _in_turn(
-            lambda pair: assess(parts, plan, shared, *pair), (trials, records), plan.layout.together
-        )
+            with jax.named_scope("simulate"):
+                keys = stream_keys(shared.seed, Stream.RECORD, trials)
+                records = simulate(parts.system, keys, plan.n, keep_states=plan.needs_path)
+        return Row(*_in_turn(lambda pair: assess(parts, plan, shared, *pair), (trials, records), plan.layout.together))
 
-    rows: Row = map_in_groups(run_group, (trials, records), count, plan.layout.width)
-    return rows
-
-
-def trial_record(parts: Parts, plan: Plan, seed: Array, trial: Array) -> Record:
-    with jax.named_scope("simulate"):
-        return simulate(
-            parts.system, stream_key(seed, Stream.RECORD, trial), plan.n, keep_states=plan.needs_path
-        )
+    return Row(*map_in_groups(run_group, (trials, records), count, plan.layout.width))
 
 
 def assess(parts: Parts, plan: Plan, shared: Shared, trial: Array, record: Record) -> Row:
@@ -100,13 +90,11 @@ def assess(parts: Parts, plan: Plan, shared: Shared, trial: Array, record: Recor
             with jax.named_scope("path_risk"):
                 along_path = path_risk(parts, params, record, redraw_key, shared.redraws)
             is_path = jnp.array([bound.target == "path" for bound in plan.bounds])
-            risk, risk_error = (
-                jnp.where(is_path, *pair) for pair in zip(along_path, (risk, risk_error), strict=True)
-            )
+            risk, risk_error = (jnp.where(is_path, *pair) for pair in zip(along_path, (risk, risk_error), strict=True))
         return judge(empirical, upper, risk, risk_error)
 
-    # 0 · x is NaN for any x that is not finite. The losses see to y and the predictions.
-    is_sound = sum_over_points(lambda x: 0 * x, record.x).sum() == 0
+    # The losses see to y and the predictions.
+    is_sound = jnp.isfinite(record.x.sum())
     if shared.members is not None:
         row = Row(worst(_in_turn(lambda member: judge_model(*member), shared.members, plan.layout.members)))
     else:
@@ -116,9 +104,7 @@ def assess(parts: Parts, plan: Plan, shared: Shared, trial: Array, record: Recor
         is_sound &= jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(fitted)]).all()
         saturated = model_class.saturated_count(parts.quantizer, fitted)
         row = Row(judge_model(params, jnp.zeros(()), jnp.zeros(())), params, fitted, saturated)
-    return row._replace(
-        judgement=row.judgement._replace(outcome=jnp.where(is_sound, row.judgement.outcome, FAILED))
-    )
+    return row._replace(judgement=row.judgement._replace(outcome=jnp.where(is_sound, row.judgement.outcome, FAILED)))
 
 
 @jax.named_scope("bounds")
@@ -150,15 +136,6 @@ def _bounds_of(
     return jnp.stack(empirical), jnp.stack(upper)
 
 
-def _side_by_side(function: Callable[[PyTree], PyTree], items: PyTree) -> PyTree:
-    """`vmap`, except that a single item is not batched: that keeps its loops and slices simple."""
-    if len(jax.tree.leaves(items)[0]) > 1:
-        return jax.vmap(function)(items)
-    return jax.tree.map(lambda leaf: leaf[None], function(jax.tree.map(lambda leaf: leaf[0], items)))
-
-
 def _in_turn(function: Callable[[PyTree], PyTree], items: PyTree, together: int) -> PyTree:
     """Map over the leading axis, `together` items at a time, which must divide its length."""
-    groups = jax.tree.map(lambda leaf: leaf.reshape(-1, together, *leaf.shape[1:]), items)
-    results = lax.map(lambda group: _side_by_side(function, group), groups)
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), results)
+    return lax.map(function, items, batch_size=together if together > 1 else None)

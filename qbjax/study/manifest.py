@@ -28,9 +28,7 @@ def make_manifest(
     study: Study, conditions: list["Condition"], plugin_hashes: dict[str, str], devices: list[str]
 ) -> Manifest:
     tables = {key: {"kind": value} for key in TABLES if isinstance(value := getattr(study, key), str)}
-    versions = {
-        name: metadata.version(name) for name in ("jax", "jaxlib", "optax", "numpy", "pandas", "pyarrow")
-    }
+    versions = {name: metadata.version(name) for name in ("jax", "jaxlib", "optax", "numpy", "pandas", "pyarrow")}
     return {
         "format_version": FORMAT_VERSION,
         "study": describe({key: getattr(study, key) for key in KEYS} | tables),
@@ -38,10 +36,7 @@ def make_manifest(
         "plugin_hashes": plugin_hashes,
         "conditions": [_condition_entry(condition) for condition in conditions],
         "runs": [
-            {
-                "versions": {"qbjax": __version__, "python": platform.python_version(), **versions},
-                "devices": devices,
-            }
+            {"versions": {"qbjax": __version__, "python": platform.python_version(), **versions}, "devices": devices}
         ],
     }
 
@@ -68,11 +63,7 @@ def describe(value: Any, depth: int = 0) -> Any:
             if array.size <= _MOST_LISTED
             else {"python": "array", "sha256": _hash(array.tobytes())}
         )
-    if (
-        value is None
-        or isinstance(value, bool | int | str)
-        or (isinstance(value, float) and np.isfinite(value))
-    ):
+    if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and np.isfinite(value)):
         return value
     if isinstance(value, Mapping):
         return {str(key): deeper(item) for key, item in value.items()}
@@ -98,19 +89,12 @@ def describe(value: Any, depth: int = 0) -> Any:
 def _source_of(code: Any) -> bytes:
     """The bytecode and constants of a function, or of a class's methods: notebooks keep no source file."""
     if inspect.isclass(code):
-        members = [
-            item
-            for base in code.__mro__[:-1]
-            for name, item in vars(base).items()
-            if name != "__firstlineno__"
-        ]
+        members = [item for base in code.__mro__[:-1] for name, item in vars(base).items() if name != "__firstlineno__"]
         return b"".join(_source_of(item) for item in members if not inspect.isclass(item))
     code = getattr(code, "__code__", code)
     if inspect.iscode(code):
         return code.co_code + repr(code.co_names).encode() + b"".join(map(_source_of, code.co_consts))
-    return (
-        repr(code).encode() if isinstance(code, int | float | tuple) and " at 0x" not in repr(code) else b""
-    )
+    return repr(code).encode() if isinstance(code, int | float | tuple) and " at 0x" not in repr(code) else b""
 
 
 def _hash(content: bytes) -> str:
@@ -119,8 +103,7 @@ def _hash(content: bytes) -> str:
 
 def _spacings(manifest: Manifest) -> list[list[tuple[str, int]]]:
     return [
-        [(entry["bound"], entry["spacing"]) for entry in condition["bounds"]]
-        for condition in manifest["conditions"]
+        [(entry["bound"], entry["spacing"]) for entry in condition["bounds"]] for condition in manifest["conditions"]
     ]
 
 

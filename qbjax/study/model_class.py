@@ -77,8 +77,7 @@ class ClassShape:
             return math.log2(self.listed)
         leaves = jax.tree.leaves(self.params)
         return sum(
-            leaf.size * (parts.quantizer.bits if _is_float(leaf) else 8.0 * leaf.dtype.itemsize)
-            for leaf in leaves
+            leaf.size * (parts.quantizer.bits if _is_float(leaf) else 8.0 * leaf.dtype.itemsize) for leaf in leaves
         )
 
 
@@ -93,21 +92,15 @@ def class_shape(parts: Parts, d: int, n: int, event: str) -> ClassShape:
         members = jax.eval_shape(lambda: jax.tree.map(jnp.asarray, model.members()))
         counts = {leaf.shape[:1] for leaf in jax.tree.leaves(members)}
         if len(counts) != 1 or counts & {(), (0,)}:
-            raise InputError(
-                f"{name}.members() must give arrays that share a leading axis, one entry for each model"
-            )
+            raise InputError(f"{name}.members() must give arrays that share a leading axis, one entry for each model")
         listed, params = counts.pop()[0], jax.eval_shape(partial(jax.tree.map, lambda leaf: leaf[0]), members)
     else:
-        params = jax.eval_shape(
-            lambda: fit(parts, fast_key(seed_words(0)), Record(jnp.zeros((d, n)), jnp.zeros(n)))
-        )
+        params = jax.eval_shape(lambda: fit(parts, fast_key(seed_words(0)), Record(jnp.zeros((d, n)), jnp.zeros(n))))
     if not jax.tree.leaves(params):
         raise InputError(f"{name}'s fit gave no parameters; it must return them")
     predicted = jax.eval_shape(model.predict, params, jax.ShapeDtypeStruct((d,), np.float32))
     if not isinstance(predicted, jax.ShapeDtypeStruct) or predicted.ndim > 1:
-        raise InputError(
-            f"{name}.predict gives {predicted}; it must give a scalar, or a vector with one value a mode"
-        )
+        raise InputError(f"{name}.predict gives {predicted}; it must give a scalar, or a vector with one value a mode")
     return ClassShape(params, listed)
 
 
@@ -135,8 +128,8 @@ def list_members(parts: Parts, shape: ClassShape) -> PyTree:
         grid, sizes = parts.quantizer.grid().astype(np.float32), [leaf.size for leaf in leaves]
         rows = np.stack(np.meshgrid(*[grid] * sum(sizes), indexing="ij"), -1).reshape(-1, sum(sizes))
         columns = np.split(rows, np.cumsum(sizes)[:-1], 1)
-        members = layout.unflatten(
-            [c.reshape(-1, *leaf.shape) for c, leaf in zip(columns, leaves, strict=True)]
+        members = jax.tree.unflatten(
+            layout, [c.reshape(-1, *leaf.shape) for c, leaf in zip(columns, leaves, strict=True)]
         )
     radius = getattr(parts.model, "norm_bound", None)
     if radius is None:

@@ -23,23 +23,19 @@ class Parts(NamedTuple):
 
     def numbers(self) -> list[list[Array]]:
         """For each part, its floats and arrays of floats."""
-        return [
-            [np.asarray(leaf, np.float32) for leaf in _flatten(part)[0] if _is_number(leaf)] for part in self
-        ]
+        return [[np.asarray(leaf, np.float32) for leaf in _flatten(part)[0] if _is_number(leaf)] for part in self]
 
     def with_numbers(self, numbers: list[list[Array]], *, plugins_too: bool = True) -> "Parts":
         """Copies that hold these numbers, which may be traced, in place of their own."""
-        return Parts(
-            *(
-                _replaced(part, own) if own and (plugins_too or is_built_in(part)) else part
-                for part, own in zip(self, numbers, strict=True)
-            )
+        pairs = zip(self, numbers, strict=True)
+        return Parts._make(
+            _replaced(part, own) if own and (plugins_too or is_built_in(part)) else part for part, own in pairs
         )
 
     def structure(self, *, plugin_numbers: bool = False) -> tuple[Hashable, ...]:
         """Equal for parts that give the same program. With `plugin_numbers`, users' floats count too."""
 
-        def of(part: Any) -> Hashable:
+        def of(part: Any) -> Any:
             leaves, layout = _flatten(part)
             is_traced = is_built_in(part) or not plugin_numbers
             marks = (np.shape(leaf) if is_traced and _is_number(leaf) else _by_value(leaf) for leaf in leaves)
@@ -67,7 +63,7 @@ def _is_number(leaf: Any) -> bool:
     return isinstance(leaf, float)
 
 
-def _by_value(leaf: Any) -> Hashable:
+def _by_value(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray):
         return leaf.shape, leaf.dtype.str, leaf.tobytes()
     return (type(leaf), leaf) if isinstance(leaf, str | int | float) else id(leaf)
@@ -76,7 +72,5 @@ def _by_value(leaf: Any) -> Hashable:
 def _replaced(part: Any, numbers: list[Array]) -> Any:
     leaves, layout = _flatten(part)
     supply, twin = iter(numbers), copy.copy(part)
-    vars(twin).update(
-        jax.tree.unflatten(layout, [next(supply) if _is_number(leaf) else leaf for leaf in leaves])
-    )
+    vars(twin).update(jax.tree.unflatten(layout, [next(supply) if _is_number(leaf) else leaf for leaf in leaves]))
     return twin

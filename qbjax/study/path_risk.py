@@ -1,11 +1,12 @@
 """The path risk: the expected one-step loss, averaged over the states that a record visited."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 
-from qbjax.arrays import Array, PyTree, materialize, sum_over_points
+from qbjax.arrays import Array, PyTree, materialize
 from qbjax.study.model_class import losses_of
 from qbjax.study.parts import Parts
 from qbjax.systems.record import Record
@@ -14,31 +15,26 @@ from qbjax.systems.simulate import draw
 FIRST_REDRAWS = 4
 
 
-def path_risk(
-    parts: Parts, params: PyTree, record: Record, key: Array, redraws: Array
-) -> tuple[Array, Array]:
+def path_risk(parts: Parts, params: PyTree, record: Record, key: Array, redraws: Array) -> tuple[Array, Array]:
     """The risk and its standard error: exact by the system's hook, or from `redraws` fresh steps at each state."""
     system, n = parts.system, len(record.y)
     if hasattr(system, "conditional_risk"):
-        leaves, layout = jax.tree.flatten(record.states)
-
-        def at_state(_: Array, *leaves: Array) -> Array:
-            return system.conditional_risk(
-                layout.unflatten(leaves), partial(parts.model.predict, params), parts.loss
-            )
-
-        return sum_over_points(jax.vmap(at_state, -1), record.y, *leaves) / n, jnp.zeros(())
+        predict = partial(parts.model.predict, params)
+        at_states: Callable[..., Array] = jax.vmap(
+            lambda state: system.conditional_risk(state, predict, parts.loss), -1, axis_size=n
+        )
+        return materialize(at_states(record.states)).mean(), jnp.zeros(())
 
     def redrawn_losses(index: Array) -> Array:
         noise = draw(system.noise, jax.random.fold_in(key, index), n)
-        step = jax.vmap(lambda state, noise: system.step(state, noise)[1], (-1, 0), -1)
+        step: Callable[..., PyTree] = jax.vmap(lambda state, noise: system.step(state, noise)[1], (-1, 0), -1)
         x, y = (jnp.asarray(part, jnp.float32) for part in step(record.states, noise))
         return materialize(losses_of(parts, params, x, y))
 
     def add_pair(pair: Array, totals: Array) -> Array:
         # Two draws at one state differ by the noise alone, which measures the variance there.
-        losses = redrawn_losses(2 * pair), redrawn_losses(2 * pair + 1)
-        return totals + jnp.stack(sum_over_points(lambda a, b: (a + b, (a - b) ** 2), *losses))
+        first, second = redrawn_losses(2 * pair), redrawn_losses(2 * pair + 1)
+        return totals + jnp.stack([(first + second).sum(), ((first - second) ** 2).sum()])
 
     total, scatter = jax.lax.fori_loop(0, redraws // 2, add_pair, jnp.zeros(2))
     count = redraws * float(n)

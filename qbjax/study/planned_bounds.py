@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from qbjax.bounds import BOUNDS, Bound, Terms
@@ -16,9 +15,7 @@ from qbjax.study.plugins import Plugins, is_plugin
 from qbjax.study.spec import Study
 from qbjax.systems.function import FunctionSystem
 
-_HOW_TO_GIVE_BETA = (
-    'add a [mixing] table (kind = "geometric", scale, rate; or kind = "ignore" to assume β = 0)'
-)
+_HOW_TO_GIVE_BETA = 'add a [mixing] table (kind = "geometric", scale, rate; or kind = "ignore" to assume β = 0)'
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,6 @@ def beta_of(system: Any, stated: Beta | None) -> tuple[Beta | None, str]:
         return None, "none"
     standing = "assumed" if stated else getattr(system, "mixing", "assumed")
 
-    @cache
     def beta(lag: int) -> float:
         value = source(lag)
         return min(1.0, number(f"beta({lag})", value.item() if hasattr(value, "item") else value, least=0))
@@ -60,11 +56,10 @@ def missing_beta(system: Any) -> str:
 
 
 def plan_bounds(
-    study: Study, parts: Parts, bits: float, stated: Beta | None, plugins: Plugins
+    study: Study, parts: Parts, bits: float, beta: Beta | None, standing: str, plugins: Plugins
 ) -> tuple[tuple[PlannedBound, ...], tuple[str, ...]]:
     """The bounds, and the notes that the user should see about them."""
     system, notes = parts.system, []
-    beta, standing = beta_of(system, stated)
     if beta is None and isinstance(system, FunctionSystem):
         raise InputError(missing_beta(system))
     is_independent = getattr(system, "independent", False)
@@ -74,9 +69,7 @@ def plan_bounds(
         notes.append(f"Only `martingale`, on the path risk, applies: {missing_beta(system)}.")
     elif requested is None:
         requested = [name for name in BOUNDS if name not in ("fast-as-printed", "martingale")]
-        requested = [
-            name for name in requested if not _obstacle(name, parts) and (name != "iid" or is_independent)
-        ]
+        requested = [name for name in requested if not _obstacle(name, parts) and (name != "iid" or is_independent)]
 
     planned: dict[str, PlannedBound] = {}
     for entry in requested:
@@ -86,9 +79,7 @@ def plan_bounds(
         if obstacle := _obstacle(entry, parts):
             raise InputError(f"bounds lists {name!r}, which {obstacle}")
         if bound.target == "path" and isinstance(system, FunctionSystem):
-            raise InputError(
-                f"bounds lists {name!r}, but a function has no path risk; write the simulator as a class"
-            )
+            raise InputError(f"bounds lists {name!r}, but a function has no path risk; write the simulator as a class")
         if bound.needs_mixing and beta is None:
             raise InputError(f"bounds lists {name!r}, but {missing_beta(system)}")
         mixing = standing if bound.needs_mixing else "none"
@@ -110,13 +101,11 @@ def _plan(
         coefficient = beta(spacing)
         if bound.mixing_cost(n, spacing, coefficient) >= delta:
             coefficient, first = 0.0, first_admissible_spacing(bound, beta, n=n, delta=delta)
-    terms = bound.terms(
-        n=n, bits=bits, loss_max=parts.loss.maximum, delta=delta, spacing=spacing, beta=coefficient
-    )
+    terms = bound.terms(n=n, bits=bits, loss_max=parts.loss.maximum, delta=delta, spacing=spacing, beta=coefficient)
     terms = terms._replace(
         decoupling=getattr(parts.system, "decoupling", math.nan),
         norm_bound=getattr(parts.model, "norm_bound", None) or math.nan,
-        modes=parts.model.modes if isinstance(parts.model, LinearModes) else math.nan,
+        modes=getattr(parts.model, "modes", math.nan),
     )
     return PlannedBound(name, bound, terms, mixing, first)
 
@@ -126,9 +115,7 @@ def _named(entry: Any, plugins: Plugins) -> tuple[str, Bound]:
         return entry, BOUNDS[choice("an entry of bounds", entry, BOUNDS)]
     found = plugins.find(entry) if is_plugin(entry) else entry
     if not callable(found):
-        raise InputError(
-            f'bounds lists {entry!r}; give a name, "my.py:name" or a function (losses, terms) -> upper'
-        )
+        raise InputError(f'bounds lists {entry!r}; give a name, "my.py:name" or a function (losses, terms) -> upper')
     for name, bound in BOUNDS.items():
         if found is bound or found is bound.function:
             raise InputError(f"bounds lists a built-in bound as an object; give its name, {name!r}")

@@ -55,9 +55,7 @@ class Plugins:
         except (ImportError, ValueError, TypeError) as error:
             if isinstance(error, InputError):
                 raise
-            raise InputError(
-                f"cannot import {home!r} ({error}); write file.py:Name or package.module:Name"
-            ) from None
+            raise InputError(f"cannot import {home!r} ({error}); write file.py:Name or package.module:Name") from None
         finally:
             sys.path.remove(str(beside))
             for name in sys.modules.keys() - known:

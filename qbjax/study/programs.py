@@ -4,7 +4,8 @@ import hashlib
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 import jax
 
@@ -14,13 +15,36 @@ from qbjax.study.parts import Parts, is_built_in
 
 T = TypeVar("T")
 
-# Without this pass, JAX 0.10 keeps `materialize` as a wall against fusion, as later releases do anyway.
-_CPU_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+_CPU_PASSES_OFF = (
+    "cse_barrier_expander",  # JAX 0.10 would drop `materialize` before fusion; later releases keep it
+    "small-while-loop-hoisting",  # it aborts on a loop that holds such a barrier
+    "cpu-parallel-task-assigner",  # every core has a batch of its own
+)
+_CPU_OPTIONS: dict[str, str | bool] = {
+    "xla_disable_hlo_passes": ",".join(_CPU_PASSES_OFF),
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # buffers are reused, and stay in the cache
+}
 _MOST_KEPT = 64
 
-_LOCK = threading.RLock()
-_BUILT_IN: dict[Hashable, Any] = {}
-_EXECUTABLES: dict[Hashable, Any] = {}
+
+class _Cache:
+    """Makes each value once, even if threads ask together, while different values are made in parallel."""
+
+    def __init__(self) -> None:
+        # The cached object is a cell, so that `make` need not be part of the key.
+        self._cell_for = lru_cache(_MOST_KEPT)(lambda key: (threading.Lock(), []))
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            lock, cell = self._cell_for(key)
+        with lock:
+            if not cell:
+                cell.append(make())
+            return cast(T, cell[0])
+
+
+_BUILT_IN, _EXECUTABLES = _Cache(), _Cache()
 
 
 @contextmanager
@@ -48,17 +72,14 @@ class Programs:
     """
 
     def __init__(self) -> None:
-        self._own: dict[Hashable, Any] = {}
+        self._own = _Cache()
 
     def remember(self, key: Hashable, make: Callable[[], T], *, is_built_in: bool) -> T:
         """`make()`, run once for this key."""
-        cache = _BUILT_IN if is_built_in else self._own
-        with _LOCK, trial_settings():
-            return _cached(cache, key, make)
+        with trial_settings():
+            return (_BUILT_IN if is_built_in else self._own).get(key, make)
 
-    def call(
-        self, function: Callable[..., PyTree], parts: Parts, plan: Any, *arguments: PyTree, device: Any
-    ) -> PyTree:
+    def call(self, function: Callable[..., PyTree], parts: Parts, plan: Any, *arguments: PyTree, device: Any) -> PyTree:
         """`function(parts, plan, *arguments)`, compiled for the device. `plan` is hashable and static."""
         with trial_settings():
             inputs = jax.device_put((parts.numbers(), *arguments), device)
@@ -78,23 +99,11 @@ class Programs:
                 raise
             options = _CPU_OPTIONS if device.platform == "cpu" else None
             text = hashlib.sha256(lowered.as_text().encode()).digest()
-            return _cached(
-                _EXECUTABLES, (text, device, layout, lowered.out_tree), lambda: lowered.compile(options)
-            )
+            return _EXECUTABLES.get((text, device, layout, lowered.out_tree), lambda: lowered.compile(options))
 
-        program = self.remember(
-            (key, parts.structure()), lambda: compile_(plugins_too=True), is_built_in=is_ours
-        )
+        program = self.remember((key, parts.structure()), lambda: compile_(plugins_too=True), is_built_in=is_ours)
         if program is None:
             exact = key, "constants", parts.structure(plugin_numbers=True)
             program = self.remember(exact, lambda: compile_(plugins_too=False), is_built_in=False)
         with jax.enable_x64(False):
             return program(*inputs)
-
-
-def _cached(cache: dict[Hashable, T], key: Hashable, make: Callable[[], T]) -> T:
-    """The least recently used entry makes room."""
-    cache[key] = cache.pop(key) if key in cache else make()
-    if len(cache) > _MOST_KEPT:
-        del cache[next(iter(cache))]
-    return cache[key]

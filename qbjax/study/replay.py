@@ -10,9 +10,9 @@ import pandas as pd
 
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError, integer
-from qbjax.random import Stream, seed_words, stream_key
+from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.components import build
-from qbjax.study.conditions import Condition, require_record_fits, resolve
+from qbjax.study.conditions import require_record_fits, resolve_one
 from qbjax.study.evaluator import Evaluator
 from qbjax.study.judging import OUTCOME_NAMES
 from qbjax.study.parts import Parts
@@ -39,24 +39,19 @@ class Trial:
 
 def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: int = 0) -> Trial:
     """Trial number `trial` of a study, or of the results in a folder. `condition` counts a sweep from 0."""
-    whole = _study_of(study, seed)
-    _point_of(whole, condition)
-    programs = Programs()
-    chosen: Condition = resolve(whole, Plugins(whole.folder), programs)[condition]
+    chosen = resolve_one(_study_of(study, seed), condition)
     record = _record(chosen.parts.system, chosen.n, chosen.seed, trial)
-    evaluator = Evaluator(chosen, programs, jax.local_devices()[0], trials=1, batch=1)
+    evaluator = Evaluator(chosen, Programs(), jax.local_devices()[0], trials=1, batch=1)
     row = jax.tree.map(lambda leaf: leaf[0], evaluator.settle(np.array([trial]), evaluator.layout))
     table = pd.DataFrame({"bound": [planned.name for planned in chosen.bounds], **row.judgement._asdict()})
     table["outcome"] = [OUTCOME_NAMES[code] for code in row.judgement.outcome]
     return Trial(record, row.fitted, row.params, table[[planned.is_admissible for planned in chosen.bounds]])
 
 
-def simulate(
-    study: StudyLike, trial: int = 0, *, seed: int | None = None, condition: int = 0
-) -> pd.DataFrame:
+def simulate(study: StudyLike, trial: int = 0, *, seed: int | None = None, condition: int = 0) -> pd.DataFrame:
     """The record of one trial, with columns x0, x1, … and y. Nothing is fitted, and no β is needed."""
     whole = _study_of(study, seed)
-    point = _point_of(whole, condition)
+    point = whole.point(condition)[1]
     assert point.n is not None
     system = build("system", point.system, Plugins(point.folder), whole.sweep.get("system.kind", ()))
     with trial_settings():
@@ -70,15 +65,13 @@ def _record(system: Any, n: int, seed: int, trial: int) -> pd.DataFrame:
         x, y = system.pairs(seed, Stream.RECORD, trial, n)
     else:
         parts = Parts(system, None, None, None)  # type: ignore[arg-type]
-        x, y = Programs().call(
-            _pairs, parts, n, seed_words(seed), np.uint32(trial), device=jax.local_devices()[0]
-        )
+        x, y = Programs().call(_pairs, parts, n, seed_words(seed), np.uint32(trial), device=jax.local_devices()[0])
     return pd.DataFrame(np.asarray(x)).add_prefix("x").assign(y=np.asarray(y))
 
 
 def _pairs(parts: Parts, n: int, seed: Array, trial: Array) -> tuple[Array, Array]:
-    record = simulate_system(parts.system, stream_key(seed, Stream.RECORD, trial), n)
-    return record.in_time_order(record.x).T, record.in_time_order(record.y)
+    record = simulate_system(parts.system, stream_keys(seed, Stream.RECORD, trial[None]), n)
+    return record.in_time_order(record.x[0]).T, record.in_time_order(record.y[0])
 
 
 def _study_of(source: StudyLike, seed: int | None) -> Study:
@@ -91,11 +84,6 @@ def _study_of(source: StudyLike, seed: int | None) -> Study:
             )
     study = load_study(source)
     return study if seed is None else replace(study, seed=seed)
-
-
-def _point_of(study: Study, condition: int) -> Study:
-    points = study.points()
-    return points[integer("condition", condition, least=0, most=len(points) - 1)][1]
 
 
 def _names_code(value: Any) -> bool:

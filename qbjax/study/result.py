@@ -76,9 +76,7 @@ def stored_result(manifest: Manifest, parts: list[Part], notes: list[str]) -> Re
     by_condition: dict[int, list[Part]] = {}
     for part in sorted(parts, key=lambda part: part.trials.start):
         by_condition.setdefault(part.condition, []).append(part)
-    return Result(
-        manifest, lambda index: read_rows(by_condition.get(index, []), manifest["study"]["trials"]), notes
-    )
+    return Result(manifest, lambda index: read_rows(by_condition.get(index, []), manifest["study"]["trials"]), notes)
 
 
 def condition_label(values: dict[str, Any]) -> str:
@@ -86,9 +84,7 @@ def condition_label(values: dict[str, Any]) -> str:
 
 
 def _as_cells(values: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: json.dumps(value) if isinstance(value, list | dict) else value for key, value in values.items()
-    }
+    return {key: json.dumps(value) if isinstance(value, list | dict) else value for key, value in values.items()}
 
 
 def _notes_on(rows: list[dict[str, Any]], trials: pd.DataFrame, wanted: int) -> list[str]:
@@ -107,17 +103,13 @@ def _notes_on(rows: list[dict[str, Any]], trials: pd.DataFrame, wanted: int) -> 
                 f"{where}Only {row['trials']:,} of {wanted:,} trials are stored; run the study again to finish."
             )
         if row["failed"]:
-            notes.append(
-                f"{where}{row['failed']:,} trials met a value that is not finite, and are counted as failed."
-            )
+            notes.append(f"{where}{row['failed']:,} trials met a value that is not finite, and are counted as failed.")
         if row["saturated"]:
             notes.append(
                 f"{where}In {row['saturated']:,} trials a parameter lay outside the quantizer's range and saturated."
             )
         if row["target"] == "path":
-            notes.append(
-                f"`{name}` is judged against the path risk, the expected loss along each record's own states."
-            )
+            notes.append(f"`{name}` is judged against the path risk, the expected loss along each record's own states.")
         if row["mixing"] == "assumed":
             notes.append("Rows with mixing `assumed` rest on a β that was stated or ignored, not derived.")
         if row["mixing"] == "estimated":
@@ -128,7 +120,5 @@ def _notes_on(rows: list[dict[str, Any]], trials: pd.DataFrame, wanted: int) -> 
             "so the true risks describe only records that stay finite."
         )
     if rows[0]["event"] == "fitted":
-        notes.append(
-            "The event is that the fitted model violates: a lower bound on the rate at which any model does."
-        )
+        notes.append("The event is that the fitted model violates: a lower bound on the rate at which any model does.")
     return notes

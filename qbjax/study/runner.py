@@ -53,15 +53,11 @@ def run(
     study = load_study(study)
     if seed is not None and "seed" in study.sweep:
         raise InputError("the study sweeps seed, so one seed cannot replace it; change the list in [sweep]")
-    study = replace(
-        study, trials=study.trials if trials is None else trials, seed=study.seed if seed is None else seed
-    )
+    study = replace(study, trials=study.trials if trials is None else trials, seed=study.seed if seed is None else seed)
     batch = None if batch is None else integer("batch", batch, least=1, most=MOST_BATCH)
     plugins, programs = Plugins(study.folder), Programs()
     conditions = resolve(study, plugins, programs)
-    missing = {
-        index: [range(study.trials)] for index, condition in enumerate(conditions) if condition.has_work
-    }
+    missing = {index: [range(study.trials)] for index, condition in enumerate(conditions) if condition.has_work}
 
     with ExitStack() as stack:
         workers: Workers
@@ -70,18 +66,13 @@ def run(
         else:
             from qbjax.study.cluster import ClusterWorkers, connected
 
-            workers = ClusterWorkers(
-                stack.enter_context(connected(scheduler)), conditions, study.trials, batch
-            )
+            workers = ClusterWorkers(stack.enter_context(connected(scheduler)), conditions, study.trials, batch)
         manifest = make_manifest(study, conditions, plugins.hashes, workers.devices())
 
         def compute(keep: Callable[[Batch, pd.DataFrame], None]) -> None:
             total = sum(len(gap) for gaps in missing.values() for gap in gaps)
             is_shown = sys.stderr.isatty() if progress is None else progress
-            with (
-                progress_bar(total, is_shown) as advance,
-                closing(workers.run(_batches(missing, workers))) as finished,
-            ):
+            with progress_bar(total, is_shown) as advance, closing(workers.run(_batches(missing, workers))) as finished:
                 for done, rows in finished:
                     rows.insert(0, "condition", np.int32(done.condition))
                     keep(done, rows)
@@ -117,9 +108,7 @@ def _recover(store: Store) -> tuple[list[Any], list[str]]:
     parts, damaged = store.parts()
     for path in damaged:
         store.set_aside(path)
-    return parts, [
-        f"{path} was damaged; it was moved to damaged/ and its trials were recomputed." for path in damaged
-    ]
+    return parts, [f"{path} was damaged; it was moved to damaged/ and its trials were recomputed." for path in damaged]
 
 
 def _without(gaps: list[range], done: range) -> list[range]:
@@ -132,8 +121,4 @@ def _without(gaps: list[range], done: range) -> list[range]:
 
 
 def _joined(frames: dict[int, pd.DataFrame]) -> pd.DataFrame:
-    return (
-        pd.concat([frames[start] for start in sorted(frames)], ignore_index=True)
-        if frames
-        else pd.DataFrame()
-    )
+    return pd.concat([frames[start] for start in sorted(frames)], ignore_index=True) if frames else pd.DataFrame()

@@ -53,9 +53,7 @@ class Study:
             "trials": integer("trials", self.trials, least=1, most=MOST_TRIALS),
             "seed": integer("seed", self.seed, least=0, most=2**64 - 1),
             "event": choice("event", self.event, ("fitted", "uniform")),
-            "reference_points": integer(
-                "reference_points", self.reference_points, least=64, most=MOST_POINTS
-            ),
+            "reference_points": integer("reference_points", self.reference_points, least=64, most=MOST_POINTS),
             "sweep": _checked_sweep(self.sweep),
             "folder": Path(self.folder),
         }
@@ -66,9 +64,7 @@ class Study:
         if self.spacing != "auto":
             checked["spacing"] = integer('spacing, if not "auto",', self.spacing, least=1, most=MOST_POINTS)
         if self.bounds is not None and (not isinstance(self.bounds, list | tuple) or not self.bounds):
-            raise InputError(
-                f'bounds is {self.bounds!r}; give a list such as ["slow", "fast"], or leave it out'
-            )
+            raise InputError(f'bounds is {self.bounds!r}; give a list such as ["slow", "fast"], or leave it out')
         conditions = math.prod(map(len, checked["sweep"].values()))
         if conditions > MOST_CONDITIONS or conditions * checked["trials"] > MOST_TRIALS:
             raise InputError(
@@ -80,10 +76,12 @@ class Study:
 
     def points(self) -> list[tuple[dict[str, Any], "Study"]]:
         """Each combination of the swept values, with the study that it gives."""
-        labels = [
-            dict(zip(self.sweep, values, strict=True)) for values in itertools.product(*self.sweep.values())
-        ]
+        labels = [dict(zip(self.sweep, values, strict=True)) for values in itertools.product(*self.sweep.values())]
         return [(label, self._at(label)) for label in labels]
+
+    def point(self, index: int) -> tuple[dict[str, Any], "Study"]:
+        points = self.points()
+        return points[integer("condition", index, least=0, most=len(points) - 1)]
 
     def _at(self, label: Mapping[str, Any]) -> "Study":
         changes = {key: value for key, value in label.items() if "." not in key}
@@ -91,9 +89,7 @@ class Study:
             table, _, name = key.partition(".")
             base = changes.get(table, getattr(self, table)) or {}
             if not isinstance(base, Mapping | str | type) and not hasattr(base, "__code__"):
-                raise InputError(
-                    f'to sweep {key}, give {table} as a table: {{"kind": its class, …its arguments}}'
-                )
+                raise InputError(f'to sweep {key}, give {table} as a table: {{"kind": its class, …its arguments}}')
             changes[table] = {**(base if isinstance(base, Mapping) else {"kind": base}), name: label[key]}
         return replace(self, sweep={}, **changes)
 
@@ -132,21 +128,11 @@ def _checked_sweep(sweep: Any) -> dict[str, list[Any]]:
     flat = {}
     for key, values in sweep.items():
         # TOML reads an unquoted quantizer.bits as a nested table.
-        flat.update(
-            {f"{key}.{k}": v for k, v in values.items()} if isinstance(values, Mapping) else {key: values}
-        )
+        flat.update({f"{key}.{k}": v for k, v in values.items()} if isinstance(values, Mapping) else {key: values})
     for key, values in flat.items():
         head, dot, _ = str(key).partition(".")
         if head not in (TABLES if dot else _SWEEPABLE):
-            raise InputError(
-                f'cannot sweep {key!r}; {suggestion(head, _SWEEPABLE)}, or a key such as "loss.clip"'
-            )
-        if (
-            not isinstance(values, list | tuple | range | np.ndarray)
-            or not 0 < len(values) <= MOST_CONDITIONS
-        ):
+            raise InputError(f'cannot sweep {key!r}; {suggestion(head, _SWEEPABLE)}, or a key such as "loss.clip"')
+        if not isinstance(values, list | tuple | range | np.ndarray) or not 0 < len(values) <= MOST_CONDITIONS:
             raise InputError(f"sweep.{key} must be a list of 1 to {MOST_CONDITIONS:,} values")
-    return {
-        key: values.tolist() if isinstance(values, np.ndarray) else list(values)
-        for key, values in flat.items()
-    }
+    return {key: values.tolist() if isinstance(values, np.ndarray) else list(values) for key, values in flat.items()}

@@ -81,9 +81,7 @@ def read_rows(parts: list[Part], trials: int) -> pd.DataFrame:
 def open_store(folder: Path) -> Store:
     path = folder / "manifest.json"
     if not path.is_file():
-        raise InputError(
-            f"{folder} holds no results: it has no manifest.json. Give the folder that --out named"
-        )
+        raise InputError(f"{folder} holds no results: it has no manifest.json. Give the folder that --out named")
     try:
         manifest = json.loads(path.read_bytes())
         if manifest["format_version"] > FORMAT_VERSION:
@@ -95,9 +93,7 @@ def open_store(folder: Path) -> Store:
     except InputError:
         raise
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is damaged or was edited ({error}); restore it, or run into a new folder"
-        ) from None
+        raise InputError(f"{path} is damaged or was edited ({error}); restore it, or run into a new folder") from None
     return Store(folder, manifest)
 
 
@@ -114,9 +110,7 @@ def writing_to(folder: Path, wanted: Manifest) -> Iterator[Store]:
         if folder.joinpath("manifest.json").exists():
             manifest = _resumed(open_store(folder), wanted)
         elif any(folder.glob("trials/*")):
-            raise InputError(
-                f"{folder} has files in trials/ but no manifest.json; restore it, or give another --out"
-            )
+            raise InputError(f"{folder} has files in trials/ but no manifest.json; restore it, or give another --out")
         else:
             manifest = wanted | {"id": _identity(wanted)}
         write_atomically(folder / "manifest.json", strict_json(manifest).encode())

@@ -67,10 +67,7 @@ def _measure(name: str, delta: float, rows: pd.DataFrame) -> dict[str, Any]:
     trials, counts = len(rows), rows[f"{name}.outcome"].value_counts()
     failed, undecided, violations = (int(counts.get(key, 0)) for key in ("failed", "undecided", "violated"))
     # A trial that could not be judged might have been a violation, so it counts against "holds".
-    low, high = (
-        clopper_pearson(violations, trials)[0],
-        clopper_pearson(violations + failed + undecided, trials)[1],
-    )
+    low, high = (clopper_pearson(violations, trials)[0], clopper_pearson(violations + failed + undecided, trials)[1])
     measures = {
         "trials": trials,
         "failed": failed,
@@ -87,13 +84,10 @@ def _measure(name: str, delta: float, rows: pd.DataFrame) -> dict[str, Any]:
         return measures
     is_sound = (rows[f"{name}.outcome"] != "failed").to_numpy()
     empirical, upper, risk, error = (
-        rows[f"{name}.{column}"].to_numpy(float)[is_sound]
-        for column in ("empirical", "upper", "risk", "risk_error")
+        rows[f"{name}.{column}"].to_numpy(float)[is_sound] for column in ("empirical", "upper", "risk", "risk_error")
     )
     return measures | {
-        "tightness": float(
-            np.quantile(needed_share(empirical, upper, risk), 1 - delta, method="inverted_cdf")
-        ),
+        "tightness": float(np.quantile(needed_share(empirical, upper, risk), 1 - delta, method="inverted_cdf")),
         "tightness_error": float(np.median(error / np.maximum(upper - empirical, 1e-30))),
         "mean_empirical": float(empirical.mean()),
         "mean_upper": float(upper.mean()),

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qbjax.arrays import Array, PyTree, materialize
-from qbjax.random import Stream, seed_words, stream_key
+from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.batching import map_in_groups, padded
 from qbjax.study.conditions import Condition
 from qbjax.study.model_class import losses_of
@@ -23,6 +23,7 @@ from qbjax.systems.function import FunctionSystem
 from qbjax.systems.protocol import DEFAULT_BURN_IN
 from qbjax.systems.record import Record
 from qbjax.systems.simulate import simulate
+from qbjax.systems.stepping import side_by_side
 
 STRETCHES = 64
 """In the first sample. Each enlargement has four times as many."""
@@ -50,11 +51,7 @@ class TrueRisk:
         for index in range(4**enlargements):
             sample, is_finite = self._first_sample if index == 0 else self._sample(index)
             means = self._for_each(_stretch_means, models, sample)[:, is_finite].astype(float)
-            total, squares, stretches = (
-                total + means.sum(1),
-                squares + (means**2).sum(1),
-                stretches + means.shape[1],
-            )
+            total, squares, stretches = (total + means.sum(1), squares + (means**2).sum(1), stretches + means.shape[1])
         if 2 * stretches < STRETCHES * 4**enlargements:
             return np.full((2, len(means)), np.nan, np.float32)  # type: ignore[return-value]
         risks = total / stretches
@@ -114,7 +111,7 @@ def _exact_risks(parts: Parts, width: int, models: PyTree, count: Array, _: None
     def risk(params: PyTree) -> Array:
         return jnp.asarray(parts.system.risk(partial(parts.model.predict, params), parts.loss), jnp.float32)
 
-    return map_in_groups(lambda group: jax.vmap(risk)(materialize(group)), models, count, width)
+    return map_in_groups(lambda group: side_by_side(risk, materialize(group)), models, count, width)
 
 
 def _exact_baseline(parts: Parts, _: None) -> Array:
@@ -126,16 +123,13 @@ def _reference_sample(
 ) -> tuple[Record, Array]:
     """The stretches interleaved into one record, and which of them are finite."""
     if records is None:
-        keys = jax.vmap(partial(stream_key, seed, Stream.REFERENCE))(numbers)
-        records = jax.vmap(lambda key: simulate(parts.system, key, length))(keys)
+        records = simulate(parts.system, stream_keys(seed, Stream.REFERENCE, numbers), length)
     is_finite = jnp.isfinite(records.x).all((1, 2)) & jnp.isfinite(records.y).all(1)
-    return Record(
-        jnp.moveaxis(records.x, 0, -1).reshape(-1, length * STRETCHES), records.y.T.ravel()
-    ), is_finite
+    return Record(jnp.moveaxis(records.x, 0, -1).reshape(-1, length * STRETCHES), records.y.T.ravel()), is_finite
 
 
 def _stretch_means(parts: Parts, width: int, models: PyTree, count: Array, sample: Record) -> Array:
     def means(params: PyTree) -> Array:
         return materialize(losses_of(parts, params, sample.x, sample.y)).reshape(-1, STRETCHES).mean(0)
 
-    return map_in_groups(lambda group: jax.vmap(means)(materialize(group)), models, count, width)
+    return map_in_groups(lambda group: side_by_side(means, materialize(group)), models, count, width)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from qbjax.arrays import Array, materialize, sum_over_points
+from qbjax.arrays import Array, materialize
 from qbjax.bounds import Losses
 from qbjax.systems.record import Record
 
@@ -20,10 +20,10 @@ _MOST_GATHERS = 64
 class AllLosses(Losses):
     def __init__(self, values: Array, record: Record) -> None:
         self.values, self.record, self.count = values, record, len(values)
-        self.plain_mean = sum_over_points(_itself, values) / self.count
+        self.plain_mean = values.mean()
 
     def mean(self, function: Function | None = None) -> Array:
-        return sum_over_points(function, self.values) / self.count if function else self.plain_mean
+        return materialize(function(self.values)).mean(-1) if function else self.plain_mean
 
     def array(self) -> Array:
         return self.record.in_time_order(self.values)
@@ -32,11 +32,8 @@ class AllLosses(Losses):
         """One logarithm for eight factors. Their product underflows only where γ·loss is within 10⁻⁴ of 1."""
         rows = materialize(jnp.pad(self.values, (0, -self.count % _FACTORS))).reshape(_FACTORS, -1)
         rates = materialize(rates)[:, None]
-
-        def log_product(rows: Array) -> Array:
-            return jnp.log(reduce(jnp.multiply, (jnp.maximum(1 - rates * row, 0) for row in rows)))
-
-        return sum_over_points(log_product, rows, chunk=1024) / self.count
+        products = reduce(jnp.multiply, (jnp.maximum(1 - rates * row, 0) for row in rows))
+        return materialize(jnp.log(products)).sum(-1) / self.count
 
 
 class StridedLosses(Losses):

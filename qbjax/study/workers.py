@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from concurrent import futures
 from typing import NamedTuple, Protocol
 
@@ -42,11 +42,9 @@ class LocalWorkers:
     A scan uses one core, and separate dispatches need no sharding, which users' simulators would trip over.
     """
 
-    def __init__(
-        self, conditions: list[Condition], programs: Programs, trials: int, batch: int | None
-    ) -> None:
+    def __init__(self, conditions: list[Condition], programs: Programs, trials: int, batch: int | None) -> None:
         self._conditions, self._programs, self._trials, self._batch = conditions, programs, trials, batch
-        chosen = jax.config.jax_default_device
+        chosen = jax.default_device.value
         self._devices = jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
         self._evaluators: dict[tuple[int, int], Evaluator] = {}
         self._turns = itertools.count()
@@ -70,7 +68,8 @@ class LocalWorkers:
         return self._evaluator(batch.condition, next(self._turns) % len(self._devices)).rows(batch.trials)
 
     def run(self, batches: Iterable[Batch]) -> Generator[tuple[Batch, pd.DataFrame], None, None]:
-        waiting, running = iter(batches), {}
+        waiting = iter(batches)
+        running: dict[futures.Future[pd.DataFrame], Batch] = {}
         pool = futures.ThreadPoolExecutor(self.slots())
         try:
             while True:

@@ -29,17 +29,13 @@ def regressor_count(system: Any, n: int) -> int:
 
     key = jax.eval_shape(fast_key, seed_words(0))
     noise = jax.eval_shape(lambda key: draw(system.noise, key, _PROBE_STEPS), key)
-    if not jax.tree.leaves(noise) or any(
-        leaf.shape[:1] != (_PROBE_STEPS,) for leaf in jax.tree.leaves(noise)
-    ):
+    if not jax.tree.leaves(noise) or any(leaf.shape[:1] != (_PROBE_STEPS,) for leaf in jax.tree.leaves(noise)):
         raise InputError(
             f"{name}.noise(key, {_PROBE_STEPS}) has shapes {_shapes(noise)}; "
             "every array in it needs a leading axis of length `steps`"
         )
     state = jax.eval_shape(lambda key: draw(system.initial, key), key)
-    returned = jax.eval_shape(
-        lambda s, noise: system.step(s, jax.tree.map(lambda v: v[0], noise)), state, noise
-    )
+    returned = jax.eval_shape(lambda s, noise: system.step(s, jax.tree.map(lambda v: v[0], noise)), state, noise)
     match returned:
         case (following, (jax.ShapeDtypeStruct(shape=(d,)), jax.ShapeDtypeStruct(shape=()))) if d:
             if _shapes(following) != _shapes(state):
@@ -60,9 +56,7 @@ def require_affine(system: Any) -> None:
     def next_states(key: Any) -> PyTree:
         start, unravel = jax.flatten_util.ravel_pytree(first_state(system, key))
         if not jnp.issubdtype(start.dtype, jnp.floating):
-            raise InputError(
-                f"{type(system).__name__} says affine = True, so its state must be floating point"
-            )
+            raise InputError(f"{type(system).__name__} says affine = True, so its state must be floating point")
 
         def compare(noise: PyTree, point: Any) -> PyTree:
             def advance(state: Any) -> Any:

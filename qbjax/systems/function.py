@@ -33,9 +33,7 @@ class FunctionSystem:
                 with np.errstate(over="ignore"):  # what float32 cannot hold is infinite, and fails its trial
                     x, y = (np.array(part, np.float32) for part in returned)
             except (TypeError, ValueError):
-                raise InputError(
-                    f"{wanted}; it returned a {type(returned).__name__} that is no such pair"
-                ) from None
+                raise InputError(f"{wanted}; it returned a {type(returned).__name__} that is no such pair") from None
         if x.ndim != 2 or len(x) != n or not x.size or y.shape != (n,):
             raise InputError(f"{wanted}; it returned shapes {x.shape} and {y.shape}")
         return x, y

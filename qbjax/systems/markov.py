@@ -25,9 +25,7 @@ class MarkovChain:
     burn_in = 0
     mixing = "exact"
 
-    def __init__(
-        self, transition: Sequence[Sequence[float]], values: Sequence[float], lagged: bool = True
-    ) -> None:
+    def __init__(self, transition: Sequence[Sequence[float]], values: Sequence[float], lagged: bool = True) -> None:
         try:
             self.transition = np.array(transition, float)
             self.values = np.array([number("a value", value) for value in values])
@@ -35,9 +33,7 @@ class MarkovChain:
             raise InputError(f"transition must be a matrix and values a list of numbers: {error}") from None
         self.law = stationary_law(self.transition)
         if len(self.values) != len(self.law):
-            raise InputError(
-                f"values has {len(self.values)} entries; give one for each of the {len(self.law)} states"
-            )
+            raise InputError(f"values has {len(self.values)} entries; give one for each of the {len(self.law)} states")
         self.lagged = flag("lagged", lagged)
 
     def initial(self, key: Array) -> Array:
@@ -58,9 +54,7 @@ class MarkovChain:
         return (jnp.asarray(self.transition)[state] * losses).sum()
 
     def risk(self, predict: Predict, loss: Loss) -> Array:
-        by_state = jax.vmap(lambda state: self.conditional_risk(state, predict, loss))(
-            jnp.arange(len(self.law))
-        )
+        by_state = jax.vmap(lambda state: self.conditional_risk(state, predict, loss))(jnp.arange(len(self.law)))
         return (self.law * by_state).sum()
 
     def _regressor(self, state: Array) -> Array:

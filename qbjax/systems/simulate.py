@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,22 +13,20 @@ from qbjax.arrays import Array, PyTree
 from qbjax.random import stock_key
 from qbjax.systems.protocol import System, burn_in_of
 from qbjax.systems.record import Record
-from qbjax.systems.stepping import room_for, step_in_lanes, step_through, write_points
+from qbjax.systems.stepping import room_for, side_by_side, step_in_lanes, step_through, write_points
 
-BLOCK = 512
-"""Steps of noise drawn at a time when stepping through a record."""
-
+_BLOCK = 256
 _MOST_LANE_STEPS = 512
 _FEWEST_FOR_LANES = 4096
 
 
-def simulate(system: System, key: Array, n: int, *, keep_states: bool = False) -> Record:
-    """n pairs after the system's burn-in. They depend on the system, the key and n alone."""
-    start_key, burn_in_key, record_key = jax.random.split(key, 3)
-    state = first_state(system, start_key)
+def simulate(system: System, keys: Array, n: int, *, keep_states: bool = False) -> Record:
+    """For each key, n pairs after the burn-in, on a leading axis. Each depends on the system, its key and n alone."""
+    start_keys, burn_in_keys, record_keys = jax.vmap(lambda key: jax.random.split(key, 3), out_axes=1)(keys)
+    states = side_by_side(partial(first_state, system), start_keys)
     if burn_in := burn_in_of(system):
-        state = _advance(system, burn_in_key, state, burn_in, keep_states=False)[0]
-    return _advance(system, record_key, state, n, keep_states)[1]
+        states = _advance(system, burn_in_keys, states, burn_in, keep_states=False)[0]
+    return _advance(system, record_keys, states, n, keep_states)[1]
 
 
 def is_parallel_in_time(system: System, n: int) -> bool:
@@ -43,27 +42,37 @@ def draw(sampler: Callable[..., PyTree], key: Array, *arguments: Any) -> PyTree:
     return jax.tree.map(jnp.asarray, drawn)
 
 
-def _advance(system: System, key: Array, state: PyTree, n: int, keep_states: bool) -> tuple[PyTree, Record]:
+def _advance(system: System, keys: Array, states: PyTree, n: int, keep_states: bool) -> tuple[PyTree, Record]:
     if is_parallel_in_time(system, n):
-        lanes = 16 * math.ceil(max(2 * math.sqrt(n), n / _MOST_LANE_STEPS) / 16)
-        noise = draw(system.noise, key, -(-n // lanes) * lanes)
-        return step_in_lanes(system, state, noise, n, lanes, keep_states)
+        lanes = _near_divisor(n, max(2 * math.isqrt(n), n // _MOST_LANE_STEPS))
 
-    blocks = -(-n // BLOCK)
-    length = -(-n // blocks)
+        def in_lanes(key: Array, state: PyTree) -> tuple[PyTree, Record]:
+            noise = draw(system.noise, key, -(-n // lanes) * lanes)
+            return step_in_lanes(system, state, noise, n, lanes, keep_states)
 
-    def run_block(state: PyTree, index: Array) -> tuple[PyTree, Record]:
-        return step_through(
-            system, state, draw(system.noise, jax.random.fold_in(key, index), length), keep_states
-        )
+        return side_by_side(in_lanes, keys, states)  # type: ignore[no-any-return]
+
+    length = _near_divisor(n, min(n, _BLOCK))
+    blocks = -(-n // length)
+
+    @jax.jit  # so that finding its shapes and running it share one trace
+    def run_block(states: PyTree, index: Array) -> tuple[PyTree, Record]:
+        noise = jax.vmap(lambda key: draw(system.noise, jax.random.fold_in(key, index), length))(keys)
+        return step_through(system, states, noise, keep_states)
 
     def add_block(index: Array, carry: tuple[PyTree, Record]) -> tuple[PyTree, Record]:
-        state, block = run_block(carry[0], index)
-        return state, write_points(carry[1], block, index * length)
+        states, block = run_block(carry[0], index)
+        return states, write_points(carry[1], block, index * length)
 
-    empty = room_for(jax.eval_shape(run_block, state, 0)[1], blocks * length)
-    state, record = lax.fori_loop(0, blocks, add_block, (state, empty))
-    return state, jax.tree.map(lambda leaf: leaf[..., :n], record)
+    empty = room_for(jax.eval_shape(run_block, states, 0)[1], blocks * length)
+    states, records = lax.fori_loop(0, blocks, add_block, (states, empty))
+    return states, jax.tree.map(lambda leaf: leaf[..., :n], records)
+
+
+def _near_divisor(n: int, target: int) -> int:
+    """A divisor of n near the target if there is one, which spares trimming the record; else the target."""
+    divisors = [size for size in range(-(-2 * target // 3), 3 * target // 2 + 1) if n % size == 0]
+    return min(divisors, key=lambda size: (size % 8 > 0, abs(size - target)), default=target)
 
 
 def first_state(system: System, key: Array) -> PyTree:

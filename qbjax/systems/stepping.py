@@ -1,5 +1,6 @@
 """Running a system's `step` over given noise: one step after another, or parallel in time if it is affine."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -12,18 +13,18 @@ from qbjax.systems.protocol import System
 from qbjax.systems.record import Record
 
 
-def step_through(
-    system: System, state: PyTree, noise: PyTree, keep_states: bool = False
-) -> tuple[PyTree, Record]:
-    """The last state and the record, by the plain scan. `step_in_lanes` must equal it."""
-    final, outputs = lax.scan(partial(_step, system, keep_states), state, noise)
-    return final, Record(*jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), outputs))
+def step_through(system: System, states: PyTree, noise: PyTree, keep_states: bool = False) -> tuple[PyTree, Record]:
+    """The last states and the records of trajectories side by side, from noise of shape (trajectories, steps, …)."""
+    by_step = materialize(jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), materialize(noise)))
+    step = jax.vmap(partial(_step, system, keep_states))
+    final, outputs = lax.scan(lambda states, noise: materialize(step(states, noise)), states, by_step)
+    return final, Record(*materialize(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), outputs)))
 
 
 def step_in_lanes(
     system: System, state: PyTree, noise: PyTree, n: int, lanes: int, keep_states: bool = False
 ) -> tuple[PyTree, Record]:
-    """The same for an affine system, from ⌈n/lanes⌉ · lanes steps of noise in the order of a `Record`.
+    """One trajectory of an affine system, from ⌈n/lanes⌉ · lanes steps of noise in the order of a `Record`.
 
     A lane's last state is an affine function of its first. One pass finds those functions side by
     side; chaining them gives every lane's true first state; a second pass runs from there.
@@ -31,7 +32,8 @@ def step_in_lanes(
     noise = materialize(jax.tree.map(lambda leaf: leaf.reshape(-1, lanes, *leaf.shape[1:]), noise))
     steps = -(-n // lanes)
     start, unravel = ravel_pytree(state)
-    to_states, to_vectors = jax.vmap(unravel, 1), jax.vmap(lambda state: ravel_pytree(state)[0], out_axes=1)
+    to_states = jax.vmap(unravel, 1)
+    to_vectors: Callable[[PyTree], Array] = jax.vmap(lambda state: ravel_pytree(state)[0], out_axes=1)
     step = jax.vmap(partial(_step, system, keep_states), out_axes=(0, -1))
 
     def row(index: Array) -> PyTree:
@@ -57,12 +59,20 @@ def step_in_lanes(
 
     empty = room_for(jax.eval_shape(step, firsts, row(0))[1], steps * lanes)
     stored = lax.fori_loop(0, steps, advance, (firsts, empty))[1]
-    return unravel(lasts[:, -1]), Record(*jax.tree.map(lambda leaf: leaf[..., :n], stored), lanes=lanes)
+    x, y, states = jax.tree.map(lambda leaf: leaf[..., :n], stored)
+    return unravel(lasts[:, -1]), Record(x, y, states, lanes)
+
+
+def side_by_side(function: Callable[..., PyTree], *items: PyTree) -> PyTree:
+    """`vmap`, except that a single item is not batched: that keeps its loops and slices simple."""
+    if len(jax.tree.leaves(items)[0]) > 1:
+        return jax.vmap(function)(*items)
+    return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], items)))
 
 
 def room_for(like: PyTree, points: int) -> PyTree:
-    """Zeros shaped as `like`, with this many points on the last axis."""
-    return jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-1], points), leaf.dtype), like)
+    """Uninitialised arrays shaped as `like`, with this many points on the last axis."""
+    return jax.tree.map(lambda leaf: lax.empty((*leaf.shape[:-1], points), leaf.dtype), like)
 
 
 def write_points(stored: PyTree, new: PyTree, start: Array) -> PyTree:
@@ -93,8 +103,4 @@ def _chain(columns: Array, offsets: Array, start: Array) -> Array:
 
 def _step(system: System, keep_states: bool, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
     following, (x, y) = system.step(state, noise)
-    return following, (
-        jnp.asarray(x, jnp.float32),
-        jnp.asarray(y, jnp.float32),
-        state if keep_states else None,
-    )
+    return following, (jnp.asarray(x, jnp.float32), jnp.asarray(y, jnp.float32), state if keep_states else None)

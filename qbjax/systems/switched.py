@@ -42,18 +42,13 @@ class SwitchedARX:
         snr_db: float | None = None,
         noise_std: float | None = None,
     ) -> None:
-        self.na, self.nb = (
-            integer("na", na, least=0, most=_MOST_LAGS),
-            integer("nb", nb, least=0, most=_MOST_LAGS),
-        )
+        self.na, self.nb = (integer("na", na, least=0, most=_MOST_LAGS), integer("nb", nb, least=0, most=_MOST_LAGS))
         self.coefficients = _checked_modes(coefficients, self.na + self.nb)
         self.burn_in = _burn_in(self._dynamics(0.0))
         if noise_std is not None and snr_db is not None:
             raise InputError("snr_db and noise_std both set the noise; give one of them")
         if noise_std is None:
-            noise_std = self._noise_for(
-                number("snr_db", 30 if snr_db is None else snr_db, least=-100, most=120)
-            )
+            noise_std = self._noise_for(number("snr_db", 30 if snr_db is None else snr_db, least=-100, most=120))
         self.noise_std = number("noise_std", noise_std, least=1e-12, most=1e12)
 
     @property
@@ -87,9 +82,7 @@ class SwitchedARX:
     def conditional_risk(self, state: State, predict: Predict, loss: Loss) -> Array:
         predicted = predict(jnp.stack(state))
         means = (sum(w * value for w, value in zip(row, state, strict=True)) for row in self.coefficients)
-        return sum(loss.gaussian_mean(mean, self.noise_std, predicted) for mean in means) / len(
-            self.coefficients
-        )
+        return sum(loss.gaussian_mean(mean, self.noise_std, predicted) for mean in means) / len(self.coefficients)
 
     def _dynamics(self, noise_std: float) -> LinearDynamics:
         size = self.na + self.nb

@@ -1,0 +1,46 @@
+"""Finding a column by its name or its index."""
+
+from collections.abc import Sequence
+
+from qbjax.certification.settings import Column
+from qbjax.errors import InputError, suggestion
+
+MOST_ROWS = 5 * 10**7
+
+
+def index_in(column: Column) -> int | None:
+    text = str(column).strip()
+    return int(text) if text.isascii() and text.isdecimal() else None
+
+
+def matches(column: Column, names: Sequence[str]) -> list[int]:
+    """Where this name stands: as spelt, or else in another letter case."""
+    if not isinstance(column, str):
+        return []
+    exact = [place for place, name in enumerate(names) if name.strip() == column.strip()]
+    return exact or [place for place, name in enumerate(names) if name.strip().casefold() == column.strip().casefold()]
+
+
+def find_column(column: Column, names: Sequence[str], count: int) -> int:
+    """The index of a column among `count`, of which the first have these names."""
+    named, index = matches(column, names), index_in(column)
+    is_index = index is not None and index < count
+    if len(named) > 1:
+        raise InputError(f"columns {' and '.join(map(str, named))} are all named {column!r}; give an index from 0")
+    if named and is_index and named != [index]:
+        raise InputError(f"{column!r} is the name of column {named[0]} and the index of another; rename that column")
+    if named:
+        return named[0]
+    if index is not None and is_index:
+        return index
+    by_index = f"an index from 0 to {count - 1}"
+    if index is not None or not any(names):
+        raise InputError(f"there is no column {column!r}{'' if any(names) else ', and no header'}; give {by_index}")
+    raise InputError(
+        f"there is no column {column!r}; {suggestion(column, [name for name in names if name])}, or {by_index}"
+    )
+
+
+def require_few_rows(count: int) -> None:
+    if count > MOST_ROWS:
+        raise InputError(f"the record has over {MOST_ROWS:,} rows; cut or decimate it first")

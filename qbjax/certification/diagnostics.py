@@ -1,0 +1,125 @@
+"""Warnings about what would make a certificate mislead. They change no number."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import fft
+from scipy.special import fdtrc
+
+from qbjax.arrays import Array
+from qbjax.certification.regression import Pairs
+from qbjax.certification.selection import Candidate
+from qbjax.mixing import histogram_beta
+
+_SEGMENTS = 8
+_BLOCKS = 6
+_FALSE_ALARM = 1e-4
+_REPEAT_CORRELATION = 0.97
+_PERIOD_POINTS = 2**22
+
+
+def warnings_for(pairs: Pairs, candidate: Candidate) -> Iterator[str]:
+    settings, record = pairs.settings, pairs.record
+    signals = {"the output": record.y} | {
+        f"input {name!r}": u for name, u in zip(settings.input, record.inputs, strict=True)
+    }
+    if np.ptp(record.y) == 0:
+        yield "The output is constant, so the record says nothing about the system."
+    yield from _drift(record.y)
+    for name, series in signals.items():
+        if period := _period(series):
+            yield (
+                f"The record is periodic: {name} repeats every {period:,} samples. Repeats bring no new operating "
+                "conditions, and a periodic signal does not mix."
+            )
+            break
+    for name, series in list(signals.items())[1:]:
+        if candidate.nb and not _excites(series, candidate.na + candidate.nb):
+            yield f"The {name} does not excite a model of this order, so the record does not determine its coefficients."
+    yield from _quantization(pairs, candidate)
+    if settings.spacing is not None and settings.beta is not None:
+        yield from _contradiction(record.y, settings.spacing, settings.beta, max(settings.na))
+
+
+def _drift(y: Array) -> Iterator[str]:
+    """Eighths of the record that differ by much, and by more than the blocks within them do."""
+    length = len(y) // (_SEGMENTS * _BLOCKS)
+    if length < 4 or np.ptp(y) == 0:
+        return
+    blocks = y[: length * _SEGMENTS * _BLOCKS].reshape(_SEGMENTS, _BLOCKS, length)
+    means, spreads = blocks.mean((1, 2)), blocks.std((1, 2))
+    consequence = "The record is not stationary, and other stretches may do worse than this bound."
+    if np.ptp(means) > 0.5 * y.std() and _differ(blocks.mean(2)):
+        yield f"The output's mean drifts, from {means.min():.3g} to {means.max():.3g} over eighths of the record. {consequence}"
+    if spreads.max() > 1.5 * spreads.min() and _differ(blocks.std(2)):
+        yield (
+            f"The output's variance drifts: its standard deviation runs from {spreads.min():.3g} to "
+            f"{spreads.max():.3g} over eighths of the record. {consequence}"
+        )
+
+
+def _differ(groups: Array) -> bool:
+    """One-way analysis of variance across the rows."""
+    between, within = _BLOCKS * groups.mean(1).var(ddof=1), groups.var(1, ddof=1).mean()
+    return bool(within == 0 or fdtrc(_SEGMENTS - 1, _SEGMENTS * (_BLOCKS - 1), between / within) < _FALSE_ALARM)
+
+
+def _period(series: Array) -> int | None:
+    """The first lag at which the series, having lost its correlation with itself, regains nearly all."""
+    centred = series[-_PERIOD_POINTS:] - series[-_PERIOD_POINTS:].mean()
+    count, energy = len(centred), np.cumsum(centred**2)
+    if count < 32 or energy[-1] == 0:
+        return None
+    size = fft.next_fast_len(2 * count, real=True)
+    products = fft.irfft(abs(fft.rfft(centred, size)) ** 2, size)[1 : count // 2 + 1]
+    lags = np.arange(1, len(products) + 1)
+    overlap = energy[count - 1 - lags] + energy[-1] - energy[lags - 1]
+    correlation = 2 * products / np.maximum(overlap, 1e-12 * energy[-1])
+    is_back = (correlation > _REPEAT_CORRELATION) & (np.minimum.accumulate(correlation) < 0.5)
+    # A lightly damped resonance also comes back after one cycle, but not after many.
+    if not is_back[count // 5 :].any():
+        return None
+    first = int(is_back.argmax())
+    peak = first + int(np.append(is_back[first:], False).argmin())
+    return first + int(correlation[first:peak].argmax()) + 1
+
+
+def _excites(u: Array, order: int) -> bool:
+    """Persistent excitation: `order` consecutive samples of the input must span every direction."""
+    if np.count_nonzero(np.diff(u)) < order:
+        return False
+    windows = np.lib.stride_tricks.sliding_window_view(u - u.mean(), order)
+    windows = windows[:: 1 + len(windows) // 200_003]
+    variances = np.linalg.eigvalsh(windows.T @ windows)
+    return bool(variances[0] > 1e-9 * variances[-1])
+
+
+def _quantization(pairs: Pairs, candidate: Candidate) -> Iterator[str]:
+    names, weights, na = np.array(pairs.names(candidate.na, candidate.nb)), candidate.weights, candidate.na
+    if (is_saturated := candidate.quantizer.saturates(candidate.fitted).any(0)).any():
+        yield f"Coefficients saturated at the quantizer's range: {', '.join(names[is_saturated])}. Widen --range."
+    of_inputs = slice(na, na + candidate.nb * len(pairs.settings.input))
+    if candidate.fitted[:, of_inputs].any() and not weights[:, of_inputs].any():
+        yield "Every input coefficient rounds to zero, so the quantized model ignores its input. Add bits, or rescale the input."
+    for mode, row in enumerate(weights):
+        pole = abs(np.roots([1, *-row[:na]])).max(initial=0)
+        if pole >= 1 - 1e-9:
+            which = "The quantized model" if len(weights) == 1 else f"Mode {mode} of the quantized model"
+            yield (
+                f"{which} has a pole of modulus {pole:.6g}, so it is unstable in simulation. "
+                "The bound covers one-step prediction from measured outputs only."
+            )
+
+
+def _contradiction(y: Array, spacing: int, beta: float, na: int) -> Iterator[str]:
+    # Pairs one spacing apart hold outputs that are closer by the model's order.
+    lag = max(1, spacing - na)
+    if len(y) < 4 * spacing + 2:
+        return
+    seen = histogram_beta(y, lag, bins=4)
+    # If the stated β is true, dependence inflates the estimator's noise by at most about √spacing.
+    if seen.beta > beta + 3 * seen.noise_floor * spacing**0.5:
+        yield (
+            f"The record contradicts the stated β = {beta:g}: outputs {lag:,} apart show β of about {seen.beta:.2g}. "
+            "Do not rely on the stationary bounds; widen --spacing."
+        )

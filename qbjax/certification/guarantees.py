@@ -1,0 +1,80 @@
+"""A chosen model's bounds on the judged pairs, and the trivial predictors beside them."""
+
+from typing import Any
+
+import numpy as np
+
+from qbjax.arrays import Array
+from qbjax.bounds import BOUNDS, ArrayLosses
+from qbjax.certification.regression import Pairs
+from qbjax.certification.selection import Candidate, charges
+from qbjax.certification.settings import STATIONARY_BOUNDS, Settings
+from qbjax.errors import InputError
+from qbjax.losses import Loss
+
+
+def bits_paid(candidate: Candidate, settings: Settings) -> dict[str, float]:
+    """A held-out part pays nothing for what was fixed before it. The user's coefficients may have seen it."""
+    if settings.holdout is not None and (settings.coefficients is None or settings.independent):
+        return {"coefficients": 0.0}
+    return charges(candidate, settings)
+
+
+def bound_names(settings: Settings) -> list[str]:
+    return ["martingale", *(STATIONARY_BOUNDS if settings.spacing else ())]
+
+
+def bound_entry(name: str, losses: Array, loss: Loss, bits: float, settings: Settings) -> dict[str, Any]:
+    """One bound on the judged pairs' losses. `upper` is None, with the `reason`, if its spacing leaves no δ."""
+    bound, delta = BOUNDS[name], settings.delta
+    spacing, beta = (settings.spacing or 1, settings.beta or 0.0) if bound.needs_mixing else (1, 0.0)
+    entry = {
+        "bound": name,
+        "target": bound.target,
+        "empirical": None,
+        "upper": None,
+        "spacing": spacing if bound.needs_mixing else None,
+    }
+    is_held_out = bound.needs_mixing and settings.holdout is not None
+    losses = losses[spacing:] if is_held_out else losses
+    try:
+        terms = bound.terms(
+            n=len(losses),
+            bits=bits,
+            loss_max=loss.maximum,
+            delta=delta,
+            spacing=spacing,
+            beta=beta,
+            after_training=is_held_out,
+        )
+    except InputError as error:
+        if name == settings.bound:
+            raise
+        return entry | {"reason": str(error)}
+    sample = ArrayLosses(losses[bound.selection(len(losses), spacing)])
+    return entry | {"empirical": float(sample.mean()), "upper": float(bound(sample, terms))}
+
+
+def baselines(pairs: Pairs, loss: Loss) -> dict[str, float]:
+    """The same loss on the same pairs, for predictors that need no model."""
+    y = pairs.y[pairs.judged]
+    found = {
+        "mean": float(loss(y, np.broadcast_to(pairs.y[: pairs.training].mean(), y.shape)).mean()),
+        "last_output": float(loss(y, pairs.last_output[pairs.judged]).mean()),
+    }
+    if pairs.settings.modes > 1:
+        levels = best_constants(pairs.y[: pairs.training], pairs.settings.modes)
+        found["constants"] = float(loss(y, np.broadcast_to(levels[:, None], (len(levels), len(y)))).mean())
+    return found
+
+
+def best_constants(y: Array, count: int) -> Array:
+    """Lloyd's levels for y: the fair rival of a switching loss, which also picks its mode after seeing y."""
+    ordered = np.sort(y)
+    sums = np.concatenate([[0], np.cumsum(ordered)])
+    levels = np.quantile(ordered, (np.arange(count) + 0.5) / count)
+    for _ in range(200):
+        edges = np.concatenate([[0], np.searchsorted(ordered, (levels[1:] + levels[:-1]) / 2), [len(y)]])
+        sizes = np.diff(edges)
+        levels = np.where(sizes > 0, np.diff(sums[edges]) / np.maximum(sizes, 1), levels)
+    return levels

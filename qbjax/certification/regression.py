@@ -1,0 +1,121 @@
+"""ARX regressors of a record, and their fit in float64."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qbjax.arrays import Array
+from qbjax.certification.records import MeasuredRecord
+from qbjax.certification.settings import Settings
+from qbjax.errors import InputError
+from qbjax.models import Linear
+from qbjax.models.least_squares import assign, correction, inverse_grams
+
+MOST_REGRESSOR_VALUES = 2 * 10**8
+
+_QR_ROWS = 2**16
+_SEARCH_POINTS = 2**17
+_RESTARTS = 64
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The pairs that every candidate order shares: they start where the longest window is full."""
+
+    record: MeasuredRecord
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        size = self.settings.modes * len(self.names(max(self.settings.na), max(self.settings.nb)))
+        if len(self.y) <= size or self.training <= size or self.judged.start >= len(self.y):
+            raise InputError(
+                f"{len(self.record.y):,} rows are too few for {size} coefficients; "
+                "lower the orders, or check --rows, --decimate, --delay and --holdout"
+            )
+        if len(self.y) * size > MOST_REGRESSOR_VALUES:
+            raise InputError(
+                f"{len(self.y):,} rows times {size} coefficients is over {MOST_REGRESSOR_VALUES:,}; "
+                "lower the orders, or use --rows or --decimate"
+            )
+
+    @property
+    def start(self) -> int:
+        na, nb = max(self.settings.na), max(self.settings.nb)
+        # At least one row back, which repeating the last output needs.
+        return int(max(1, na, self.settings.delay + nb - 1 if nb else 0))
+
+    @property
+    def y(self) -> Array:
+        return self.record.y[self.start :]
+
+    @property
+    def last_output(self) -> Array:
+        return self.record.y[self.start - 1 : -1]
+
+    @property
+    def training(self) -> int:
+        """How many pairs, from the first, the fit and the choices may look at."""
+        return round(len(self.y) * (1 - (self.settings.holdout or 0)))
+
+    @property
+    def judged(self) -> slice:
+        return slice(self.training if self.settings.holdout else 0, None)
+
+    def names(self, na: int, nb: int) -> list[str]:
+        return [name for name, _, _ in self._terms(na, nb)]
+
+    def regressors(self, na: int, nb: int) -> Array:
+        """(d, pairs): the y lags, each input's lags, then any intercept."""
+        return np.stack([series[self.start - lag : len(series) - lag] for _, series, lag in self._terms(na, nb)])
+
+    def _terms(self, na: int, nb: int) -> list[tuple[str, Array, int]]:
+        settings, record = self.settings, self.record
+        lagged = [(settings.output, record.y, range(1, na + 1))]
+        lagged += [
+            (name, u, range(settings.delay, settings.delay + nb))
+            for name, u in zip(settings.input, record.inputs, strict=True)
+        ]
+        terms = [(f"{name}[t-{lag}]", series, lag) for name, series, lags in lagged for lag in lags]
+        return terms + [("1", np.broadcast_to(1.0, record.y.shape), 0)] * settings.intercept
+
+
+def fit(regressors: Array, y: Array, modes: int) -> Array:
+    """(modes, d). The studies' own fits, run on regressors that a QR factorisation has made orthonormal."""
+    whiten = _orthonormaliser(regressors)
+    white = whiten @ regressors
+    weights = Linear().fit(None, white.T, y)
+    if modes > 1:
+        # Modes differ in what one shared model leaves over, which may be 10⁻⁶ of y: too little for float32.
+        weights = weights + _fit_modes(white, y - weights[0] @ white, modes)
+    return weights @ whiten
+
+
+def _orthonormaliser(regressors: Array) -> Array:
+    size = np.sqrt(np.einsum("in,in->i", regressors, regressors))
+    size[size == 0] = 1
+    count = regressors.shape[1]
+    blocks = [
+        np.linalg.qr(regressors[:, start : start + _QR_ROWS].T / size, mode="r") for start in range(0, count, _QR_ROWS)
+    ]
+    _, values, directions = np.linalg.svd(np.concatenate(blocks), full_matrices=False)
+    is_excited = values > 1e-12 * values[0]
+    return (is_excited * count**0.5 / np.where(is_excited, values, 1))[:, None] * directions / size
+
+
+def _fit_modes(x: Array, y: Array, modes: int) -> Array:
+    import jax
+
+    from qbjax.models import Switched
+
+    sample = np.random.default_rng(0).permutation(len(y))[:_SEARCH_POINTS]
+    scale = y.std() or 1.0
+    with jax.enable_x64(False), jax.default_matmul_precision("highest"):
+        search = jax.jit(Switched(modes=modes, restarts=_RESTARTS, steps=150).fit)
+        weights = scale * np.asarray(search(jax.random.key(0), x[:, sample].T, y[sample] / scale), float)
+    for _ in range(int(np.clip(10**8 // (x.size * modes), 2, 100))):
+        best, residual = assign(weights, x, y)
+        change = correction(x, best, residual, inverse_grams(x, best, modes))
+        weights = weights + change
+        if abs(change).max() <= 1e-9 * scale:
+            break
+    return weights

@@ -1,0 +1,148 @@
+"""The options of `certify`, checked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qbjax.errors import InputError, choice, flag, integer, number
+from qbjax.losses import Exceedance, Loss, Squared, Truncated
+from qbjax.quantizers import FLOAT_FORMATS
+
+AUTO_BITS = (4, 6, 8, 10, 12, 16, 24, 32)
+STATIONARY_BOUNDS = ("slow", "fast", "kl", "betting")
+MOST_LAGS = 64
+MOST_CANDIDATES = 256
+
+Column = str | int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Named as the flags of `qbjax certify`; docs/records.md describes each.
+
+    `na`, `nb` and `bits` may be lists to choose from. Once checked they are always tuples.
+    """
+
+    output: Column
+    input: Any = ()
+    na: Any = 2
+    nb: Any = None
+    delay: int = 1
+    intercept: bool = False
+    modes: int = 1
+    coefficients: Sequence[Any] | None = None
+    independent: bool = False
+    holdout: float | None = None
+    quantizer: str = "fixed"
+    bits: Any = None
+    range: float | None = None
+    loss: str | None = None
+    tolerance: float | None = None
+    clip: float | None = None
+    delta: float = 0.05
+    spacing: int | None = None
+    beta: float | None = None
+    bound: str | None = None
+    rows: str | None = None
+    decimate: int = 1
+    delimiter: str | None = None
+    decimal: str | None = None
+    skip_rows: int | None = None
+    encoding: str = "utf-8-sig"
+    variable: str | None = None
+
+    def __post_init__(self) -> None:
+        inputs = (self.input,) if isinstance(self.input, str | int) else tuple(self.input or ())
+        checked = {
+            "input": inputs,
+            "na": _choices("na", self.na, 0, MOST_LAGS),
+            "nb": _choices("nb", (2 if inputs else 0) if self.nb is None else self.nb, 0, MOST_LAGS),
+            "delay": integer("delay", self.delay, least=0, most=10**6),
+            "modes": integer("modes", self.modes, least=1, most=16),
+            "decimate": integer("decimate", self.decimate, least=1),
+            "delta": number("delta", self.delta, above=0, below=1),
+            "bits": self._checked_bits(),
+            "loss": self._checked_loss(),
+            "bound": self._checked_bound(),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        self.row_range()
+        self._check_model()
+
+    def row_range(self) -> slice:
+        """Data rows count from 0, and the stop is left out, as in Python."""
+        try:
+            start, stop = (int(end) if end.strip() else None for end in (self.rows or ":").split(":"))
+        except (ValueError, AttributeError):
+            raise InputError(f"rows is {self.rows!r}; give START:STOP, such as 1000:50000 or 1000:") from None
+        return slice(start, stop, self.decimate)
+
+    def loss_at(self, tolerance: float) -> Loss:
+        """The loss; `tolerance` is used if it has a tolerance and the user gave none."""
+        if self.clip is not None:
+            return Squared(self.clip)
+        kind = Truncated if self.loss == "truncated" else Exceedance
+        return kind(tolerance if self.tolerance is None else self.tolerance)
+
+    def _checked_bits(self) -> tuple[int, ...]:
+        if choice("quantizer", self.quantizer, ("fixed", *FLOAT_FORMATS)) != "fixed":
+            if self.bits or self.range is not None:
+                raise InputError(f"{self.quantizer} fixes its own bits and range; leave out --bits and --range")
+            return ()
+        if self.range is not None:
+            number("range", self.range, least=1e-25, most=1e25)
+        is_auto = self.bits is None or (isinstance(self.bits, str) and self.bits == "auto")
+        return _choices("bits", AUTO_BITS if is_auto else self.bits, 1, 32)
+
+    def _checked_loss(self) -> str:
+        default = "exceedance" if self.clip is None else "squared"
+        name = choice("loss", self.loss or default, ("exceedance", "truncated", "squared"))
+        if (name == "squared") != (self.clip is not None) or (name == "squared" and self.tolerance is not None):
+            raise InputError("the squared loss takes --clip, and the other two --tolerance; give one of these")
+        self.loss_at(1.0)
+        return name
+
+    def _checked_bound(self) -> str:
+        if (self.spacing is None) != (self.beta is None):
+            raise InputError("stating the mixing takes both --spacing and --beta, the β of the pairs at that spacing")
+        if self.spacing is None:
+            if self.bound in STATIONARY_BOUNDS:
+                raise InputError(f"{self.bound} bounds the stationary risk; state the mixing by --spacing and --beta")
+            return choice("bound", self.bound or "martingale", ("martingale",))
+        object.__setattr__(self, "spacing", integer("spacing", self.spacing, least=1))
+        number("beta", self.beta, least=0, most=1)
+        return choice("bound", self.bound or "betting", ("martingale", *STATIONARY_BOUNDS))
+
+    def _check_model(self) -> None:
+        if max(self.nb) and not self.input:
+            raise InputError("nb counts lags of the inputs, but there is none; give --input, or leave out --nb")
+        if min(self.na) + min(self.nb) + flag("intercept", self.intercept) == 0:
+            raise InputError("na = 0 and nb = 0 leave no regressor; raise one of them")
+        if len(self.na) * len(self.nb) * len(self.bits) > MOST_CANDIDATES:
+            raise InputError(f"the lists of na, nb and bits make over {MOST_CANDIDATES} candidates; shorten them")
+        if self.holdout is not None:
+            number("holdout", self.holdout, above=0, below=1)
+        if self.coefficients is None:
+            if flag("independent", self.independent):
+                raise InputError("--independent speaks of your own coefficients; give --coefficients too")
+            return
+        if len(self.na) * len(self.nb) > 1:
+            raise InputError("coefficients belong to one order; give a single na and nb")
+        values = [number("a coefficient", value) for value in np.ravel(np.array(self.coefficients, object))]
+        wanted = self.modes * (self.na[0] + self.nb[0] * len(self.input) + self.intercept)
+        if len(values) != wanted:
+            raise InputError(
+                f"there are {len(values)} coefficients, and this model has {wanted}: "
+                "for each mode, the y lags, each input's lags, then any intercept"
+            )
+        object.__setattr__(self, "coefficients", tuple(values))
+
+
+def _choices(name: str, given: Any, least: int, most: int) -> tuple[int, ...]:
+    if isinstance(given, str):
+        given = [int(item) if item.strip().isdecimal() else item for item in given.split(",")]
+    values = given if isinstance(given, Sequence | np.ndarray) and len(given) else [given]
+    return tuple(sorted({integer(name, value, least=least, most=most) for value in values}))

@@ -1,0 +1,87 @@
+"""A certificate's promise and its assumptions, in plain words."""
+
+import shlex
+from dataclasses import fields
+from decimal import ROUND_CEILING, Decimal
+
+from qbjax.certification.settings import Settings
+from qbjax.losses import Exceedance, Loss, Squared, Truncated
+
+_RIVALS = {
+    "mean": "predicting the mean",
+    "last_output": "repeating the last output",
+    "constants": "the best constant for each mode",
+}
+
+
+def verdict(upper: float, loss: Loss, baselines: dict[str, float], is_vacuous: bool, settings: Settings) -> str:
+    error = "one-step error" if settings.modes == 1 else "distance to the nearest mode"
+    where = "along this record" if settings.bound == "martingale" else "in the stationary regime"
+    limit = _shown(rounded_up(min(upper, loss.maximum)), loss)
+    match loss:
+        case Exceedance():
+            claim = f"The {error} exceeds {loss.tolerance:g} with probability at most {limit}"
+        case Truncated():
+            claim = f"The mean squared {error}, each capped at {loss.tolerance:g}², is at most {limit}"
+        case Squared():
+            claim = f"The mean squared {error}, with outputs clipped to ±{loss.clip:g}, is at most {limit}"
+    rivals = "; ".join(f"{_RIVALS[name]}, {_shown(value, loss)}" for name, value in baselines.items())
+    sentences = [f"{claim} {where}, at {100 * (1 - settings.delta):.10g}% confidence.", f"Without a model: {rivals}."]
+    if is_vacuous:
+        sentences.append("The bound is vacuous: it beats neither the mean nor the last output.")
+    elif unbeaten := [_RIVALS[name] for name, value in baselines.items() if upper >= value]:
+        sentences.append(f"The bound does not beat {' or '.join(unbeaten)}.")
+    return " ".join(sentences)
+
+
+def assumptions(settings: Settings) -> list[str]:
+    lines = [
+        "`martingale` assumes nothing about the system. It bounds the expected one-step loss, averaged over the "
+        "states that this record visited. It says nothing of other operating conditions, of the future, or of "
+        "free-running simulation.",
+        "The settings that you gave cost no bits, so they must not have been tuned on this record. "
+        "To try several, give a list, which is charged.",
+        "Predictions are taken in exact arithmetic from the quantized coefficients; rounding on the device is extra.",
+    ]
+    if settings.spacing is not None:
+        lines.append(
+            f"The stationary bounds assume a stationary record whose pairs, with their longest regressor window, "
+            f"have β({settings.spacing}) ≤ {settings.beta:g}, as you stated. Each bound holds at δ on its own: "
+            f"the verdict uses `{settings.bound}`, fixed beforehand."
+        )
+    if settings.modes > 1:
+        lines.append(
+            "The switching loss picks the mode after seeing the output. It measures fit, and cannot be had in advance."
+        )
+    if settings.independent:
+        lines.append("You declared the coefficients independent of this record, so they pay no bits.")
+    if settings.holdout is not None:
+        lines.append(
+            f"The bounds use only the last {100 * settings.holdout:g}% of the pairs, held out after the part "
+            "used for all fitting and choosing."
+        )
+    return lines
+
+
+def command(file: str, settings: Settings) -> str:
+    """A shell command that gives this certificate again."""
+    words = ["qbjax", "certify", f"./{file}" if file.startswith("-") else file]
+    for item in fields(settings):
+        value, option = getattr(settings, item.name), "--" + item.name.replace("_", "-")
+        if item.name == "input":
+            words += [f"{option}={column}" for column in value]
+        elif value is True:
+            words.append(option)
+        elif value != item.default and value != ():
+            words.append(f"{option}={','.join(map(str, value)) if isinstance(value, tuple) else value}")
+    return shlex.join(words)
+
+
+def rounded_up(value: float) -> float:
+    """To three digits, never down: the text must not promise more than the bound."""
+    exact = Decimal(repr(value))
+    return float(exact.quantize(Decimal(1).scaleb(exact.adjusted() - 2), ROUND_CEILING))
+
+
+def _shown(value: float, loss: Loss) -> str:
+    return f"{100 * value:.3g}%" if isinstance(loss, Exceedance) else f"{value:.3g}"

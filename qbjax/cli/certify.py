@@ -1,0 +1,129 @@
+"""`qbjax certify`."""
+
+import io
+import textwrap
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import qbjax
+from qbjax.cli.output import JsonFlag, print_json, print_table, tell
+from qbjax.errors import InputError, choice, number
+from qbjax.files import apart_from, write_atomically
+
+
+def certify(
+    file: Annotated[Path, typer.Argument(help="A text table, .mat, .npy or .npz.")],
+    output: Annotated[str, typer.Option(help="The output column, by name or index from 0.")],
+    input: Annotated[list[str] | None, typer.Option(help="An input column; repeat for several.")] = None,
+    na: Annotated[str, typer.Option(help="Lags of the output; or a list to choose from, such as 1,2,4.")] = "2",
+    nb: Annotated[str | None, typer.Option(help="Lags of each input, or a list [default: 2].")] = None,
+    delay: Annotated[int, typer.Option(help="The first lag of the inputs.")] = 1,
+    intercept: Annotated[bool, typer.Option("--intercept", help="Fit a constant too.")] = False,
+    modes: Annotated[int, typer.Option(help="Above 1, fit a switched ARX model.")] = 1,
+    coefficients: Annotated[str | None, typer.Option(help="Your own, parted by commas, in place of a fit.")] = None,
+    independent: Annotated[
+        bool, typer.Option("--independent", help="Declare that they owe nothing to this record.")
+    ] = False,
+    holdout: Annotated[
+        float | None, typer.Option(help="Bound on this last share of the record; fit on the rest.")
+    ] = None,
+    quantizer: Annotated[str, typer.Option(help="fixed, or a float format such as float16.")] = "fixed",
+    bits: Annotated[
+        str | None, typer.Option(help="Bits a coefficient, or a list [default: chosen, and charged].")
+    ] = None,
+    range: Annotated[float | None, typer.Option(help="Of the fixed point [default: chosen, and charged].")] = None,
+    loss: Annotated[str | None, typer.Option(help="exceedance (the default) or truncated.")] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(help="In the output's units [default: chosen, and charged].")
+    ] = None,
+    clip: Annotated[float | None, typer.Option(help="Use the squared loss, clipped at this level.")] = None,
+    delta: Annotated[float, typer.Option(help="The chance that the bound may fail.")] = 0.05,
+    spacing: Annotated[
+        int | None, typer.Option(help="With --beta, state the mixing to bound the stationary risk.")
+    ] = None,
+    beta: Annotated[float | None, typer.Option(help="β of the pairs at that spacing.")] = None,
+    bound: Annotated[
+        str | None, typer.Option(help="For the verdict [default: martingale, or betting with --beta].")
+    ] = None,
+    rows: Annotated[str | None, typer.Option(metavar="START:STOP", help="Data rows from 0, without STOP.")] = None,
+    decimate: Annotated[int, typer.Option(help="Keep one row in this many, unfiltered.")] = 1,
+    delimiter: Annotated[str | None, typer.Option(help="One character, tab or space [default: detected].")] = None,
+    decimal: Annotated[str | None, typer.Option(help=". or , [default: detected].")] = None,
+    skip_rows: Annotated[int | None, typer.Option(help="Lines to pass over at the top.")] = None,
+    encoding: Annotated[str, typer.Option(help="Of a text file.")] = "utf-8-sig",
+    variable: Annotated[str | None, typer.Option(help="Which matrix of a .mat or .npz file.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write the certificate, with the integers to deploy, as JSON.")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw the fit and the bound against bits: .png, .pdf or .svg.")
+    ] = None,
+    require: Annotated[float | None, typer.Option(metavar="LIMIT", help="Exit 1 if the bound is above this.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give a guarantee for a quantized model of a measured record."""
+    options = {
+        name: value for name, value in locals().items() if name not in ("file", "out", "plot", "require", "as_json")
+    }
+    if coefficients is not None:
+        options["coefficients"] = _numbers(coefficients)
+    limit = None if require is None else number("require", require, least=0)
+    out, plot = (path and apart_from(file, path) for path in (out, plot))
+    kind = plot and choice("the ending of --plot", plot.suffix.lower(), (".png", ".pdf", ".svg"))
+
+    certificate = qbjax.certify(file, **options)
+    if out:
+        certificate.save(out)
+    if plot and kind:
+        from qbjax.plots import certificate_figure
+        from qbjax.plots.style import house_style
+
+        with house_style():
+            certificate_figure(certificate).savefig(picture := io.BytesIO(), format=kind[1:])
+        write_atomically(plot, picture.getvalue())
+    (print_json if as_json else _print_text)(certificate.document)
+    for warning in certificate.document["warnings"]:
+        tell(f"warning: {warning}")
+    if limit is not None and certificate.upper > limit:
+        tell(f"the bound, {certificate.upper:.6g}, is above the required {limit:g}")
+        raise typer.Exit(1)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(word) for word in text.replace(";", ",").split(",")]
+    except ValueError:
+        raise InputError(f"coefficients is {text!r}; give numbers parted by commas, such as 1.5,-0.7,0.1") from None
+
+
+def _print_text(document: dict[str, Any]) -> None:
+    import numpy as np
+
+    deployed, model = document["quantized"], document["model"]
+    print(document["verdict"].replace(". ", ".\n"), end="\n\n")
+    names = [
+        f"mode {mode}: {name}" if model["modes"] > 1 else name
+        for mode in np.arange(model["modes"])
+        for name in model["regressors"]
+    ]
+    columns = (
+        np.ravel(values).tolist()
+        for values in (document["fit"]["coefficients"], deployed["coefficients"], deployed["integers"])
+    )
+    print_table(["regressor", "fitted", "quantized", "integer"], zip(names, *columns, strict=True))
+    print("\nformat: " + ", ".join(f"{key} {value}" for key, value in deployed["format"].items()))
+    print(
+        f"K = {document['total_bits']:.4g} bits: "
+        + ", ".join(f"{bits:.4g} for the {name}" for name, bits in document["bits_paid"].items())
+    )
+    print(f"{document['rows']:,} rows read; {document['pairs']['judged']:,} pairs judged\n")
+    entries = (
+        [entry["bound"], entry["target"], entry["empirical"], entry.get("reason", entry["upper"])]
+        for entry in document["bounds"]
+    )
+    print_table(["bound", "risk", "empirical", "upper"], entries)
+    print()
+    for line in document["assumptions"]:
+        print(textwrap.fill(line, 100, initial_indent="- ", subsequent_indent="  "))

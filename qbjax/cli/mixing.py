@@ -1,0 +1,106 @@
+"""`qbjax mixing`: β(k) of a study's system, or estimated from a record."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import qbjax
+from qbjax.cli.output import JsonFlag, print_json, print_table, tell
+from qbjax.errors import InputError, integer
+
+if TYPE_CHECKING:
+    from qbjax.mixing.spacing import Beta
+    from qbjax.study.conditions import Condition
+
+_LAGS = (1, 2, 3, 5, 10, 15, 20, 30, 40, 60, 100)
+
+
+def mixing(
+    source: Annotated[Path, typer.Argument(metavar="STUDY.toml|RECORD", help="A study file, or a measured record.")],
+    lag: Annotated[list[int] | None, typer.Option(help="A lag to show; repeat for several.")] = None,
+    condition: Annotated[int, typer.Option(help="Which condition of a sweep, from 0.")] = 0,
+    output: Annotated[str | None, typer.Option(help="For a record: the column, by name or index from 0.")] = None,
+    bins: Annotated[int, typer.Option(help="For a record: bins of the histogram.")] = 8,
+    window: Annotated[int, typer.Option(help="For a record: consecutive values in each window.")] = 1,
+    delimiter: Annotated[str | None, typer.Option(help="For a record, as in certify.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="For a record, as in certify.")] = None,
+    skip_rows: Annotated[int | None, typer.Option(help="For a record, as in certify.")] = None,
+    encoding: Annotated[str, typer.Option(help="For a record, as in certify.")] = "utf-8-sig",
+    variable: Annotated[str | None, typer.Option(help="For a record, as in certify.")] = None,
+    rows: Annotated[str | None, typer.Option(help="For a record, as in certify.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show β(k) and the admissible spacings."""
+    lags = [integer("lag", value, least=1) for value in lag or ()]
+    if source.suffix.lower() == ".toml":
+        document = _of_study(source, condition, lags)
+    elif output is None:
+        raise InputError(f"{source} is taken for a record, so give its column by --output; a study file ends in .toml")
+    else:
+        reading = {"delimiter": delimiter, "decimal": decimal, "skip_rows": skip_rows, "encoding": encoding}
+        document = _of_record(source, lags, bins, window, output=output, variable=variable, rows=rows, **reading)
+    if as_json:
+        print_json(document)
+    else:
+        for table in filter(None, (document["beta"], document.get("spacings"))):
+            print_table(
+                list(table[0]), [[f"{v:.4g}" if isinstance(v, float) else v for v in row.values()] for row in table]
+            )
+            print()
+    tell(f"note: {document['note']}")
+
+
+def study_mixing(path: Path, index: int) -> tuple["Condition", "Beta"]:
+    """One condition of a study, with the β of its pairs."""
+    from qbjax.study.conditions import resolve_one
+    from qbjax.study.planned_bounds import missing_beta
+
+    with redirect_stdout(sys.stderr):
+        condition = resolve_one(qbjax.load_study(path), index)
+    if condition.beta is None:
+        raise InputError(missing_beta(condition.parts.system))
+    return condition, condition.beta
+
+
+def _of_study(path: Path, index: int, lags: list[int]) -> dict[str, Any]:
+    condition, beta = study_mixing(path, index)
+    standing = condition.mixing
+    setting: dict[str, Any] = {"n": condition.n, "delta": condition.delta}
+    spacings: list[dict[str, Any]] = [
+        {
+            "bound": name,
+            "first_admissible": qbjax.mixing.first_admissible_spacing(bound, beta, **setting),
+            "best": qbjax.mixing.best_spacing(bound, beta, bits=condition.total_bits, **setting),
+        }
+        for name, bound in qbjax.bounds.BOUNDS.items()
+        if bound.needs_mixing and name != "fast-as-printed"
+    ]
+    shown = lags or sorted({*_LAGS, *(entry["first_admissible"] for entry in spacings)})
+    return {
+        **setting,
+        "mixing": standing,
+        "beta": [{"lag": lag, "beta": beta(lag)} for lag in shown],
+        "spacings": spacings,
+        "note": f"β is an upper bound for the pairs ({standing}); "
+        f"the spacings are for n = {condition.n:,} and δ = {condition.delta:g}.",
+    }
+
+
+def _of_record(path: Path, lags: list[int], bins: int, window: int, **reading: Any) -> dict[str, Any]:
+    from qbjax.certification.records import read_record
+    from qbjax.certification.settings import Settings
+
+    y = read_record(path, Settings(**reading)).y
+    shown = lags or [lag for lag in _LAGS if lag == 1 or 4 * lag < len(y)]
+    return {
+        "n": len(y),
+        "mixing": "estimated",
+        "beta": [
+            {"lag": lag, **qbjax.mixing.histogram_beta(y, lag, bins=bins, window=window)._asdict()} for lag in shown
+        ],
+        "note": "A histogram cannot see below its noise floor, far above the δ/m that a bound needs, so it admits "
+        "no spacing. Extrapolating its decay is an assumption.",
+    }

@@ -1,0 +1,141 @@
+"""The commands that run studies and show their results."""
+
+import errno
+import shlex
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import qbjax
+from qbjax.cli.output import JsonFlag, print_json, print_table, tell
+from qbjax.errors import InputError
+from qbjax.files import apart_from, write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from qbjax.study.result import Result
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="A study file; `qbjax init` writes one.")]
+Seed = Annotated[int | None, typer.Option(help="Replace the study's seed.")]
+ConditionNumber = Annotated[int, typer.Option(help="Which condition of a sweep, from 0.")]
+
+
+def init(folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path()) -> None:
+    """Write a study file and a simulator to start from."""
+    templates = resources.files("qbjax.cli") / "templates"
+    paths = [folder / "study.toml", folder / "my_sim.py"]
+    if taken := [str(path) for path in paths if path.exists()]:
+        raise InputError(f"{' and '.join(taken)} would be overwritten; give another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        write_atomically(path, (templates / path.name).read_bytes())
+    print(f"Wrote {paths[0]} and {paths[1]}. Next: {shlex.join(['qbjax', 'coverage', str(paths[0])])}")
+
+
+def coverage(
+    study: StudyFile,
+    trials: Annotated[int | None, typer.Option(help="Replace the study's number of trials.")] = None,
+    seed: Seed = None,
+    out: Annotated[Path | None, typer.Option(help="Store each batch in this folder; run again to resume.")] = None,
+    batch: Annotated[int | None, typer.Option(help="Trials for each dispatch [default: to suit the device].")] = None,
+    scheduler: Annotated[str | None, typer.Option(help="The address of a dask.distributed scheduler.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure how often each bound is violated."""
+    loaded = qbjax.load_study(study)
+    kept = "finished batches are stored, and the same command resumes" if out else "use --out to be able to resume"
+    try:
+        with redirect_stdout(sys.stderr):  # a plug-in's prints must not land in the JSON
+            result = qbjax.run(
+                loaded, trials=trials, seed=seed, out=out, batch=batch, scheduler=scheduler, progress=True
+            )
+    except KeyboardInterrupt:
+        tell(f"interrupted; {kept}")
+        raise typer.Exit(130) from None
+    except OSError as error:
+        raise InputError(f"{error}; {kept}" if error.errno == errno.ENOSPC else str(error)) from None
+    _show(result, as_json)
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="What --out named.")], as_json: JsonFlag = False
+) -> None:
+    """Print stored results, and write them as HTML, CSV and LaTeX."""
+    from qbjax.report import write_report
+
+    result = qbjax.load_result(folder)
+    _show(result, as_json)
+    tell(f"wrote {', '.join(map(str, write_report(result, folder)))}")
+
+
+def simulate(
+    study: StudyFile,
+    out: Annotated[Path | None, typer.Option(help="The CSV file [default: standard output].")] = None,
+    n: Annotated[int | None, typer.Option(help="Replace the study's number of pairs.")] = None,
+    trial: Annotated[int, typer.Option(help="Whose record, from 0.")] = 0,
+    seed: Seed = None,
+    condition: ConditionNumber = 0,
+) -> None:
+    """Write one trial's record as CSV, with columns x0, x1, … and y."""
+    loaded = qbjax.load_study(study)
+    if n is not None:
+        loaded = replace(
+            loaded,
+            n=n,
+            sweep={key: [n] * len(values) if key == "n" else values for key, values in loaded.sweep.items()},
+        )
+    with redirect_stdout(sys.stderr):
+        record = qbjax.simulate(loaded, trial, seed=seed, condition=condition)
+    _write_csv(record, out, study)
+
+
+def replay(
+    source: Annotated[Path, typer.Argument(metavar="STUDY.toml|DIR", help="A study file, or stored results.")],
+    trial: Annotated[int, typer.Option(help="The trial's number, from 0.")],
+    out: Annotated[Path | None, typer.Option(help="Write its record to this CSV file.")] = None,
+    seed: Seed = None,
+    condition: ConditionNumber = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run one trial again, and show its fit and its bounds."""
+    with redirect_stdout(sys.stderr):
+        found = qbjax.replay(source, trial, seed=seed, condition=condition)
+    if out:
+        _write_csv(found.record, out, source)
+    if as_json:
+        print_json(
+            {
+                "trial": trial,
+                "fitted": found.fitted,
+                "quantized": found.quantized,
+                "bounds": found.bounds.to_dict("records"),
+            }
+        )
+        return
+    if found.fitted is not None:
+        print(f"fitted:\n{found.fitted}\nquantized:\n{found.quantized}")
+    print_table(list(found.bounds), found.bounds.itertuples(index=False))
+
+
+def _show(result: "Result", as_json: bool) -> None:
+    from qbjax.report.tables import readable_table
+
+    if as_json:
+        print_json({"rows": result.rows(), "notes": result.notes(), "manifest": result.manifest})
+    else:
+        print_table(*readable_table(result))
+    for note in result.notes():
+        tell(f"note: {note}")
+
+
+def _write_csv(record: "pd.DataFrame", out: Path | None, source: Path) -> None:
+    if out is None:
+        record.to_csv(sys.stdout, index=False, lineterminator="\n")
+    else:
+        write_atomically(apart_from(source, out), record.to_csv(index=False, lineterminator="\n").encode())

@@ -1,0 +1,145 @@
+"""A bound from numbers alone, and the designer's two questions: how many samples, and how many bits."""
+
+import bisect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from qbjax.bounds import BOUNDS, WorstCaseLosses, fast_split, rademacher_split, slow_split
+from qbjax.errors import InputError, choice, integer, number
+from qbjax.mixing import best_spacing
+
+MOST_SAMPLES = 10**15
+_MOST_BITS = 10**15
+
+
+class InadmissibleError(InputError):
+    """At this n, the spacing leaves no points or no δ."""
+
+
+@dataclass(frozen=True)
+class BoundValue:
+    """A bound and its setting. For `slow`, `fast` and `rademacher`, also the paper's split of its width."""
+
+    bound: str
+    upper: float
+    width: float
+    n: int
+    bits: int
+    spacing: int | None
+    delta_left: float
+    mixing_free: float | None
+    mixing_add_on: float | None
+
+
+def evaluate_bound(
+    name: str,
+    *,
+    n: int,
+    bits: int,
+    loss_max: float,
+    empirical: float,
+    params: int = 1,
+    delta: float = 0.05,
+    spacing: int | None = None,
+    beta: float | Callable[[int], float] | None = None,
+    theta: float | None = None,
+    norm_bound: float | None = None,
+    modes: int = 1,
+    regressor_energy: float | None = None,
+) -> BoundValue:
+    """The bound for `params` parameters of `bits` bits and this empirical risk, in float64.
+
+    `betting`, `gaussian` and `martingale` look at every loss. Given the mean alone they take the worst case,
+    so on real losses they are at most this, and `betting` equals `kl`.
+
+    Args:
+        beta: β(spacing) of the pairs; or a function of the lag, and then the best spacing is the default.
+        theta: of the Gaussian AR(1), for `gaussian`.
+        norm_bound, modes, regressor_energy: Λ, C and the mean of ‖x‖², for `rademacher`.
+
+    >>> value = evaluate_bound("iid", n=199_999, bits=32, loss_max=36, empirical=0.965)
+    >>> round(value.upper, 6)
+    1.368911
+    """
+    bound = BOUNDS[choice("the bound", name, BOUNDS)]
+    n, bits = integer("n", n, least=2, most=MOST_SAMPLES), integer("bits", bits, least=0, most=_MOST_BITS)
+    total_bits = bits * integer("params", params, least=1, most=_MOST_BITS)
+    delta, loss_max = (number("delta", delta, above=0, below=1), number("loss_max", loss_max, least=1e-100, most=1e100))
+    losses = WorstCaseLosses(number("empirical", empirical, least=0, most=loss_max), loss_max)
+    chosen, coefficient = 1, 0.0
+    if bound.needs_mixing:
+        if beta is None or (spacing is None and not callable(beta)):
+            raise InputError(
+                f"{name} needs the spacing and β at that spacing; give both (1 and 0 for independent data)"
+            )
+        if spacing is None and callable(beta):
+            spacing = best_spacing(bound, beta, n=n, bits=total_bits, delta=delta)
+        chosen = integer("spacing", spacing, least=1)
+        coefficient = number("beta", beta(chosen) if callable(beta) else beta, least=0, most=1)
+    try:
+        terms = bound.terms(n=n, bits=total_bits, loss_max=loss_max, delta=delta, spacing=chosen, beta=coefficient)
+    except InputError as error:
+        raise InadmissibleError(str(error)) from None
+
+    split: tuple[float | None, float | None] = None, None
+    if name == "gaussian":
+        theta = number("theta, which gaussian needs,", theta, above=-1, below=1)
+        terms = terms._replace(decoupling=2 / (1 - abs(theta)))
+    elif name == "rademacher":
+        terms = terms._replace(
+            norm_bound=number("norm_bound, which rademacher needs,", norm_bound, above=0),
+            modes=integer("modes", modes, least=1),
+            regressor_energy=number("regressor_energy, which rademacher needs,", regressor_energy, least=0),
+        )
+        split = rademacher_split(terms)
+    elif name in ("slow", "fast"):
+        split = slow_split(terms) if name == "slow" else fast_split(losses, terms)
+    upper = float(bound(losses, terms))
+    used_spacing = chosen if bound.needs_mixing else None
+    return BoundValue(name, upper, upper - empirical, n, bits, used_spacing, math.exp(-terms.confidence), *split)
+
+
+def samples_needed(name: str, target: float, **setting: Any) -> BoundValue | None:
+    """The bound at the smallest n that brings it to `target`, or None if no n up to 10¹⁵ does.
+
+    `setting` holds the arguments of `evaluate_bound`, except n.
+
+    >>> samples_needed("iid", 0.1, bits=8, loss_max=1, empirical=0.05).n
+    3417
+    """
+
+    def at(n: int) -> BoundValue | None:
+        try:
+            value = evaluate_bound(name, n=n, **setting)
+        except InadmissibleError:
+            return None
+        return value if value.upper <= number("target", target, above=0) else None
+
+    # At a fixed spacing, mixing eats δ as n grows and the bound turns up again, so walk before bisecting.
+    too_few, enough = 1, 2
+    while at(enough) is None:
+        if enough == MOST_SAMPLES:
+            return None
+        too_few, enough = enough, min(MOST_SAMPLES, math.ceil(1.02 * enough))
+    return at(bisect.bisect_left(range(enough), True, lo=too_few + 1, key=lambda n: at(n) is not None))
+
+
+def affordable_bits(name: str, target: float, **setting: Any) -> BoundValue | None:
+    """The bound at the most bits a parameter that keep it within `target`, or None if one bit is too many.
+
+    `setting` holds the arguments of `evaluate_bound`, except bits.
+
+    >>> affordable_bits("iid", 0.1, n=3417, loss_max=1, empirical=0.05).bits
+    8
+    """
+    if name == "rademacher":
+        raise InputError("rademacher does not depend on the bits; plan with another bound")
+    target = number("target", target, above=0)
+    at = partial(evaluate_bound, name, **setting)
+    if target >= at(bits=1).upper and target >= setting["loss_max"]:
+        raise InputError(f"target is {target:g}, which the loss itself never exceeds; give one below loss_max")
+    most = bisect.bisect_left(range(1, _MOST_BITS), True, key=lambda bits: at(bits=bits).upper > target)
+    return at(bits=most) if most else None

@@ -1,0 +1,69 @@
+"""Writing the report's three files."""
+
+import base64
+import io
+import json
+import shlex
+from collections import Counter
+from os import PathLike
+from pathlib import Path
+
+import jinja2
+
+from qbjax.bounds.catalog import SOURCES
+from qbjax.files import write_atomically
+from qbjax.plots.coverage import MOST_ROWS, coverage_figure
+from qbjax.plots.style import house_style
+from qbjax.report.tables import readable_table, summary_csv, summary_latex
+from qbjax.study.result import Result
+
+
+def write_report(result: Result, folder: str | PathLike[str]) -> list[Path]:
+    """Write report.html, summary.csv and summary.tex into the folder, and give their paths."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    contents = {
+        "report.html": _page(result, folder),
+        "summary.csv": summary_csv(result),
+        "summary.tex": summary_latex(result),
+    }
+    for name, text in contents.items():
+        write_atomically(folder / name, text.encode())
+    return [folder / name for name in contents]
+
+
+def _page(result: Result, folder: Path) -> str:
+    picture = io.BytesIO()
+    with house_style():
+        coverage_figure(result).savefig(picture, format="png")
+    header, rows = readable_table(result)
+    manifest = result.manifest
+    study = manifest["study"]
+    rerun = ["qbjax", "coverage", "STUDY.toml", f"--trials={study['trials']}", f"--out={folder}"]
+    rerun += [] if "seed" in study["sweep"] else [f"--seed={study['seed']}"]
+    names = dict.fromkeys(row["bound"] for row in result.rows())
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("qbjax.report", "."), autoescape=True)
+    return pages.get_template("page.html").render(
+        title=folder.resolve().name,
+        header=header,
+        rows=rows,
+        verdicts=Counter(row["verdict"] for row in result.rows()),
+        picture=base64.b64encode(picture.getvalue()).decode(),
+        most_drawn=MOST_ROWS,
+        notes=[note.split("`") for note in result.notes()],
+        sources={name: SOURCES.get(name, "the user's own") for name in names},
+        study_file="\n".join(f"{key} = {_toml(value)}" for key, value in study.items() if value not in (None, {})),
+        command=shlex.join(rerun),
+        manifest=manifest,
+    )
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        pairs = (
+            f"{key if key.isascii() and key.isidentifier() else _toml(key)} = {_toml(item)}"
+            for key, item in value.items()
+            if item is not None
+        )
+        return f"{{ {', '.join(pairs)} }}"
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value, ensure_ascii=False)
