@@ -35,7 +35,7 @@ def warnings_for(pairs: Pairs, candidate: Candidate) -> Iterator[str]:
             break
     for name, series in list(signals.items())[1:]:
         if candidate.nb and not _excites(series, candidate.na + candidate.nb):
-            yield f"The {name} does not excite a model of this order, so the record does not determine its coefficients."
+            yield f"The {name} does not excite a model of this order, so its coefficients are not determined."
     yield from _quantization(pairs, candidate)
     if settings.spacing is not None and settings.beta is not None:
         yield from _contradiction(record.y, settings.spacing, settings.beta, max(settings.na))
@@ -50,7 +50,7 @@ def _drift(y: Array) -> Iterator[str]:
     means, spreads = blocks.mean((1, 2)), blocks.std((1, 2))
     consequence = "The record is not stationary, and other stretches may do worse than this bound."
     if np.ptp(means) > 0.5 * y.std() and _differ(blocks.mean(2)):
-        yield f"The output's mean drifts, from {means.min():.3g} to {means.max():.3g} over eighths of the record. {consequence}"
+        yield f"The output's mean drifts, from {means.min():.3g} to {means.max():.3g} over eighths of the record. " + consequence
     if spreads.max() > 1.5 * spreads.min() and _differ(blocks.std(2)):
         yield (
             f"The output's variance drifts: its standard deviation runs from {spreads.min():.3g} to "
@@ -100,7 +100,7 @@ def _quantization(pairs: Pairs, candidate: Candidate) -> Iterator[str]:
         yield f"Coefficients saturated at the quantizer's range: {', '.join(names[is_saturated])}. Widen --range."
     of_inputs = slice(na, na + candidate.nb * len(pairs.settings.input))
     if candidate.fitted[:, of_inputs].any() and not weights[:, of_inputs].any():
-        yield "Every input coefficient rounds to zero, so the quantized model ignores its input. Add bits, or rescale the input."
+        yield "Every input coefficient rounds to zero, so the model ignores its input. Add bits, or rescale the input."
     for mode, row in enumerate(weights):
         pole = abs(np.roots([1, *-row[:na]])).max(initial=0)
         if pole >= 1 - 1e-9:

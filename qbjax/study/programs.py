@@ -32,7 +32,7 @@ class _Cache:
 
     def __init__(self) -> None:
         # The cached object is a cell, so that `make` need not be part of the key.
-        self._cell_for = lru_cache(_MOST_KEPT)(lambda key: (threading.Lock(), []))
+        self._cell_for: Callable[[Hashable], Any] = lru_cache(_MOST_KEPT)(lambda key: (threading.Lock(), []))
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:

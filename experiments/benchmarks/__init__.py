@@ -1,0 +1,1 @@
+"""Whole studies timed beside the same work in NumPy, plain JAX and Numba."""

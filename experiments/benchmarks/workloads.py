@@ -1,0 +1,59 @@
+"""The three studies that are timed, and the constants that the rivals share with them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+AR1_POINTS, SWITCHED_POINTS, REFERENCE_POINTS = 200_000, 80_000, 100_000
+SPACING, CLIP, RESTARTS, RESTART_POINTS = 21, 3.0, 10, 2_000
+MODES = np.array([[-0.4, 0.25, -0.15, 0.08], [1.55, -0.58, -2.10, 0.96], [1.00, -0.24, -0.65, 0.30]])
+NOISE_STD = 0.0071345926**0.5
+
+
+@dataclass
+class Tanh:
+    """A user's simulator, with no help from qbjax."""
+
+    gain: float = 0.8
+
+    def initial(self, key):
+        import jax.numpy as jnp
+
+        return jnp.zeros(())
+
+    def noise(self, key, steps):
+        import jax
+
+        return jax.random.normal(key, (steps,))
+
+    def step(self, state, noise):
+        import jax.numpy as jnp
+
+        y = self.gain * jnp.tanh(state) + noise
+        return y, (state[None], y)
+
+
+_SHARED = {"bounds": ["slow", "fast"], "spacing": SPACING, "reference_points": REFERENCE_POINTS}
+STUDIES = {
+    "ar1": {"n": AR1_POINTS, "model": {"norm_bound": 1}, **_SHARED},
+    "switched": {
+        "n": SWITCHED_POINTS,
+        "system": "switched-arx",
+        "model": {"kind": "switched", "restarts": RESTARTS, "norm_bound": 4},
+        "mixing": "ignore",
+        **_SHARED,
+    },
+    "tanh": {"n": AR1_POINTS, "system": Tanh(), "mixing": "ignore", **_SHARED},
+}
+
+
+def qbjax_trials(name, **changes):
+    """Like every rival: a function from a number of trials to their full and spaced empirical risks."""
+    import qbjax
+
+    def run(trials):
+        result = qbjax.run(STUDIES[name] | changes, trials=trials, progress=False)
+        result.summary()
+        return result.trials()[["slow.empirical", "fast.empirical"]].to_numpy()
+
+    return run
