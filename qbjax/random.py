@@ -5,8 +5,11 @@ both words are used, and normals come from Box-Muller, which is five times faste
 """
 
 import math
+import os
 from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
+from typing import Any
 
 import jax
 import jax.extend.random
@@ -14,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from qbjax.arrays import Array, materialize
+from qbjax.arrays import Array, PyTree, materialize
 
 __all__ = ["normal"]
 
@@ -51,6 +54,23 @@ def threefry(key: Array, low: Array, high: Array) -> tuple[Array, Array]:
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
     """Standard normals in float32 from any JAX key: a faster `jax.random.normal`. They end at ±6.66."""
     return _draw(_box_muller, jax.random.key_data(key)[:2], _Use.NORMAL, tuple(shape))
+
+
+def with_fast_normals(sampler: Callable[[Array], PyTree], key: Array) -> PyTree:
+    """`sampler(key)`, with `normal` in place of its direct calls of `jax.random.normal`. The law is the same."""
+    traced, shapes = jax.make_jaxpr(sampler, return_shape=True)(key)
+
+    def swapped(step: Any) -> Any:
+        inner = step.params.get("jaxpr")
+        if step.params.get("name") != "_normal" or "jax" not in inner.jaxpr.debug_info.func_filename.split(os.sep):
+            return step
+        (drawn,) = inner.out_avals
+        if drawn.dtype != np.float32 or len(inner.in_avals) != 1:
+            return step
+        return step.replace(params=step.params | {"jaxpr": jax.make_jaxpr(partial(normal, shape=drawn.shape))(*inner.in_avals)})
+
+    steps = traced.jaxpr.replace(eqns=[swapped(step) for step in traced.jaxpr.eqns])
+    return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(steps, traced.consts, key))
 
 
 def fast_key(words: Array) -> Array:

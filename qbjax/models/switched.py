@@ -16,6 +16,7 @@ from qbjax.models.linear import LinearModes
 
 _MINIBATCH = 64
 _MINIBATCHES = 32
+_JUDGED = 1024
 _ROUNDS = 3
 _SETTLED = 1e-4
 _LARGE_MOVE = 0.02
@@ -72,7 +73,7 @@ class Switched(LinearModes):
 
         def descend_and_reseed(carry: Any, indices: Array) -> tuple[Any, Array]:
             weights, state = lax.scan(step, carry, indices)[0]
-            weights, errors = jax.vmap(reseed_empty_modes, (0, None, None))(weights, x, y)
+            weights, errors = jax.vmap(reseed_empty_modes, (0, None, None))(weights, x[:, :_JUDGED], y[:_JUDGED])
             return (weights, state), errors
 
         starts = jax.random.normal(key, (self.restarts, self.modes, len(x))) / len(x) ** 0.5

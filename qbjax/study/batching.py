@@ -49,7 +49,7 @@ def choose_layout(
     A CPU is fastest on what stays in its cache: one long record at a time, unless it must be simulated
     step by step, which vectorises only across trials. An accelerator takes all that its memory holds.
     """
-    widest = _power_of_two_within(batch) if batch else min(_power_of_two_within(2 * trials - 1), _USUAL_MOST_BATCH)
+    widest = batch or min(_power_of_two_within(2 * trials - 1), _USUAL_MOST_BATCH)
     if device.platform == "cpu":
         room = _CACHED_VALUES // values
     else:
@@ -65,8 +65,8 @@ def choose_layout(
     together = min(together, 256, _power_of_two_within(batch or 256))
     width = together
     if is_stepwise:
-        width = max(together, min(_CPU_WIDTH, widest, _power_of_two_within(_CPU_RECORD_VALUES // values)))
-    usual = max(4 * width if is_stepwise else 1, min(_CPU_BATCH_VALUES // (values * members), _USUAL_MOST_BATCH))
+        width = max(1, min(_CPU_WIDTH, widest, _CPU_RECORD_VALUES // values) // together) * together
+    usual = max(8 * width if is_stepwise else 1, min(_CPU_BATCH_VALUES // (values * members), _USUAL_MOST_BATCH))
     return Layout(-(-(batch or usual) // width), width, together, models)
 
 

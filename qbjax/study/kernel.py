@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from qbjax.arrays import Array, PyTree, materialize
+from qbjax.arrays import Array, PyTree, materialize, total
 from qbjax.bounds import BOUNDS, Bound, Losses, Terms
 from qbjax.errors import InputError
 from qbjax.random import Stream, stream_key, stream_keys
@@ -94,7 +94,7 @@ def assess(parts: Parts, plan: Plan, shared: Shared, trial: Array, record: Recor
         return judge(empirical, upper, risk, risk_error)
 
     # The losses see to y and the predictions.
-    is_sound = jnp.isfinite(record.x.sum())
+    is_sound = jnp.isfinite(total(record.x).sum())
     if shared.members is not None:
         row = Row(worst(_in_turn(lambda member: judge_model(*member), shared.members, plan.layout.members)))
     else:

@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from qbjax.arrays import Array, PyTree, materialize
+from qbjax.arrays import Array, PyTree, materialize, total
 from qbjax.study.model_class import losses_of
 from qbjax.study.parts import Parts
 from qbjax.systems.record import Record
@@ -23,7 +23,7 @@ def path_risk(parts: Parts, params: PyTree, record: Record, key: Array, redraws:
         at_states: Callable[..., Array] = jax.vmap(
             lambda state: system.conditional_risk(state, predict, parts.loss), -1, axis_size=n
         )
-        return materialize(at_states(record.states)).mean(), jnp.zeros(())
+        return total(materialize(at_states(record.states))) / n, jnp.zeros(())
 
     def redrawn_losses(index: Array) -> Array:
         noise = draw(system.noise, jax.random.fold_in(key, index), n)
@@ -34,9 +34,9 @@ def path_risk(parts: Parts, params: PyTree, record: Record, key: Array, redraws:
     def add_pair(pair: Array, totals: Array) -> Array:
         # Two draws at one state differ by the noise alone, which measures the variance there.
         first, second = redrawn_losses(2 * pair), redrawn_losses(2 * pair + 1)
-        return totals + jnp.stack([(first + second).sum(), ((first - second) ** 2).sum()])
+        return totals + jnp.stack([total(first) + total(second), total((first - second) ** 2)])
 
-    total, scatter = jax.lax.fori_loop(0, redraws // 2, add_pair, jnp.zeros(2))
+    summed, scatter = jax.lax.fori_loop(0, redraws // 2, add_pair, jnp.zeros(2))
     count = redraws * float(n)
     # A sample that saw no loss has no scatter, yet cannot rule out one loss of M.
-    return total / count, jnp.maximum(jnp.sqrt(scatter), parts.loss.maximum) / count
+    return summed / count, jnp.maximum(jnp.sqrt(scatter), parts.loss.maximum) / count

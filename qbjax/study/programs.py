@@ -22,6 +22,9 @@ _CPU_PASSES_OFF = (
 )
 _CPU_OPTIONS: dict[str, str | bool] = {
     "xla_disable_hlo_passes": ",".join(_CPU_PASSES_OFF),
+    # Library kernels would hand work to a thread pool, which the other batches keep busy.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # buffers are reused, and stay in the cache
 }
 _MOST_KEPT = 64

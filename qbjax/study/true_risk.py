@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qbjax.arrays import Array, PyTree, materialize
+from qbjax.arrays import Array, PyTree, materialize, total
 from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.batching import map_in_groups, padded
 from qbjax.study.conditions import Condition
@@ -47,14 +47,15 @@ class TrueRisk:
         if self.is_exact:
             risks = self._for_each(_exact_risks, models, None)
             return risks, np.zeros_like(risks)
-        total = squares = stretches = 0
+        sums = squares = stretches = 0
         for index in range(4**enlargements):
             sample, is_finite = self._first_sample if index == 0 else self._sample(index)
             means = self._for_each(_stretch_means, models, sample)[:, is_finite].astype(float)
-            total, squares, stretches = (total + means.sum(1), squares + (means**2).sum(1), stretches + means.shape[1])
+            sums, squares = sums + means.sum(1), squares + (means**2).sum(1)
+            stretches += means.shape[1]
         if 2 * stretches < STRETCHES * 4**enlargements:
             return np.full((2, len(means)), np.nan, np.float32)  # type: ignore[return-value]
-        risks = total / stretches
+        risks = sums / stretches
         errors = np.sqrt(np.maximum(squares / stretches - risks**2, 0) / (stretches - 1))
         # A sample that saw no loss has no scatter, yet cannot rule out one loss of M.
         floor = self.condition.parts.loss.maximum / (stretches * self._length)
@@ -66,7 +67,7 @@ class TrueRisk:
         if self.is_exact:
             return float(self._call(_exact_baseline, None))
         sample, is_finite = self._first_sample
-        y = np.asarray(sample.y, float).reshape(-1, STRETCHES)[:, is_finite]
+        y = np.asarray(sample.y, float).reshape(STRETCHES, -1)[is_finite]
         return float(self.condition.parts.loss(y, np.zeros_like(y)).mean()) if y.size else np.nan
 
     @property
@@ -121,15 +122,16 @@ def _exact_baseline(parts: Parts, _: None) -> Array:
 def _reference_sample(
     parts: Parts, length: int, seed: Array, numbers: Array, records: Record | None
 ) -> tuple[Record, Array]:
-    """The stretches interleaved into one record, and which of them are finite."""
+    """The stretches joined into one record, and which of them are finite."""
     if records is None:
         records = simulate(parts.system, stream_keys(seed, Stream.REFERENCE, numbers), length)
     is_finite = jnp.isfinite(records.x).all((1, 2)) & jnp.isfinite(records.y).all(1)
-    return Record(jnp.moveaxis(records.x, 0, -1).reshape(-1, length * STRETCHES), records.y.T.ravel()), is_finite
+    return Record(records.x.swapaxes(0, 1).reshape(-1, length * STRETCHES), records.y.ravel()), is_finite
 
 
 def _stretch_means(parts: Parts, width: int, models: PyTree, count: Array, sample: Record) -> Array:
     def means(params: PyTree) -> Array:
-        return materialize(losses_of(parts, params, sample.x, sample.y)).reshape(-1, STRETCHES).mean(0)
+        losses = materialize(losses_of(parts, params, sample.x, sample.y)).reshape(STRETCHES, -1)
+        return total(losses) / losses.shape[1]
 
     return map_in_groups(lambda group: side_by_side(means, materialize(group)), models, count, width)

@@ -1,13 +1,13 @@
 """A model's losses on a record, as each kind of bound sees them, with the spacing traced."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from qbjax.arrays import Array, materialize
+from qbjax.arrays import Array, materialize, total
 from qbjax.bounds import Losses
 from qbjax.systems.record import Record
 
@@ -20,10 +20,10 @@ _MOST_GATHERS = 64
 class AllLosses(Losses):
     def __init__(self, values: Array, record: Record) -> None:
         self.values, self.record, self.count = values, record, len(values)
-        self.plain_mean = values.mean()
+        self.plain_mean = total(values) / self.count
 
     def mean(self, function: Function | None = None) -> Array:
-        return materialize(function(self.values)).mean(-1) if function else self.plain_mean
+        return total(materialize(function(self.values))) / self.count if function else self.plain_mean
 
     def array(self) -> Array:
         return self.record.in_time_order(self.values)
@@ -33,7 +33,7 @@ class AllLosses(Losses):
         rows = materialize(jnp.pad(self.values, (0, -self.count % _FACTORS))).reshape(_FACTORS, -1)
         rates = materialize(rates)[:, None]
         products = reduce(jnp.multiply, (jnp.maximum(1 - rates * row, 0) for row in rows))
-        return materialize(jnp.log(products)).sum(-1) / self.count
+        return total(materialize(jnp.log(products))) / self.count
 
 
 class StridedLosses(Losses):
@@ -50,16 +50,21 @@ class StridedLosses(Losses):
             places = materialize(record.position(start + stride * jnp.minimum(steps, count - 1)))
             return values.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-        self._gather = gather
-        self.plain_sum = self.sum(_itself)
+        # The plain sum gathers as it goes. Other sums share one gathered copy, which is not made if none is taken.
+        self.plain_sum = self._sum_of(gather)
+        store = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
+        empty = jnp.zeros((-(-length // chunk), chunk))
+        self._gathered = lax.fori_loop(0, self._chunks, lambda index, rows: store(rows, gather(index), index), empty)
 
     def sum(self, function: Function) -> Array:
+        return self._sum_of(lambda index: function(materialize(self._gathered[index])))
+
+    def _sum_of(self, chunk_at: Callable[[Array], Array]) -> Array:
         def term(index: Array) -> Array:
-            is_used = index * self._chunk + jnp.arange(self._chunk) < self.count
-            return jnp.where(is_used, function(materialize(self._gather(index))), 0.0)
+            return jnp.where(jnp.arange(self._chunk) < materialize(self.count - index * self._chunk), chunk_at(index), 0.0)
 
         zeros = jnp.zeros_like(jax.eval_shape(term, 0))
-        return lax.fori_loop(0, self._chunks, lambda index, total: total + term(index), zeros).sum(-1)
+        return total(lax.fori_loop(0, self._chunks, lambda index, sums: sums + term(index), zeros))
 
     def mean(self, function: Function | None = None) -> Array:
         return (self.sum(function) if function else self.plain_sum) / self.count
@@ -73,11 +78,7 @@ class LeadingLosses(Losses):
         self._rest = StridedLosses(everything.values, everything.record, count, 1, everything.count - count)
 
     def mean(self, function: Function | None = None) -> Array:
-        total = self._all.mean(function) * self._all.count
+        whole = self._all.mean(function) * self._all.count
         if function:
-            return (total - self._rest.sum(function)) / self.count
-        return jnp.maximum(total - self._rest.plain_sum, 0) / self.count
-
-
-def _itself(values: Array) -> Array:
-    return values
+            return (whole - self._rest.sum(function)) / self.count
+        return jnp.maximum(whole - self._rest.plain_sum, 0) / self.count

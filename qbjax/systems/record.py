@@ -30,6 +30,8 @@ class Record:
         if self.lanes == 1:
             return time
         steps, longer = divmod(self.y.shape[-1], self.lanes)
+        if not longer:
+            return jax.lax.rem(time, steps) * self.lanes + jax.lax.div(time, steps)
         is_in_longer = time < longer * (steps + 1)
         lane = jnp.where(is_in_longer, jax.lax.div(time, steps + 1), jax.lax.div(time - longer, steps))
         return (time - lane * steps - jnp.minimum(lane, longer)) * self.lanes + lane

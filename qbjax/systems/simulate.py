@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from qbjax.arrays import Array, PyTree
-from qbjax.random import stock_key
+from qbjax.random import stock_key, with_fast_normals
 from qbjax.systems.protocol import System, burn_in_of
 from qbjax.systems.record import Record
 from qbjax.systems.stepping import room_for, side_by_side, step_in_lanes, step_through, write_points
@@ -36,10 +36,9 @@ def is_parallel_in_time(system: System, n: int) -> bool:
 def draw(sampler: Callable[..., PyTree], key: Array, *arguments: Any) -> PyTree:
     """Call a system's `initial` or `noise`, with JAX's default kind of key if its sampler needs that."""
     try:
-        drawn = sampler(key, *arguments)
+        return with_fast_normals(lambda key: jax.tree.map(jnp.asarray, sampler(key, *arguments)), key)
     except NotImplementedError:
-        drawn = sampler(stock_key(key), *arguments)
-    return jax.tree.map(jnp.asarray, drawn)
+        return jax.tree.map(jnp.asarray, sampler(stock_key(key), *arguments))
 
 
 def _advance(system: System, keys: Array, states: PyTree, n: int, keep_states: bool) -> tuple[PyTree, Record]:

@@ -91,14 +91,13 @@ def _chain(columns: Array, offsets: Array, start: Array) -> Array:
         return sum(column * vectors[..., j : j + 1, :] for j, column in enumerate(columns))
 
     def double(round_: Array, maps: tuple[Array, Array]) -> tuple[Array, Array]:
-        # The first lane's map is constant, so zeros may stand for the lanes before it.
-        padded = (jnp.concatenate([jnp.zeros_like(part), part], -1) for part in maps)
-        before = [lax.dynamic_slice_in_dim(materialize(p), lanes - (1 << round_), lanes, -1) for p in padded]
-        before = materialize(before)
+        # Early lanes wrap around, harmlessly: their maps reach back to the start, so they are constant.
+        doubled = materialize([jnp.concatenate([part, part], -1) for part in maps])
+        before = materialize([lax.dynamic_slice_in_dim(part, lanes - (1 << round_), lanes, -1) for part in doubled])
         return times(maps[0], before[0]), times(maps[0], before[1]) + maps[1]
 
     offsets = offsets.at[:, :1].add(times(columns[..., :1], start[:, None]))
-    return lax.fori_loop(0, (lanes - 1).bit_length(), double, (columns, offsets))[1]
+    return lax.fori_loop(0, (lanes - 1).bit_length(), double, (columns.at[..., 0].set(0), offsets))[1]
 
 
 def _step(system: System, keep_states: bool, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:

@@ -143,4 +143,4 @@ def _burn_in(dynamics: LinearDynamics) -> int:
     if 2 * steps > MOST_BURN_IN:
         raise InputError(f"coefficients are so near instability that the burn-in would be {steps:,.0f} steps")
     # A power of two, so that nearby systems share their compiled program.
-    return max(256, 1 << math.ceil(math.log2(steps)))
+    return max(128, 1 << math.ceil(math.log2(steps)))
