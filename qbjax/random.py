@@ -67,7 +67,9 @@ def with_fast_normals(sampler: Callable[[Array], PyTree], key: Array) -> PyTree:
         (drawn,) = inner.out_avals
         if drawn.dtype != np.float32 or len(inner.in_avals) != 1:
             return step
-        return step.replace(params=step.params | {"jaxpr": jax.make_jaxpr(partial(normal, shape=drawn.shape))(*inner.in_avals)})
+        return step.replace(
+            params=step.params | {"jaxpr": jax.make_jaxpr(partial(normal, shape=drawn.shape))(*inner.in_avals)}
+        )
 
     steps = traced.jaxpr.replace(eqns=[swapped(step) for step in traced.jaxpr.eqns])
     return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(steps, traced.consts, key))

@@ -12,7 +12,7 @@ from pathlib import Path
 from experiments.benchmarks import numba_rivals
 from experiments.benchmarks.contest import Entry, disagreement, race
 from experiments.benchmarks.plain_rivals import numpy_ar1, numpy_switched, plain_jax
-from experiments.benchmarks.workloads import STUDIES, SWITCHED_POINTS, qbjax_trials
+from experiments.benchmarks.workloads import STUDIES, qbjax_trials
 from qbjax.cli.output import print_table
 
 _MOST_DISAGREEMENT = 4.5
@@ -62,7 +62,6 @@ def switched():
             Entry("qbjax", partial(qbjax_trials, "switched"), 1024),
             Entry("qbjax, all five stationary bounds", partial(qbjax_trials, "switched", bounds=None), 1024),
             Entry("Numba, restarts on 2,000 points", numba_rivals.switched, 512),
-            Entry("Numba, restarts on all points", partial(numba_rivals.switched, SWITCHED_POINTS), 24),
             Entry("plain JAX, batch 32", partial(plain_jax, "switched", 32), 32),
             Entry("NumPy", numpy_switched, 32),
         ],
@@ -70,15 +69,26 @@ def switched():
 
 
 def tanh():
-    plain = [Entry(f"plain JAX, batch {b}", partial(plain_jax, "tanh", b), max(128, b)) for b in (1, 4, 16, 64, 256)]
-    compare("A user's Tanh simulator, n = 200,000", [Entry("qbjax", partial(qbjax_trials, "tanh"), 3072), *plain])
+    plain = [Entry(f"plain JAX, batch {b}", partial(plain_jax, "tanh", b), max(128, b)) for b in (2, 4, 8, 16, 128)]
+    compare("A user's Tanh simulator, n = 200,000", [Entry("qbjax", partial(qbjax_trials, "tanh"), 6144), *plain])
 
 
 def scaling():
     sizes = [(200_000, 1000), (2_000_000, 1000), (200_000, 10_000)]
-    entries = race([Entry(f"{n:,}", partial(qbjax_trials, "ar1", n=n, spacing="auto"), trials) for n, trials in sizes], 3)
+    entries = race(
+        [Entry(f"{n:,}", partial(qbjax_trials, "ar1", n=n, spacing="auto"), trials) for n, trials in sizes], 3
+    )
     print("\nScaling of the AR(1) study")
-    rows = [[e.name, e.trials, f"{min(e.seconds):.2f}", f"{min(e.seconds) / min(entries[0].seconds):.1f}x", f"{e.peak_megabytes:,.0f}"] for e in entries]
+    rows = [
+        [
+            e.name,
+            e.trials,
+            f"{min(e.seconds):.2f}",
+            f"{min(e.seconds) / min(entries[0].seconds):.1f}x",
+            f"{e.peak_megabytes:,.0f}",
+        ]
+        for e in entries
+    ]
     print_table(["n", "trials", "seconds", "of the first", "peak MB"], rows)
 
 
@@ -100,7 +110,10 @@ def latency():
             "coverage, switched, n = 2,000, 100 trials": ["coverage", f"{folder}/switched.toml"],
         }
         print("\nFrom typing a command to its answer, the better of two")
-        print_table(["command", "seconds"], [[name, f"{min(seconds(*words), seconds(*words)):.2f}"] for name, words in commands.items()])
+        print_table(
+            ["command", "seconds"],
+            [[name, f"{min(seconds(*words), seconds(*words)):.2f}"] for name, words in commands.items()],
+        )
 
 
 def stages():
@@ -108,15 +121,24 @@ def stages():
 
     found = {name: stage_shares(study, 512 if name == "tanh" else 64) for name, study in STUDIES.items()}
     print("\nShare of each stage")
-    print_table(["study", *found["ar1"]], [[name, *(f"{share:.0%}" for share in shares.values())] for name, shares in found.items()])
+    print_table(
+        ["study", *found["ar1"]],
+        [[name, *(f"{share:.0%}" for share in shares.values())] for name, shares in found.items()],
+    )
     counts = {name: accelerator_counts(study) for name, study in STUDIES.items()}
     print("\nCounted, not run: one batch laid out for an accelerator")
-    print_table(["study", *counts["ar1"]], [[name, *(f"{value:,.6g}" for value in row.values())] for name, row in counts.items()])
+    print_table(
+        ["study", *counts["ar1"]],
+        [[name, *(f"{value:,.6g}" for value in row.values())] for name, row in counts.items()],
+    )
 
 
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the rivals' own threads fill the cores
     sections = {section.__name__: section for section in (ar1, switched, tanh, scaling, latency, stages)}
-    print(f"{os.cpu_count()} cores; " + ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "numba", "numpy")))
+    print(
+        f"{os.cpu_count()} cores; "
+        + ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "numba", "numpy"))
+    )
     for name in sys.argv[1:] or sections:
         sections[name]()

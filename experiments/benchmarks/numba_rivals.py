@@ -130,6 +130,6 @@ def ar1():
     return threaded(ar1_trial)
 
 
-def switched(restart_points=w.RESTART_POINTS):
+def switched():
     reference = switched_record(np.random.default_rng(2**40), w.REFERENCE_POINTS)
-    return threaded(lambda rng: switched_trial(rng, *reference, restart_points))
+    return threaded(lambda rng: switched_trial(rng, *reference, w.RESTART_POINTS))

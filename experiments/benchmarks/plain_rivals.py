@@ -53,7 +53,10 @@ def numpy_switched():
     rng = np.random.default_rng(0)
     (reference,) = records(rng, w.REFERENCE_POINTS, 1)
     return lambda trials: np.array(
-        [fit_modes(np, rng.uniform(-2, 2, (w.RESTARTS, 3, 4)), x, y, reference) for x, y in records(rng, w.SWITCHED_POINTS, trials)]
+        [
+            fit_modes(np, rng.uniform(-2, 2, (w.RESTARTS, 3, 4)), x, y, reference)
+            for x, y in records(rng, w.SWITCHED_POINTS, trials)
+        ]
     )
 
 

@@ -55,8 +55,16 @@ def _count(jaxpr):
             inner = inner[-1:]  # the default branch, which accelerators take
         counts = sum((_count(body) for body in inner), np.zeros(3, np.int64))
         if name == "scan" and equation.params["length"] > 1:
-            counts = counts * [equation.params["length"], 1, equation.params["length"]] + [equation.params["length"], 0, 0]
-        written = {"optimization_barrier": equation.outvars, "dynamic_update_slice": equation.invars[1:2], "scatter": equation.invars[2:3]}
+            counts = counts * [equation.params["length"], 1, equation.params["length"]] + [
+                equation.params["length"],
+                0,
+                0,
+            ]
+        written = {
+            "optimization_barrier": equation.outvars,
+            "dynamic_update_slice": equation.invars[1:2],
+            "scatter": equation.invars[2:3],
+        }
         stored = sum(math.prod(var.aval.shape) * var.aval.dtype.itemsize for var in written.get(name, ()))
         total += counts + np.array([0, name == "while", stored])
     return total
@@ -83,9 +91,11 @@ def _up_to_fit(parts, plan, shared, trials, count, _):
 
 
 def _over_records(parts, plan, shared, trials, count, finish):
-    def group(trials):
-        records = simulate(parts.system, stream_keys(shared.seed, Stream.RECORD, trials), plan.n)
+    def group(trials, spent):
+        records = simulate(parts.system, stream_keys(shared.seed, Stream.RECORD, trials), plan.n, spent=spent)
         together = plan.layout.together if plan.layout.together > 1 else None
-        return jax.lax.map(lambda pair: finish(*jax.lax.optimization_barrier(pair)), (trials, records), batch_size=together)
+        return jax.lax.map(
+            lambda pair: finish(*jax.lax.optimization_barrier(pair)), (trials, records), batch_size=together
+        ), spent and records
 
-    return map_in_groups(group, trials, count, plan.layout.width)
+    return map_in_groups(group, trials, count, plan.layout.width, kernel.spent_records(parts, plan))

@@ -50,7 +50,10 @@ def _drift(y: Array) -> Iterator[str]:
     means, spreads = blocks.mean((1, 2)), blocks.std((1, 2))
     consequence = "The record is not stationary, and other stretches may do worse than this bound."
     if np.ptp(means) > 0.5 * y.std() and _differ(blocks.mean(2)):
-        yield f"The output's mean drifts, from {means.min():.3g} to {means.max():.3g} over eighths of the record. " + consequence
+        yield (
+            f"The output's mean drifts, from {means.min():.3g} to {means.max():.3g} over eighths of the record. "
+            + consequence
+        )
     if spreads.max() > 1.5 * spreads.min() and _differ(blocks.std(2)):
         yield (
             f"The output's variance drifts: its standard deviation runs from {spreads.min():.3g} to "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -70,28 +71,33 @@ def choose_layout(
     return Layout(-(-(batch or usual) // width), width, together, models)
 
 
-def map_in_groups(function: Callable[[PyTree], PyTree], items: PyTree, count: Array, width: int) -> PyTree:
-    """Apply `function` to groups of `width` items, stopping after the group that holds item `count` − 1.
+def map_in_groups(
+    function: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
+    items: PyTree,
+    count: Array,
+    width: int,
+    scratch: PyTree = None,
+) -> PyTree:
+    """Apply `function(group, scratch) -> (results, scratch)` to groups of `width` items, up to item `count`.
 
     `count` is traced, so a short last batch costs only its own trials and no compilation.
     """
     length = len(jax.tree.leaves(items)[0])
     if length == width:
-        return function(items)
+        return function(items, scratch)[0]
     function = jax.jit(function)  # so that finding its shapes and running it share one trace
 
     def group(index: Array) -> PyTree:
         return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, index * width, width), items)
 
-    def run(index: Array, results: PyTree) -> PyTree:
-        new = function(group(index))
-        return jax.tree.map(
-            lambda old, part: lax.dynamic_update_slice_in_dim(old, part, index * width, 0), results, new
-        )
+    def run(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        new, scratch = function(group(index), carry[1])
+        write = partial(lax.dynamic_update_slice_in_dim, start_index=index * width, axis=0)
+        return jax.tree.map(write, carry[0], new), scratch
 
-    shapes = jax.eval_shape(function, group(0))
+    shapes = jax.eval_shape(function, group(0), scratch)[0]
     empty = jax.tree.map(lambda leaf: jnp.zeros((length, *leaf.shape[1:]), leaf.dtype), shapes)
-    return lax.fori_loop(0, (count + width - 1) // width, run, empty)
+    return lax.fori_loop(0, (count + width - 1) // width, run, (empty, scratch))[0]
 
 
 def padded(items: PyTree, length: int) -> PyTree:

@@ -11,7 +11,7 @@ from jax import lax
 from qbjax.arrays import Array, PyTree, materialize, total
 from qbjax.bounds import BOUNDS, Bound, Losses, Terms
 from qbjax.errors import InputError
-from qbjax.random import Stream, stream_key, stream_keys
+from qbjax.random import Stream, seed_words, stream_key, stream_keys
 from qbjax.study import model_class
 from qbjax.study.batching import Layout, map_in_groups
 from qbjax.study.judging import FAILED, Judgement, judge, worst
@@ -20,6 +20,7 @@ from qbjax.study.path_risk import path_risk
 from qbjax.study.views import AllLosses, LeadingLosses, StridedLosses
 from qbjax.systems.record import Record
 from qbjax.systems.simulate import simulate
+from qbjax.systems.stepping import room_for
 
 
 @dataclass(frozen=True)
@@ -68,15 +69,24 @@ class Row(NamedTuple):
 def run_batch(parts: Parts, plan: Plan, shared: Shared, trials: Array, count: Array, records: Record | None) -> Row:
     """Rows for the first `count` of these trial numbers. `records` are theirs, if the host simulated them."""
 
-    def run_group(group: tuple[Array, Record | None]) -> Row:
+    def run_group(group: tuple[Array, Record | None], spent: Record | None) -> tuple[Row, Record | None]:
         trials, records = group
         if records is None:
-            with jax.named_scope("simulate"):
-                keys = stream_keys(shared.seed, Stream.RECORD, trials)
-                records = simulate(parts.system, keys, plan.n, keep_states=plan.needs_path)
-        return Row(*_in_turn(lambda pair: assess(parts, plan, shared, *pair), (trials, records), plan.layout.together))
+            keys = stream_keys(shared.seed, Stream.RECORD, trials)
+            records = simulate(parts.system, keys, plan.n, keep_states=plan.needs_path, spent=spent)
+        rows = _in_turn(lambda pair: assess(parts, plan, shared, *pair), (trials, records), plan.layout.together)
+        return rows, spent and records
 
-    return Row(*map_in_groups(run_group, (trials, records), count, plan.layout.width))
+    return Row(*map_in_groups(run_group, (trials, records), count, plan.layout.width, spent_records(parts, plan)))
+
+
+def spent_records(parts: Parts, plan: Plan) -> Record | None:
+    """Memory for group after group to write over, if its records outgrow the cache: clearing it anew is slow."""
+    if plan.layout.width == plan.layout.together:
+        return None
+    keys = stream_keys(seed_words(0), Stream.RECORD, jnp.arange(plan.layout.width))
+    one_step = jax.eval_shape(lambda: simulate(parts.system, keys, 1, keep_states=plan.needs_path))
+    return Record(*room_for((one_step.x, one_step.y, one_step.states), plan.n))
 
 
 def assess(parts: Parts, plan: Plan, shared: Shared, trial: Array, record: Record) -> Row:

@@ -112,7 +112,7 @@ def _exact_risks(parts: Parts, width: int, models: PyTree, count: Array, _: None
     def risk(params: PyTree) -> Array:
         return jnp.asarray(parts.system.risk(partial(parts.model.predict, params), parts.loss), jnp.float32)
 
-    return map_in_groups(lambda group: side_by_side(risk, materialize(group)), models, count, width)
+    return map_in_groups(lambda group, _: (side_by_side(risk, materialize(group)), None), models, count, width)
 
 
 def _exact_baseline(parts: Parts, _: None) -> Array:
@@ -134,4 +134,4 @@ def _stretch_means(parts: Parts, width: int, models: PyTree, count: Array, sampl
         losses = materialize(losses_of(parts, params, sample.x, sample.y)).reshape(STRETCHES, -1)
         return total(losses) / losses.shape[1]
 
-    return map_in_groups(lambda group: side_by_side(means, materialize(group)), models, count, width)
+    return map_in_groups(lambda group, _: (side_by_side(means, materialize(group)), None), models, count, width)

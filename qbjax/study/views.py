@@ -61,7 +61,9 @@ class StridedLosses(Losses):
 
     def _sum_of(self, chunk_at: Callable[[Array], Array]) -> Array:
         def term(index: Array) -> Array:
-            return jnp.where(jnp.arange(self._chunk) < materialize(self.count - index * self._chunk), chunk_at(index), 0.0)
+            return jnp.where(
+                jnp.arange(self._chunk) < materialize(self.count - index * self._chunk), chunk_at(index), 0.0
+            )
 
         zeros = jnp.zeros_like(jax.eval_shape(term, 0))
         return total(lax.fori_loop(0, self._chunks, lambda index, sums: sums + term(index), zeros))

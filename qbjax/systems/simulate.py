@@ -20,13 +20,16 @@ _MOST_LANE_STEPS = 512
 _FEWEST_FOR_LANES = 4096
 
 
-def simulate(system: System, keys: Array, n: int, *, keep_states: bool = False) -> Record:
-    """For each key, n pairs after the burn-in, on a leading axis. Each depends on the system, its key and n alone."""
+def simulate(system: System, keys: Array, n: int, *, keep_states: bool = False, spent: Record | None = None) -> Record:
+    """For each key, n pairs after the burn-in, on a leading axis. Each depends on the system, its key and n alone.
+
+    `spent` is an earlier result, whose memory may be written over.
+    """
     start_keys, burn_in_keys, record_keys = jax.vmap(lambda key: jax.random.split(key, 3), out_axes=1)(keys)
     states = side_by_side(partial(first_state, system), start_keys)
     if burn_in := burn_in_of(system):
         states = _advance(system, burn_in_keys, states, burn_in, keep_states=False)[0]
-    return _advance(system, record_keys, states, n, keep_states)[1]
+    return _advance(system, record_keys, states, n, keep_states, spent)[1]
 
 
 def is_parallel_in_time(system: System, n: int) -> bool:
@@ -41,7 +44,9 @@ def draw(sampler: Callable[..., PyTree], key: Array, *arguments: Any) -> PyTree:
         return jax.tree.map(jnp.asarray, sampler(stock_key(key), *arguments))
 
 
-def _advance(system: System, keys: Array, states: PyTree, n: int, keep_states: bool) -> tuple[PyTree, Record]:
+def _advance(
+    system: System, keys: Array, states: PyTree, n: int, keep_states: bool, spent: Record | None = None
+) -> tuple[PyTree, Record]:
     if is_parallel_in_time(system, n):
         lanes = _near_divisor(n, max(2 * math.isqrt(n), n // _MOST_LANE_STEPS))
 
@@ -63,7 +68,8 @@ def _advance(system: System, keys: Array, states: PyTree, n: int, keep_states: b
         states, block = run_block(carry[0], index)
         return states, write_points(carry[1], block, index * length)
 
-    empty = room_for(jax.eval_shape(run_block, states, 0)[1], blocks * length)
+    is_reused = spent is not None and n == blocks * length
+    empty = spent if is_reused else room_for(jax.eval_shape(run_block, states, 0)[1], blocks * length)
     states, records = lax.fori_loop(0, blocks, add_block, (states, empty))
     return states, jax.tree.map(lambda leaf: leaf[..., :n], records)
 

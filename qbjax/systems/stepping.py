@@ -15,10 +15,16 @@ from qbjax.systems.record import Record
 
 def step_through(system: System, states: PyTree, noise: PyTree, keep_states: bool = False) -> tuple[PyTree, Record]:
     """The last states and the records of trajectories side by side, from noise of shape (trajectories, steps, …)."""
+
+    def points_last(leaf: Array) -> Array:
+        # Flat, it must really be transposed here, in the cache, and not on its way into the whole record.
+        moved = jnp.moveaxis(leaf, 0, -1)
+        return materialize(moved.ravel()).reshape(moved.shape)
+
     by_step = materialize(jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), materialize(noise)))
     step = jax.vmap(partial(_step, system, keep_states))
     final, outputs = lax.scan(lambda states, noise: materialize(step(states, noise)), states, by_step)
-    return final, Record(*materialize(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), outputs)))
+    return final, Record(*jax.tree.map(points_last, outputs))
 
 
 def step_in_lanes(

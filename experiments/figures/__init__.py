@@ -1,0 +1,1 @@
+"""One script for each figure or table. Each has a `main` that writes into figures/."""

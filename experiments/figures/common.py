@@ -1,0 +1,35 @@
+"""The paper's studies, and where and how the figures are saved."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+import qbjax
+from experiments.controls import STUDIES
+
+FOLDER = Path(__file__).parents[2] / "figures"
+
+
+def study(name, **changes):
+    return replace(qbjax.load_study(STUDIES / f"{name}.toml"), **changes)
+
+
+def save_figure(name, figure, numbers):
+    _save_numbers(name, numbers)
+    figure.savefig(FOLDER / f"{name}.png")
+    figure.savefig(FOLDER / f"{name}.pdf", metadata={"CreationDate": None})
+
+
+def save_table(name, text, numbers):
+    _save_numbers(name, numbers)
+    (FOLDER / f"{name}.md").write_text(text.lstrip(), encoding="utf-8")
+
+
+def markdown(header, rows):
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in [header, ["---"] * len(header), *rows])
+
+
+def _save_numbers(name, numbers):
+    FOLDER.mkdir(exist_ok=True)
+    pd.DataFrame(numbers).to_csv(FOLDER / f"{name}.csv", index=False, float_format="%.6g", lineterminator="\n")
