@@ -1,0 +1,81 @@
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import distributed
+import pandas as pd
+import pytest
+
+import qbjax
+from tests.support import ENVIRONMENT, ROOT, SMALL
+
+SEVERAL_DEVICES = """
+import sys, qbjax
+from qbjax.study.evaluator import Evaluator
+used, rows = set(), Evaluator.rows
+Evaluator.rows = lambda self, trials: (used.add(self._device), rows(self, trials))[1]
+qbjax.run({"n": 2000, "trials": 64, "bounds": ["slow", "fast"]}, batch=8, out=sys.argv[1])
+assert len(used) == 3, used
+"""
+
+
+def test_all_local_devices_are_used_and_give_the_same_trials(tmp_path):
+    subprocess.run(
+        [sys.executable, "-c", SEVERAL_DEVICES, tmp_path], env=ENVIRONMENT | {"JAX_NUM_CPU_DEVICES": "3"}, check=True
+    )
+    stored = qbjax.load_result(tmp_path)
+    assert len(stored.manifest["runs"][0]["devices"]) == 3
+    pd.testing.assert_frame_equal(stored.trials(), qbjax.run(SMALL, batch=8).trials(), rtol=1e-5)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A scheduler's address, and two worker processes that share no folder with the study."""
+    local = {
+        "host": "127.0.0.1",
+        "scheduler_port": 0,
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
+    }
+    with distributed.LocalCluster(n_workers=0, **local) as scheduler:
+        words = [
+            sys.executable,
+            "-m",
+            "distributed.cli.dask_worker",
+            scheduler.scheduler_address,
+            "--host=127.0.0.1",
+            "--nthreads=1",
+        ]
+        words += ["--no-nanny", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+        workers = [subprocess.Popen(words, cwd=tmp_path, env=ENVIRONMENT) for _ in range(2)]
+        try:
+            with distributed.Client(scheduler, set_as_default=False) as client:
+                client.wait_for_workers(2, timeout=120)
+                yield client, workers
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_a_cluster_gets_the_source_and_survives_a_killed_worker(tmp_path, cluster):
+    client, workers = cluster
+    folder, out = tmp_path / "study", tmp_path / "out"
+    folder.mkdir()
+    shutil.copy(ROOT / "qbjax/cli/templates/my_sim.py", folder / "base.py")
+    (folder / "sim.py").write_text("import base\nclass Mine(base.Tanh):\n    burn_in = 100\n")
+    study = qbjax.Study(n=2000, trials=1200, bounds=["fast"], system="sim.py:Mine", folder=folder)
+    expected = qbjax.run(study, batch=8).trials()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(qbjax.run, study, batch=8, out=out, scheduler=client.scheduler.address)
+        while not running.done() and not any(out.glob("trials/c*")):
+            time.sleep(0.005)
+        workers[0].kill()
+        assert not running.done(), running.result()
+        pd.testing.assert_frame_equal(running.result(timeout=300).trials(), expected, rtol=1e-5)
+
+    (folder / "sim.py").write_text("def broken(losses, terms):\n    return 1 / 0\n")
+    with pytest.raises(qbjax.PluginError, match=r"sim\.py, line 2"):
+        qbjax.run(qbjax.Study(n=100, bounds=["sim.py:broken"], folder=folder), scheduler=client)

@@ -1,0 +1,51 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from qbjax.study.judging import OUTCOME_NAMES, judge
+from qbjax.study.summary import clopper_pearson, summary_row
+
+
+def row_for(delta, **counts):
+    outcomes = [name for name, count in counts.items() for _ in range(count)]
+    rows = pd.DataFrame(
+        {
+            "b.outcome": outcomes,
+            "b.empirical": 1.0,
+            "b.upper": 3.0,
+            "b.risk": 2.0,
+            "b.risk_error": 0.1,
+            "baseline_risk": 4.0,
+        }
+    )
+    condition = {"values": {}, "event": "fitted", "delta": delta, "total_bits": 8}
+    return summary_row(
+        condition,
+        {"bound": "b", "target": "stationary", "spacing": 1, "mixing": "exact", "first_admissible_spacing": None},
+        rows,
+    )
+
+
+def test_clopper_pearson_equals_r():
+    assert clopper_pearson(20, 100) == pytest.approx((0.1266555521, 0.2918426891))
+    assert clopper_pearson(0, 10) == pytest.approx((0, 0.3084971))
+    assert clopper_pearson(10, 10) == pytest.approx((1 - 0.3084971, 1))
+
+
+@pytest.mark.parametrize(
+    ("delta", "verdict"), [(0.12, "violated"), (0.13, "inconclusive"), (0.29, "inconclusive"), (0.3, "holds")]
+)
+def test_verdicts(delta, verdict):
+    assert row_for(delta, violated=20, covered=80)["verdict"] == verdict
+
+
+def test_trials_that_were_not_judged_raise_the_upper_end_alone():
+    row = row_for(0.05, failed=12, undecided=8, covered=80)
+    assert (row["rate"], row["ci_low"], row["ci_high"]) == pytest.approx((0, 0, 0.2918426891))
+    assert (row["tightness"], row["tightness_error"]) == pytest.approx((0.5, 0.05))
+
+
+def test_outcomes():
+    risks = np.array([0.49, 0.51, 1.49, 1.51, np.nan, np.inf])
+    outcomes = [OUTCOME_NAMES[code] for code in judge(np.zeros(6), np.ones(6), risks, np.full(6, 0.1)).outcome]
+    assert outcomes == ["covered", "undecided", "undecided", "violated", "failed", "failed"]

@@ -1,0 +1,124 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import qbjax
+from qbjax.bounds import Bound
+from qbjax.systems import AR1
+from tests.support import FALSE_ALARM, assert_mean, clipped_loss
+
+
+class Hookless:
+    """An AR(1) that keeps its exact risks to itself."""
+
+    def __init__(self, theta=0.5):
+        self.theta = theta
+
+    def initial(self, key):
+        return 0
+
+    noise = AR1.noise
+
+    def step(self, state, noise):
+        y = self.theta * state + noise
+        return y, (jnp.reshape(state, 1), y)
+
+
+class Zero:
+    def members(self):
+        return jnp.zeros(1)
+
+    def predict(self, params, x):
+        return params
+
+
+def empirical_risk(losses, terms):
+    return losses.mean()
+
+
+def test_the_reference_samples_error_allows_for_dependence():
+    study = {
+        "n": 64,
+        "trials": 1,
+        "system": Hookless(0.95),
+        "model": Zero(),
+        "bounds": ["iid"],
+        "reference_points": 32_000,
+    }
+    summary = qbjax.run(study | {"sweep": {"seed": list(range(150))}}).summary()
+    scores = (summary.mean_risk - float(AR1(0.95).risk(lambda x: 0 * x, qbjax.losses.Squared(3)))) / summary.risk_error
+    assert stats.kstest(scores, "t", [63]).pvalue > FALSE_ALARM  # ignoring dependence would triple them
+
+
+def test_the_reference_sample_is_no_trials_record():
+    study = {
+        "n": 50,
+        "trials": 64,
+        "system": Hookless(),
+        "model": Zero(),
+        "bounds": ["iid"],
+        "reference_points": 64 * 50,
+    }
+    (row,) = qbjax.run(study).rows()
+    assert row["mean_risk"] != pytest.approx(row["mean_empirical"], rel=1e-5)
+
+
+@pytest.mark.parametrize("target", ["stationary", "path"])
+def test_close_calls_get_a_larger_sample_and_the_closest_stay_undecided(target):
+    study = {"n": 400, "trials": 300, "reference_points": 6400, "bounds": [Bound(empirical_risk, target=target)]}
+    result, exact = qbjax.run(study | {"system": Hookless()}), AR1().risk
+    trials = result.trials().rename(columns=lambda name: name.removeprefix("empirical_risk."))
+    gap, is_open = (trials.risk - trials.upper) / trials.risk_error, trials.outcome == "undecided"
+    assert (is_open == (abs(gap) <= 5)).all() and ((trials.outcome == "violated") == (gap > 5)).all()
+    assert 0 < is_open.sum() == result.rows()[0]["undecided"] < 120
+    assert trials.risk_error.max() / trials.risk_error[is_open].mean() == pytest.approx(8, rel=0.45)
+    for index in trials.index[is_open][:3]:
+        weight, x = trials["parameter.0"][index], qbjax.simulate(study | {"system": Hookless()}, index).x0.to_numpy()
+        noise = stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)
+        along_path = clipped_loss(0.5 * x[:, None] + noise, weight * x[:, None]).mean()
+        truth = along_path if target == "path" else exact(lambda x, w=weight: w * x, qbjax.losses.Squared(3))
+        assert abs(trials.risk[index] - truth) < 5 * trials.risk_error[index]
+
+
+def test_a_function_system_has_the_right_risk_and_independent_trials():
+    from examples.filtered import simulate
+
+    study = {
+        "n": 1000,
+        "trials": 200,
+        "system": {"kind": simulate, "pole": 0.5},
+        "model": Zero(),
+        "mixing": "ignore",
+        "bounds": ["iid"],
+    }
+    trials = qbjax.run(study).trials()
+    assert_mean(trials["iid.empirical"], 1.31062928)
+    assert trials["iid.empirical"].nunique() == 200
+    assert abs(trials["iid.risk"][0] - 1.31062928) < 5 * trials["iid.risk_error"][0]
+
+
+def test_the_uniform_event_equals_brute_force_over_the_class():
+    def too_narrow(losses, terms):
+        return losses.mean() + 0.2
+
+    study = {
+        "n": 300,
+        "trials": 40,
+        "event": "uniform",
+        "bounds": [too_narrow],
+        "quantizer": {"kind": "fixed", "bits": 3, "range": 1},
+    }
+    result, grid = qbjax.run(study), np.arange(-4, 4) / 4
+    risks = np.array([AR1().risk(lambda x, w=w: w * x, qbjax.losses.Squared(3)) for w in grid])
+    records = [qbjax.simulate(study, trial).to_numpy(float).T for trial in range(40)]
+    gaps = np.array([(risks - clipped_loss(y, grid[:, None] * x).mean(1)).max() for x, y in records])
+    (row,) = result.rows()
+    assert (result.trials()["too_narrow.outcome"] == "violated").tolist() == (gaps > 0.2).tolist()
+    assert row["event"] == "uniform" and 0 < row["violations"] < 40
+    assert row["tightness"] == pytest.approx(np.sort(gaps)[37] / 0.2, rel=1e-4)
+
+
+def test_all_of_float16_can_be_enumerated():
+    (row,) = qbjax.run({"n": 100, "trials": 4, "event": "uniform", "bounds": ["iid"], "quantizer": "float16"}).rows()
+    assert (row["failed"], row["violations"], row["total_bits"]) == (0, 0, 16)

@@ -1,0 +1,103 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from qbjax import InputError
+from qbjax.losses import Squared
+from qbjax.systems import AR1, ARX, Independent, MarkovChain, SwitchedARX
+from qbjax.systems.record import Record
+from qbjax.systems.stepping import step_in_lanes, step_through
+from tests.support import Tanh, assert_mean, trajectories
+
+
+@pytest.mark.parametrize("n", [300, 5003])
+def test_ar1_is_stationary_from_its_first_pair(n):
+    x, y = trajectories(AR1(0.9, 2.0), 1500, n)
+    np.testing.assert_allclose(x[:, 0, 1:], y[:, :-1], atol=2e-5)
+    assert_mean(x[:, 0, 0] ** 2, 4 / 0.19)
+    innovations = y - 0.9 * x[:, 0]
+    assert_mean((innovations**2).mean(1), 4)
+    assert_mean((innovations[:, 1:] * innovations[:, :-1]).mean(1), 0)
+
+
+def test_independent_pairs_share_nothing():
+    x, y = trajectories(Independent(), 200, 1000)
+    assert_mean((x[:, 0] * y).mean(1), 0.5 * 4 / 3)
+    assert_mean((y**2).mean(1), 4 / 3)
+    assert_mean((x[:, 0, 1:] * y[:, :-1]).mean(1), 0)
+
+
+def test_switched_system_has_the_papers_moments():
+    system = SwitchedARX()
+    assert system.noise_std**2 == pytest.approx(0.0071345926, rel=1e-8)
+    x, y = trajectories(system, 400, 5000)
+    assert_mean((x**2).sum(1).mean(1), 16.3596)
+    assert_mean((abs(y[:, :3]) > 3).mean(1), 0.18, slack=0.005)
+    assert_mean(Squared(3)(y, np.einsum("jd,tdn->jtn", system.coefficients, x)).mean(1), 0.005377, slack=2e-5)
+    np.testing.assert_allclose(x[:, [1, 3], 1:], x[:, [0, 2], :-1], rtol=1e-4, atol=1e-4)
+
+
+def test_arx_of_other_orders_obeys_its_equation():
+    x, y = trajectories(ARX([0.5, -0.2, 0.1, 2.0], nb=1, noise_std=0.1), 50, 1000)
+    assert_mean(((y - np.einsum("d,tdn->tn", [0.5, -0.2, 0.1, 2.0], x)) ** 2).mean(1), 0.01)
+    np.testing.assert_array_equal(x[:, 2, 3:], y[:, :-3])
+
+
+def test_a_users_class_is_burnt_in_and_joined_across_blocks():
+    x, y = trajectories(Tanh(5.0), 100, 1009)
+    np.testing.assert_array_equal(x[:, 0, 1:], y[:, :-1])
+    assert abs(x[:, 0, 0]).mean() > 4
+    noise = y - 5 * np.tanh(x[:, 0])
+    assert abs(np.corrcoef(noise.T) - np.eye(1009)).max() < 0.7  # a reused block would give 1
+
+
+def test_noise_may_use_poisson():
+    class Counts(Tanh):
+        def noise(self, key, steps):
+            return jax.random.poisson(key, 3.0, (steps,))
+
+    assert_mean(trajectories(Counts(0.0), 20, 100)[1].ravel(), 3)
+
+
+@pytest.mark.parametrize("system", [AR1(0.999), SwitchedARX(), ARX([1.8, -0.9], nb=0)], ids=["ar1", "switched", "ar2"])
+@pytest.mark.parametrize(("n", "lanes"), [(960, 48), (1001, 37)])
+def test_lanes_equal_the_sequential_scan(system, n, lanes):
+    noise = system.noise(jax.random.key(0), -(-n // lanes) * lanes)
+    state = jax.tree.map(lambda leaf: leaf + 2.0, system.initial(jax.random.key(1)))
+    last, record = jax.jit(partial(step_in_lanes, system, n=n, lanes=lanes))(state, noise)
+    ordered = jax.tree.map(lambda leaf: record.in_time_order(leaf[:n])[None], noise)
+    plain_last, plain = step_through(system, jax.tree.map(lambda leaf: leaf[None], state), ordered)
+    np.testing.assert_allclose(record.in_time_order(record.x), plain.x[0], atol=5e-4)
+    np.testing.assert_allclose(record.in_time_order(record.y), plain.y[0], atol=5e-4)
+    np.testing.assert_allclose(np.ravel(last), np.ravel(plain_last), atol=5e-4)
+
+
+def test_positions_are_a_permutation():
+    assert Record(None, jnp.zeros(7), lanes=3).position(jnp.arange(7)).tolist() == [0, 3, 6, 1, 4, 2, 5]
+
+
+@pytest.mark.parametrize(
+    ("weight", "risk"), [(0.5, 0.98354578), (0, 1.31062928), (0.25, 1.0637542), (1, 1.31247754), (-2, 7.11018036)]
+)
+def test_quadrature(weight, risk):
+    assert AR1().risk(lambda x: weight * x, Squared(3)) == pytest.approx(risk, rel=3e-6)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: AR1(theta=1.0), "not stable"),
+        (lambda: AR1(noise_std=0), "noise_std"),
+        (lambda: ARX([0.6, 0.5]), "not stable"),
+        (lambda: SwitchedARX([[1.8, -0.9], [-1.8, -0.9]], nb=0, noise_std=1), "mean-square"),
+        (lambda: SwitchedARX(na=3), "na . nb = 5"),
+        (lambda: SwitchedARX([[0.5]], na=1, nb=0), "give noise_std"),
+        (lambda: MarkovChain([[0.5, 0.4], [1, 0]], [0, 1]), "sum to 1"),
+    ],
+)
+def test_bad_parameters_are_refused(make, message):
+    with pytest.raises(InputError, match=message):
+        make()
