@@ -58,12 +58,9 @@ def clipped_loss(y, prediction):
     return (np.clip(y, -3, 3) - np.clip(prediction, -3, 3)) ** 2
 
 
-def command(*words):
-    return [sys.executable, "-m", "qbjax", *map(str, words)]
-
-
 def cli(*words, **options):
-    return subprocess.run(command(*words), capture_output=True, text=True, env=ENVIRONMENT, **options)
+    command = [sys.executable, "-m", "qbjax", *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, **options)
 
 
 def cli_json(*words, **options):

@@ -17,7 +17,7 @@ FORMATS = {"float32": "float32", "fixed": "8 bits, range 4"}
 
 def trivial_risks():
     """Of predicting zero, and of the best three constants, on a long record."""
-    y = qbjax.simulate(study("switched", n=2_000_000))["y"].to_numpy(float)
+    y = qbjax.simulate(study("switched", n=10_000_000))["y"].to_numpy(float)
     levels = best_constants(y.clip(-3, 3), 3)
     return Squared(3)(y, 0 * y).mean(), Squared(3)(y, levels[:, None] + 0 * y).mean()
 
@@ -39,20 +39,16 @@ def main():
     for ax, (name, rows) in zip(
         figure.subplots(1, 2, sharex=True, sharey=True), table.groupby("format", sort=False), strict=True
     ):
-        ax.bar_label(
-            ax.barh(rows.bound, rows.mean_upper, 0.6, color=rows.bound.map(colour)),
-            fmt="%.3g",
-            padding=3,
-            fontsize=8,
-            bbox={"color": "white", "pad": 0},
-        )
+        ax.barh(rows.bound, rows.mean_upper, 0.6, color=rows.bound.map(colour))
+        for place, upper in enumerate(rows.mean_upper):
+            ax.text(0.94 * upper, place, f"{upper:.2f}", color="white", fontsize=8, ha="right", va="center")
         ax.axvline(zero, color=GREY, linestyle=":", label=f"predicting zero, {zero:.2f}", zorder=0)
         ax.axvline(
             constants, color="black", linestyle="--", linewidth=1, label=f"best three constants, {constants:.2f}"
         )
         ax.set(
             xscale="log",
-            xlim=(0.2, 150),
+            xlim=(0.2, 70),
             ylim=(len(rows) - 0.5, -0.5),
             xlabel="mean upper bound",
             title=f"{name}: true risk {np.mean(rows.mean_risk):.4f}",

@@ -32,5 +32,5 @@ def main():
             summary[["bits", "bound", "spacing", "mean_risk", "mean_upper", "baseline_risk"]].assign(system=name)
         )
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
-    figure.suptitle("Fixed point, δ = 0.05; a dot marks each bound's best width", fontsize=10)
+    figure.suptitle("Fixed point, δ = 0.05; a dot marks where each bound is least", fontsize=10)
     save_figure("bits", figure, pd.concat(numbers))

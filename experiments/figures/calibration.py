@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 import qbjax
 from experiments.figures.common import save_figure, study
@@ -22,7 +21,7 @@ def main():
             "controls/1_as_printed", bounds=["slow", "fast", "fast-as-printed", "kl"], sweep=sweep
         ),
     }
-    figure, numbers = Figure(figsize=(8.4, 6.2)), []
+    figure, numbers, legend = Figure(figsize=(8.4, 6.4)), [], {}
     for (title, chosen), (by_delta, by_share) in zip(studies.items(), figure.subplots(2, 2), strict=True):
         result = qbjax.run(chosen)
         trials = result.trials().query("delta == 0.05")
@@ -42,15 +41,17 @@ def main():
             ]
         by_delta.plot([0.01, 0.9], [0.01, 0.9], "k--", linewidth=1, label="rate = δ")
         by_delta.set(xscale="log", xlabel="nominal δ", ylabel="violation rate", title=title)
-        by_delta.legend(
-            loc="upper left" if "AR" in title else "lower right", bbox_to_anchor=None if "AR" in title else (1, 0.1)
-        )
+        handles, labels = by_delta.get_legend_handles_labels()
+        legend |= dict(zip(labels, handles, strict=True))
         by_share.axhline(0.05, color="black", linestyle="--", linewidth=1)
         by_share.axvline(1, color="black", linewidth=0.8)
         by_share.set(xscale="log", xlabel="share of the width kept", title="The same trials at δ = 0.05")
         for ax in (by_delta, by_share):
             ax.set_yscale("symlog", linthresh=1e-3, linscale=0.4)
             ax.set_ylim(0, 1)
-            ax.yaxis.set_major_formatter(PercentFormatter(1, 1))
+            ax.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
             ax.grid()
+    names = [*MARKERS, "rate = δ"]
+    figure.legend([legend[name] for name in names], names, loc="outside lower center", ncols=7)
+    figure.suptitle("Calibration; bands are 95% intervals", fontsize=10)
     save_figure("calibration", figure, pd.concat(numbers))

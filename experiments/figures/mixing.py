@@ -63,7 +63,7 @@ def main():
         ax.plot(table.spacing, delta * table.most_for_any_delta, color="black", linestyle=style, linewidth=1)
         ax.annotate(
             text,
-            (38 if delta == 1 else 23, delta * (9e-4 if delta == 1 else 1.3e-4)),
+            (44 if delta == 1 else 23, delta * (1e-3 if delta == 1 else 1.3e-4)),
             fontsize=8,
             bbox={"color": "white", "pad": 0},
         )

@@ -67,7 +67,8 @@ n = 80,000, a = 21, K = 384, M = 36, and δ = 0.01 **with mixing ignored**. Reco
 ## Why they differ, and what it takes to match
 
 - The Rademacher term depends on the record. The printed one lies {abs(first.printed_mixing_free - first.mixing_free) / first.standard_deviation:.1f} standard deviations from the mean.
-- The full width of `slow` is one unit of the last printed digit lower. We did not find the cause.
+- The full widths of `slow` and `fast` are under one unit of the last printed digit lower. For `fast` that is within
+  the effect of the record's empirical risk; for `slow` we did not find the cause.
 - The values match only if the system is simulated and fitted unclipped, and y and the prediction are clipped inside the loss.
 - Λ is the norm of the true modes. A free fit often exceeds it slightly, so here each fit is held inside that ball.
 - The paper sets δ′ = δ″ = δ‴ = 0.01 outright. At a = 21 no δ leaves that much: see [mixing.png](mixing.png), and

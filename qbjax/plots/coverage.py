@@ -53,9 +53,11 @@ def draw_rates(ax: Axes, rows: Sequence[Row], labels: Sequence[str]) -> None:
 
 
 def label_logarithmically(axis: Any) -> None:
-    """Plain numbers on a logarithmic axis, at 1, 2 and 5 if it spans few decades."""
+    """Plain numbers on a logarithmic axis, closer together if it spans few decades."""
     low, high = sorted(axis.get_view_interval())
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axis.set_major_locator(
+        LogLocator(subs=(1, 1.2, 1.5, 2, 3, 4, 5, 7) if high < 8 * low else (1, 2, 5) if high < 300 * low else (1,))
+    )
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
 

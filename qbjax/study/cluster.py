@@ -61,19 +61,20 @@ class ClusterWorkers:
 
     def run(self, batches: Iterable[Batch]) -> Generator[tuple[Batch, pd.DataFrame], None, None]:
         waiting, running = iter(batches), dict[Any, Batch]()
+        finished = distributed.as_completed(loop=self._client.loop)
         try:
             while True:
                 for batch in itertools.islice(waiting, max(0, 3 * self.slots() - len(running))):
-                    running[self._submit("rows", batch)] = batch
+                    running[future := self._submit("rows", batch)] = batch
+                    finished.add(future)
                 if not running:
                     return
-                for future in distributed.wait(list(running), return_when="FIRST_COMPLETED").done:
-                    yield running.pop(future), future.result()
+                future = next(finished)
+                yield running.pop(future), future.result()
         except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
             raise InputError(f"the cluster gave up on a batch: {error}") from error
         finally:
-            for future in running:
-                future.release()
+            self._client.cancel(list(running))
 
     def _submit(self, method: str, *arguments: Any) -> Any:
         return self._client.submit(_on_worker, self._job, method, *arguments, pure=False)

@@ -38,4 +38,6 @@ class Record:
 
     def in_time_order(self, values: Array) -> Array:
         """Any array with a value for each stored point on its last axis, put in order."""
-        return values if self.lanes == 1 else values[..., self.position(jnp.arange(self.y.shape[-1]))]
+        if values.shape[-1] % self.lanes:
+            return values[..., self.position(jnp.arange(values.shape[-1]))]
+        return values.reshape(*values.shape[:-1], -1, self.lanes).swapaxes(-1, -2).reshape(values.shape)

@@ -39,9 +39,10 @@ def is_parallel_in_time(system: System, n: int) -> bool:
 def draw(sampler: Callable[..., PyTree], key: Array, *arguments: Any) -> PyTree:
     """Call a system's `initial` or `noise`, with JAX's default kind of key if its sampler needs that."""
     try:
-        return with_fast_normals(lambda key: jax.tree.map(jnp.asarray, sampler(key, *arguments)), key)
+        drawn = with_fast_normals(lambda key: sampler(key, *arguments), key)
     except NotImplementedError:
-        return jax.tree.map(jnp.asarray, sampler(stock_key(key), *arguments))
+        drawn = sampler(stock_key(key), *arguments)
+    return jax.tree.map(jnp.asarray, drawn)
 
 
 def _advance(

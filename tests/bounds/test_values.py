@@ -48,7 +48,9 @@ def test_table_2_and_its_splits():
     }
     slow, fast = (qbjax.evaluate_bound(name, **setting) for name in ("slow", "fast"))
     assert (slow.mixing_free, slow.width) == pytest.approx((19.060, 19.224), abs=5e-4)
-    assert (fast.mixing_free, fast.width) == pytest.approx((10.23, 10.41), abs=5e-3)
+    assert fast.mixing_free == pytest.approx(10.23, abs=5e-3)
+    # A = 384 ln 2 + ln 100 = 270.7737. The paper's 10.41 is for its own record's empirical risk.
+    assert fast.width == pytest.approx((72 * 270.7737 * 0.005377 / 3809) ** 0.5 + 144 * 270.7737 / 3809)
     assert slow.mixing_add_on == pytest.approx(36 * (2 * np.log(100) / 1904) ** 0.5)
     assert fast.mixing_add_on == pytest.approx((72 * 0.005377 * np.log(100) / 3809) ** 0.5 + 144 * np.log(100) / 3809)
     ball = qbjax.evaluate_bound("rademacher", norm_bound=3.14516, modes=3, regressor_energy=16.3596, **setting)

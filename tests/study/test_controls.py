@@ -1,6 +1,5 @@
-import numpy as np
 import pytest
-from scipy.stats import binom, binomtest
+from scipy.stats import binomtest
 
 import qbjax
 from experiments.controls import CONTROLS, FAULTS, STUDIES, agrees_with_exact
@@ -25,9 +24,6 @@ def test_tight_bounds_hold_and_every_dropped_term_is_convicted(path):
     rows = qbjax.run(path).rows()
     assert [row["verdict"] == "violated" for row in rows] == ["without" in row["bound"] for row in rows]
     if path == STUDIES / "faults/coins.toml":
-        heads, rates = np.arange(200)[:, None], 0.5 ** np.arange(1, 8)
-        budget = (8 * np.log(2) + np.log(8 / 0.002)) / 200
-        upper = ((1 - np.exp(heads / 200 * np.log1p(-rates) - budget)) / rates).min(1)
-        upper[0] = 1 - np.exp(-budget)
-        exact = 1 - (1 - binom.pmf(heads[upper < 0.073], 200, 0.073).sum()) ** 256
-        assert binomtest(rows[6]["violations"], rows[6]["trials"], exact).pvalue > FALSE_ALARM
+        # Without either term, martingale fails exactly when some coin never shows 1.
+        exact = 1 - (1 - 0.81**40) ** 256
+        assert all(binomtest(row["violations"], row["trials"], exact).pvalue > FALSE_ALARM for row in rows[7:])

@@ -37,7 +37,7 @@ def test_every_bound_equals_plain_numpy_on_the_replayed_record(n):
     nodes, weights = np.polynomial.hermite_e.hermegauss(200)
     along_path = clipped_loss(0.5 * x[:, None] + nodes, weight * x[:, None]) @ weights / weights.sum()
     assert row["martingale.risk"] == pytest.approx(along_path.mean(), rel=3e-4)
-    assert row["fast.risk"] == pytest.approx(AR1().risk(lambda x: weight * x, qbjax.losses.Squared(3)), rel=1e-6)
+    assert row["fast.risk"] == pytest.approx(float(AR1().risk(lambda x: weight * x, qbjax.losses.Squared(3))), rel=1e-6)
 
 
 def test_mean_widths_on_the_papers_example():
@@ -57,7 +57,8 @@ def test_the_recomputed_tables():
     widths = [3.376, 3.753, 4.095, 4.485, 5.180, 0.698, 0.809, 0.926, 1.061, 1.318, 0.638, 0.738, 0.844, 0.965, 1.196]
     assert table1.recompute().width.tolist() == pytest.approx(widths, abs=5.1e-4)
     ball, slow, fast = table2.recompute(100).itertuples()
-    assert (slow.full, fast.mixing_free, fast.full) == pytest.approx((19.224, 10.23, 10.41), abs=5e-3)
+    assert (slow.full, fast.mixing_free) == pytest.approx((19.224, 10.23), abs=5e-3)
+    assert fast.full == pytest.approx(10.41, abs=5e-3 + 3 * fast.standard_deviation)  # printed from one record
     assert ball.mixing_free == pytest.approx(24.2, abs=0.35)
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import filelock
@@ -12,7 +13,7 @@ import pytest
 
 import qbjax
 from qbjax.study.evaluator import Evaluator
-from tests.support import ENVIRONMENT, SMALL, command
+from tests.support import ENVIRONMENT, SMALL
 
 
 @pytest.fixture
@@ -102,9 +103,10 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch):
 def test_a_stopped_command_resumes(tmp_path, sent):
     study, out = tmp_path / "study.toml", tmp_path / "out"
     study.write_text('n = 2000\ntrials = 1_000_000\nbounds = ["slow", "fast"]')
-    words = command("coverage", study, "--out", out, "--batch", 8)
+    # A test run in the background passes on an ignored SIGINT, so put the usual handler back.
+    code = "import signal, qbjax.cli; signal.signal(signal.SIGINT, signal.default_int_handler); qbjax.cli.main()"
     with subprocess.Popen(
-        words, env=ENVIRONMENT, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        [sys.executable, "-c", code, "coverage", study, "--out", out, "--batch=8"], env=ENVIRONMENT
     ) as process:
         while process.poll() is None and len(list(out.glob("trials/c*"))) < 3:
             time.sleep(0.02)
