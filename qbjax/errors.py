@@ -74,15 +74,16 @@ def blaming_plugins() -> Iterator[None]:
         raise
     except Exception as error:
         places = [
-            (frame.f_code, line)
+            # Code that was sent to a cluster loses its file name, but its module keeps it.
+            (frame.f_globals.get("__file__") or frame.f_code.co_filename, line, frame.f_code.co_name)
             for frame, line in traceback.walk_tb(error.__traceback__)
             if frame.f_globals.get("__name__", "qbjax").partition(".")[0] not in _NOT_USERS
         ]
         if not places:
             raise
-        uninstalled = [place for place in places if "site-packages" not in place[0].co_filename]
-        code, line = uninstalled[-1] if uninstalled else places[0]
+        uninstalled = [place for place in places if "site-packages" not in place[0]]
+        file, line, function = uninstalled[-1] if uninstalled else places[0]
         kind, cause = type(error).__name__, str(error).strip().partition("\n")[0]
         if "Tracer" in kind or "Concretization" in kind:
             cause += " JAX cannot trace this: use jax.numpy, and jnp.where in place of `if`."
-        raise PluginError(f"{code.co_filename}, line {line}, in {code.co_name}: {kind}: {cause}") from error
+        raise PluginError(f"{file}, line {line}, in {function}: {kind}: {cause}") from error

@@ -74,7 +74,7 @@ def test_a_certificate_of_format_1_opens_and_is_reproduced():
 
 
 def test_using_qbjax_changes_no_jax_setting():
-    code = "import jax, optax; before = jax.config.values; from qbjax import *; run({'n': 9, 'trials': 1, 'bounds': ['iid']})"
+    code = "import jax, optax; before = jax.config.values; from qbjax import *; run({'n': 9, 'trials': 1})"
     subprocess.run(
         [sys.executable, "-c", code + "; assert before.items() <= jax.config.values.items()"],
         env=ENVIRONMENT,

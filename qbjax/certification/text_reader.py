@@ -21,6 +21,7 @@ _HEAD_LINES = 1000
 _CHUNK_CHARACTERS = 2**23
 _MOST_LINE_CHARACTERS = 10**5
 _SPARE_FIELDS = 1
+_SUMMARY = re.compile(r"\b(sum|(sub)?totals?|mean|average)\b", re.IGNORECASE)
 
 
 def read_text(path: Path, wanted: Sequence[Column], settings: Settings) -> tuple[Array, Array, list[int], list[str]]:
@@ -34,7 +35,7 @@ def read_text(path: Path, wanted: Sequence[Column], settings: Settings) -> tuple
             layout = layout_of(head, wanted, settings)
             indices = [find_column(column, layout.names, layout.width) for column in wanted]
             lines, start, rows = head[layout.first_line :], layout.first_line + 1, 0
-            chunks, blanks = [], []
+            chunks, blanks, summaries = [], [], list[int]()
             while lines:
                 numbers = np.arange(start, start + len(lines))
                 is_blank = np.array([line.isspace() for line in lines])
@@ -42,6 +43,8 @@ def read_text(path: Path, wanted: Sequence[Column], settings: Settings) -> tuple
                 if is_row.any():
                     kept = [line for line, keep in zip(lines, is_row, strict=True) if keep]
                     chunks.append((*_parse(kept, numbers[is_row], indices, layout), numbers[is_row]))
+                    ends = zip(numbers[is_row][-_HEAD_LINES:], kept[-_HEAD_LINES:], strict=True)
+                    summaries += [number for number, line in ends if _SUMMARY.search(line)]
                 blanks.append(numbers[is_blank])
                 require_few_rows(rows := rows + is_row.sum())
                 start, lines = start + len(lines), file.readlines(_CHUNK_CHARACTERS)
@@ -58,6 +61,13 @@ def read_text(path: Path, wanted: Sequence[Column], settings: Settings) -> tuple
     values, is_filled, numbers = (np.concatenate(parts, -1) for parts in zip(*chunks, strict=True))
     # Spreadsheets pad the end with rows of bare separators.
     end = np.flatnonzero(is_filled)[-1] + 1
+    if (
+        0 < len(summaries) < min(10, end // 2)
+        and (used := np.intersect1d(summaries, numbers[:end][settings.row_range()])).size
+    ):
+        raise InputError(
+            f"line {used[0]:,} looks like a total or a mean, not a sample; delete it, or leave it out by --rows"
+        )
     return (
         values[:, :end],
         numbers[:end],

@@ -45,9 +45,10 @@ class Parts(NamedTuple):
 
 
 def is_built_in(thing: Any) -> bool:
-    """Whether a class's instance or a function is qbjax's own, through and through."""
-    home = thing.__module__ if hasattr(thing, "__code__") else type(thing).__module__
-    if not home.startswith("qbjax.") or isinstance(thing, FunctionSystem):
+    """Whether a part holds none of a user's code."""
+    if thing is None:
+        return True
+    if not type(thing).__module__.startswith("qbjax.") or isinstance(thing, FunctionSystem):
         return False
     return not any(callable(leaf) for leaf in _flatten(thing)[0])
 

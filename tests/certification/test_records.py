@@ -83,6 +83,7 @@ def test_a_gap_is_reported_with_its_row(tmp_path, index, row):
         ("u\ty\n1,250\t2,500\n3,750\t1,125\n", {}, "thousands"),
         ("0,1\n" + BODY, {"output": 1, "input": 0}, "--skip-rows 1"),
         ("y\n1.5\n2.5\n\n3.5\n4.5\n", {"input": ()}, "line 4 is empty"),
+        ("note,u,y\n" + "".join(f"x,{row}\n" for row in ROWS) + "Total,1.5,2.5", {}, "line 62 looks like a total"),
         ("y,y\n" + BODY, {}, "all named 'y'"),
         (CLEAN, {"output": "yy"}, "did you mean 'y'"),
         (CLEAN, {"output": "u"}, "named twice"),

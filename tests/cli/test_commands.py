@@ -12,7 +12,8 @@ import qbjax
 from qbjax.report import write_report
 from tests.support import ENVIRONMENT, SMALL, cli, cli_json
 
-BOUND = "bound fast --n 199999 --bits 32 --params 1 --loss-max 36 --delta 0.05 --spacing 21 --beta 3.0356e-7 --empirical 0.965"
+BOUND = "bound fast --n 199999 --bits 32 --params 1 --loss-max 36 --delta 0.05 --spacing 21"
+BOUND += " --beta 3.0356e-7 --empirical 0.965"
 ROW_KEYS = """condition bound event target spacing delta trials failed undecided violations rate ci_low ci_high verdict
     tightness mean_empirical mean_upper mean_risk baseline_risk mixing"""
 
