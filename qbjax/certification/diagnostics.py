@@ -38,7 +38,7 @@ def warnings_for(pairs: Pairs, candidate: Candidate) -> Iterator[str]:
             yield f"The {name} does not excite a model of this order, so its coefficients are not determined."
     yield from _quantization(pairs, candidate)
     if settings.spacing is not None and settings.beta is not None:
-        yield from _contradiction(record.y, settings.spacing, settings.beta, max(settings.na))
+        yield from _contradiction(record.y, settings.spacing, settings.beta, max(settings.na), max(settings.nb))
 
 
 def _drift(y: Array) -> Iterator[str]:
@@ -114,7 +114,13 @@ def _quantization(pairs: Pairs, candidate: Candidate) -> Iterator[str]:
             )
 
 
-def _contradiction(y: Array, spacing: int, beta: float, na: int) -> Iterator[str]:
+def _contradiction(y: Array, spacing: int, beta: float, na: int, nb: int) -> Iterator[str]:
+    if (spacing <= na or spacing < nb) and beta < 1:
+        yield (
+            f"The model's order contradicts the stated β = {beta:g}: pairs {spacing} apart share a measured value. "
+            "Do not rely on the stationary bounds; widen --spacing beyond the lags."
+        )
+        return
     # Pairs one spacing apart hold outputs that are closer by the model's order.
     lag = max(1, spacing - na)
     if len(y) < 4 * spacing + 2:

@@ -16,7 +16,7 @@ _RIVALS = {
 
 def verdict(upper: float, loss: Loss, baselines: dict[str, float], is_vacuous: bool, settings: Settings) -> str:
     error = "one-step error" if settings.modes == 1 else "distance to the nearest mode"
-    where = "along this record" if settings.bound == "martingale" else "in the stationary regime"
+    where = "on average along this record" if settings.bound == "martingale" else "in the stationary regime"
     limit = _shown(rounded_up(min(upper, loss.maximum)), loss)
     match loss:
         case Exceedance():

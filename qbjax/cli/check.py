@@ -34,17 +34,22 @@ def check(
     from qbjax.study.programs import trial_settings
     from qbjax.systems.check import Finding, check_system
 
-    study = qbjax.load_study(target).points()[0][1] if target.lower().endswith(".toml") else None
+    study = qbjax.load_study(target) if target.lower().endswith(".toml") else None
     if study and arg:
         raise InputError("--arg is for a simulator given by name; put the arguments in the study file")
-    table = study.system if study else {**dict(map(_key_and_value, arg or ())), "kind": target}
+    table = study.point(0)[1].system if study else {**dict(map(_key_and_value, arg or ())), "kind": target}
     with redirect_stdout(sys.stderr):
         with trial_settings():
-            system = build("system", table, Plugins(study.folder if study else Path.cwd()))
+            system = build(
+                "system",
+                table,
+                Plugins(study.folder if study else Path.cwd()),
+                study.sweep.get("system.kind", ()) if study else (),
+            )
             findings = list(check_system(system))
         if study and not any(finding.problem for finding in findings):
             findings.append(Finding("two trials of the study", _trial_problem(study)))
-    notes = [] if hasattr(system, "beta") or (study and study.mixing) else [missing_beta(system)]
+    notes = [] if hasattr(system, "beta") or (study and study.point(0)[1].mixing) else [missing_beta(system)]
     problems = [finding for finding in findings if finding.problem]
     if as_json:
         print_json({"ok": not problems, "checks": [finding._asdict() for finding in findings], "notes": notes})

@@ -63,7 +63,8 @@ def build(table: str, given: Any, plugins: Plugins, rival_kinds: Iterable[Any] =
             raise InputError(f"{table} is {given!r}; give a table whose kind is one of {', '.join(KINDS[table])}")
         return maker
 
-    rivals = {key for rival in rival_kinds for key in inspect.signature(_maker(table, rival, plugins)).parameters}
+    makers = filter(callable, (_maker(table, rival, plugins) for rival in rival_kinds))
+    rivals = {key for rival in makers for key in inspect.signature(rival).parameters}
     arguments = _accepted(where, maker, arguments, rivals)
     try:
         with blaming_plugins():

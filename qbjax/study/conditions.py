@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from qbjax.bounds import BOUNDS
 from qbjax.errors import InputError
 from qbjax.mixing.spacing import Beta
 from qbjax.study.components import build
@@ -36,6 +37,10 @@ class Condition:
     mixing: str
     bounds: tuple[PlannedBound, ...]
     notes: tuple[str, ...]
+
+    @property
+    def has_plugins(self) -> bool:
+        return not (all(map(is_built_in, self.parts)) and all(p.bound in BOUNDS.values() for p in self.bounds))
 
     @property
     def has_work(self) -> bool:
@@ -85,16 +90,11 @@ def require_record_fits(n: int, d: int) -> None:
 
 def _shapes(parts: Parts, n: int, event: str, programs: Programs) -> tuple[int, ClassShape]:
     system = parts.system
-
-    def check_system() -> int:
-        d = regressor_count(system, n)
-        if getattr(system, "affine", False) and not is_built_in(system):
-            require_affine(system)
-        return d
-
-    # A function's arguments are not part of the structure, yet they may change d.
-    key = id(system) if isinstance(system, FunctionSystem) else parts.structure()[0]
-    d = programs.remember(("d", key), check_system, is_built_in=is_built_in(system))
+    if isinstance(system, FunctionSystem):
+        d = programs.remember(("d", id(system)), lambda: regressor_count(system, n), is_built_in=False)
+    else:
+        d = programs.inspect("d", lambda parts: regressor_count(parts.system, n), parts)
+    if getattr(system, "affine", False) and not is_built_in(system):
+        programs.remember(("affine", id(system)), lambda: require_affine(system), is_built_in=False)
     require_record_fits(n, d)
-    key = "class", parts.structure()[1], d, n, event
-    return d, programs.remember(key, lambda: class_shape(parts, d, n, event), is_built_in=is_built_in(parts.model))
+    return d, programs.inspect(("class", d, n, event), lambda parts: class_shape(parts, d, n, event), parts)

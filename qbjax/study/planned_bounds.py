@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qbjax.bounds import BOUNDS, Bound, Terms
-from qbjax.errors import InputError, choice, number
+from qbjax.errors import InputError, blaming_plugins, choice, number
 from qbjax.losses import Squared
 from qbjax.mixing import best_spacing, first_admissible_spacing
 from qbjax.mixing.spacing import Beta
@@ -42,7 +42,8 @@ def beta_of(system: Any, stated: Beta | None) -> tuple[Beta | None, str]:
     standing = "assumed" if stated else getattr(system, "mixing", "assumed")
 
     def beta(lag: int) -> float:
-        value = source(lag)
+        with blaming_plugins():
+            value = source(lag)
         return min(1.0, number(f"beta({lag})", value.item() if hasattr(value, "item") else value, least=0))
 
     return beta, choice("the system's mixing", standing, ("exact", "estimated", "assumed"))

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
@@ -82,6 +82,21 @@ class Programs:
         with trial_settings():
             return (_BUILT_IN if is_built_in else self._own).get(key, make)
 
+    def inspect(self, key: Hashable, find: Callable[[Parts], T], parts: Parts) -> T:
+        """`find(parts)`, for facts about shapes. If it works with their numbers traced, it holds for any numbers."""
+        is_ours = all(map(is_built_in, parts))
+
+        def for_any_numbers() -> list[T]:
+            found: list[T] = []
+            with suppress(Exception):  # then with their own numbers, below, which also gives the plainer error
+                jax.eval_shape(lambda numbers: found.append(find(parts.with_numbers(numbers))), parts.numbers())
+            return found
+
+        for found in self.remember((key, parts.structure()), for_any_numbers, is_built_in=is_ours):
+            return found
+        exact = key, "constants", parts.structure(plugin_numbers=True)
+        return self.remember(exact, lambda: find(parts), is_built_in=False)
+
     def call(self, function: Callable[..., PyTree], parts: Parts, plan: Any, *arguments: PyTree, device: Any) -> PyTree:
         """`function(parts, plan, *arguments)`, compiled for the device. `plan` is hashable and static."""
         with trial_settings():
@@ -101,8 +116,11 @@ class Programs:
                     return None  # it may branch on an attribute, or hand one to NumPy: try them as constants
                 raise
             options = _CPU_OPTIONS if device.platform == "cpu" else None
-            text = hashlib.sha256(lowered.as_text().encode()).digest()
-            return _EXECUTABLES.get((text, device, layout, lowered.out_tree), lambda: lowered.compile(options))
+            text = lowered.as_text()
+            if "callback" in text:  # the text does not say which Python function a callback runs
+                return lowered.compile(options)
+            identity = hashlib.sha256(text.encode()).digest(), device, layout, lowered.out_tree
+            return _EXECUTABLES.get(identity, lambda: lowered.compile(options))
 
         program = self.remember((key, parts.structure()), lambda: compile_(plugins_too=True), is_built_in=is_ours)
         if program is None:

@@ -1,6 +1,6 @@
 """One trial again, from its number, to look inside it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +82,7 @@ def _study_of(source: StudyLike, seed: int | None) -> Study:
                 f"{folder} was made with plug-ins, and stored results never run code; "
                 f"give the study file instead, with seed {source['seed']}"
             )
-    study = load_study(source)
-    return study if seed is None else replace(study, seed=seed)
+    return load_study(source).with_seed(seed)
 
 
 def _names_code(value: Any) -> bool:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,14 @@ import pandas as pd
 
 from qbjax.errors import InputError, integer
 from qbjax.study.batching import MOST_BATCH
-from qbjax.study.conditions import resolve
+from qbjax.study.conditions import Condition, resolve
 from qbjax.study.manifest import make_manifest
 from qbjax.study.plugins import Plugins
 from qbjax.study.programs import Programs
 from qbjax.study.progress import progress_bar
 from qbjax.study.result import Result, stored_result
 from qbjax.study.spec import StudyLike, load_study
-from qbjax.study.store import Store, writing_to
+from qbjax.study.store import Part, Store, read_rows, writing_to
 from qbjax.study.workers import Batch, LocalWorkers, Workers
 
 
@@ -50,10 +51,8 @@ def run(
       bound  spacing  violations verdict
     0  fast       12           0   holds
     """
-    study = load_study(study)
-    if seed is not None and "seed" in study.sweep:
-        raise InputError("the study sweeps seed, so one seed cannot replace it; change the list in [sweep]")
-    study = replace(study, trials=study.trials if trials is None else trials, seed=study.seed if seed is None else seed)
+    study = load_study(study).with_seed(seed)
+    study = study if trials is None else replace(study, trials=trials)
     batch = None if batch is None else integer("batch", batch, least=1, most=MOST_BATCH)
     plugins, programs = Plugins(study.folder), Programs()
     conditions = resolve(study, plugins, programs)
@@ -83,7 +82,7 @@ def run(
             compute(lambda done, rows: frames[done.condition].update({done.trials.start: rows}))
             return Result(manifest, lambda index: _joined(frames[index]), [])
 
-        store = stack.enter_context(writing_to(Path(out), manifest))
+        store = stack.enter_context(writing_to(Path(out), manifest, partial(_require_same_code, conditions, workers)))
         parts, notes = _recover(store)
         for part in parts:
             missing[part.condition] = _without(missing[part.condition], part.trials)
@@ -104,7 +103,22 @@ def _batches(missing: dict[int, list[range]], workers: Workers) -> Iterator[Batc
             yield from (Batch(condition, gap[start : start + size]) for start in range(0, len(gap), size))
 
 
-def _recover(store: Store) -> tuple[list[Any], list[str]]:
+def _require_same_code(conditions: list[Condition], workers: Workers, store: Store) -> None:
+    """Users' code can change where no hash sees it, in a global or a data file. So repeat one stored trial."""
+    firsts = (
+        {part.condition: part for part in reversed(store.parts()[0])} if any(c.has_plugins for c in conditions) else {}
+    )
+    for done, again in workers.run(Batch(index, part.trials[:1]) for index, part in sorted(firsts.items())):
+        stored = read_rows([firsts[done.condition]], done.trials.stop)
+        columns = [name for name in stored if name.endswith((".empirical", ".upper", "baseline_risk"))]
+        if not np.allclose(again[columns], stored[columns], rtol=1e-3, atol=0, equal_nan=True):
+            raise InputError(
+                f"{store.folder} holds a different study: its trial {done.trials.start} now comes out otherwise, so a "
+                "plug-in or something that it reads has changed; give another --out"
+            )
+
+
+def _recover(store: Store) -> tuple[list[Part], list[str]]:
     parts, damaged = store.parts()
     for path in damaged:
         store.set_aside(path)

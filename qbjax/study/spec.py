@@ -74,6 +74,12 @@ class Study:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
+    def with_seed(self, seed: int | None) -> "Study":
+        """The study with another seed, if one is given."""
+        if seed is not None and "seed" in self.sweep:
+            raise InputError("the study sweeps seed, so one seed cannot replace it; change the list in [sweep]")
+        return self if seed is None else replace(self, seed=seed)
+
     def points(self) -> list[tuple[dict[str, Any], "Study"]]:
         """Each combination of the swept values, with the study that it gives."""
         labels = [dict(zip(self.sweep, values, strict=True)) for values in itertools.product(*self.sweep.values())]

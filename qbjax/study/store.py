@@ -7,7 +7,7 @@ listing alone says what is done, and a part that is damaged or from elsewhere is
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,7 +75,7 @@ def read_rows(parts: list[Part], trials: int) -> pd.DataFrame:
         if start < stop:
             tables.append(pq.ParquetFile(part.path).read().slice(start - part.trials.start, stop - start))
             reached = stop
-    return pa.concat_tables(tables).to_pandas() if tables else pd.DataFrame()
+    return pa.concat_tables(tables).to_pandas(split_blocks=True) if tables else pd.DataFrame()
 
 
 def open_store(folder: Path) -> Store:
@@ -98,8 +98,11 @@ def open_store(folder: Path) -> Store:
 
 
 @contextmanager
-def writing_to(folder: Path, wanted: Manifest) -> Iterator[Store]:
-    """The store for this study, new or resumed, held against other writers. The lock dies with its process."""
+def writing_to(folder: Path, wanted: Manifest, verify: Callable[[Store], None]) -> Iterator[Store]:
+    """The store for this study, new or resumed, held against other writers. The lock dies with its process.
+
+    `verify` sees an existing store before anything in it changes, and may refuse it.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock", timeout=0)
     try:
@@ -108,7 +111,8 @@ def writing_to(folder: Path, wanted: Manifest) -> Iterator[Store]:
         raise InputError(f"another run is writing to {folder}; wait for it, or give another --out") from None
     try:
         if folder.joinpath("manifest.json").exists():
-            manifest = _resumed(open_store(folder), wanted)
+            manifest = _resumed(existing := open_store(folder), wanted)
+            verify(existing)
         elif any(folder.glob("trials/*")):
             raise InputError(f"{folder} has files in trials/ but no manifest.json; restore it, or give another --out")
         else:

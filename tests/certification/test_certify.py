@@ -109,6 +109,7 @@ def test_a_switched_fit_finds_the_modes_and_is_not_called_a_prediction():
         ({"y": np.tile(Y[:1500], 4) + 0.01 * NOISE}, "repeats every 1,500"),
         ({"u": np.ones(6000)}, "does not excite"),
         ({"u": np.sin(0.3 * np.arange(6000))}, "does not excite"),
+        ({"spacing": 2, "beta": 0}, "share a measured value"),
         ({"range": 1}, "saturated"),
         ({"coefficients": [1.5, -0.4, 0, 0], "bits": 8}, "unstable in simulation"),
         ({"y": lfilter([1], [1, -0.95], NOISE), "spacing": 5, "beta": 1e-6}, "contradicts the stated β"),

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -62,3 +63,43 @@ def test_a_changed_global_is_seen_by_the_next_run():
     for level["value"] in (5.0, 7.0):
         uppers.append(qbjax.run({"n": 100, "trials": 2, "bounds": [constant]}).rows()[0]["mean_upper"])
     assert uppers == [5, 7]
+
+
+def test_a_swept_float_that_sizes_the_class_is_charged_for_each_value():
+    class Grid:
+        def __init__(self, step):
+            self.step = step
+
+        def members(self):
+            return np.arange(-1, 1, self.step)
+
+        def predict(self, weight, x):
+            return weight * x[0]
+
+    study = {"n": 100, "trials": 2, "bounds": ["iid"], "model": Grid, "sweep": {"model.step": [0.5, 0.125]}}
+    assert qbjax.run(study).summary().total_bits.tolist() == [2, 4]
+
+
+def test_callbacks_are_not_mistaken_for_each_other():
+    def bound_at(level):
+        return lambda losses, terms: jax.pure_callback(
+            lambda _: np.float32(level), losses.mean(), losses.mean(), vmap_method="sequential"
+        )
+
+    assert [
+        qbjax.run({"n": 100, "trials": 2, "bounds": [bound_at(level)]}).rows()[0]["mean_upper"] for level in (5, 7)
+    ] == [5, 7]
+
+
+def test_a_change_that_no_hash_sees_is_refused_on_resuming(tmp_path):
+    (tmp_path / "sim.py").write_text(
+        WRAPPER.replace("from helper import SCALE", "SCALE = float(open(__file__ + '.txt').read())")
+    )
+    study = qbjax.Study(n=50, trials=4, system="sim.py:simulate", mixing="ignore", bounds=["iid"], folder=tmp_path)
+    (tmp_path / "sim.py.txt").write_text("1")
+    qbjax.run(study, out=tmp_path / "out")
+    assert qbjax.run(study, trials=6, out=tmp_path / "out").rows()[0]["trials"] == 6
+    (tmp_path / "sim.py.txt").write_text("2")
+    with pytest.raises(qbjax.InputError, match="now comes out otherwise"):
+        qbjax.run(study, trials=8, out=tmp_path / "out")
+    assert qbjax.load_result(tmp_path / "out").manifest["study"]["trials"] == 6
