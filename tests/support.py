@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from experiments.benchmarks.workloads import Tanh as Tanh
 from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.systems.simulate import simulate
 
@@ -21,21 +22,6 @@ ROOT = Path(__file__).parents[1]
 FALSE_ALARM = 1e-6
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 SMALL = {"n": 2000, "trials": 64, "bounds": ["slow", "fast"]}
-
-
-class Tanh:
-    def __init__(self, gain=0.8):
-        self.gain = gain
-
-    def initial(self, key):
-        return jnp.zeros(())
-
-    def noise(self, key, steps):
-        return jax.random.normal(key, (steps,))
-
-    def step(self, state, noise):
-        y = self.gain * jnp.tanh(state) + noise
-        return y, (state[None], y)
 
 
 def assert_mean(samples, expected, slack=0.0):

@@ -70,7 +70,7 @@ def switched():
 
 def tanh():
     plain = [Entry(f"plain JAX, batch {b}", partial(plain_jax, "tanh", b), max(128, b)) for b in (2, 4, 8, 16, 128)]
-    compare("A user's Tanh simulator, n = 200,000", [Entry("qbjax", partial(qbjax_trials, "tanh"), 6144), *plain])
+    compare("A user's Tanh simulator, n = 200,000", [Entry("qbjax", partial(qbjax_trials, "tanh"), 8192), *plain])
 
 
 def scaling():

@@ -32,12 +32,13 @@ def check(
     from qbjax.study.planned_bounds import missing_beta
     from qbjax.study.plugins import Plugins
     from qbjax.study.programs import trial_settings
+    from qbjax.study.spec import sweep_point
     from qbjax.systems.check import Finding, check_system
 
     study = qbjax.load_study(target) if target.lower().endswith(".toml") else None
     if study and arg:
         raise InputError("--arg is for a simulator given by name; put the arguments in the study file")
-    table = study.point(0)[1].system if study else {**dict(map(_key_and_value, arg or ())), "kind": target}
+    table = sweep_point(study, 0)[1].system if study else {**dict(map(_key_and_value, arg or ())), "kind": target}
     with redirect_stdout(sys.stderr):
         with trial_settings():
             system = build(
@@ -49,7 +50,7 @@ def check(
             findings = list(check_system(system))
         if study and not any(finding.problem for finding in findings):
             findings.append(Finding("two trials of the study", _trial_problem(study)))
-    notes = [] if hasattr(system, "beta") or (study and study.point(0)[1].mixing) else [missing_beta(system)]
+    notes = [] if hasattr(system, "beta") or (study and sweep_point(study, 0)[1].mixing) else [missing_beta(system)]
     problems = [finding for finding in findings if finding.problem]
     if as_json:
         print_json({"ok": not problems, "checks": [finding._asdict() for finding in findings], "notes": notes})

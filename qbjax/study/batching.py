@@ -67,7 +67,7 @@ def choose_layout(
     width = together
     if is_stepwise:
         width = max(1, min(_CPU_WIDTH, widest, _CPU_RECORD_VALUES // values) // together) * together
-    usual = max(8 * width if is_stepwise else 1, min(_CPU_BATCH_VALUES // (values * members), _USUAL_MOST_BATCH))
+    usual = max(16 * width if is_stepwise else 1, min(_CPU_BATCH_VALUES // (values * members), _USUAL_MOST_BATCH))
     return Layout(-(-(batch or usual) // width), width, together, models)
 
 

@@ -12,7 +12,7 @@ from qbjax.study.parts import Parts, is_built_in
 from qbjax.study.planned_bounds import PlannedBound, beta_of, plan_bounds
 from qbjax.study.plugins import Plugins
 from qbjax.study.programs import Programs, trial_settings
-from qbjax.study.spec import Study
+from qbjax.study.spec import Study, sweep_point, sweep_points
 from qbjax.systems.conformance import regressor_count, require_affine
 from qbjax.systems.function import FunctionSystem
 
@@ -74,7 +74,10 @@ def resolve(study: Study, plugins: Plugins, programs: Programs, only: int | None
         return Condition(label, *settings, parts, d, shape, bits, beta, standing, bounds, notes)
 
     with trial_settings():
-        return [condition(label, point) for label, point in (study.points() if only is None else [study.point(only)])]
+        return [
+            condition(label, point)
+            for label, point in (sweep_points(study) if only is None else [sweep_point(study, only)])
+        ]
 
 
 def resolve_one(study: Study, index: int) -> Condition:

@@ -115,12 +115,11 @@ class Programs:
                 if plugins_too and not is_ours:
                     return None  # it may branch on an attribute, or hand one to NumPy: try them as constants
                 raise
-            options = _CPU_OPTIONS if device.platform == "cpu" else None
             text = lowered.as_text()
             if "callback" in text:  # the text does not say which Python function a callback runs
-                return lowered.compile(options)
+                return _compiled(lowered, device)
             identity = hashlib.sha256(text.encode()).digest(), device, layout, lowered.out_tree
-            return _EXECUTABLES.get(identity, lambda: lowered.compile(options))
+            return _EXECUTABLES.get(identity, lambda: _compiled(lowered, device))
 
         program = self.remember((key, parts.structure()), lambda: compile_(plugins_too=True), is_built_in=is_ours)
         if program is None:
@@ -128,3 +127,12 @@ class Programs:
             program = self.remember(exact, lambda: compile_(plugins_too=False), is_built_in=False)
         with jax.enable_x64(False):
             return program(*inputs)
+
+
+def _compiled(lowered: Any, device: Any) -> Any:
+    try:
+        return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+    except jax.errors.JaxRuntimeError as error:
+        if "compile option" not in str(error):
+            raise
+        return lowered.compile()  # XLA retires options without notice, and these only buy speed

@@ -18,7 +18,7 @@ from qbjax.study.judging import OUTCOME_NAMES
 from qbjax.study.parts import Parts
 from qbjax.study.plugins import Plugins, is_plugin
 from qbjax.study.programs import Programs, trial_settings
-from qbjax.study.spec import MOST_TRIALS, Study, StudyLike, load_study
+from qbjax.study.spec import MOST_TRIALS, Study, StudyLike, load_study, sweep_point, with_seed
 from qbjax.study.store import open_store
 from qbjax.systems.conformance import regressor_count
 from qbjax.systems.function import FunctionSystem
@@ -51,7 +51,7 @@ def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: 
 def simulate(study: StudyLike, trial: int = 0, *, seed: int | None = None, condition: int = 0) -> pd.DataFrame:
     """The record of one trial, with columns x0, x1, … and y. Nothing is fitted, and no β is needed."""
     whole = _study_of(study, seed)
-    point = whole.point(condition)[1]
+    point = sweep_point(whole, condition)[1]
     assert point.n is not None
     system = build("system", point.system, Plugins(point.folder), whole.sweep.get("system.kind", ()))
     with trial_settings():
@@ -82,7 +82,7 @@ def _study_of(source: StudyLike, seed: int | None) -> Study:
                 f"{folder} was made with plug-ins, and stored results never run code; "
                 f"give the study file instead, with seed {source['seed']}"
             )
-    return load_study(source).with_seed(seed)
+    return with_seed(load_study(source), seed)
 
 
 def _names_code(value: Any) -> bool:

@@ -21,7 +21,7 @@ from qbjax.study.plugins import Plugins
 from qbjax.study.programs import Programs
 from qbjax.study.progress import progress_bar
 from qbjax.study.result import Result, stored_result
-from qbjax.study.spec import StudyLike, load_study
+from qbjax.study.spec import StudyLike, load_study, with_seed
 from qbjax.study.store import Part, Store, read_rows, writing_to
 from qbjax.study.workers import Batch, LocalWorkers, Workers
 
@@ -51,7 +51,7 @@ def run(
       bound  spacing  violations verdict
     0  fast       12           0   holds
     """
-    study = load_study(study).with_seed(seed)
+    study = with_seed(load_study(study), seed)
     study = study if trials is None else replace(study, trials=trials)
     batch = None if batch is None else integer("batch", batch, least=1, most=MOST_BATCH)
     plugins, programs = Plugins(study.folder), Programs()

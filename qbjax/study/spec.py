@@ -74,31 +74,6 @@ class Study:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
-    def with_seed(self, seed: int | None) -> "Study":
-        """The study with another seed, if one is given."""
-        if seed is not None and "seed" in self.sweep:
-            raise InputError("the study sweeps seed, so one seed cannot replace it; change the list in [sweep]")
-        return self if seed is None else replace(self, seed=seed)
-
-    def points(self) -> list[tuple[dict[str, Any], "Study"]]:
-        """Each combination of the swept values, with the study that it gives."""
-        labels = [dict(zip(self.sweep, values, strict=True)) for values in itertools.product(*self.sweep.values())]
-        return [(label, self._at(label)) for label in labels]
-
-    def point(self, index: int) -> tuple[dict[str, Any], "Study"]:
-        points = self.points()
-        return points[integer("condition", index, least=0, most=len(points) - 1)]
-
-    def _at(self, label: Mapping[str, Any]) -> "Study":
-        changes = {key: value for key, value in label.items() if "." not in key}
-        for key in label.keys() - changes.keys():
-            table, _, name = key.partition(".")
-            base = changes.get(table, getattr(self, table)) or {}
-            if not isinstance(base, Mapping | str | type) and not hasattr(base, "__code__"):
-                raise InputError(f'to sweep {key}, give {table} as a table: {{"kind": its class, …its arguments}}')
-            changes[table] = {**(base if isinstance(base, Mapping) else {"kind": base}), name: label[key]}
-        return replace(self, sweep={}, **changes)
-
 
 StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
 KEYS = tuple(item.name for item in fields(Study) if item.name != "folder")
@@ -113,6 +88,35 @@ def load_study(source: StudyLike) -> Study:
         if key not in KEYS:
             raise InputError(f"unknown key {key!r}; {suggestion(key, KEYS)}")
     return Study(**table, folder=folder)
+
+
+def with_seed(study: Study, seed: int | None) -> Study:
+    """The study with another seed, if one is given."""
+    if seed is not None and "seed" in study.sweep:
+        raise InputError("the study sweeps seed, so one seed cannot replace it; change the list in [sweep]")
+    return study if seed is None else replace(study, seed=seed)
+
+
+def sweep_points(study: Study) -> list[tuple[dict[str, Any], Study]]:
+    """Each combination of the swept values, with the study that it gives."""
+    labels = [dict(zip(study.sweep, values, strict=True)) for values in itertools.product(*study.sweep.values())]
+    return [(label, _at(study, label)) for label in labels]
+
+
+def sweep_point(study: Study, index: int) -> tuple[dict[str, Any], Study]:
+    points = sweep_points(study)
+    return points[integer("condition", index, least=0, most=len(points) - 1)]
+
+
+def _at(study: Study, label: Mapping[str, Any]) -> Study:
+    changes = {key: value for key, value in label.items() if "." not in key}
+    for key in label.keys() - changes.keys():
+        table, _, name = key.partition(".")
+        base = changes.get(table, getattr(study, table)) or {}
+        if not isinstance(base, Mapping | str | type) and not hasattr(base, "__code__"):
+            raise InputError(f'to sweep {key}, give {table} as a table: {{"kind": its class, …its arguments}}')
+        changes[table] = {**(base if isinstance(base, Mapping) else {"kind": base}), name: label[key]}
+    return replace(study, sweep={}, **changes)
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Path]:

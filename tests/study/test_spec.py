@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import qbjax
 from examples.filtered import simulate
 from qbjax.study.conditions import resolve_one
-from qbjax.study.spec import KEYS, TABLES
+from qbjax.study.spec import KEYS, TABLES, sweep_points
 from tests.support import Tanh
 
 
@@ -71,7 +71,10 @@ def test_bits_count_every_mode_and_the_intercept():
 def test_a_file_from_windows_with_an_unquoted_sweep_key(tmp_path):
     path = tmp_path / "study.toml"
     path.write_bytes("n = 2e3\r\n[sweep]\r\nloss.clip = [1, 2]\r\n".encode("utf-8-sig"))
-    assert [(point.n, point.loss["clip"]) for _, point in qbjax.load_study(path).points()] == [(2000, 1), (2000, 2)]
+    assert [(point.n, point.loss["clip"]) for _, point in sweep_points(qbjax.load_study(path))] == [
+        (2000, 1),
+        (2000, 2),
+    ]
 
 
 scalars = (
@@ -101,4 +104,4 @@ def test_any_bytes_load_or_are_refused_clearly(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "any.toml"
     path.write_bytes(content)
     with contextlib.suppress(qbjax.InputError):
-        assert qbjax.load_study(path).points()
+        assert sweep_points(qbjax.load_study(path))
