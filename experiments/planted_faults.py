@@ -27,7 +27,7 @@ FAULTS = [
     ("spaced points start one late", "study/kernel.py", "everything.values, record, 0,", "everything.values, record, 1,", f"{ENGINE} -k plain_numpy"),
     ("trials share keys in pairs", "study/kernel.py", "Stream.RECORD, trials)", "Stream.RECORD, trials // 2)", f"{ENGINE} -k number_alone"),
     ("the reference sample is the training data", "study/true_risk.py", "stream_keys(seed, Stream.REFERENCE", "stream_keys(seed, Stream.RECORD", f"{RISK} -k no_trials"),
-    ("the uniform event looks at one model", "study/judging.py", "models.outcome.max(0)", "models.outcome[0]", f"{RISK} -k brute_force"),
+    ("the uniform event looks at one model", "study/judging.py", "models.outcome.max(0)", "models.outcome[0]", "tests/study/test_summary.py"),
     ("NaN counts as covered", "study/judging.py", "[FAILED, VIOLATED", "[COVERED, VIOLATED", "tests/study/test_summary.py"),
     ("failed trials leave the interval alone", "study/summary.py", "violations + failed + undecided", "violations + undecided", "tests/study/test_summary.py"),
     ("a resumed batch is counted twice", "study/store.py", "max(part.trials.start, reached)", "part.trials.start", f"{STORE} -k overlapping"),

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qbjax.study.judging import OUTCOME_NAMES, judge
+from qbjax.study.judging import OUTCOME_NAMES, judge, worst
 from qbjax.study.summary import clopper_pearson, summary_row
 
 
@@ -49,3 +49,11 @@ def test_outcomes():
     risks = np.array([0.49, 0.51, 1.49, 1.51, np.nan, np.inf])
     outcomes = [OUTCOME_NAMES[code] for code in judge(np.zeros(6), np.ones(6), risks, np.full(6, 0.1)).outcome]
     assert outcomes == ["covered", "undecided", "undecided", "violated", "failed", "failed"]
+
+
+def test_a_class_is_judged_by_its_gravest_model_wherever_that_stands():
+    # A column for each bound; the violating model stands in the middle, then last.
+    risks = np.array([[0.2, 0.2, 0.3], [1.5, 0.4, 0.1], [0.9, 1.2, 0.2]])
+    found = worst(judge(np.zeros((3, 3)), np.ones((3, 3)), risks, np.zeros((3, 3))))
+    assert [OUTCOME_NAMES[code] for code in found.outcome] == ["violated", "violated", "covered"]
+    assert found.risk.tolist() == [1.5, 1.2, 0.3]
