@@ -58,7 +58,7 @@ def whitening(gram: Array) -> Array:
 
 def _grams(x: Array, best: Array, modes: int) -> Array:
     xp, size = namespace(x, best), len(x)
-    if not _is_worth_fusing(x):
+    if not _is_unrolled(x):
         return xp.stack([xp.where(best == mode, x, 0) @ x.T for mode in range(modes)])
     # The matrix is symmetric, so each row stops at the diagonal.
     rows = [_moments(x[: row + 1], best, x[row], modes) for row in range(size)]
@@ -73,7 +73,7 @@ def _moments(x: Array, best: Array, values: Array, modes: int) -> Array:
     def by_mode(values: Array, best: Array) -> Array:
         return values[None] if modes == 1 else xp.where(best == xp.arange(modes)[:, None], values, 0)
 
-    if not _is_worth_fusing(x):
+    if not _is_unrolled(x):
         return by_mode(values, best) @ x.T
     return total(x, values, best, term=lambda x, values, best: by_mode(values, best)[:, None] * x)
 
@@ -81,8 +81,3 @@ def _moments(x: Array, best: Array, values: Array, modes: int) -> Array:
 def _is_unrolled(x: Array) -> bool:
     """Written out, a product with so few rows fuses with its neighbours, and beats a matrix product."""
     return namespace(x) is not np and len(x) <= _MOST_UNROLLED
-
-
-def _is_worth_fusing(x: Array) -> bool:
-    """On a short record, fused sums would take longer to compile than they save."""
-    return _is_unrolled(x) and (len(x) == 1 or x.shape[-1] >= 2**13)

@@ -37,7 +37,7 @@ def test_a_repeated_or_empty_regressor_is_harmless():
 
 
 def test_the_papers_modes_are_found_in_995_of_1000_trials():
-    """At the miss rate that we measure, under 10⁻³, six misses come less than once in 1,000 seeds."""
+    """If the fit misses under once in 1,000 trials, six misses come less than once in 1,000 seeds."""
     study = {
         "n": 80_000,
         "trials": 1000,
