@@ -13,18 +13,18 @@ if TYPE_CHECKING:
     from qbjax import bounds, losses, mixing, models, quantizers, random, systems
     from qbjax.certification import Certificate, certify, load_certificate
     from qbjax.planning import affordable_bits, evaluate_bound, samples_needed
+    from qbjax.study.design.spec import Study, load_study
     from qbjax.study.replay import Trial, replay, simulate
-    from qbjax.study.result import Result, load_result
+    from qbjax.study.results.result import Result, load_result
     from qbjax.study.runner import run
-    from qbjax.study.spec import Study, load_study
 else:
     __getattr__ = lazy_exports(
         __name__,
         {
             **{name: name for name in ("bounds", "losses", "mixing", "models", "quantizers", "random", "systems")},
             **dict.fromkeys(("Trial", "replay", "simulate"), "study.replay"),
-            **dict.fromkeys(("Result", "load_result"), "study.result"),
-            **dict.fromkeys(("Study", "load_study"), "study.spec"),
+            **dict.fromkeys(("Result", "load_result"), "study.results.result"),
+            **dict.fromkeys(("Study", "load_study"), "study.design.spec"),
             **dict.fromkeys(("Certificate", "certify", "load_certificate"), "certification"),
             **dict.fromkeys(("affordable_bits", "evaluate_bound", "samples_needed"), "planning"),
             "run": "study.runner",

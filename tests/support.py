@@ -16,7 +16,7 @@ import numpy as np
 
 from experiments.benchmarks.workloads import Tanh as Tanh
 from qbjax.random import Stream, seed_words, stream_keys
-from qbjax.systems.simulate import simulate
+from qbjax.study.engine.simulate import simulate
 
 ROOT = Path(__file__).parents[1]
 FALSE_ALARM = 1e-6

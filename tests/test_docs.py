@@ -10,7 +10,7 @@ import tomllib
 import pytest
 
 import qbjax
-from qbjax.study.conditions import resolve_one
+from qbjax.study.design.conditions import resolve_one
 from tests.support import ENVIRONMENT, ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

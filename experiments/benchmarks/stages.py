@@ -9,13 +9,14 @@ from jax.extend import core
 
 import qbjax
 from qbjax.random import Stream, stream_key, stream_keys
-from qbjax.study import kernel, model_class
-from qbjax.study.batching import Layout, map_in_groups
-from qbjax.study.conditions import resolve_one
-from qbjax.study.evaluator import Evaluator
-from qbjax.study.programs import Programs, trial_settings
-from qbjax.study.true_risk import TrueRisk
-from qbjax.systems.simulate import simulate
+from qbjax.study.adapters import model as model_class
+from qbjax.study.design.conditions import resolve_one
+from qbjax.study.engine import kernel
+from qbjax.study.engine.batching import Layout, map_in_groups
+from qbjax.study.engine.evaluator import Evaluator
+from qbjax.study.engine.simulate import simulate
+from qbjax.study.targets.stationary import TrueRisk
+from qbjax.xla.programs import Programs, trial_settings
 
 
 def stage_shares(study, trials):

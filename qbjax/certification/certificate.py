@@ -12,13 +12,13 @@ from qbjax.arrays import Array
 from qbjax.certification import wording
 from qbjax.certification.diagnostics import warnings_for
 from qbjax.certification.guarantees import baselines, bits_paid, bound_entry, bound_names
-from qbjax.certification.records import read_record
 from qbjax.certification.regression import Pairs
 from qbjax.certification.selection import Candidate, choose, quantized
 from qbjax.certification.settings import Settings
 from qbjax.errors import InputError, suggestion
 from qbjax.files import strict_json, write_atomically
 from qbjax.losses import Loss
+from qbjax.records.reader import read_record
 from qbjax.version import __version__
 
 FORMAT_VERSION = 1

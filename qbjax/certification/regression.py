@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from qbjax.arrays import Array
-from qbjax.certification.records import MeasuredRecord
 from qbjax.certification.settings import Settings
 from qbjax.errors import InputError
 from qbjax.models import Linear
 from qbjax.models.least_squares import assign, correction, inverse_grams
+from qbjax.records.reader import MeasuredRecord
 
 MOST_REGRESSOR_VALUES = 2 * 10**8
 

@@ -28,12 +28,12 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Try a plug-in, and name what is wrong with it. Exits 2 if anything is."""
-    from qbjax.study.components import build
-    from qbjax.study.planned_bounds import missing_beta
-    from qbjax.study.plugins import Plugins
-    from qbjax.study.programs import trial_settings
-    from qbjax.study.spec import sweep_point
-    from qbjax.systems.check import Finding, check_system
+    from qbjax.study.check import Finding, check_system
+    from qbjax.study.design.components import build
+    from qbjax.study.design.planned_bounds import missing_beta
+    from qbjax.study.design.plugins import Plugins
+    from qbjax.study.design.spec import sweep_point
+    from qbjax.xla.programs import trial_settings
 
     study = qbjax.load_study(target) if target.lower().endswith(".toml") else None
     if study and arg:

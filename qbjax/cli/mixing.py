@@ -13,7 +13,7 @@ from qbjax.errors import InputError, integer
 
 if TYPE_CHECKING:
     from qbjax.mixing.spacing import Beta
-    from qbjax.study.conditions import Condition
+    from qbjax.study.design.conditions import Condition
 
 _LAGS = (1, 2, 3, 5, 10, 15, 20, 30, 40, 60, 100)
 
@@ -55,8 +55,8 @@ def mixing(
 
 def study_mixing(path: Path, index: int) -> tuple["Condition", "Beta"]:
     """One condition of a study, with the β of its pairs."""
-    from qbjax.study.conditions import resolve_one
-    from qbjax.study.planned_bounds import missing_beta
+    from qbjax.study.design.conditions import resolve_one
+    from qbjax.study.design.planned_bounds import missing_beta
 
     with redirect_stdout(sys.stderr):
         condition = resolve_one(qbjax.load_study(path), index)
@@ -90,8 +90,8 @@ def _of_study(path: Path, index: int, lags: list[int]) -> dict[str, Any]:
 
 
 def _of_record(path: Path, lags: list[int], bins: int, window: int, **reading: Any) -> dict[str, Any]:
-    from qbjax.certification.records import read_record
     from qbjax.certification.settings import Settings
+    from qbjax.records.reader import read_record
 
     y = read_record(path, Settings(**reading)).y
     shown = lags or [lag for lag in _LAGS if lag == 1 or 4 * lag < len(y)]

@@ -19,7 +19,7 @@ from qbjax.files import apart_from, write_atomically
 if TYPE_CHECKING:
     import pandas as pd
 
-    from qbjax.study.result import Result
+    from qbjax.study.results.result import Result
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="A study file; `qbjax init` writes one.")]
 Seed = Annotated[int | None, typer.Option(help="Replace the study's seed.")]

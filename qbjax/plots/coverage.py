@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from qbjax.plots.style import GREY, colour, house_style, literal
-from qbjax.study.result import Result, condition_label
+from qbjax.study.results.result import Result, condition_label
 
 MOST_ROWS = 60
 

@@ -15,7 +15,7 @@ from qbjax.files import write_atomically
 from qbjax.plots.coverage import MOST_ROWS, coverage_figure
 from qbjax.plots.style import house_style
 from qbjax.report.tables import readable_table, summary_csv, summary_latex
-from qbjax.study.result import Result
+from qbjax.study.results.result import Result
 
 
 def write_report(result: Result, folder: str | PathLike[str]) -> list[Path]:

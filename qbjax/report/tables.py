@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from qbjax.study.result import Result, condition_label
+from qbjax.study.results.result import Result, condition_label
 
 _LATEX = {
     **{char: "\\" + char for char in "&%$#_{}"},

@@ -1,1 +1,1 @@
-"""Coverage studies: the specification, the trial kernel, the runner, the store and the summary."""
+"""Coverage studies. Start reading at trial/plain.py."""

@@ -11,18 +11,18 @@ import pandas as pd
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError, integer
 from qbjax.random import Stream, seed_words, stream_keys
-from qbjax.study.components import build
-from qbjax.study.conditions import require_record_fits, resolve_one
-from qbjax.study.evaluator import Evaluator
-from qbjax.study.judging import OUTCOME_NAMES
-from qbjax.study.parts import Parts
-from qbjax.study.plugins import Plugins, is_plugin
-from qbjax.study.programs import Programs, trial_settings
-from qbjax.study.spec import MOST_TRIALS, Study, StudyLike, load_study, sweep_point, with_seed
-from qbjax.study.store import open_store
-from qbjax.systems.conformance import regressor_count
-from qbjax.systems.function import FunctionSystem
-from qbjax.systems.simulate import simulate as simulate_system
+from qbjax.study.adapters.function import FunctionSystem
+from qbjax.study.adapters.setup import Parts
+from qbjax.study.adapters.system import regressor_count
+from qbjax.study.design.components import build
+from qbjax.study.design.conditions import require_record_fits, resolve_one
+from qbjax.study.design.plugins import Plugins, is_plugin
+from qbjax.study.design.spec import MOST_TRIALS, Study, StudyLike, load_study, sweep_point, with_seed
+from qbjax.study.engine.evaluator import Evaluator
+from qbjax.study.engine.simulate import simulate as simulate_system
+from qbjax.study.results.store import open_store
+from qbjax.study.trial.verdict import OUTCOME_NAMES
+from qbjax.xla.programs import Programs, trial_settings
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,16 @@ import numpy as np
 import pandas as pd
 
 from qbjax.errors import InputError, integer
-from qbjax.study.batching import MOST_BATCH
-from qbjax.study.conditions import Condition, resolve
-from qbjax.study.manifest import make_manifest
-from qbjax.study.plugins import Plugins
-from qbjax.study.programs import Programs
-from qbjax.study.progress import progress_bar
-from qbjax.study.result import Result, stored_result
-from qbjax.study.spec import StudyLike, load_study, with_seed
-from qbjax.study.store import Part, Store, read_rows, writing_to
-from qbjax.study.workers import Batch, LocalWorkers, Workers
+from qbjax.study.design.conditions import Condition, resolve
+from qbjax.study.design.plugins import Plugins
+from qbjax.study.design.spec import StudyLike, load_study, with_seed
+from qbjax.study.engine.batching import MOST_BATCH
+from qbjax.study.execution.progress import progress_bar
+from qbjax.study.execution.workers import Batch, LocalWorkers, Workers
+from qbjax.study.results.manifest import make_manifest
+from qbjax.study.results.result import Result, stored_result
+from qbjax.study.results.store import Part, Store, read_rows, writing_to
+from qbjax.xla.programs import Programs
 
 
 def run(
@@ -63,7 +63,7 @@ def run(
         if scheduler is None:
             workers = LocalWorkers(conditions, programs, study.trials, batch)
         else:
-            from qbjax.study.cluster import ClusterWorkers, connected
+            from qbjax.study.execution.cluster import ClusterWorkers, connected
 
             workers = ClusterWorkers(stack.enter_context(connected(scheduler)), conditions, study.trials, batch)
         manifest = make_manifest(study, conditions, plugins.hashes, workers.devices())

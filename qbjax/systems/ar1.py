@@ -10,9 +10,9 @@ import numpy as np
 from qbjax import random
 from qbjax.arrays import Array
 from qbjax.errors import InputError, number
+from qbjax.interfaces import Predict
 from qbjax.losses import Loss
 from qbjax.mixing import ar1_beta
-from qbjax.systems.protocol import Predict
 
 # The midpoint rule: clipping puts kinks in the integrand, at which Gauss-Hermite converges slowly.
 _NODES = (np.arange(2048) - 1023.5) * (13 / 2048)

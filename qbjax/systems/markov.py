@@ -8,9 +8,9 @@ import numpy as np
 
 from qbjax.arrays import Array
 from qbjax.errors import InputError, flag, number
+from qbjax.interfaces import Predict
 from qbjax.losses import Loss
 from qbjax.mixing.coefficients import chain_beta, stationary_law
-from qbjax.systems.protocol import Predict
 
 
 class MarkovChain:

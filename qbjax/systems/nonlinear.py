@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from qbjax import random
 from qbjax.arrays import Array
 from qbjax.errors import number
+from qbjax.interfaces import Predict
 from qbjax.losses import Loss
-from qbjax.systems.protocol import Predict
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import numpy as np
 from qbjax import random
 from qbjax.arrays import Array
 from qbjax.errors import InputError, integer, number
+from qbjax.interfaces import MOST_BURN_IN, Predict
 from qbjax.losses import Loss
 from qbjax.mixing.coupling import LinearDynamics, coupling_beta
-from qbjax.systems.protocol import MOST_BURN_IN, Predict
 
 PAPER_MODES = ((-0.4, 0.25, -0.15, 0.08), (1.55, -0.58, -2.10, 0.96), (1.00, -0.24, -0.65, 0.30))
 """Equation (10)."""

@@ -8,7 +8,7 @@ import pytest
 
 import qbjax
 from qbjax.bounds import BOUNDS, ArrayLosses
-from qbjax.study.evaluator import Evaluator
+from qbjax.study.engine.evaluator import Evaluator
 from qbjax.systems import AR1
 from tests.support import SMALL, Tanh, assert_mean, clipped_loss
 

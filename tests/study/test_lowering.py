@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import qbjax
-from qbjax.study import kernel
-from qbjax.study.batching import choose_layout
-from qbjax.study.conditions import resolve_one
-from qbjax.study.evaluator import Evaluator
-from qbjax.study.programs import Programs, trial_settings
+from qbjax.study.design.conditions import resolve_one
+from qbjax.study.engine import kernel
+from qbjax.study.engine.batching import choose_layout
+from qbjax.study.engine.evaluator import Evaluator
+from qbjax.xla.programs import Programs, trial_settings
 from tests.support import Tanh
 
 H100 = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 60 * 2**30})

@@ -13,7 +13,7 @@ from tests.support import ENVIRONMENT, ROOT, SMALL
 
 SEVERAL_DEVICES = """
 import sys, qbjax
-from qbjax.study.evaluator import Evaluator
+from qbjax.study.engine.evaluator import Evaluator
 used, rows = set(), Evaluator.rows
 Evaluator.rows = lambda self, trials: (used.add(self._device), rows(self, trials))[1]
 qbjax.run({"n": 2000, "trials": 64, "bounds": ["slow", "fast"]}, batch=8, out=sys.argv[1])

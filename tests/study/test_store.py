@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import qbjax
-from qbjax.study.evaluator import Evaluator
+from qbjax.study.engine.evaluator import Evaluator
 from tests.support import ENVIRONMENT, SMALL
 
 

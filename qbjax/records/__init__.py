@@ -1,0 +1,1 @@
+"""From a measured file, or a table in memory, to arrays."""

@@ -1,0 +1,1 @@
+"""Systems, models, losses and bounds, each checked once and wrapped. Nothing above sees an unwrapped one."""

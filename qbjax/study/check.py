@@ -1,0 +1,173 @@
+"""Trying a simulator before a long run. Each statistical check raises a false alarm about once in 10⁵."""
+
+from collections.abc import Callable, Iterator
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.stats import ks_2samp
+
+from qbjax.arrays import Array, PyTree
+from qbjax.errors import InputError, blaming_plugins
+from qbjax.interfaces import burn_in_of
+from qbjax.losses import Truncated
+from qbjax.random import Stream, seed_words, stream_key, stream_keys
+from qbjax.study.adapters.function import FunctionSystem
+from qbjax.study.adapters.system import regressor_count, require_affine
+from qbjax.study.engine.record import Record
+from qbjax.study.engine.simulate import draw, first_state, simulate
+
+_TRAJECTORIES = 512
+_STEPS = 4000
+_NOISE_STEPS = 4096
+_FALSE_ALARM = 1e-5
+_STANDARD_ERRORS = 5
+
+
+class Finding(NamedTuple):
+    check: str
+    problem: str | None
+    """None if the check passed."""
+
+
+def check_system(system: Any) -> Iterator[Finding]:
+    """A finding for each check, stopping after one on which the rest depend."""
+    check = "shapes and tracing"
+    try:
+        with blaming_plugins():
+            d = regressor_count(system, _STEPS)
+            if getattr(system, "affine", False):
+                require_affine(system)
+            yield Finding(check, None)
+            check = "randomness"
+            yield Finding(
+                check, _function_randomness(system) if isinstance(system, FunctionSystem) else _randomness(system)
+            )
+            check = "finite output"
+            records = _ensemble(system, max(64, min(_STEPS, 8 * _STEPS // d)))
+            yield Finding(check, problem := _non_finite(records))
+            if problem:
+                return
+            yield Finding("no divergence", problem := _divergence(records.y))
+            if problem:
+                return
+            yield Finding("stationary start", _transient(system, records))
+            if hasattr(system, "risk") or hasattr(system, "conditional_risk"):
+                check = "exact risks"
+                yield Finding(check, _wrong_risks(system, records))
+    except InputError as error:
+        yield Finding(check, str(error))
+
+
+def _ensemble(system: Any, steps: int) -> Record:
+    if isinstance(system, FunctionSystem):
+        return system.records(0, Stream.RECORD, range(_TRAJECTORIES), steps // 2)
+    keys = stream_keys(seed_words(0), Stream.RECORD, jnp.arange(_TRAJECTORIES))
+    records = jax.jit(lambda keys: simulate(system, keys, steps, keep_states=hasattr(system, "conditional_risk")))(keys)
+    return jax.tree.map(np.asarray, records)  # type: ignore[no-any-return]
+
+
+def _same(first: PyTree, second: PyTree) -> bool:
+    return all(jax.tree.leaves(jax.tree.map(lambda a, b: np.array_equal(a, b, equal_nan=True), first, second)))
+
+
+def _function_randomness(system: FunctionSystem) -> str | None:
+    first, again, other = (system.pairs(0, Stream.RECORD, trial, 256) for trial in (0, 0, 1))
+    if not _same(first, again):
+        return "the same rng gave two different records, so some randomness ignores it; draw everything from rng"
+    return (
+        "every trial gives the same record, so the function ignores rng; draw from it" if _same(first, other) else None
+    )
+
+
+def _randomness(system: Any) -> str | None:
+    key, other_key = (stream_key(seed_words(0), Stream.RECORD, index) for index in (0, 1))
+    noise, other = (draw(system.noise, k, _NOISE_STEPS) for k in (key, other_key))
+    state, one_step = first_state(system, key), jax.tree.map(lambda leaf: leaf[0], noise)
+    repeats: dict[str, Callable[[], PyTree]] = {
+        "initial": lambda: draw(system.initial, key),
+        "noise": lambda: draw(system.noise, key, _NOISE_STEPS),
+        "step": lambda: system.step(state, one_step),
+    }
+    for name, call in repeats.items():
+        if not _same(call(), call()):
+            return (
+                f"{name} gave two results for the same arguments, so it has randomness that ignores the key, "
+                "which compiling would freeze; draw everything from the key, in noise or initial"
+            )
+    pairs = zip(jax.tree.leaves(noise), jax.tree.leaves(other), strict=True)
+    varying = [(np.asarray(a, float), b) for a, b in pairs if (a != a[0]).any()]
+    if _same(noise, other) or any(np.array_equal(a, b) for a, b in varying):
+        return "noise gives the same draws for different keys, so it ignores its key; pass that key to jax.random"
+    if not varying:
+        return "noise gives the same value at every step; draw `steps` independent values"
+    series = [a.reshape(_NOISE_STEPS, -1)[:, 0] for a, _ in varying]
+    series = [values for values in series if np.isfinite(values).all() and len(np.unique(values)) > 100]
+    if any(abs(_rank_correlation(values[1:], values[:-1])) > _STANDARD_ERRORS / _NOISE_STEPS**0.5 for values in series):
+        return "noise is correlated from one step to the next; it must be i.i.d., so keep any memory in the state"
+    if any(_rank_correlation(a, b) > 0.9999 for a, b in combinations(series, 2)):
+        return "two parts of noise rise and fall together, as when one key is used twice; use jax.random.split"
+    return None
+
+
+def _rank_correlation(first: Array, second: Array) -> float:
+    return float(np.corrcoef(first.argsort().argsort(), second.argsort().argsort())[0, 1])
+
+
+def _non_finite(records: Record) -> str | None:
+    is_bad = ~(np.isfinite(records.y) & np.isfinite(records.x).all(1))
+    if not is_bad.any():
+        return None
+    return (
+        f"{is_bad.any(1).sum()} of {len(is_bad)} trajectories have non-finite values (NaN or infinity), the first at "
+        f"step {is_bad.any(0).argmax()}; the system diverges, or leaves the domain of a function"
+    )
+
+
+def _divergence(y: Array) -> str | None:
+    """The typical distance from the start's level must stop growing."""
+    steps, level = y.shape[1], np.median(y[:, 0])
+    distances = abs(y.astype(float) - level)
+    early, late = distances[:, steps // 8 : steps // 4].mean(1), distances[:, -steps // 8 :].mean(1)
+    if np.median(late) > 1.25 * np.median(early) and ks_2samp(early, late).pvalue < _FALSE_ALARM:
+        return (
+            f"the output keeps growing, from about {np.median(early):.3g} to {np.median(late):.3g} away from its start "
+            f"within {steps} steps; the system diverges, or needs a far longer burn_in"
+        )
+    return None
+
+
+def _transient(system: Any, records: Record) -> str | None:
+    """Across trajectories, the first pair must have the law of the last."""
+    columns = np.concatenate([records.x, records.y[:, None]], 1).swapaxes(0, 1)
+    if min(ks_2samp(c[:, 0], c[:, -1], method="asymp").pvalue for c in columns) > _FALSE_ALARM / len(columns):
+        return None
+    if isinstance(system, FunctionSystem):
+        return "the first pairs are not yet stationary: the burn-in is too short; simulate longer and drop the start"
+    return (
+        f"the first pairs are not yet stationary: a burn-in of {burn_in_of(system)} steps is too short; raise burn_in"
+    )
+
+
+def _wrong_risks(system: Any, records: Record) -> str | None:
+    """The exact-risk hooks must agree with simulation for a simple model."""
+    loss = Truncated(2 * float(records.y.std()) or 1.0)
+    gain = 0.5 * records.y.std() / (records.x[:, 0].std() or 1)
+
+    def predict(x: Array) -> Array:
+        return gain * x[0]
+
+    observed = np.asarray(loss(records.y, gain * records.x[:, 0]), float).mean(1)
+    stated = {}
+    if hasattr(system, "risk"):
+        stated["risk"] = np.asarray(system.risk(predict, loss))
+    if hasattr(system, "conditional_risk"):
+        along = jax.vmap(lambda state: system.conditional_risk(state, predict, loss), -1)
+        stated["conditional_risk"] = np.asarray(jax.jit(jax.vmap(along))(records.states), float).mean(1)
+    for name, values in stated.items():
+        gaps = values - observed
+        if not abs(gaps.mean()) <= _STANDARD_ERRORS * gaps.std() / len(gaps) ** 0.5 + 1e-5 * loss.maximum:
+            return f"{name} gives {np.mean(values):.5g} for a model whose simulated risk is {observed.mean():.5g}"
+    return None

@@ -1,0 +1,1 @@
+"""From a study file to conditions that are ready to run."""

@@ -1,0 +1,100 @@
+"""From a study's tables to the objects that they name."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from qbjax import losses, models, systems
+from qbjax.errors import InputError, PluginError, blaming_plugins, suggestion
+from qbjax.mixing import Geometric
+from qbjax.quantizers import FLOAT_FORMATS, Quantizer, fixed_point, floating_point
+from qbjax.study.adapters.function import FunctionSystem
+from qbjax.study.design.plugins import Plugins, is_plugin
+from qbjax.study.design.spec import KEYS
+
+
+def _float_format(name: str) -> Callable[[], Quantizer]:
+    return lambda: floating_point(name)
+
+
+class IgnoredMixing:
+    """β = 0, whatever the truth."""
+
+    def __call__(self, lag: int) -> float:
+        return 0.0
+
+
+# The first kind of each table is its default.
+KINDS: dict[str, dict[str, Callable[..., Any]]] = {
+    "system": {
+        "ar1": systems.AR1,
+        "independent": systems.Independent,
+        "switched-arx": systems.SwitchedARX,
+        "arx": systems.ARX,
+        "nonlinear-ar": systems.NonlinearAR,
+        "markov": systems.MarkovChain,
+    },
+    "model": {"linear": models.Linear, "switched": models.Switched, "network": models.Network},
+    "quantizer": {**{name: _float_format(name) for name in FLOAT_FORMATS}, "fixed": fixed_point},
+    "loss": {"squared": losses.Squared, "truncated": losses.Truncated, "exceedance": losses.Exceedance},
+    "mixing": {"geometric": Geometric, "ignore": IgnoredMixing},
+}
+_REQUIRED_TYPES: dict[str, Any] = {"quantizer": Quantizer, "loss": losses.Loss, "mixing": Callable}
+
+
+def build(table: str, given: Any, plugins: Plugins, rival_kinds: Iterable[Any] = ()) -> Any:
+    """The object for one table. Keys that belong to another of a sweep's `rival_kinds` are passed over."""
+    arguments = dict(given) if isinstance(given, Mapping) else {"kind": given}
+    kind = arguments.pop("kind", next(iter(KINDS[table])))
+    maker = _maker(table, kind, plugins)
+    where = f"[{table}] of kind {getattr(kind, '__name__', kind)!r}"
+
+    is_built = not (isinstance(maker, type) or (isinstance(kind, str) and not is_plugin(kind)))
+    if table == "system" and is_built and callable(maker) and not hasattr(maker, "step"):
+        try:
+            inspect.signature(maker).bind_partial(None, None)
+        except TypeError:
+            raise InputError(f"{where} is a function, so it must take (rng, n, …) and return (x, y)") from None
+        return FunctionSystem(maker, _accepted(where, partial(maker, None, None), arguments, set()))
+    if is_built:
+        is_object = not isinstance(maker, int | float | list | None)
+        if arguments or not is_object or not isinstance(maker, _REQUIRED_TYPES.get(table, object)):
+            raise InputError(f"{table} is {given!r}; give a table whose kind is one of {', '.join(KINDS[table])}")
+        return maker
+
+    makers = filter(callable, (_maker(table, rival, plugins) for rival in rival_kinds))
+    rivals = {key for rival in makers for key in inspect.signature(rival).parameters}
+    arguments = _accepted(where, maker, arguments, rivals)
+    try:
+        with blaming_plugins():
+            return maker(**arguments)
+    except PluginError:
+        raise
+    except InputError as error:
+        raise InputError(f"[{table}] {error}") from None
+
+
+def _maker(table: str, kind: Any, plugins: Plugins) -> Any:
+    if is_plugin(kind) and table in ("system", "model"):
+        return plugins.find(kind)
+    if not isinstance(kind, str):
+        return kind
+    if kind not in KINDS[table]:
+        plugin = ', or "my.py:Name"' if table in ("system", "model") else ""
+        raise InputError(f"{table}.kind is {kind!r}; {suggestion(kind, KINDS[table])}{plugin}")
+    return KINDS[table][kind]
+
+
+def _accepted(where: str, maker: Callable[..., Any], arguments: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
+    parameters = inspect.signature(maker).parameters.values()
+    named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        for key in arguments:
+            if key not in named and key not in ignored:
+                remedy = "move it above the first [table]" if key in KEYS else suggestion(key, ["kind", *named])
+                raise InputError(f"{where} has no key {key!r}; {remedy}")
+        arguments = {key: value for key, value in arguments.items() if key in named}
+    if missing := [name for name, p in named.items() if p.default is p.empty and name not in arguments]:
+        raise InputError(f"{where} needs {' and '.join(missing)}; add {'them' if missing[1:] else 'it'} there")
+    return arguments

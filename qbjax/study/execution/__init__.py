@@ -1,0 +1,1 @@
+"""Handing batches to threads, devices and clusters."""

@@ -1,0 +1,96 @@
+"""From a row for each trial to a row for each bound: rates, intervals, verdicts and tightness."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv
+
+from qbjax.study.trial.verdict import needed_share
+
+_MEASURES = (
+    "trials",
+    "failed",
+    "undecided",
+    "violations",
+    "rate",
+    "ci_low",
+    "ci_high",
+    "verdict",
+    "tightness",
+    "tightness_error",
+    "mean_empirical",
+    "mean_upper",
+    "mean_risk",
+    "risk_error",
+    "baseline_risk",
+    "saturated",
+)
+
+
+def clopper_pearson(count: int, trials: int) -> tuple[float, float]:
+    """The exact two-sided 95% interval of a binomial rate.
+
+    >>> [round(end, 4) for end in clopper_pearson(20, 100)]
+    [0.1267, 0.2918]
+    """
+    low = betaincinv(count, trials - count + 1, 0.025) if count else 0.0
+    high = betaincinv(count + 1, trials - count, 0.975) if count < trials else 1.0
+    return float(low), float(high)
+
+
+def summary_row(condition: dict[str, Any], bound: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
+    """One bound of one condition, both as the manifest has them."""
+    is_inadmissible = bound["first_admissible_spacing"] is not None
+    measures: dict[str, Any] = dict.fromkeys(_MEASURES)
+    if is_inadmissible:
+        measures["verdict"] = "inadmissible"
+    elif rows.empty:
+        measures |= {"trials": 0, "verdict": "inconclusive"}
+    else:
+        measures |= _measure(bound["bound"], condition["delta"], rows)
+    return {
+        "condition": condition["values"],
+        "bound": bound["bound"],
+        "event": condition["event"],
+        "target": bound["target"],
+        "spacing": bound["spacing"],
+        "delta": condition["delta"],
+        **measures,
+        "mixing": bound["mixing"],
+        "total_bits": condition["total_bits"],
+        "first_admissible_spacing": bound["first_admissible_spacing"],
+    }
+
+
+def _measure(name: str, delta: float, rows: pd.DataFrame) -> dict[str, Any]:
+    trials, counts = len(rows), rows[f"{name}.outcome"].value_counts()
+    failed, undecided, violations = (int(counts.get(key, 0)) for key in ("failed", "undecided", "violated"))
+    # A trial that could not be judged might have been a violation, so it counts against "holds".
+    low, high = (clopper_pearson(violations, trials)[0], clopper_pearson(violations + failed + undecided, trials)[1])
+    measures = {
+        "trials": trials,
+        "failed": failed,
+        "undecided": undecided,
+        "violations": violations,
+        "rate": violations / trials,
+        "ci_low": low,
+        "ci_high": high,
+        "verdict": "holds" if high <= delta else "violated" if low > delta else "inconclusive",
+        "baseline_risk": float(rows["baseline_risk"].iloc[0]),
+        "saturated": int((rows["saturated"] > 0).sum()) if "saturated" in rows else None,
+    }
+    if failed == trials:
+        return measures
+    is_sound = (rows[f"{name}.outcome"] != "failed").to_numpy()
+    empirical, upper, risk, error = (
+        rows[f"{name}.{column}"].to_numpy(float)[is_sound] for column in ("empirical", "upper", "risk", "risk_error")
+    )
+    return measures | {
+        "tightness": float(np.quantile(needed_share(empirical, upper, risk), 1 - delta, method="inverted_cdf")),
+        "tightness_error": float(np.median(error / np.maximum(upper - empirical, 1e-30))),
+        "mean_empirical": float(empirical.mean()),
+        "mean_upper": float(upper.mean()),
+        "mean_risk": float(risk.mean()),
+        "risk_error": float(error.mean()),
+    }

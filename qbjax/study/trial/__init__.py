@@ -1,0 +1,1 @@
+"""One trial, written plainly, and the one place where verdicts are reached."""

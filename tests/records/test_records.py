@@ -1,0 +1,136 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.io import savemat
+
+from qbjax import InputError
+from qbjax.certification.settings import Settings
+from qbjax.records.reader import read_record
+
+U, Y = np.random.default_rng(0).standard_normal((2, 60)).round(4)
+ROWS = [f"{u},{y}" for u, y in zip(U, Y, strict=True)]
+BODY = "\n".join(ROWS) + "\n"
+CLEAN = "u,y\n" + BODY
+
+
+def read(path, **options):
+    return read_record(path, Settings(**{"output": "y", "input": "u"} | options))
+
+
+def saved(tmp_path, text, encoding="utf-8"):
+    path = tmp_path / "record.csv"
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+def with_row(index, row):
+    return "u,y\n" + "\n".join([*ROWS[:index], row, *ROWS[index + 1 :]]) + "\n"
+
+
+def assert_clean(record):
+    np.testing.assert_allclose([record.inputs[0], record.y], [U, Y], rtol=1e-14)
+    assert record.rows_read == 60
+
+
+FORMS = {
+    "clean": CLEAN,
+    "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "CR CR LF": CLEAN.replace("\n", "\r\r\n"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "blanks": CLEAN.replace(",", "   ").replace("\n", "\n  "),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "decimal commas and blanks": CLEAN.replace(",", " ").replace(".", ","),
+    "quoted decimal commas": ('"' + CLEAN.strip().replace(",", '"|"').replace("\n", '"\n"') + '"')
+    .replace(".", ",")
+    .replace("|", ","),
+    "trailing commas": CLEAN.replace("\n", ",\n") + "\n,,\n",
+    "mostly empty column": '"u","y","fs",\n' + BODY.replace("\n", ",,\n").replace(",,", ",512,", 1),
+    "title": "Rig 4, run 2\nrate,512\n\n" + CLEAN,
+    "comments": "% rig\n# u,y\n" + BODY.replace("\n", "\n# checked\n", 2),
+    "units": "u,y\nV,m/s\n" + BODY,
+    "letter case": " U , Y \n" + BODY,
+    "timestamps": "time,u,y\n" + "".join(f"2026-01-01 00:00:{i:02},{row}\n" for i, row in enumerate(ROWS)),
+    "pandas index": pd.DataFrame({"u": U, "y": Y}).to_csv(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_text_as_people_save_it(tmp_path, form):
+    assert_clean(read(saved(tmp_path, FORMS[form])))
+
+
+@pytest.mark.parametrize("text", [BODY, CLEAN, "A title\n" + BODY.replace(",", " ")])
+def test_columns_by_index(tmp_path, text):
+    assert_clean(read(saved(tmp_path, text), output="1", input=0))
+
+
+@pytest.mark.parametrize("index", [0, 7, 59])
+@pytest.mark.parametrize("row", ["0.5,", "0.5,oops", "0.5,NaN", "#N/A,#N/A", "0.5,inf"])
+def test_a_gap_is_reported_with_its_row(tmp_path, index, row):
+    with pytest.raises(InputError, match=rf"line {index + 2} \(data row {index} from 0\)"):
+        read(saved(tmp_path, with_row(index, row)))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (with_row(7, ","), {}, "line 9"),
+        (with_row(7, "0,5,0,7"), {}, "line 9.*4 fields"),
+        (with_row(7, "0.5").replace(",", " "), {}, "line 9.*1 fields"),
+        ("1,5\n2,25\n3,75\n", {"output": 0, "input": ()}, "--delimiter.*--decimal"),
+        ("u\ty\n1,250\t2,500\n3,750\t1,125\n", {}, "thousands"),
+        ("0,1\n" + BODY, {"output": 1, "input": 0}, "--skip-rows 1"),
+        ("y\n1.5\n2.5\n\n3.5\n4.5\n", {"input": ()}, "line 4 is empty"),
+        ("note,u,y\n" + "".join(f"x,{row}\n" for row in ROWS) + "Total,1.5,2.5", {}, "line 62 looks like a total"),
+        ("y,y\n" + BODY, {}, "all named 'y'"),
+        (CLEAN, {"output": "yy"}, "did you mean 'y'"),
+        (CLEAN, {"output": "u"}, "named twice"),
+        (BODY, {}, "no header"),
+        ("", {}, "no rows of numbers"),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_is_named(tmp_path, text, options, message):
+    with pytest.raises(InputError, match=message):
+        read(saved(tmp_path, text), **options)
+
+
+def test_flags_settle_it(tmp_path):
+    assert read(saved(tmp_path, "1,5\n2,25\n"), output=0, input=(), decimal=",").y.tolist() == [1.5, 2.25]
+    assert read(saved(tmp_path, "1,5\n2,25\n"), output=1, input=0, delimiter=",").y.tolist() == [5, 25]
+    assert_clean(read(saved(tmp_path, "0,1\n" + BODY), output=1, input=0, skip_rows=1))
+    with pytest.raises(InputError, match="--encoding"):
+        read(saved(tmp_path, CLEAN, "utf-16"))
+    assert_clean(read(saved(tmp_path, CLEAN, "utf-16"), encoding="utf-16"))
+    assert read(saved(tmp_path, with_row(7, "0.5,")), rows="8:20", decimate=3).y.tolist() == pytest.approx(Y[8:20:3])
+
+
+def test_a_blank_line_is_never_passed_over_in_silence(tmp_path):
+    assert "line 9" in read(saved(tmp_path, with_row(7, ""))).notes[0]
+
+
+def test_binary_files_and_memory(tmp_path):
+    matrix = np.c_[U, Y]
+    savemat(tmp_path / "vectors.mat", {"u": U[:, None], "Y": Y, "rate": 512})
+    savemat(tmp_path / "matrix.mat", {"data": matrix.T, "rate": 512})
+    np.save(tmp_path / "matrix.npy", matrix)
+    np.savez(tmp_path / "vectors.npz", u=U, y=Y)
+    np.savez(tmp_path / "two.npz", a=matrix, b=2 * matrix)
+    for source in (
+        tmp_path / "vectors.mat",
+        tmp_path / "vectors.npz",
+        pd.DataFrame({"u": U, "y": Y}),
+        {"u": list(U), "y": Y},
+    ):
+        assert_clean(read(source))
+    for source in (tmp_path / "matrix.mat", tmp_path / "matrix.npy", matrix):
+        assert_clean(read(source, output=1, input=0))
+    assert_clean(read(tmp_path / "two.npz", output=1, input=0, variable="a"))
+    with pytest.raises(InputError, match="--variable"):
+        read(tmp_path / "two.npz", output=1, input=0)
+    np.save(tmp_path / "pickled.npy", np.array([{}]))
+    (tmp_path / "text.mat").write_text(CLEAN)
+    for name in ("pickled.npy", "text.mat"):
+        with pytest.raises(InputError, match="no sound"):
+            read(tmp_path / name)
