@@ -78,7 +78,7 @@ def certify(record: Any, **options: Any) -> Certificate:
     if "output" not in options:
         raise InputError("output is missing; give the output column's name, or its index from 0")
     settings = Settings(**options)
-    pairs = Pairs(read_record(record, settings), settings)
+    pairs = Pairs(read_record(record, settings.reading()), settings)
     evidence = Evidence(pairs, *choose(pairs))
     return Certificate(json.loads(strict_json(_document(evidence))), evidence)
 

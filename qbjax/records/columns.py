@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from qbjax.certification.settings import Column
 from qbjax.errors import InputError, suggestion
+from qbjax.records.options import Column
 
 MOST_ROWS = 5 * 10**7
 

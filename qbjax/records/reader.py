@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from qbjax.arrays import Array
-from qbjax.certification.settings import Column, Settings
 from qbjax.errors import InputError, choice
 from qbjax.records.columns import find_column, index_in, matches, require_few_rows
+from qbjax.records.options import Column, Reading
 from qbjax.records.text_reader import read_text
 
 MOST_FILE_BYTES = 4 * 10**9
@@ -34,32 +34,32 @@ class MeasuredRecord:
     notes: list[str]
 
 
-def read_record(source: Any, settings: Settings) -> MeasuredRecord:
+def read_record(source: Any, reading: Reading) -> MeasuredRecord:
     """From a path, a DataFrame, a dict of vectors or a matrix with a row for each sample."""
     if not isinstance(source, str | PathLike):
-        return _record(source, None, settings)
+        return _record(source, None, reading)
     path = Path(source)
     try:
         if path.stat().st_size > MOST_FILE_BYTES:
             raise InputError(f"it is over {MOST_FILE_BYTES:,} bytes; cut or decimate it first")
-        return _record(None, path, settings)
+        return _record(None, path, reading)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _record(data: Any, path: Path | None, settings: Settings) -> MeasuredRecord:
-    wanted, lines, notes = [settings.output, *settings.input], None, list[str]()
+def _record(data: Any, path: Path | None, reading: Reading) -> MeasuredRecord:
+    wanted, lines, notes = [reading.output, *reading.input], None, list[str]()
     if path and path.suffix.lower() not in (".mat", ".npy", ".npz"):
-        values, lines, places, notes = read_text(path, wanted, settings)
+        values, lines, places, notes = read_text(path, wanted, reading)
     else:
-        values, places = _columns_of(_load_arrays(path) if path else data, wanted, settings.variable)
+        values, places = _columns_of(_load_arrays(path) if path else data, wanted, reading.variable)
     if len(set(places)) < len(places):
         raise InputError("one column is named twice among --output and --input; give each once")
 
-    rows = range(values.shape[1])[settings.row_range()]
-    chosen = values[:, settings.row_range()]
+    rows = range(values.shape[1])[reading.row_range()]
+    chosen = values[:, reading.row_range()]
     is_bad = ~(abs(chosen) < _LARGEST_VALUE)
     if is_bad.any():
         first = int(is_bad.any(0).argmax())

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from qbjax.certification.settings import Column, Settings
 from qbjax.errors import InputError
 from qbjax.records.columns import index_in, matches
+from qbjax.records.options import Column, Reading
 
 BLANKS = " "
 # A spreadsheet's #N/A or #DIV/0! starts a row with a gap, not a comment.
@@ -57,14 +57,14 @@ class TextLayout:
     notes: list[str]
 
 
-def layout_of(head: list[str], wanted: Sequence[Column], settings: Settings) -> TextLayout:
-    skipped = settings.skip_rows or 0
+def layout_of(head: list[str], wanted: Sequence[Column], reading: Reading) -> TextLayout:
+    skipped = reading.skip_rows or 0
     lines = {place: line for place, line in enumerate(head) if place >= skipped and line.strip()}
     rows = [line for line in lines.values() if not COMMENT.match(line)]
     # The later half is data even under a long title.
     sample = rows[len(rows) // 2 :][-_JUDGED_LINES:]
-    dialects = _best_dialects(sample, settings)
-    layouts = [_layout_in(dialect, lines, sample, wanted, settings) for dialect in dialects]
+    dialects = _best_dialects(sample, reading)
+    layouts = [_layout_in(dialect, lines, sample, wanted, reading) for dialect in dialects]
     fitting = [layout for layout in layouts if len(layout.names) == layout.usual_width] or layouts
     if len(fitting) > 1:
         raise InputError(
@@ -73,7 +73,7 @@ def layout_of(head: list[str], wanted: Sequence[Column], settings: Settings) -> 
         )
     dialect = fitting[0].dialect
     with_commas = [cell for line in rows for cell in dialect.cells(line) if "," in cell and dialect.is_number(cell)]
-    if settings.decimal is None and with_commas and all(map(_COULD_BE_THOUSANDS.fullmatch, with_commas)):
+    if reading.decimal is None and with_commas and all(map(_COULD_BE_THOUSANDS.fullmatch, with_commas)):
         raise InputError(
             f"in {with_commas[0]!r} the comma may mark decimals or thousands; "
             "give --decimal , for decimals, or save the file without thousands separators"
@@ -81,16 +81,16 @@ def layout_of(head: list[str], wanted: Sequence[Column], settings: Settings) -> 
     return fitting[0]
 
 
-def _best_dialects(sample: list[str], settings: Settings) -> list[Dialect]:
+def _best_dialects(sample: list[str], reading: Reading) -> list[Dialect]:
     """Those under which the largest share of cells are numbers, one for each different reading."""
-    delimiter = _NAMED_DELIMITERS.get(settings.delimiter or "", settings.delimiter)
+    delimiter = _NAMED_DELIMITERS.get(reading.delimiter or "", reading.delimiter)
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise InputError(f"delimiter is {delimiter!r}; give one character, or tab or space")
-    if settings.decimal not in (None, ".", ","):
-        raise InputError(f"decimal is {settings.decimal!r}; give . or ,")
+    if reading.decimal not in (None, ".", ","):
+        raise InputError(f"decimal is {reading.decimal!r}; give . or ,")
     readings: dict[str, tuple[float, Dialect]] = {}
     delimiters = [mark for mark in "\t;|," if any(mark in line for line in sample)] + [BLANKS]
-    for marks in product(delimiter or delimiters, settings.decimal or ".,"):
+    for marks in product(delimiter or delimiters, reading.decimal or ".,"):
         dialect = Dialect(*marks)
         cells = [cell for line in sample for cell in dialect.cells(line) if cell]
         numbers = [cell for cell in cells if dialect.is_number(cell)]
@@ -104,7 +104,7 @@ def _best_dialects(sample: list[str], settings: Settings) -> list[Dialect]:
 
 
 def _layout_in(
-    dialect: Dialect, lines: dict[int, str], sample: list[str], wanted: Sequence[Column], settings: Settings
+    dialect: Dialect, lines: dict[int, str], sample: list[str], wanted: Sequence[Column], reading: Reading
 ) -> TextLayout:
     usual_width = statistics.mode(len(cells) for line in sample if (cells := dialect.cells(line)))
     patterns = [dialect.numeric_columns(line) for line in sample]
@@ -135,7 +135,7 @@ def _layout_in(
         if 0 <= header < place < first and dialect.cells(line)
     ]
     counting = [str(place) for place in range(usual_width)]
-    if header < 0 and settings.skip_rows is None and usual_width > 1 and dialect.cells(rows[first]) == counting:
+    if header < 0 and reading.skip_rows is None and usual_width > 1 and dialect.cells(rows[first]) == counting:
         raise InputError(
             f"line {first + 1} counts 0, 1, …, so it may be a header or data; "
             f"give --skip-rows {first + 1} if it is a header, or --skip-rows {first} if not"

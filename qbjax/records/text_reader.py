@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from qbjax.arrays import Array
-from qbjax.certification.settings import Column, Settings
 from qbjax.errors import InputError, integer
 from qbjax.records.columns import find_column, require_few_rows
+from qbjax.records.options import Column, Reading
 from qbjax.records.text_layout import BLANKS, COMMENT, TextLayout, layout_of
 
 _HEAD_LINES = 1000
@@ -24,15 +24,15 @@ _SPARE_FIELDS = 1
 _SUMMARY = re.compile(r"\b(sum|(sub)?totals?|mean|average)\b", re.IGNORECASE)
 
 
-def read_text(path: Path, wanted: Sequence[Column], settings: Settings) -> tuple[Array, Array, list[int], list[str]]:
+def read_text(path: Path, wanted: Sequence[Column], reading: Reading) -> tuple[Array, Array, list[int], list[str]]:
     """The values (columns, rows) with NaN for what is no number, their line numbers, their indices, and notes."""
-    skipped = integer("skip_rows", settings.skip_rows or 0, least=0, most=10**6)
+    skipped = integer("skip_rows", reading.skip_rows or 0, least=0, most=10**6)
     try:
-        with path.open(encoding=settings.encoding) as file:
+        with path.open(encoding=reading.encoding) as file:
             head = list(islice(iter(lambda: file.readline(_MOST_LINE_CHARACTERS), ""), skipped + _HEAD_LINES))
             if any(len(line) == _MOST_LINE_CHARACTERS for line in head):
                 raise InputError(f"a line has over {_MOST_LINE_CHARACTERS:,} characters; save one sample to a row")
-            layout = layout_of(head, wanted, settings)
+            layout = layout_of(head, wanted, reading)
             indices = [find_column(column, layout.names, layout.width) for column in wanted]
             lines, start, rows = head[layout.first_line :], layout.first_line + 1, 0
             chunks, blanks, summaries = [], [], list[int]()
@@ -50,11 +50,11 @@ def read_text(path: Path, wanted: Sequence[Column], settings: Settings) -> tuple
                 start, lines = start + len(lines), file.readlines(_CHUNK_CHARACTERS)
     except UnicodeError:
         raise InputError(
-            f"it is not {settings.encoding.removesuffix('-sig')} text; give --encoding (such as cp1252 or utf-16), "
+            f"it is not {reading.encoding.removesuffix('-sig')} text; give --encoding (such as cp1252 or utf-16), "
             "or save it as UTF-8 CSV"
         ) from None
     except LookupError:
-        raise InputError(f"encoding is {settings.encoding!r}; give a name such as cp1252 or utf-16") from None
+        raise InputError(f"encoding is {reading.encoding!r}; give a name such as cp1252 or utf-16") from None
     except csv.Error as error:
         raise InputError(f"it is not a text table ({error})") from None
 
@@ -63,7 +63,7 @@ def read_text(path: Path, wanted: Sequence[Column], settings: Settings) -> tuple
     end = np.flatnonzero(is_filled)[-1] + 1
     if (
         0 < len(summaries) < min(10, end // 2)
-        and (used := np.intersect1d(summaries, numbers[:end][settings.row_range()])).size
+        and (used := np.intersect1d(summaries, numbers[:end][reading.row_range()])).size
     ):
         raise InputError(
             f"line {used[0]:,} looks like a total or a mean, not a sample; delete it, or leave it out by --rows"

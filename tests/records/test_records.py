@@ -4,7 +4,7 @@ import pytest
 from scipy.io import savemat
 
 from qbjax import InputError
-from qbjax.certification.settings import Settings
+from qbjax.records.options import Reading
 from qbjax.records.reader import read_record
 
 U, Y = np.random.default_rng(0).standard_normal((2, 60)).round(4)
@@ -14,7 +14,7 @@ CLEAN = "u,y\n" + BODY
 
 
 def read(path, **options):
-    return read_record(path, Settings(**{"output": "y", "input": "u"} | options))
+    return read_record(path, Reading(**{"output": "y", "input": ("u",)} | options))
 
 
 def saved(tmp_path, text, encoding="utf-8"):
@@ -63,7 +63,7 @@ def test_text_as_people_save_it(tmp_path, form):
 
 @pytest.mark.parametrize("text", [BODY, CLEAN, "A title\n" + BODY.replace(",", " ")])
 def test_columns_by_index(tmp_path, text):
-    assert_clean(read(saved(tmp_path, text), output="1", input=0))
+    assert_clean(read(saved(tmp_path, text), output="1", input=(0,)))
 
 
 @pytest.mark.parametrize("index", [0, 7, 59])
@@ -81,7 +81,7 @@ def test_a_gap_is_reported_with_its_row(tmp_path, index, row):
         (with_row(7, "0.5").replace(",", " "), {}, "line 9.*1 fields"),
         ("1,5\n2,25\n3,75\n", {"output": 0, "input": ()}, "--delimiter.*--decimal"),
         ("u\ty\n1,250\t2,500\n3,750\t1,125\n", {}, "thousands"),
-        ("0,1\n" + BODY, {"output": 1, "input": 0}, "--skip-rows 1"),
+        ("0,1\n" + BODY, {"output": 1, "input": (0,)}, "--skip-rows 1"),
         ("y\n1.5\n2.5\n\n3.5\n4.5\n", {"input": ()}, "line 4 is empty"),
         ("note,u,y\n" + "".join(f"x,{row}\n" for row in ROWS) + "Total,1.5,2.5", {}, "line 62 looks like a total"),
         ("y,y\n" + BODY, {}, "all named 'y'"),
@@ -98,8 +98,8 @@ def test_what_is_ambiguous_or_wrong_is_named(tmp_path, text, options, message):
 
 def test_flags_settle_it(tmp_path):
     assert read(saved(tmp_path, "1,5\n2,25\n"), output=0, input=(), decimal=",").y.tolist() == [1.5, 2.25]
-    assert read(saved(tmp_path, "1,5\n2,25\n"), output=1, input=0, delimiter=",").y.tolist() == [5, 25]
-    assert_clean(read(saved(tmp_path, "0,1\n" + BODY), output=1, input=0, skip_rows=1))
+    assert read(saved(tmp_path, "1,5\n2,25\n"), output=1, input=(0,), delimiter=",").y.tolist() == [5, 25]
+    assert_clean(read(saved(tmp_path, "0,1\n" + BODY), output=1, input=(0,), skip_rows=1))
     with pytest.raises(InputError, match="--encoding"):
         read(saved(tmp_path, CLEAN, "utf-16"))
     assert_clean(read(saved(tmp_path, CLEAN, "utf-16"), encoding="utf-16"))
@@ -125,10 +125,10 @@ def test_binary_files_and_memory(tmp_path):
     ):
         assert_clean(read(source))
     for source in (tmp_path / "matrix.mat", tmp_path / "matrix.npy", matrix):
-        assert_clean(read(source, output=1, input=0))
-    assert_clean(read(tmp_path / "two.npz", output=1, input=0, variable="a"))
+        assert_clean(read(source, output=1, input=(0,)))
+    assert_clean(read(tmp_path / "two.npz", output=1, input=(0,), variable="a"))
     with pytest.raises(InputError, match="--variable"):
-        read(tmp_path / "two.npz", output=1, input=0)
+        read(tmp_path / "two.npz", output=1, input=(0,))
     np.save(tmp_path / "pickled.npy", np.array([{}]))
     (tmp_path / "text.mat").write_text(CLEAN)
     for name in ("pickled.npy", "text.mat"):
