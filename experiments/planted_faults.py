@@ -17,7 +17,7 @@ FAULTS = [
     ("Theorem 4 loses a ln 2", "bounds/paper.py", "_slow_width(terms.log_term + _LN2", "_slow_width(terms.log_term", BOUNDS),
     ("the grid's ln 8 is dropped", "bounds/tight.py", " + math.log(len(_GRID))", "", BOUNDS),
     ("gaussian ignores p", "bounds/tight.py", "terms.size / terms.decoupling", "terms.size", BOUNDS),
-    ("mixing takes nothing from δ", "bounds/catalog.py", "math.log(delta - cost)", "math.log(delta)", BOUNDS),
+    ("mixing takes nothing from δ", "bounds/bound.py", "math.log(delta - cost)", "math.log(delta)", BOUNDS),
     ("β is taken at the wrong lag", "systems/ar1.py", "self.theta, lag - 1", "self.theta, lag", f"{MIXING} -k ar1"),
     ("fixed point reaches +range", "quantizers.py", "-half, half - 1", "-half, half", "tests/test_quantizers.py"),
     ("the seed loses its upper half", "random.py", "divmod(seed, 2**32)", "(0, seed % 2**32)", "tests/test_random.py"),

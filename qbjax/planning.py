@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from qbjax.bounds import BOUNDS, WorstCaseLosses, fast_split, rademacher_split, slow_split
+from qbjax.bounds import BOUNDS, WorstCaseLosses
 from qbjax.errors import InputError, choice, integer, number
 from qbjax.mixing import best_spacing
 
@@ -84,19 +84,16 @@ def evaluate_bound(
     except InputError as error:
         raise InadmissibleError(str(error)) from None
 
-    split: tuple[float | None, float | None] = None, None
-    if name == "gaussian":
-        theta = number("theta, which gaussian needs,", theta, above=-1, below=1)
+    if "decoupling" in bound.needs:
+        theta = number(f"theta, which {name} needs,", theta, above=-1, below=1)
         terms = terms._replace(decoupling=2 / (1 - abs(theta)))
-    elif name == "rademacher":
+    if "norm_bound" in bound.needs:
         terms = terms._replace(
-            norm_bound=number("norm_bound, which rademacher needs,", norm_bound, above=0),
+            norm_bound=number(f"norm_bound, which {name} needs,", norm_bound, above=0),
             modes=integer("modes", modes, least=1),
-            regressor_energy=number("regressor_energy, which rademacher needs,", regressor_energy, least=0),
+            regressor_energy=number(f"regressor_energy, which {name} needs,", regressor_energy, least=0),
         )
-        split = rademacher_split(terms)
-    elif name in ("slow", "fast"):
-        split = slow_split(terms) if name == "slow" else fast_split(losses, terms)
+    split = bound.split(losses, terms) if bound.split else (None, None)
     upper = float(bound(losses, terms))
     used_spacing = chosen if bound.needs_mixing else None
     return BoundValue(name, upper, upper - empirical, n, bits, used_spacing, math.exp(-terms.confidence), *split)
@@ -135,8 +132,8 @@ def affordable_bits(name: str, target: float, **setting: Any) -> BoundValue | No
     >>> affordable_bits("iid", 0.1, n=3417, loss_max=1, empirical=0.05).bits
     8
     """
-    if name == "rademacher":
-        raise InputError("rademacher does not depend on the bits; plan with another bound")
+    if not BOUNDS[choice("the bound", name, BOUNDS)].uses_bits:
+        raise InputError(f"{name} does not depend on the bits; plan with another bound")
     target = number("target", target, above=0)
     at = partial(evaluate_bound, name, **setting)
     if target >= at(bits=1).upper and target >= setting["loss_max"]:

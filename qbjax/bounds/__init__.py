@@ -5,7 +5,8 @@
 1.775695
 """
 
-from qbjax.bounds.catalog import BOUNDS, Bound
+from qbjax.bounds.bound import Bound
+from qbjax.bounds.catalog import BOUNDS
 from qbjax.bounds.paper import fast, fast_as_printed, fast_split, iid, rademacher, rademacher_split, slow, slow_split
 from qbjax.bounds.sample import ArrayLosses, Losses, WorstCaseLosses
 from qbjax.bounds.terms import Terms

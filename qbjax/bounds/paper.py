@@ -7,6 +7,7 @@ L̂ is `losses.mean()`, M is `loss_max`, K ln 2 is `complexity` and ln(1/δ) is 
 import math
 
 from qbjax.arrays import Array
+from qbjax.bounds.bound import ListedBound
 from qbjax.bounds.sample import Losses
 from qbjax.bounds.terms import Terms
 
@@ -67,3 +68,41 @@ def _slow_width(log_term: Array, terms: Terms) -> Array:
 def _fast_width(log_term: Array, empirical: Array, terms: Terms) -> Array:
     scale = terms.loss_max * (log_term / terms.size)
     return (2 * scale) ** 0.5 * empirical**0.5 + 4 * scale
+
+
+LISTED = {
+    "iid": ListedBound(
+        iid,
+        needs=("independence",),
+        source="Theorem 3",
+        caveat="this bound holds for independent data only",
+        by_default=True,
+    ),
+    "slow": ListedBound(
+        slow,
+        "blocks",
+        auto_cost=lambda terms: terms.log_term + _LN2,
+        source="Theorem 4",
+        split=lambda _, terms: slow_split(terms),
+        by_default=True,
+    ),
+    "fast": ListedBound(fast, "spaced", source="Theorem 5", split=fast_split, by_default=True),
+    "fast-as-printed": ListedBound(
+        fast_as_printed,
+        "spaced",
+        source="Theorem 5 as printed, which is false",
+        caveat="this bound is false, and is here for comparison only",
+        is_sound=False,
+    ),
+    "rademacher": ListedBound(
+        rademacher,
+        "blocks",
+        couplings=4,
+        auto_cost=lambda terms: terms.confidence + math.log(4),
+        needs=("linear_squared", "norm_bound"),
+        source="equation (9)",
+        split=lambda _, terms: rademacher_split(terms),
+        by_default=True,
+        uses_bits=False,
+    ),
+}

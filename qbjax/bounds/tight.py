@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from qbjax.arrays import Array, namespace, repeat
+from qbjax.bounds.bound import ListedBound
 from qbjax.bounds.sample import Losses
 from qbjax.bounds.terms import Terms
 
@@ -95,3 +96,23 @@ def _invert_kl(p: Array, budget: Array) -> Array:
 
     (u,) = repeat(_NEWTON_STEPS, newton, (u,))
     return xp.where(p > _ALMOST_ONE, 1.0, inner - (1 - inner) * xp.expm1(-u))
+
+
+LISTED = {
+    "kl": ListedBound(kl, "spaced", by_default=True),
+    "betting": ListedBound(
+        betting,
+        "spaced",
+        caveat="from the mean alone this equals kl; on real losses it is at most that",
+        by_default=True,
+    ),
+    "gaussian": ListedBound(
+        gaussian,
+        needs=("decoupling",),
+        caveat="from the mean alone this is the worst case; on real losses it is at most that",
+        by_default=True,
+    ),
+    "martingale": ListedBound(
+        martingale, target="path", caveat="this bounds the path risk; from the mean alone it is the worst case"
+    ),
+}

@@ -8,7 +8,7 @@ from qbjax.arrays import Array
 from qbjax.bounds import BOUNDS, ArrayLosses
 from qbjax.certification.regression import Pairs
 from qbjax.certification.selection import Candidate, charges
-from qbjax.certification.settings import STATIONARY_BOUNDS, Settings
+from qbjax.certification.settings import PATH_BOUNDS, STATIONARY_BOUNDS, Settings
 from qbjax.errors import InputError
 from qbjax.losses import Loss
 
@@ -21,7 +21,7 @@ def bits_paid(candidate: Candidate, settings: Settings) -> dict[str, float]:
 
 
 def bound_names(settings: Settings) -> list[str]:
-    return ["martingale", *(STATIONARY_BOUNDS if settings.spacing else ())]
+    return [*PATH_BOUNDS, *(STATIONARY_BOUNDS if settings.spacing else ())]
 
 
 def bound_entry(name: str, losses: Array, loss: Loss, bits: float, settings: Settings) -> dict[str, Any]:

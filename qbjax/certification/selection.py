@@ -12,6 +12,7 @@ import numpy as np
 
 from qbjax.arrays import Array
 from qbjax.bounds import BOUNDS, ArrayLosses
+from qbjax.bounds.catalog import WITHOUT_MIXING
 from qbjax.certification.regression import Pairs, fit
 from qbjax.certification.settings import Settings
 from qbjax.losses import Loss
@@ -87,7 +88,7 @@ def choose(pairs: Pairs) -> tuple[Candidate, Loss]:
 
     def rank(index: int) -> tuple[bool, float]:
         """By the bound. A loose bound favours few bits, so first ask to beat the trivial predictors."""
-        losses, bound = loss(y, predictions[index]), BOUNDS["martingale"]
+        losses, bound = loss(y, predictions[index]), BOUNDS[WITHOUT_MIXING]
         bits = sum(charges(candidates[index], settings).values())
         terms = bound.terms(n=training, bits=bits, loss_max=loss.maximum, delta=settings.delta)
         return bool(losses.mean() > trivial), float(bound(ArrayLosses(losses), terms))

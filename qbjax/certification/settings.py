@@ -1,21 +1,21 @@
 """The options of `certify`, checked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
+from qbjax.bounds.catalog import WITH_MIXING, WITHOUT_MIXING, on_losses_alone
 from qbjax.errors import InputError, choice, flag, integer, number
 from qbjax.losses import Exceedance, Loss, Squared, Truncated
 from qbjax.quantizers import FLOAT_FORMATS
+from qbjax.records.options import Column, Reading
 
 AUTO_BITS = (4, 6, 8, 10, 12, 16, 24, 32)
-STATIONARY_BOUNDS = ("slow", "fast", "kl", "betting")
+PATH_BOUNDS, STATIONARY_BOUNDS = on_losses_alone(needs_mixing=False), on_losses_alone(needs_mixing=True)
 MOST_LAGS = 64
 MOST_CANDIDATES = 256
-
-Column = str | int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,16 +69,11 @@ class Settings:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        self.row_range()
+        self.reading()
         self._check_model()
 
-    def row_range(self) -> slice:
-        """Data rows count from 0, and the stop is left out, as in Python."""
-        try:
-            start, stop = (int(end) if end.strip() else None for end in (self.rows or ":").split(":"))
-        except (ValueError, AttributeError):
-            raise InputError(f"rows is {self.rows!r}; give START:STOP, such as 1000:50000 or 1000:") from None
-        return slice(start, stop, self.decimate)
+    def reading(self) -> Reading:
+        return Reading(**{item.name: getattr(self, item.name) for item in fields(Reading)})
 
     def loss_at(self, tolerance: float) -> Loss:
         """The loss; `tolerance` is used if it has a tolerance and the user gave none."""
@@ -111,10 +106,10 @@ class Settings:
         if self.spacing is None:
             if self.bound in STATIONARY_BOUNDS:
                 raise InputError(f"{self.bound} bounds the stationary risk; state the mixing by --spacing and --beta")
-            return choice("bound", self.bound or "martingale", ("martingale",))
+            return choice("bound", self.bound or WITHOUT_MIXING, PATH_BOUNDS)
         object.__setattr__(self, "spacing", integer("spacing", self.spacing, least=1))
         number("beta", self.beta, least=0, most=1)
-        return choice("bound", self.bound or "betting", ("martingale", *STATIONARY_BOUNDS))
+        return choice("bound", self.bound or WITH_MIXING, PATH_BOUNDS + STATIONARY_BOUNDS)
 
     def _check_model(self) -> None:
         if max(self.nb) and not self.input:

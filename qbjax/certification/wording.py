@@ -4,7 +4,7 @@ import shlex
 from dataclasses import fields
 from decimal import ROUND_CEILING, Decimal
 
-from qbjax.certification.settings import Settings
+from qbjax.certification.settings import STATIONARY_BOUNDS, Settings
 from qbjax.losses import Exceedance, Loss, Squared, Truncated
 
 _RIVALS = {
@@ -16,7 +16,7 @@ _RIVALS = {
 
 def verdict(upper: float, loss: Loss, baselines: dict[str, float], is_vacuous: bool, settings: Settings) -> str:
     error = "one-step error" if settings.modes == 1 else "distance to the nearest mode"
-    where = "on average along this record" if settings.bound == "martingale" else "in the stationary regime"
+    where = "in the stationary regime" if settings.bound in STATIONARY_BOUNDS else "on average along this record"
     limit = _shown(rounded_up(min(upper, loss.maximum)), loss)
     match loss:
         case Exceedance():

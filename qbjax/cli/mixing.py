@@ -76,7 +76,7 @@ def _of_study(path: Path, index: int, lags: list[int]) -> dict[str, Any]:
             "best": qbjax.mixing.best_spacing(bound, beta, bits=condition.total_bits, **setting),
         }
         for name, bound in qbjax.bounds.BOUNDS.items()
-        if bound.needs_mixing and name != "fast-as-printed"
+        if bound.needs_mixing and bound.is_sound
     ]
     shown = lags or sorted({*_LAGS, *(entry["first_admissible"] for entry in spacings)})
     return {
@@ -90,10 +90,10 @@ def _of_study(path: Path, index: int, lags: list[int]) -> dict[str, Any]:
 
 
 def _of_record(path: Path, lags: list[int], bins: int, window: int, **reading: Any) -> dict[str, Any]:
-    from qbjax.certification.settings import Settings
+    from qbjax.records.options import Reading
     from qbjax.records.reader import read_record
 
-    y = read_record(path, Settings(**reading)).y
+    y = read_record(path, Reading(**reading)).y
     shown = lags or [lag for lag in _LAGS if lag == 1 or 4 * lag < len(y)]
     return {
         "n": len(y),

@@ -11,9 +11,7 @@ import qbjax
 from qbjax.cli.output import JsonFlag, print_json, print_table, tell
 from qbjax.errors import InputError, number
 
-Name = Annotated[
-    str, typer.Argument(help="iid, slow, fast, fast-as-printed, rademacher, kl, betting, gaussian or martingale.")
-]
+Name = Annotated[str, typer.Argument(help="A built-in bound, such as fast or kl; docs/bounds.md has them all.")]
 Params = Annotated[int, typer.Option(help="p, the number of parameters.")]
 LossMax = Annotated[float, typer.Option(help="M, the largest loss.")]
 Empirical = Annotated[float, typer.Option(help="The empirical risk.")]
@@ -24,14 +22,6 @@ Theta = Annotated[float | None, typer.Option(help="θ, if the data are a Gaussia
 NormBound = Annotated[float | None, typer.Option(help="Λ, for rademacher.")]
 Modes = Annotated[int, typer.Option(help="C, for rademacher.")]
 Energy = Annotated[float | None, typer.Option(help="The mean of ‖x‖², for rademacher.")]
-
-_CAVEATS = {
-    "fast-as-printed": "this bound is false, and is here for comparison only",
-    "iid": "this bound holds for independent data only",
-    "betting": "from the mean alone this equals kl; on real losses it is at most that",
-    "gaussian": "from the mean alone this is the worst case; on real losses it is at most that",
-    "martingale": "this bounds the path risk; from the mean alone it is the worst case",
-}
 
 
 def bound(
@@ -142,8 +132,8 @@ def plan(
 
 
 def _caveat(name: str) -> None:
-    if name in _CAVEATS:
-        tell(f"note: {_CAVEATS[name]}")
+    if caveat := qbjax.bounds.BOUNDS[name].caveat:
+        tell(f"note: {caveat}")
 
 
 def _ar1_beta(theta: float | None) -> Callable[[int], float] | None:

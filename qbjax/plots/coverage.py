@@ -84,5 +84,5 @@ def _draw_risks(ax: Axes, rows: Sequence[Row]) -> None:
 
 def _name(row: Row) -> str:
     details = [f"a = {row['spacing']}"] if row["spacing"] else []
-    details += ["path risk"] if row["target"] == "path" else []
+    details += [] if row["target"] == "stationary" else [f"{row['target']} risk"]
     return f"{row['bound']} ({', '.join(details)})" if details else str(row["bound"])

@@ -2,22 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib
 
-# Paul Tol's colour-blind-safe schemes. A bound keeps its colour in every figure.
-COLOURS = {
-    "iid": "#999933",
-    "slow": "#332288",
-    "fast": "#0077BB",
-    "fast-as-printed": "#CC3311",
-    "rademacher": "#882255",
-    "kl": "#009988",
-    "betting": "#EE7733",
-    "gaussian": "#AA4499",
-    "martingale": "#117733",
-}
+from qbjax.bounds import BOUNDS
+
+# Paul Tol's colour-blind-safe schemes, dealt out in the catalogue's order: a bound keeps its colour in every figure.
+_PALETTE = ("#999933", "#332288", "#0077BB", "#CC3311", "#882255", "#009988", "#EE7733", "#AA4499", "#117733")
+COLOURS = dict(zip(BOUNDS, cycle(_PALETTE)))
 GREY = "#555555"
 
 _STYLE: dict[Any, Any] = {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jinja2
 
-from qbjax.bounds.catalog import SOURCES
+from qbjax.bounds import BOUNDS
 from qbjax.files import write_atomically
 from qbjax.plots.coverage import MOST_ROWS, coverage_figure
 from qbjax.plots.style import house_style
@@ -51,7 +51,7 @@ def _page(result: Result, folder: Path) -> str:
         picture=base64.b64encode(picture.getvalue()).decode(),
         most_drawn=MOST_ROWS,
         notes=[note.split("`") for note in result.notes()],
-        sources={name: SOURCES.get(name, "the user's own") for name in names},
+        sources={name: BOUNDS[name].source if name in BOUNDS else "the user's own" for name in names},
         study_file="\n".join(f"{key} = {_toml(value)}" for key, value in study.items() if value not in (None, {})),
         command=shlex.join(rerun),
         manifest=manifest,

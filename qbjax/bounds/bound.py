@@ -1,0 +1,114 @@
+"""A bound and its declaration: which points it uses, what it pays for mixing, what it needs and what it bounds."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from qbjax.arrays import Array
+from qbjax.bounds.needs import NEEDS
+from qbjax.bounds.sample import Losses
+from qbjax.bounds.terms import Terms
+from qbjax.errors import InputError, choice, number
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A function `(losses, terms) -> upper`, with how to feed and judge it.
+
+    Attributes:
+        points: `all` n points, at no cost; the m = ⌊n/a⌋ `spaced` points 0, a, 2a, …; or the first 2aμ
+            points as μ = ⌊n/2a⌋ pairs of `blocks`.
+        target: the `stationary` risk, or the `path` risk along the record.
+        couplings: δ is reduced by couplings · (size − 1) · β(a). By default 1 if spaced, 2 for blocks.
+        auto_cost: `spacing = "auto"` minimises this over the effective size. By default it is A.
+        needs: any of `independence`, `decoupling`, `linear_squared` and `norm_bound`. A study checks them.
+    """
+
+    function: Callable[[Losses, Terms], Array]
+    points: Literal["all", "spaced", "blocks"] = "all"
+    target: str = "stationary"
+    couplings: float | None = None
+    auto_cost: Callable[[Terms], float] = lambda terms: terms.log_term
+    needs: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        choice("points", self.points, ("all", "spaced", "blocks"))
+        needs = (self.needs,) if isinstance(self.needs, str) else self.needs
+        object.__setattr__(self, "needs", tuple(choice("an entry of needs", need, NEEDS) for need in needs))
+        if self.couplings is not None:
+            number("couplings", self.couplings, least=0)
+
+    def __call__(self, losses: Losses, terms: Terms) -> Array:
+        return self.function(losses, terms)
+
+    @property
+    def needs_mixing(self) -> bool:
+        return self.points != "all"
+
+    def widest_spacing(self, n: int) -> int:
+        """The largest spacing that leaves one point, or one pair of blocks."""
+        return n // 2 if self.points == "blocks" else n
+
+    def size(self, n: int, spacing: int) -> int:
+        return self.widest_spacing(n) // spacing if self.needs_mixing else n
+
+    def selection(self, n: int, spacing: int) -> slice:
+        """The points of a record that the bound uses."""
+        if self.points == "spaced":
+            return slice(0, self.size(n, spacing) * spacing, spacing)
+        return slice(0, 2 * spacing * self.size(n, spacing) if self.points == "blocks" else n)
+
+    def mixing_cost(self, n: int, spacing: int, beta: float, *, after_training: bool = False) -> float:
+        """The part of δ that dependence takes. A training part, one spacing earlier, is one more piece to cut off."""
+        if not self.needs_mixing:
+            return 0.0
+        usual = 2 if self.points == "blocks" else 1
+        return (
+            (usual if self.couplings is None else self.couplings) * (self.size(n, spacing) - 1 + after_training) * beta
+        )
+
+    def terms(
+        self,
+        *,
+        n: int,
+        bits: float,
+        loss_max: float,
+        delta: float,
+        spacing: int = 1,
+        beta: float = 0.0,
+        after_training: bool = False,
+    ) -> Terms:
+        """The `Terms` for K = `bits` in all and β = β(spacing). Raises if the spacing leaves no δ."""
+        size, cost = self.size(n, spacing), self.mixing_cost(n, spacing, beta, after_training=after_training)
+        if size < 1:
+            raise InputError(
+                f"spacing = {spacing:,} leaves no {'pair of blocks' if self.points == 'blocks' else 'point'} "
+                f"in n = {n:,}; raise n or lower the spacing"
+            )
+        if cost >= delta:
+            raise InputError(
+                f"spacing = {spacing:,} is inadmissible: with β = {beta:.3g}, mixing takes {cost:.3g} and "
+                f"leaves nothing of δ = {delta:g}; widen the spacing until β < {beta * delta / cost:.3g}"
+            )
+        spacing = spacing if self.needs_mixing else 1
+        return Terms(n, spacing, size, loss_max, bits * math.log(2), -math.log(delta - cost))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedBound(Bound):
+    """A built-in bound, with what the commands and reports say of it.
+
+    Attributes:
+        source: where it comes from.
+        caveat: what to tell a user who evaluates it from numbers alone.
+        split: its width as a mixing-free part and an add-on, where the paper gives them.
+        by_default: a study that lists no bounds gets it, if its needs are met.
+    """
+
+    source: str = "beyond the paper"
+    caveat: str | None = None
+    split: Callable[[Losses, Terms], tuple[Array, Array]] | None = None
+    by_default: bool = False
+    is_sound: bool = True
+    uses_bits: bool = True
