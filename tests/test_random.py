@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from qbjax import random
+from qbjax.xla import sampler
 from tests.support import FALSE_ALARM
 
 
@@ -21,7 +22,7 @@ def key(trial=0, seed=0, stream=random.Stream.RECORD):
     ],
 )
 def test_known_answers(words, counter, expected):
-    assert tuple(map(int, random.threefry(jnp.asarray(np.uint32(words)), *np.uint32(counter)))) == expected
+    assert tuple(map(int, sampler.threefry(jnp.asarray(np.uint32(words)), *np.uint32(counter)))) == expected
 
 
 def test_box_muller_equals_the_formula_in_float64():
@@ -29,7 +30,7 @@ def test_box_muller_equals_the_formula_in_float64():
     a[:2] = 0, 1
     radius = np.sqrt(-2 * np.log(((a >> 1) + 0.5) / 2**31)) * np.where(a & 1, -1, 1)
     angle = b.view(np.int32) * np.pi / 2**32
-    found = np.array(random._box_muller(jnp.asarray(a), jnp.asarray(b)))
+    found = np.array(sampler._box_muller(jnp.asarray(a), jnp.asarray(b)))
     np.testing.assert_allclose(found, radius * [np.cos(angle), np.sin(angle)], atol=2e-5)
     assert np.hypot(*found[:, 0]) == pytest.approx(6.66, abs=0.005)
 
@@ -60,9 +61,9 @@ def test_jax_samplers_accept_the_key(name, law):
 
 
 def test_users_normals_are_swapped_and_the_rest_is_left():
-    def sampler(key):
+    def draw(key):
         return 2 * jax.random.normal(key, (5, 2)), jax.random.uniform(key, (5,))
 
-    swapped = random.with_fast_normals(sampler, key())
+    swapped = sampler.with_fast_normals(draw, key())
     np.testing.assert_allclose(swapped[0], 2 * random.normal(key(), (5, 2)), rtol=1e-6)
-    np.testing.assert_array_equal(swapped[1], sampler(key())[1])
+    np.testing.assert_array_equal(swapped[1], draw(key())[1])

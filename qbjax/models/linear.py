@@ -7,7 +7,8 @@ import numpy as np
 
 from qbjax.arrays import Array, namespace
 from qbjax.errors import flag, number
-from qbjax.models.least_squares import assign, correction, inverse_grams, predictions
+from qbjax.models.least_squares import assign, correction, inverse_grams
+from qbjax.xla.products import predictions
 
 
 @dataclass(frozen=True, kw_only=True)

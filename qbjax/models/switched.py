@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from qbjax.arrays import Array, materialize
+from qbjax.arrays import Array
 from qbjax.errors import integer
 from qbjax.models.gradient import optimizer_from
 from qbjax.models.least_squares import assign, correction, inverse_grams, whitening
 from qbjax.models.linear import LinearModes
+from qbjax.xla.walls import materialize
 
 _MINIBATCH = 64
 _MINIBATCHES = 32

@@ -9,13 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qbjax.arrays import Array, PyTree, materialize
+from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError, number
 from qbjax.models import gradient_fit
 from qbjax.quantizers import Quantizer
-from qbjax.random import fast_key, seed_words
+from qbjax.random import seed_words
 from qbjax.study.adapters.setup import Parts
 from qbjax.study.engine.record import Record
+from qbjax.xla.sampler import fast_key
+from qbjax.xla.walls import materialize
 
 MOST_MEMBERS = 2**20
 

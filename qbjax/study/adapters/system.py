@@ -10,9 +10,10 @@ import numpy as np
 from qbjax.arrays import PyTree
 from qbjax.errors import InputError
 from qbjax.interfaces import burn_in_of
-from qbjax.random import Stream, fast_key, seed_words
+from qbjax.random import Stream, seed_words
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.engine.simulate import draw, first_state
+from qbjax.xla.sampler import fast_key
 
 _PROBE_STEPS = 7
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from qbjax.arrays import Array, PyTree, materialize, total
+from qbjax.arrays import Array, PyTree
 from qbjax.bounds import BOUNDS, Bound, Losses, Terms
 from qbjax.errors import InputError
 from qbjax.random import Stream, seed_words, stream_key, stream_keys
@@ -21,6 +21,7 @@ from qbjax.study.engine.simulate import simulate
 from qbjax.study.engine.views import AllLosses, LeadingLosses, StridedLosses
 from qbjax.study.targets.path import path_risk
 from qbjax.study.trial.verdict import FAILED, Judgement, judge, worst
+from qbjax.xla.walls import materialize, total
 
 
 @dataclass(frozen=True)

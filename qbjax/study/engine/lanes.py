@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from qbjax.arrays import Array, PyTree, materialize
+from qbjax.arrays import Array, PyTree
 from qbjax.interfaces import System
 from qbjax.study.engine.record import Record
+from qbjax.xla.walls import materialize
 
 
 def step_through(system: System, states: PyTree, noise: PyTree, keep_states: bool = False) -> tuple[PyTree, Record]:

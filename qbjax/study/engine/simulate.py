@@ -11,9 +11,9 @@ from jax import lax
 
 from qbjax.arrays import Array, PyTree
 from qbjax.interfaces import System, burn_in_of
-from qbjax.random import stock_key, with_fast_normals
 from qbjax.study.engine.lanes import room_for, side_by_side, step_in_lanes, step_through, write_points
 from qbjax.study.engine.record import Record
+from qbjax.xla.sampler import stock_key, with_fast_normals
 
 _BLOCK = 256
 _MOST_LANE_STEPS = 512

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from qbjax.arrays import Array, materialize, total
+from qbjax.arrays import Array
 from qbjax.bounds import Losses
 from qbjax.study.engine.record import Record
+from qbjax.xla.walls import materialize, total
 
 Function = Callable[[Array], Array]
 

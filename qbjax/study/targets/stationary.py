@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qbjax.arrays import Array, PyTree, materialize, total
+from qbjax.arrays import Array, PyTree
 from qbjax.interfaces import DEFAULT_BURN_IN
 from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.adapters.function import FunctionSystem
@@ -24,6 +24,7 @@ from qbjax.study.engine.lanes import side_by_side
 from qbjax.study.engine.record import Record
 from qbjax.study.engine.simulate import simulate
 from qbjax.xla.programs import Programs
+from qbjax.xla.walls import materialize, total
 
 STRETCHES = 64
 """In the first sample. Each enlargement has four times as many."""
