@@ -12,10 +12,11 @@ from qbjax.random import Stream, stream_key, stream_keys
 from qbjax.study.adapters import model as model_class
 from qbjax.study.design.conditions import resolve_one
 from qbjax.study.engine import kernel
-from qbjax.study.engine.batching import Layout, map_in_groups
 from qbjax.study.engine.evaluator import Evaluator
+from qbjax.study.engine.layout import Layout
 from qbjax.study.engine.simulate import simulate
 from qbjax.study.targets.stationary import TrueRisk
+from qbjax.xla.batching import map_in_groups
 from qbjax.xla.programs import Programs, trial_settings
 
 

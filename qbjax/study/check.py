@@ -16,8 +16,8 @@ from qbjax.losses import Truncated
 from qbjax.random import Stream, seed_words, stream_key, stream_keys
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.system import regressor_count, require_affine
-from qbjax.study.engine.record import Record
 from qbjax.study.engine.simulate import draw, first_state, simulate
+from qbjax.study.record import Record
 
 _TRAJECTORIES = 512
 _STEPS = 4000

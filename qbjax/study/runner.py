@@ -17,7 +17,7 @@ from qbjax.errors import InputError, integer
 from qbjax.study.design.conditions import Condition, resolve
 from qbjax.study.design.plugins import Plugins
 from qbjax.study.design.spec import StudyLike, load_study, with_seed
-from qbjax.study.engine.batching import MOST_BATCH
+from qbjax.study.engine.layout import MOST_BATCH
 from qbjax.study.execution.progress import progress_bar
 from qbjax.study.execution.workers import Batch, LocalWorkers, Workers
 from qbjax.study.results.manifest import make_manifest

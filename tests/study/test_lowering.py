@@ -10,8 +10,8 @@ import pytest
 import qbjax
 from qbjax.study.design.conditions import resolve_one
 from qbjax.study.engine import kernel
-from qbjax.study.engine.batching import choose_layout
 from qbjax.study.engine.evaluator import Evaluator
+from qbjax.study.engine.layout import choose_layout
 from qbjax.xla.programs import Programs, trial_settings
 from tests.support import Tanh
 

@@ -8,7 +8,7 @@ import pytest
 from qbjax import InputError
 from qbjax.losses import Squared
 from qbjax.study.engine.lanes import step_in_lanes, step_through
-from qbjax.study.engine.record import Record
+from qbjax.study.record import Record
 from qbjax.systems import AR1, ARX, Independent, MarkovChain, SwitchedARX
 from tests.support import Tanh, assert_mean, trajectories
 

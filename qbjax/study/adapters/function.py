@@ -10,7 +10,7 @@ import numpy as np
 from qbjax.arrays import Array
 from qbjax.errors import InputError, blaming_plugins
 from qbjax.random import Stream
-from qbjax.study.engine.record import Record
+from qbjax.study.record import Record
 
 # Existing simulators often keep global state, so only one call runs at a time in a process.
 _ONE_AT_A_TIME = threading.Lock()

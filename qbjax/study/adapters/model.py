@@ -15,7 +15,7 @@ from qbjax.models import gradient_fit
 from qbjax.quantizers import Quantizer
 from qbjax.random import seed_words
 from qbjax.study.adapters.setup import Parts
-from qbjax.study.engine.record import Record
+from qbjax.study.record import Record
 from qbjax.xla.sampler import fast_key
 from qbjax.xla.walls import materialize
 

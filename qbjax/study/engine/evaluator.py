@@ -16,11 +16,12 @@ from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.model import list_members
 from qbjax.study.design.conditions import Condition
 from qbjax.study.engine import kernel
-from qbjax.study.engine.batching import Layout, choose_layout, padded
+from qbjax.study.engine.layout import Layout, choose_layout
 from qbjax.study.engine.simulate import is_parallel_in_time
 from qbjax.study.targets.path import FIRST_REDRAWS
 from qbjax.study.targets.stationary import TrueRisk
 from qbjax.study.trial.verdict import FAILED, OUTCOME_NAMES, UNDECIDED, Judgement, judge
+from qbjax.xla.batching import padded
 from qbjax.xla.programs import Programs, trial_settings
 
 MOST_ENLARGEMENTS = 3

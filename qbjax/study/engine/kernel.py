@@ -14,13 +14,13 @@ from qbjax.errors import InputError
 from qbjax.random import Stream, seed_words, stream_key, stream_keys
 from qbjax.study.adapters import model as model_class
 from qbjax.study.adapters.setup import Parts
-from qbjax.study.engine.batching import Layout, map_in_groups
-from qbjax.study.engine.lanes import room_for
-from qbjax.study.engine.record import Record
+from qbjax.study.engine.layout import Layout
 from qbjax.study.engine.simulate import simulate
 from qbjax.study.engine.views import AllLosses, LeadingLosses, StridedLosses
+from qbjax.study.record import Record
 from qbjax.study.targets.path import path_risk
 from qbjax.study.trial.verdict import FAILED, Judgement, judge, worst
+from qbjax.xla.batching import map_in_groups, room_for
 from qbjax.xla.walls import materialize, total
 
 

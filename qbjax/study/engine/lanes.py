@@ -10,7 +10,8 @@ from jax.flatten_util import ravel_pytree
 
 from qbjax.arrays import Array, PyTree
 from qbjax.interfaces import System
-from qbjax.study.engine.record import Record
+from qbjax.study.record import Record
+from qbjax.xla.batching import room_for, write_points
 from qbjax.xla.walls import materialize
 
 
@@ -68,23 +69,6 @@ def step_in_lanes(
     stored = lax.fori_loop(0, steps, advance, (firsts, empty))[1]
     x, y, states = jax.tree.map(lambda leaf: leaf[..., :n], stored)
     return unravel(lasts[:, -1]), Record(x, y, states, lanes)
-
-
-def side_by_side(function: Callable[..., PyTree], *items: PyTree) -> PyTree:
-    """`vmap`, except that a single item is not batched: that keeps its loops and slices simple."""
-    if len(jax.tree.leaves(items)[0]) > 1:
-        return jax.vmap(function)(*items)
-    return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], items)))
-
-
-def room_for(like: PyTree, points: int) -> PyTree:
-    """Uninitialised arrays shaped as `like`, with this many points on the last axis."""
-    return jax.tree.map(lambda leaf: lax.empty((*leaf.shape[:-1], points), leaf.dtype), like)
-
-
-def write_points(stored: PyTree, new: PyTree, start: Array) -> PyTree:
-    write = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=-1, allow_negative_indices=False)
-    return jax.tree.map(write, stored, new)
 
 
 def _chain(columns: Array, offsets: Array, start: Array) -> Array:

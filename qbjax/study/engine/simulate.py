@@ -11,8 +11,9 @@ from jax import lax
 
 from qbjax.arrays import Array, PyTree
 from qbjax.interfaces import System, burn_in_of
-from qbjax.study.engine.lanes import room_for, side_by_side, step_in_lanes, step_through, write_points
-from qbjax.study.engine.record import Record
+from qbjax.study.engine.lanes import step_in_lanes, step_through
+from qbjax.study.record import Record
+from qbjax.xla.batching import room_for, side_by_side, write_points
 from qbjax.xla.sampler import stock_key, with_fast_normals
 
 _BLOCK = 256

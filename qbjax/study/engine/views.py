@@ -9,7 +9,7 @@ from jax import lax
 
 from qbjax.arrays import Array
 from qbjax.bounds import Losses
-from qbjax.study.engine.record import Record
+from qbjax.study.record import Record
 from qbjax.xla.walls import materialize, total
 
 Function = Callable[[Array], Array]

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from qbjax.arrays import Array, PyTree
 from qbjax.study.adapters.model import losses_of
 from qbjax.study.adapters.setup import Parts
-from qbjax.study.engine.record import Record
 from qbjax.study.engine.simulate import draw
+from qbjax.study.record import Record
 from qbjax.xla.walls import materialize, total
 
 FIRST_REDRAWS = 4

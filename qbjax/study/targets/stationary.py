@@ -19,10 +19,9 @@ from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.model import losses_of
 from qbjax.study.adapters.setup import Parts
 from qbjax.study.design.conditions import Condition
-from qbjax.study.engine.batching import map_in_groups, padded
-from qbjax.study.engine.lanes import side_by_side
-from qbjax.study.engine.record import Record
 from qbjax.study.engine.simulate import simulate
+from qbjax.study.record import Record
+from qbjax.xla.batching import map_in_groups, padded, power_of_two_within, side_by_side
 from qbjax.xla.programs import Programs
 from qbjax.xla.walls import materialize, total
 
@@ -96,7 +95,7 @@ class TrueRisk:
     def _for_each(self, function: Any, models: PyTree, sample: Record | None) -> Array:
         values = self.condition.reference_points * (self.condition.d + 1) if sample else 2**12
         room = (2**15 if self.device.platform == "cpu" else _ACCELERATOR_VALUES) // values
-        width = min(_MODELS_PER_CALL, 1 << max(0, room.bit_length() - 1))
+        width = min(_MODELS_PER_CALL, power_of_two_within(room))
         results = []
         for start in range(0, len(jax.tree.leaves(models)[0]), _MODELS_PER_CALL):
             some = jax.tree.map(lambda leaf, start=start: leaf[start : start + _MODELS_PER_CALL], models)
