@@ -10,6 +10,9 @@ from qbjax.xla.sampler import fast_key, normal
 
 __all__ = ["normal"]
 
+BLOCK = 256
+"""The steps of noise that are drawn from one key. It defines what trial i is, so stored results rest on it."""
+
 
 class Stream(IntEnum):
     """Independent sources of randomness under one seed."""
@@ -25,10 +28,12 @@ def seed_words(seed: int) -> Array:
     return np.array(divmod(seed, 2**32), np.uint32)
 
 
-def stream_key(words: Array, stream: Stream, index: Array) -> Array:
+def stream_key(words: Array, stream: Stream | Array, index: Array) -> Array:
     """The key of one trial, or one piece of the reference sample."""
-    return jax.random.fold_in(jax.random.fold_in(fast_key(words), int(stream)), index)
+    return jax.random.fold_in(
+        jax.random.fold_in(fast_key(words), np.uint32(stream) if isinstance(stream, Stream) else stream), index
+    )
 
 
-def stream_keys(words: Array, stream: Stream, indices: Array) -> Array:
+def stream_keys(words: Array, stream: Stream | Array, indices: Array) -> Array:
     return jax.vmap(lambda index: stream_key(words, stream, index))(indices)

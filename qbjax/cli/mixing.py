@@ -60,14 +60,14 @@ def study_mixing(path: Path, index: int) -> tuple["Condition", "Beta"]:
 
     with redirect_stdout(sys.stderr):
         condition = resolve_one(qbjax.load_study(path), index)
-    if condition.beta is None:
-        raise InputError(missing_beta(condition.parts.system))
-    return condition, condition.beta
+    if condition.mixing.beta is None:
+        raise InputError(missing_beta(condition.setup.system))
+    return condition, condition.mixing.beta
 
 
 def _of_study(path: Path, index: int, lags: list[int]) -> dict[str, Any]:
     condition, beta = study_mixing(path, index)
-    standing = condition.mixing
+    standing = condition.mixing.standing
     setting: dict[str, Any] = {"n": condition.n, "delta": condition.delta}
     spacings: list[dict[str, Any]] = [
         {

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from qbjax.interfaces import Model
 from qbjax.lazy import lazy_exports
 from qbjax.models.linear import Linear
 
@@ -12,4 +13,4 @@ if TYPE_CHECKING:
 else:
     __getattr__ = lazy_exports(__name__, {"gradient_fit": "gradient", "Network": "network", "Switched": "switched"})
 
-__all__ = ["Linear", "Network", "Switched", "gradient_fit"]
+__all__ = ["Linear", "Model", "Network", "Switched", "gradient_fit"]

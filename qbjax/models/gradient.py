@@ -9,6 +9,7 @@ from jax import lax
 
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError, choice, number
+from qbjax.interfaces import Position
 
 _OPTIMIZERS = ("adam", "adamw", "adabelief", "adagrad", "lion", "nadam", "radam", "rmsprop", "sgd", "yogi")
 
@@ -25,11 +26,20 @@ def optimizer_from(optimizer: Any, learning_rate: float, *, check: bool = False)
 
 
 def gradient_fit(
-    model: Any, key: Array, x: Array, y: Array, *, optimizer: Any = None, steps: int = 500, minibatch: int = 128
+    model: Any,
+    key: Array,
+    x: Array,
+    y: Array,
+    *,
+    optimizer: Any = None,
+    steps: int = 500,
+    minibatch: int = 128,
+    position: Position | None = None,
 ) -> PyTree:
     """Descend from `model.init` on the squared error of `model.predict`, the least over its modes.
 
-    By default the optimiser is Adam, its rate decaying from 0.05 along a cosine.
+    By default the optimiser is Adam, its rate decaying from 0.05 along a cosine. If the pairs are out of
+    order, `position` gives the row of each time, so that the minibatches do not depend on that order.
     """
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.05, steps))
     start_key, batch_key = jax.random.split(key)
@@ -45,4 +55,4 @@ def gradient_fit(
 
     start = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), model.init(start_key, x.shape[1]))
     batches = jax.random.randint(batch_key, (steps, minibatch), 0, len(y))
-    return lax.scan(step, (start, optimizer.init(start)), batches)[0][0]
+    return lax.scan(step, (start, optimizer.init(start)), position(batches) if position else batches)[0][0]

@@ -9,6 +9,7 @@ import optax
 
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import integer
+from qbjax.interfaces import Position
 from qbjax.models.gradient import gradient_fit, optimizer_from
 
 
@@ -46,8 +47,11 @@ class Network:
         return params["output_weights"] @ hidden + params["output_bias"]
 
     def fit(self, key: Array, x: Array, y: Array) -> PyTree:
+        return self.fit_shuffled(key, x, y, lambda times: times)
+
+    def fit_shuffled(self, key: Array, x: Array, y: Array, position: Position) -> PyTree:
         optimizer = optimizer_from(self.optimizer, self.learning_rate)
         if isinstance(self.optimizer, str):
             decay = optax.scale_by_schedule(optax.cosine_decay_schedule(1.0, self.steps))
             optimizer = optax.chain(optimizer, decay)
-        return gradient_fit(self, key, x, y, optimizer=optimizer, steps=self.steps)
+        return gradient_fit(self, key, x, y, optimizer=optimizer, steps=self.steps, position=position)

@@ -10,6 +10,7 @@ from jax import lax
 
 from qbjax.arrays import Array
 from qbjax.errors import integer
+from qbjax.interfaces import Position
 from qbjax.models.gradient import optimizer_from
 from qbjax.models.least_squares import assign, correction, inverse_grams, whitening
 from qbjax.models.linear import LinearModes
@@ -50,9 +51,12 @@ class Switched(LinearModes):
         optimizer_from(self.optimizer, self.learning_rate, check=True)
 
     def fit(self, key: Array, x: Array, y: Array) -> Array:
+        return self.fit_shuffled(key, x, y, lambda times: times)
+
+    def fit_shuffled(self, key: Array, x: Array, y: Array, position: Position) -> Array:
         regressors = self._regressors(x)
         sample_key, start_key = jax.random.split(key)
-        chosen = jax.random.randint(sample_key, (_MINIBATCH * _MINIBATCHES,), 0, len(y))
+        chosen = position(jax.random.randint(sample_key, (_MINIBATCH * _MINIBATCHES,), 0, len(y)))
         sample, targets = regressors[:, chosen], y[chosen]
         whiten, scale = whitening(sample @ sample.T / len(targets)), jnp.sqrt(jnp.mean(targets**2))
         scale = jnp.where(scale > 0, scale, 1)

@@ -1,4 +1,4 @@
-"""One simulated trajectory, in the order in which it is cheapest to make."""
+"""One simulated trajectory, in time order or in the order in which the engine made it."""
 
 from dataclasses import dataclass, field
 
@@ -13,31 +13,37 @@ from qbjax.arrays import Array, PyTree
 class Record:
     """n pairs, with the points on the last axis.
 
-    Time is cut into `lanes` consecutive stretches, the first n mod lanes of them one step longer.
-    The arrays hold every lane's first step, then every lane's second, and so on. Sums do not care,
-    and putting them in order would cost as much as the fit.
+    With `lane_steps`, time is cut into lanes of that many steps, of which the last may be shorter. The arrays
+    hold every lane's first step, then every lane's second, and so on. Sums do not care, and putting them in
+    order would cost as much as the fit.
     """
 
     x: Array
     """(d, n)."""
     y: Array
     states: PyTree = None
-    """The state before each step, where the path risk needs it."""
-    lanes: int = field(default=1, metadata={"static": True})
+    """The state before each step, where a target needs it."""
+    lane_steps: int | None = field(default=None, metadata={"static": True})
 
     def position(self, time: Array) -> Array:
         """Where the point of this time is stored."""
-        if self.lanes == 1:
+        if self.lane_steps is None:
             return time
-        steps, longer = divmod(self.y.shape[-1], self.lanes)
-        if not longer:
-            return jax.lax.rem(time, steps) * self.lanes + jax.lax.div(time, steps)
-        is_in_longer = time < longer * (steps + 1)
-        lane = jnp.where(is_in_longer, jax.lax.div(time, steps + 1), jax.lax.div(time - longer, steps))
-        return (time - lane * steps - jnp.minimum(lane, longer)) * self.lanes + lane
+        whole_lanes, last_steps = divmod(self.y.shape[-1], self.lane_steps)
+        lane, step = jax.lax.div(time, self.lane_steps), jax.lax.rem(time, self.lane_steps)
+        return step * whole_lanes + jnp.minimum(step, last_steps) + lane
 
     def in_time_order(self, values: Array) -> Array:
         """Any array with a value for each stored point on its last axis, put in order."""
-        if values.shape[-1] % self.lanes:
-            return values[..., self.position(jnp.arange(values.shape[-1]))]
-        return values.reshape(*values.shape[:-1], -1, self.lanes).swapaxes(-1, -2).reshape(values.shape)
+        if self.lane_steps is None:
+            return values
+        *leading, n = values.shape
+        whole_lanes, last_steps = divmod(n, self.lane_steps)
+        split = last_steps * (whole_lanes + 1)
+        early = values[..., :split].reshape(*leading, last_steps, whole_lanes + 1)
+        late = values[..., split:].reshape(*leading, self.lane_steps - last_steps, whole_lanes)
+        whole = jnp.concatenate([early[..., :-1], late], -2).swapaxes(-1, -2).reshape(*leading, n - last_steps)
+        return jnp.concatenate([whole, early[..., -1]], -1)
+
+    def ordered(self) -> "Record":
+        return Record(*jax.tree.map(self.in_time_order, (self.x, self.y, self.states)))

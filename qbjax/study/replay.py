@@ -8,21 +8,19 @@ import jax
 import numpy as np
 import pandas as pd
 
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import PyTree
 from qbjax.errors import InputError, integer
-from qbjax.random import Stream, seed_words, stream_keys
-from qbjax.study.adapters.function import FunctionSystem
-from qbjax.study.adapters.setup import Parts
-from qbjax.study.adapters.system import regressor_count
-from qbjax.study.design.components import build
-from qbjax.study.design.conditions import require_record_fits, resolve_one
-from qbjax.study.design.plugins import Plugins, is_plugin
+from qbjax.random import Stream
+from qbjax.study.adapters.parameters import entry
+from qbjax.study.design.conditions import resolve_one, setup_to_simulate, system_of
+from qbjax.study.design.plugins import is_plugin
 from qbjax.study.design.spec import MOST_TRIALS, Study, StudyLike, load_study, sweep_point, with_seed
 from qbjax.study.engine.evaluator import Evaluator
-from qbjax.study.engine.simulate import simulate as simulate_system
+from qbjax.study.record import Record
 from qbjax.study.results.store import open_store
+from qbjax.study.trial import simulation
+from qbjax.study.trial.plain import plain_trial
 from qbjax.study.trial.verdict import OUTCOME_NAMES
-from qbjax.xla.programs import Programs, trial_settings
 
 
 @dataclass(frozen=True)
@@ -37,41 +35,38 @@ class Trial:
     """A row for each admissible bound."""
 
 
-def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: int = 0) -> Trial:
-    """Trial number `trial` of a study, or of the results in a folder. `condition` counts a sweep from 0."""
-    chosen = resolve_one(_study_of(study, seed), condition)
-    record = _record(chosen.parts.system, chosen.n, chosen.seed, trial)
-    evaluator = Evaluator(chosen, Programs(), jax.local_devices()[0], trials=1, batch=1)
-    row = jax.tree.map(lambda leaf: leaf[0], evaluator.settle(np.array([trial]), evaluator.layout))
+def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: int = 0, plain: bool = False) -> Trial:
+    """Trial number `trial` of a study, or of the results in a folder. `condition` counts a sweep from 0.
+
+    With `plain` it is done by the plain trial, in float64 on the host, and not by the engine that studies use.
+    """
+    trial, chosen = _checked(trial), resolve_one(_study_of(study, seed), condition)
+    if plain:
+        record, row = plain_trial(chosen, trial)
+    else:
+        record = simulation.simulate(chosen.setup, chosen.seed, Stream.RECORD, trial, chosen.n)
+        evaluator = Evaluator(chosen, jax.local_devices()[0], trials=1, batch=1)
+        row = entry(evaluator.settle(np.array([trial]), evaluator.layout), 0)
     table = pd.DataFrame({"bound": [planned.name for planned in chosen.bounds], **row.judgement._asdict()})
     table["outcome"] = [OUTCOME_NAMES[code] for code in row.judgement.outcome]
-    return Trial(record, row.fitted, row.params, table[[planned.is_admissible for planned in chosen.bounds]])
+    return Trial(_frame(record), row.fitted, row.params, table[[planned.is_admissible for planned in chosen.bounds]])
 
 
 def simulate(study: StudyLike, trial: int = 0, *, seed: int | None = None, condition: int = 0) -> pd.DataFrame:
     """The record of one trial, with columns x0, x1, … and y. Nothing is fitted, and no β is needed."""
-    whole = _study_of(study, seed)
+    trial, whole = _checked(trial), _study_of(study, seed)
     point = sweep_point(whole, condition)[1]
     assert point.n is not None
-    system = build("system", point.system, Plugins(point.folder), whole.sweep.get("system.kind", ()))
-    with trial_settings():
-        require_record_fits(point.n, regressor_count(system, point.n))
-    return _record(system, point.n, point.seed, trial)
+    setup = setup_to_simulate(system_of(whole, condition), point)
+    return _frame(simulation.simulate(setup, point.seed, Stream.RECORD, trial, point.n))
 
 
-def _record(system: Any, n: int, seed: int, trial: int) -> pd.DataFrame:
-    trial = integer("trial", trial, least=0, most=MOST_TRIALS - 1)
-    if isinstance(system, FunctionSystem):
-        x, y = system.pairs(seed, Stream.RECORD, trial, n)
-    else:
-        parts = Parts(system, None, None, None)  # type: ignore[arg-type]
-        x, y = Programs().call(_pairs, parts, n, seed_words(seed), np.uint32(trial), device=jax.local_devices()[0])
-    return pd.DataFrame(np.asarray(x)).add_prefix("x").assign(y=np.asarray(y))
+def _checked(trial: int) -> int:
+    return integer("trial", trial, least=0, most=MOST_TRIALS - 1)
 
 
-def _pairs(parts: Parts, n: int, seed: Array, trial: Array) -> tuple[Array, Array]:
-    record = simulate_system(parts.system, stream_keys(seed, Stream.RECORD, trial[None]), n)
-    return record.in_time_order(record.x[0]).T, record.in_time_order(record.y[0])
+def _frame(record: Record) -> pd.DataFrame:
+    return pd.DataFrame(record.x.T).add_prefix("x").assign(y=record.y)
 
 
 def _study_of(source: StudyLike, seed: int | None) -> Study:

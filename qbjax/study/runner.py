@@ -23,7 +23,6 @@ from qbjax.study.execution.workers import Batch, LocalWorkers, Workers
 from qbjax.study.results.manifest import make_manifest
 from qbjax.study.results.result import Result, stored_result
 from qbjax.study.results.store import Part, Store, read_rows, writing_to
-from qbjax.xla.programs import Programs
 
 
 def run(
@@ -54,14 +53,18 @@ def run(
     study = with_seed(load_study(study), seed)
     study = study if trials is None else replace(study, trials=trials)
     batch = None if batch is None else integer("batch", batch, least=1, most=MOST_BATCH)
-    plugins, programs = Plugins(study.folder), Programs()
-    conditions = resolve(study, plugins, programs)
-    missing = {index: [range(study.trials)] for index, condition in enumerate(conditions) if condition.has_work}
+    plugins = Plugins(study.folder)
+    conditions = resolve(study, plugins)
+    missing = {
+        index: [range(study.trials)]
+        for index, condition in enumerate(conditions)
+        if any(p.is_admissible for p in condition.bounds)
+    }
 
     with ExitStack() as stack:
         workers: Workers
         if scheduler is None:
-            workers = LocalWorkers(conditions, programs, study.trials, batch)
+            workers = LocalWorkers(conditions, study.trials, batch)
         else:
             from qbjax.study.execution.cluster import ClusterWorkers, connected
 

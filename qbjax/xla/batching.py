@@ -54,6 +54,11 @@ def side_by_side(function: Callable[..., PyTree], *items: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], items)))
 
 
+def row_at(rows: PyTree, index: Array) -> PyTree:
+    take = partial(lax.dynamic_index_in_dim, index=index, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(take, rows)
+
+
 def room_for(like: PyTree, points: int) -> PyTree:
     """Uninitialised arrays shaped as `like`, with this many points on the last axis."""
     return jax.tree.map(lambda leaf: lax.empty((*leaf.shape[:-1], points), leaf.dtype), like)

@@ -16,6 +16,7 @@ import jax.extend.random
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 from qbjax.arrays import Array, PyTree
 from qbjax.xla.walls import materialize
@@ -96,10 +97,18 @@ def _box_muller(a: Array, b: Array) -> tuple[Array, Array]:
 def _draw(transform: Callable[..., tuple[Array, Array]], key: Array, use: _Use, shape: tuple[int, ...]) -> Array:
     """float32 values, two from each hash."""
     size = math.prod(shape)
-    counters = lax.iota(np.uint32, -(-size // 2))
-    # XLA's CPU back end would hash once for each word. A complex number is one output that holds both.
-    packed = materialize(lax.complex(*transform(*threefry(materialize(key), counters, np.uint32(use)))))
-    return materialize(jnp.concatenate([packed.real, packed.imag])[:size]).reshape(shape)
+
+    def for_keys(words: Array) -> Array:
+        """(size, …) from the words (2, …) of some keys."""
+        counters = lax.iota(np.uint32, -(-size // 2)).reshape(-1, *[1] * (words.ndim - 1))
+        # XLA's CPU back end would hash once for each word. A complex number is one output that holds both.
+        packed = materialize(lax.complex(*transform(*threefry(materialize(words), counters, np.uint32(use)))))
+        return materialize(jnp.concatenate([packed.real, packed.imag])[:size])
+
+    # Under vmap the keys go on the last axis, where a scan over lanes or trials wants them: no transposition is left.
+    for_one_key = custom_vmap(for_keys)
+    for_one_key.def_vmap(lambda _, __, keys: (for_keys(keys.T).T, True))
+    return for_one_key(key).reshape(shape)
 
 
 def _series(coefficients: list[float], square: Array) -> Array:

@@ -1,7 +1,7 @@
 """Simulators written as a plain function, with no JAX in them."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,22 +9,31 @@ import numpy as np
 
 from qbjax.arrays import Array
 from qbjax.errors import InputError, blaming_plugins
+from qbjax.interfaces import DEFAULT_BURN_IN
 from qbjax.random import Stream
+from qbjax.study.adapters.system import SystemAdapter
 from qbjax.study.record import Record
 
 # Existing simulators often keep global state, so only one call runs at a time in a process.
 _ONE_AT_A_TIME = threading.Lock()
 
 
-@dataclass(frozen=True)
-class FunctionSystem:
+@dataclass(frozen=True, kw_only=True)
+class FunctionSystem(SystemAdapter):
     """`simulate(rng, n, **arguments) -> (x of shape (n, d), y of shape (n,))`, run on the host."""
 
     simulate: Callable[..., tuple[Array, Array]]
     arguments: Mapping[str, Any]
+    name: str = "a simulator given as a function"
 
-    def pairs(self, seed: int, stream: Stream, index: int, n: int) -> tuple[Array, Array]:
+    def record(self, seed: int, stream: Stream, index: int, n: int) -> Record:
+        # The stretches of a reference sample are short, so any transient at their start would weigh heavily.
+        dropped = DEFAULT_BURN_IN if stream == Stream.REFERENCE else 0
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), int(index))))
+        x, y = self._pairs(rng, dropped + n)
+        return Record(x[dropped:].T, y[dropped:])
+
+    def _pairs(self, rng: np.random.Generator, n: int) -> tuple[Array, Array]:
         name = getattr(self.simulate, "__name__", "simulate")
         wanted = f"{name} must return (x, y) with shapes (n, d) and (n,), here for n = {n}"
         with _ONE_AT_A_TIME, blaming_plugins():
@@ -37,10 +46,3 @@ class FunctionSystem:
         if x.ndim != 2 or len(x) != n or not x.size or y.shape != (n,):
             raise InputError(f"{wanted}; it returned shapes {x.shape} and {y.shape}")
         return x, y
-
-    def records(self, seed: int, stream: Stream, indices: Iterable[int], n: int, burn_in: int = 0) -> Record:
-        """A record for each index, stacked on a leading axis."""
-        xs, ys = zip(*(self.pairs(seed, stream, index, burn_in + n) for index in indices), strict=True)
-        if len({x.shape for x in xs}) > 1:
-            raise InputError("the simulator returned x with different numbers of columns; keep d fixed")
-        return Record(np.stack([x[burn_in:].T for x in xs]), np.stack([y[burn_in:] for y in ys]))

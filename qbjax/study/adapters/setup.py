@@ -1,77 +1,119 @@
-"""The objects that a trial is made of, split into what shapes a program and what merely feeds it."""
+"""The four things that a trial is made of, and the steps that need several of them."""
 
-import copy
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from qbjax.arrays import Array
-from qbjax.losses import Loss
+from qbjax.arrays import Array, PyTree
+from qbjax.interfaces import LOSS_HOOKS
+from qbjax.losses import Loss, Squared
 from qbjax.quantizers import Quantizer
-from qbjax.study.adapters.function import FunctionSystem
+from qbjax.study.adapters.floats import floats_of, is_built_in, with_floats
+from qbjax.study.adapters.hooks import read_hooks
+from qbjax.study.adapters.model import ModelAdapter, adapt_model
+from qbjax.study.adapters.parameters import float_leaves, map_floats, norm
+from qbjax.study.adapters.system import SteppedSystem, SystemAdapter, adapt_stepped
+from qbjax.study.record import Record
 
 
-class Parts(NamedTuple):
-    """Their float attributes are a program's arguments, so a sweep over one compiles nothing."""
+@dataclass(frozen=True)
+class Setup:
+    """Their float attributes are a program's arguments, so changing one compiles nothing."""
 
-    system: Any
-    model: Any
+    system: SystemAdapter
+    model: ModelAdapter
     quantizer: Quantizer
     loss: Loss
+    identity: Hashable = None
+    """Equal for setups that give the same programs. `Examiner` finds it."""
+    traces_plugins: bool = True
+    """False if a user's code needs its floats as Python numbers. They are then compiled in."""
 
-    def numbers(self) -> list[list[Array]]:
-        """For each part, its floats and arrays of floats."""
-        return [[np.asarray(leaf, np.float32) for leaf in _flatten(part)[0] if _is_number(leaf)] for part in self]
+    @property
+    def objects(self) -> tuple[Any, ...]:
+        return self.system.plugin, self.model.plugin, self.quantizer, self.loss
 
-    def with_numbers(self, numbers: list[list[Array]], *, plugins_too: bool = True) -> "Parts":
-        """Copies that hold these numbers, which may be traced, in place of their own."""
-        pairs = zip(self, numbers, strict=True)
-        return Parts._make(
-            _replaced(part, own) if own and (plugins_too or is_built_in(part)) else part for part, own in pairs
+    @property
+    def stepped(self) -> SteppedSystem:
+        """The system, where it is known to have states."""
+        return cast(SteppedSystem, self.system)
+
+    @property
+    def standings(self) -> dict[str, str]:
+        """The needs of bounds that are met, each as `exact` or `assumed`."""
+        met = dict(self.system.standings)
+        if self.model.linearity and isinstance(self.loss, Squared):
+            met["linear_squared"] = self.model.linearity if _has_closed_form(self.loss) else "assumed"
+        return met if self.model.norm_bound is None else met | {"norm_bound": "exact"}
+
+    def numbers(self) -> PyTree:
+        floats = [floats_of(thing) if self.traces_plugins or is_built_in(thing) else [] for thing in self.objects]
+        radius = self.model.norm_bound
+        return floats, np.int32(self.system.burn_in), None if radius is None else np.float64(radius)
+
+    def with_numbers(self, numbers: PyTree) -> Self:
+        """A copy that holds these, which may be traced, in place of its `numbers()`."""
+        floats, burn_in, radius = numbers
+        system, model, quantizer, loss = map(with_floats, self.objects, floats)
+        return replace(
+            self,
+            system=replace(self.system, plugin=system, burn_in=burn_in),
+            model=replace(self.model, plugin=model, norm_bound=radius),
+            quantizer=quantizer,
+            loss=loss,
         )
 
-    def structure(self, *, plugin_numbers: bool = False) -> tuple[Hashable, ...]:
-        """Equal for parts that give the same program. With `plugin_numbers`, users' floats count too."""
+    def fit(self, key: Array, record: Record) -> PyTree:
+        """The unquantized parameters. A model that only lists its members gets the best of them."""
+        if self.model.fits_by != "members":
+            return self.model.fit(key, record)
+        members = self.model.members()
+        risks = jax.lax.map(lambda params: self.losses(self.quantize(params), record).mean(), members)
+        return jax.tree.map(lambda leaf: leaf[jnp.argmin(risks)], members)
 
-        def of(part: Any) -> Any:
-            leaves, layout = _flatten(part)
-            is_traced = is_built_in(part) or not plugin_numbers
-            marks = (np.shape(leaf) if is_traced and _is_number(leaf) else _by_value(leaf) for leaf in leaves)
-            return type(part), layout, tuple(marks), None if hasattr(part, "__dict__") else _by_value(part)
+    def quantize(self, params: PyTree) -> PyTree:
+        """Round every float. If that leaves the model's ball, shrink onto the ball and round toward zero."""
+        rounded, radius = map_floats(self.quantizer, params), self.model.norm_bound
+        if radius is None:
+            return rounded
+        shrink = jnp.minimum(1, (1 - 2.0**-20) * radius / norm(params))
+        inside = map_floats(lambda leaf: self.quantizer(shrink * leaf, toward_zero=True), params)
+        return jax.tree.map(partial(jnp.where, norm(rounded) <= radius), rounded, inside)
 
-        return tuple(map(of, self))
+    def saturated(self, params: PyTree) -> Array:
+        """How many parameters lie outside the quantizer's range."""
+        return sum((self.quantizer.saturates(leaf).sum() for leaf in float_leaves(params)), jnp.int32(0))
 
+    def losses(self, params: PyTree, record: Record) -> Array:
+        """A model's loss at each point."""
+        return self.loss(record.y, jax.vmap(self.model.predictor(params), -1, -1)(record.x))
 
-def is_built_in(thing: Any) -> bool:
-    """Whether a part holds none of a user's code."""
-    if thing is None:
-        return True
-    if not type(thing).__module__.startswith("qbjax.") or isinstance(thing, FunctionSystem):
-        return False
-    return not any(callable(leaf) for leaf in _flatten(thing)[0])
+    def squared_norms(self, record: Record) -> Array:
+        """‖x‖² at each point, with the constant regressor if there is one."""
+        return sum(row**2 for row in record.x) + self.model.has_intercept
 
+    def exact_risk(self, params: PyTree) -> Array:
+        """Of a model, or with None, of predicting zero."""
+        predict = (lambda x: jnp.zeros(())) if params is None else self.model.predictor(params)
+        return jnp.asarray(self.system.plugin.risk(predict, self.loss), float)
 
-def _flatten(part: Any) -> tuple[list[Any], Any]:
-    # A function system runs on the host: nothing of it enters a program.
-    return jax.tree.flatten({} if isinstance(part, FunctionSystem) else dict(getattr(part, "__dict__", {})))
-
-
-def _is_number(leaf: Any) -> bool:
-    if isinstance(leaf, np.ndarray | np.generic | jax.Array):
-        return bool(jax.numpy.issubdtype(leaf.dtype, np.floating))
-    return isinstance(leaf, float)
-
-
-def _by_value(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray):
-        return leaf.shape, leaf.dtype.str, leaf.tobytes()
-    return (type(leaf), leaf) if isinstance(leaf, str | int | float) else id(leaf)
+    def conditional_risk(self, params: PyTree, state: PyTree) -> Array:
+        return self.system.plugin.conditional_risk(state, self.model.predictor(params), self.loss)
 
 
-def _replaced(part: Any, numbers: list[Array]) -> Any:
-    leaves, layout = _flatten(part)
-    supply, twin = iter(numbers), copy.copy(part)
-    vars(twin).update(jax.tree.unflatten(layout, [next(supply) if _is_number(leaf) else leaf for leaf in leaves]))
-    return twin
+def adapt(system: Any, model: Any, quantizer: Quantizer, loss: Loss) -> Setup:
+    """Wrap the objects of a study. Nothing is traced yet."""
+    adapted = system if isinstance(system, SystemAdapter) else adapt_stepped(system)
+    if not _has_closed_form(loss) and (adapted.has_risk or adapted.has_conditional_risk):
+        note = f"{type(loss).__name__} changes its parent's loss but not `gaussian_mean`, so true risks are simulated."
+        adapted = replace(adapted.without_exact_risks(), notes=(*adapted.notes, note))
+    return Setup(adapted, adapt_model(model), quantizer, loss)
+
+
+def _has_closed_form(loss: Loss) -> bool:
+    return "gaussian_mean" in read_hooks(loss, LOSS_HOOKS).own

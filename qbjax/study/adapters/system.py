@@ -1,82 +1,170 @@
-"""The quick checks that every simulator passes before a study starts."""
+"""A simulator as a study sees it, and the addresses of its noise."""
 
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import jax
-import jax.flatten_util
 import jax.numpy as jnp
-import numpy as np
 
-from qbjax.arrays import PyTree
-from qbjax.errors import InputError
-from qbjax.interfaces import burn_in_of
-from qbjax.random import Stream, seed_words
-from qbjax.study.adapters.function import FunctionSystem
-from qbjax.study.engine.simulate import draw, first_state
-from qbjax.xla.sampler import fast_key
-
-_PROBE_STEPS = 7
+from qbjax.arrays import Array, PyTree
+from qbjax.errors import InputError, choice, integer, number
+from qbjax.interfaces import DEFAULT_BURN_IN, MOST_BURN_IN, SYSTEM_HOOKS
+from qbjax.mixing.spacing import Beta
+from qbjax.random import BLOCK
+from qbjax.study.adapters.hooks import Hooks, read_hooks, replaced_under
+from qbjax.xla.sampler import stock_key, with_fast_normals
 
 
-def regressor_count(system: Any, n: int) -> int:
-    """d, once the shapes of the protocol are found to be right."""
-    if isinstance(system, FunctionSystem):
-        return int(system.pairs(0, Stream.RECORD, 0, min(n, 1000))[0].shape[1])
-    name = type(system).__name__
+@dataclass(frozen=True, kw_only=True)
+class SystemAdapter:
+    """What is known of any simulator. The defaults say nothing."""
+
+    name: str
+    plugin: Any = None
+    """The object whose code and floats enter compiled programs, if there is one."""
+    burn_in: Any = 0
+    beta: Beta | None = None
+    mixing: str = "assumed"
+    """The standing of `beta`."""
+    decoupling: float | None = None
+    standings: Mapping[str, str] = field(default_factory=dict)
+    """The needs of bounds that it meets, each as `exact` or `assumed`."""
+    is_affine: bool = False
+    has_risk: bool = False
+    has_conditional_risk: bool = False
+    notes: tuple[str, ...] = ()
+
+    has_states: ClassVar[bool] = False
+    """Whether it is run by its `step`, so that the state before each pair is known."""
+    is_tuned: ClassVar[bool] = False
+    """Whether the engine simulates it. If not, its records come from the plain simulation."""
+    ways_to_state_beta: ClassVar[str] = ""
+
+    @property
+    def signature(self) -> Hashable:
+        """What shapes a program, besides the plug-in's code."""
+        return type(self), self.is_affine, self.has_risk, self.has_conditional_risk
+
+    def without_exact_risks(self) -> Self:
+        return replace(self, has_risk=False, has_conditional_risk=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SteppedSystem(SystemAdapter):
+    """An object that follows the `System` protocol.
+
+    Under a trial's key, block b holds the noise of times b · BLOCK to (b + 1) · BLOCK − 1. The record starts at
+    time 0, and the burn-in runs up to it through the negative blocks.
+    """
+
+    has_states = True
+    is_tuned = True
+    ways_to_state_beta = "give it a method beta(k), or "
+
+    def start(self, key: Array) -> tuple[PyTree, Array]:
+        """From a trial's key: the state before the burn-in, and the key of its noise."""
+        state_key, noise_key = jax.random.split(key)
+        return self.first_state(state_key), noise_key
+
+    def block(self, noise_key: Array, index: Array) -> PyTree:
+        return self.noise(jax.random.fold_in(noise_key, jnp.asarray(index, jnp.int32).astype(jnp.uint32)), BLOCK)
+
+    def noise_between(self, noise_key: Array, start: int, stop: int) -> PyTree:
+        """The noise of these times, in order."""
+        first, skipped = divmod(start, BLOCK)
+        blocks = jax.vmap(self.block, (None, 0))(noise_key, jnp.arange(first, -(-stop // BLOCK)))
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[skipped : skipped + stop - start], blocks)
+
+    def randomness(self, key: Array, burn_in: int, n: int) -> tuple[PyTree, PyTree, PyTree]:
+        """All that a trial's key decides: the first state, the burn-in's noise and the record's."""
+        state, noise_key = self.start(key)
+        noise = self.noise_between(noise_key, -burn_in, n)
+        return state, jax.tree.map(lambda v: v[:burn_in], noise), jax.tree.map(lambda v: v[burn_in:], noise)
+
+    def fresh_noise(self, key: Array, n: int) -> PyTree:
+        """Noise for one more step from each of a record's states, in time order."""
+        return self.noise_between(key, 0, n)
+
+    def initial(self, key: Array) -> PyTree:
+        return _draw(self.plugin.initial, key)
+
+    def noise(self, key: Array, steps: int) -> PyTree:
+        return _draw(lambda key: self.plugin.noise(key, steps), key)
+
+    def first_state(self, key: Array) -> PyTree:
+        """`initial`, in the types that `step` returns: a scan refuses to start from 0 and carry on with floats."""
+        state = self.initial(key)
+        noise = jax.eval_shape(lambda: jax.tree.map(lambda leaf: leaf[0], self.noise(key, BLOCK)))
+        return jax.tree.map(_in_type_of, state, jax.eval_shape(self.plugin.step, state, noise)[0])
+
+    def step(self, state: PyTree, noise: PyTree, keep_state: bool = False) -> tuple[PyTree, PyTree]:
+        """The next state, and one point of a `Record`: x, y, and the state before them if it is to be kept."""
+        following, (x, y) = self.plugin.step(state, noise)
+        point = jnp.asarray(x, float), jnp.asarray(y, float), state if keep_state else None
+        return jax.tree.map(_in_type_of, following, state), point
+
+
+def system_hooks(plugin: Any) -> Hooks:
     for method in ("initial", "noise", "step"):
-        if not callable(getattr(system, method, None)):
+        if not callable(getattr(plugin, method, None)):
+            name = type(plugin).__name__
             raise InputError(f"{name} has no method {method}; a simulator needs initial, noise and step")
-    burn_in_of(system)
+    return read_hooks(plugin, SYSTEM_HOOKS)
 
-    key = jax.eval_shape(fast_key, seed_words(0))
-    noise = jax.eval_shape(lambda key: draw(system.noise, key, _PROBE_STEPS), key)
-    if not jax.tree.leaves(noise) or any(leaf.shape[:1] != (_PROBE_STEPS,) for leaf in jax.tree.leaves(noise)):
-        raise InputError(
-            f"{name}.noise(key, {_PROBE_STEPS}) has shapes {_shapes(noise)}; "
-            "every array in it needs a leading axis of length `steps`"
-        )
-    state = jax.eval_shape(lambda key: draw(system.initial, key), key)
-    returned = jax.eval_shape(lambda s, noise: system.step(s, jax.tree.map(lambda v: v[0], noise)), state, noise)
-    match returned:
-        case (following, (jax.ShapeDtypeStruct(shape=(d,)), jax.ShapeDtypeStruct(shape=()))) if d:
-            if _shapes(following) != _shapes(state):
-                raise InputError(
-                    f"{name}.step turns a state of shape {_shapes(state)} into one of shape {_shapes(following)}; "
-                    "it must keep the structure and shapes that initial gives"
-                )
-            return int(d)
-    raise InputError(
-        f"{name}.step returns shapes {_shapes(returned)}; "
-        "it must return (state, (x, y)) with x of shape (d,) and a scalar y"
+
+def stated_burn_in(hooks: Hooks) -> int:
+    return integer("burn_in", hooks.stated.get("burn_in", DEFAULT_BURN_IN), least=0, most=MOST_BURN_IN)
+
+
+def adapt_stepped(plugin: Any) -> SteppedSystem:
+    hooks = system_hooks(plugin)
+    own, stated = hooks.own, hooks.stated
+    needs = {"independence": "independent", "decoupling": "decoupling"}
+    mixing = own.get("mixing", "assumed") if "beta" in own else "assumed"
+    return SteppedSystem(
+        name=type(plugin).__name__,
+        plugin=plugin,
+        burn_in=max(stated_burn_in(hooks), DEFAULT_BURN_IN if "burn_in" in hooks.inherited else 0),
+        beta=stated.get("beta"),
+        mixing=choice("the system's mixing", mixing, ("exact", "estimated", "assumed")),
+        decoupling=number("decoupling", stated["decoupling"]) if "decoupling" in stated else None,
+        standings={need: "exact" if hook in own else "assumed" for need, hook in needs.items() if stated.get(hook)},
+        is_affine=bool(own.get("affine")),
+        has_risk="risk" in own,
+        has_conditional_risk="conditional_risk" in own,
+        notes=hooks.notes + _inheritance_note(plugin, hooks),
     )
 
 
-def require_affine(system: Any) -> None:
-    """Refuse a false `affine = True`, which would silently join the lanes of a record at wrong states."""
-
-    def next_states(key: Any) -> PyTree:
-        start, unravel = jax.flatten_util.ravel_pytree(first_state(system, key))
-        if not jnp.issubdtype(start.dtype, jnp.floating):
-            raise InputError(f"{type(system).__name__} says affine = True, so its state must be floating point")
-
-        def compare(noise: PyTree, point: Any) -> PyTree:
-            def advance(state: Any) -> Any:
-                return jax.flatten_util.ravel_pytree(system.step(unravel(state), noise)[0])[0]
-
-            offset, change = jax.jvp(advance, (jnp.zeros_like(point),), (point,))
-            return advance(point), offset, change
-
-        points = jax.random.normal(key, (64, len(start))) * jnp.logspace(-2, 4, 64)[:, None]
-        return jax.vmap(compare)(draw(system.noise, key, 64), points)
-
-    true, offset, change = map(np.asarray, jax.jit(next_states)(fast_key(seed_words(0))))
-    size = (abs(offset) + abs(change)).max(1, keepdims=True)
-    if not (abs(true - offset - change) <= 1e-3 * size).all():
-        raise InputError(
-            f"{type(system).__name__} says affine = True, but its next state is not an affine function "
-            "of its state; remove that line"
-        )
+def _inheritance_note(plugin: Any, hooks: Hooks) -> tuple[str, ...]:
+    outcomes = {
+        "counted as assumed": ("beta", "independent", "decoupling"),
+        "not used": ("affine", "risk", "conditional_risk"),
+        f"raised to {DEFAULT_BURN_IN:,} steps": ("burn_in",) if stated_burn_in(hooks) < DEFAULT_BURN_IN else (),
+    }
+    doubted = [name for name, value in hooks.inherited.items() if value or name == "burn_in"]
+    affected = {outcome: [name for name in names if name in doubted] for outcome, names in outcomes.items()}
+    effects = [f"{', '.join(f'`{name}`' for name in names)} {outcome}" for outcome, names in affected.items() if names]
+    if not effects:
+        return ()
+    replaced = {method for name in doubted for method in replaced_under(plugin, name, ("step", "noise"))}
+    return (
+        f"{type(plugin).__name__} replaces {' and '.join(sorted(replaced))}, so what its parent states is not proved "
+        f"of it: {'; '.join(effects)}. State again in the class whatever still holds.",
+    )
 
 
-def _shapes(tree: PyTree) -> str:
-    return str(jax.tree.map(lambda leaf: leaf.shape, tree))
+def _draw(sampler: Callable[[Array], PyTree], key: Array) -> PyTree:
+    """In float32 even for a trial in float64, where JAX would draw other numbers; then in the trial's precision."""
+    with jax.enable_x64(False):
+        try:
+            drawn = with_fast_normals(sampler, key)
+        except NotImplementedError:  # jax.random.poisson takes JAX's own kind of key alone
+            drawn = sampler(stock_key(key))
+        drawn = jax.tree.map(jnp.asarray, drawn)
+    return jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype == jnp.float32 else leaf, drawn)
+
+
+def _in_type_of(value: Array, like: Array) -> Array:
+    return value if jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key) else jnp.asarray(value, like.dtype)

@@ -56,7 +56,7 @@ def build(table: str, given: Any, plugins: Plugins, rival_kinds: Iterable[Any] =
             inspect.signature(maker).bind_partial(None, None)
         except TypeError:
             raise InputError(f"{where} is a function, so it must take (rng, n, …) and return (x, y)") from None
-        return FunctionSystem(maker, _accepted(where, partial(maker, None, None), arguments, set()))
+        return FunctionSystem(simulate=maker, arguments=_accepted(where, partial(maker, None, None), arguments, set()))
     if is_built:
         is_object = not isinstance(maker, int | float | list | None)
         if arguments or not is_object or not isinstance(maker, _REQUIRED_TYPES.get(table, object)):

@@ -1,22 +1,22 @@
 """A study resolved into conditions: checked, built, and ready to run anywhere."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from qbjax.bounds import BOUNDS
-from qbjax.errors import InputError
-from qbjax.mixing.spacing import Beta
-from qbjax.study.adapters.function import FunctionSystem
-from qbjax.study.adapters.model import ClassShape, class_shape, require_enumerable
-from qbjax.study.adapters.setup import Parts, is_built_in
-from qbjax.study.adapters.system import regressor_count, require_affine
+from qbjax.losses import Squared
+from qbjax.models import Linear
+from qbjax.quantizers import floating_point
+from qbjax.study.adapters.examiner import Examiner, Use
+from qbjax.study.adapters.first_draws import with_first_draws
+from qbjax.study.adapters.floats import is_built_in
+from qbjax.study.adapters.model_class import ClassShape, require_enumerable, total_bits
+from qbjax.study.adapters.setup import Setup, adapt
 from qbjax.study.design.components import build
-from qbjax.study.design.planned_bounds import PlannedBound, beta_of, plan_bounds
+from qbjax.study.design.planned_bounds import Mixing, PlannedBound, choose_bounds, mixing_of, plan_bound
 from qbjax.study.design.plugins import Plugins
 from qbjax.study.design.spec import Study, sweep_point, sweep_points
-from qbjax.xla.programs import Programs, trial_settings
-
-MOST_RECORD_VALUES = 10**9
+from qbjax.xla.settings import trial_settings
 
 
 @dataclass(frozen=True)
@@ -29,27 +29,32 @@ class Condition:
     seed: int
     event: str
     reference_points: int
-    parts: Parts
+    setup: Setup
     d: int
     shape: ClassShape
     total_bits: float
-    beta: Beta | None
-    mixing: str
+    mixing: Mixing
     bounds: tuple[PlannedBound, ...]
     notes: tuple[str, ...]
 
     @property
     def has_plugins(self) -> bool:
-        return not (all(map(is_built_in, self.parts)) and all(p.bound in BOUNDS.values() for p in self.bounds))
+        is_ours = self.setup.system.has_states and all(map(is_built_in, self.setup.objects))
+        return not (is_ours and all(planned.adapter.is_built_in for planned in self.bounds))
 
     @property
-    def has_work(self) -> bool:
-        return any(bound.is_admissible for bound in self.bounds)
+    def needs_states(self) -> bool:
+        return any(planned.target.needs_states for planned in self.bounds)
+
+    def with_bounds(self, names: Collection[str]) -> Self:
+        """Only these bounds. The inadmissible ones stay too, so that a sweep of spacings shares one program."""
+        return replace(self, bounds=tuple(p for p in self.bounds if p.name in names or not p.is_admissible))
 
 
-def resolve(study: Study, plugins: Plugins, programs: Programs, only: int | None = None) -> list[Condition]:
+def resolve(study: Study, plugins: Plugins, only: int | None = None) -> list[Condition]:
     """Build every condition first, so that a mistake in the last does not surface after hours."""
     built: dict[str, Any] = {}
+    examiner = Examiner()
 
     def component(table: str, point: Study) -> Any:
         given = getattr(point, table)
@@ -62,16 +67,20 @@ def resolve(study: Study, plugins: Plugins, programs: Programs, only: int | None
         return built[key]
 
     def condition(label: dict[str, Any], point: Study) -> Condition:
-        parts = Parts(*(component(table, point) for table in Parts._fields))
         assert point.n is not None
-        d, shape = _shapes(parts, point.n, point.event, programs)
-        if point.event == "uniform":
-            require_enumerable(parts, shape)
-        bits = shape.total_bits(parts)
-        beta, standing = beta_of(parts.system, component("mixing", point))
-        bounds, notes = plan_bounds(point, parts, bits, beta, standing, plugins)
+        setup = _drawing(adapt(*(component(table, point) for table in ("system", "model", "quantizer", "loss"))), point)
+        mixing = mixing_of(setup.system, component("mixing", point))
+        chosen, remarks = choose_bounds(point.bounds, setup, mixing, plugins)
+        use = Use(point.n, point.event == "uniform", any(entry.target.needs_states for entry in chosen))
+        setup, d, shape = examiner.examine(setup, use)
+        if use.is_uniform:
+            require_enumerable(setup, shape)
+        bits = total_bits(setup, shape)
+        bounds = tuple(plan_bound(entry, point, setup, bits, mixing, examiner) for entry in chosen)
+        on_targets = [p.target.note.replace("{bound}", p.name) for p in bounds if p.target.note and p.is_admissible]
+        notes = (*setup.system.notes, *setup.model.notes, *remarks, *on_targets)
         settings = point.n, point.delta, point.seed, point.event, point.reference_points
-        return Condition(label, *settings, parts, d, shape, bits, beta, standing, bounds, notes)
+        return Condition(label, *settings, setup, d, shape, bits, mixing, bounds, notes)
 
     with trial_settings():
         return [
@@ -81,23 +90,23 @@ def resolve(study: Study, plugins: Plugins, programs: Programs, only: int | None
 
 
 def resolve_one(study: Study, index: int) -> Condition:
-    return resolve(study, Plugins(study.folder), Programs(), index)[0]
+    return resolve(study, Plugins(study.folder), index)[0]
 
 
-def require_record_fits(n: int, d: int) -> None:
-    if n * (d + 1) > MOST_RECORD_VALUES:
-        raise InputError(
-            f"n = {n:,} with {d} regressors makes a record of over {MOST_RECORD_VALUES:,} numbers; lower n"
-        )
+def system_of(study: Study, index: int) -> Any:
+    """The simulator of one condition, as the user wrote it."""
+    rivals = study.sweep.get("system.kind", ())
+    with trial_settings():
+        return build("system", sweep_point(study, index)[1].system, Plugins(study.folder), rivals)
 
 
-def _shapes(parts: Parts, n: int, event: str, programs: Programs) -> tuple[int, ClassShape]:
-    system = parts.system
-    if isinstance(system, FunctionSystem):
-        d = programs.remember(("d", id(system)), lambda: regressor_count(system, n), is_built_in=False)
-    else:
-        d = programs.inspect("d", lambda parts: regressor_count(parts.system, n), parts)
-    if getattr(system, "affine", False) and not is_built_in(system):
-        programs.remember(("affine", id(system)), lambda: require_affine(system), is_built_in=False)
-    require_record_fits(n, d)
-    return d, programs.inspect(("class", d, n, event), lambda parts: class_shape(parts, d, n, event), parts)
+def setup_to_simulate(system: Any, point: Study) -> Setup:
+    """For a simulator's records alone: none of its hooks is relied on, and the rest are stand-ins."""
+    assert point.n is not None
+    setup = _drawing(adapt(system, Linear(), floating_point(), Squared()), point)
+    plain = replace(setup.system.without_exact_risks(), is_affine=False)
+    return Examiner().examine(replace(setup, system=plain), Use(point.n)).setup
+
+
+def _drawing(setup: Setup, point: Study) -> Setup:
+    return with_first_draws(setup) if point.draws == 1 else setup

@@ -17,6 +17,7 @@ MOST_POINTS = 10**8
 MOST_TRIALS = 10**8
 MOST_CONDITIONS = 10**4
 MOST_FILE_BYTES = 10**7
+NEWEST_DRAWS = 2
 
 TABLES = ("system", "model", "quantizer", "loss", "mixing")
 _SWEEPABLE = ("n", "delta", "seed", "spacing", "event", "reference_points", *TABLES)
@@ -46,6 +47,7 @@ class Study:
     mixing: Any = None
     sweep: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     folder: Path = field(default_factory=Path.cwd)
+    draws: int | None = None
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -61,6 +63,8 @@ class Study:
             checked["n"] = integer("n", self.n, least=2, most=MOST_POINTS)
         elif "n" not in checked["sweep"]:
             raise InputError("n is missing; give the number of pairs in a record, such as n = 200_000")
+        if self.draws is not None:
+            checked["draws"] = integer("draws", self.draws, least=1, most=NEWEST_DRAWS)
         if self.spacing != "auto":
             checked["spacing"] = integer('spacing, if not "auto",', self.spacing, least=1, most=MOST_POINTS)
         if self.bounds is not None and (not isinstance(self.bounds, list | tuple) or not self.bounds):

@@ -1,4 +1,8 @@
-"""Running a system's `step` over given noise: one step after another, or parallel in time if it is affine."""
+"""An affine system, run in parallel over time.
+
+A lane's last state is an affine function of its first. One pass finds those functions side by side; chaining
+them gives every lane's true first state; a second pass runs from there.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,49 +13,58 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from qbjax.arrays import Array, PyTree
-from qbjax.interfaces import System
+from qbjax.random import BLOCK
+from qbjax.study.adapters.system import SteppedSystem
 from qbjax.study.record import Record
-from qbjax.xla.batching import room_for, write_points
+from qbjax.xla.batching import room_for, row_at, side_by_side, write_points
 from qbjax.xla.walls import materialize
 
 
-def step_through(system: System, states: PyTree, noise: PyTree, keep_states: bool = False) -> tuple[PyTree, Record]:
-    """The last states and the records of trajectories side by side, from noise of shape (trajectories, steps, …)."""
+def record_in_lanes(
+    system: SteppedSystem, state: PyTree, noise_key: Array, *, n: int, lane_blocks: int, keep_states: bool
+) -> Record:
+    steps = lane_blocks * BLOCK
+    whole_lanes, last_steps = divmod(n, steps)
+    noise = _noise(system, noise_key, 0, whole_lanes + bool(last_steps), lane_blocks)
+    firsts = _joins(system, state, noise)[0]
+    step = jax.vmap(partial(system.step, keep_state=keep_states), out_axes=(0, -1))
 
-    def points_last(leaf: Array) -> Array:
-        # Flat, it must really be transposed here, in the cache, and not on its way into the whole record.
-        moved = jnp.moveaxis(leaf, 0, -1)
-        return materialize(moved.ravel()).reshape(moved.shape)
+    def advance(t: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        # Once a short last lane has ended, the next row is written over what that lane goes on to give.
+        states, points = step(carry[0], row_at(noise, t))
+        return states, write_points(carry[1], points, t * whole_lanes + jnp.minimum(t, last_steps))
 
-    by_step = materialize(jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), materialize(noise)))
-    step = jax.vmap(partial(_step, system, keep_states))
-    final, outputs = lax.scan(lambda states, noise: materialize(step(states, noise)), states, by_step)
-    return final, Record(*jax.tree.map(points_last, outputs))
+    empty = room_for(jax.eval_shape(step, firsts, row_at(noise, 0))[1], n)
+    states, stored = lax.fori_loop(0, steps - bool(last_steps), advance, (firsts, empty))
+    if last_steps:
+        points = jax.tree.map(lambda leaf: leaf[..., :whole_lanes], step(states, row_at(noise, steps - 1))[1])
+        stored = write_points(stored, points, n - whole_lanes)
+    x, y, states = stored
+    return Record(x, y, states, lane_steps=steps)
 
 
-def step_in_lanes(
-    system: System, state: PyTree, noise: PyTree, n: int, lanes: int, keep_states: bool = False
-) -> tuple[PyTree, Record]:
-    """One trajectory of an affine system, from ⌈n/lanes⌉ · lanes steps of noise in the order of a `Record`.
+def skip_in_lanes(system: SteppedSystem, state: PyTree, noise_key: Array, *, first_block: Array, blocks: int) -> PyTree:
+    """The state after these blocks."""
+    return _joins(system, state, _noise(system, noise_key, first_block, blocks, 1))[1]
 
-    A lane's last state is an affine function of its first. One pass finds those functions side by
-    side; chaining them gives every lane's true first state; a second pass runs from there.
-    """
-    noise = materialize(jax.tree.map(lambda leaf: leaf.reshape(-1, lanes, *leaf.shape[1:]), noise))
-    steps = -(-n // lanes)
+
+def _noise(system: SteppedSystem, noise_key: Array, first_block: Array, lanes: int, lane_blocks: int) -> PyTree:
+    """Of shape (steps, lanes, …)."""
+    indices = first_block + jnp.arange(lanes * lane_blocks).reshape(lanes, lane_blocks).T
+    blocks = side_by_side(jax.vmap(partial(system.block, noise_key), out_axes=1), indices)
+    return materialize(jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), blocks))
+
+
+def _joins(system: SteppedSystem, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
+    """Every lane's first state, and the last lane's last."""
+    steps, lanes = jax.tree.leaves(noise)[0].shape[:2]
     start, unravel = ravel_pytree(state)
     to_states = jax.vmap(unravel, 1)
     to_vectors: Callable[[PyTree], Array] = jax.vmap(lambda state: ravel_pytree(state)[0], out_axes=1)
-    step = jax.vmap(partial(_step, system, keep_states), out_axes=(0, -1))
-
-    def row(index: Array) -> PyTree:
-        take = partial(lax.dynamic_index_in_dim, index=index, keepdims=False, allow_negative_indices=False)
-        return jax.tree.map(take, noise)
+    step = jax.vmap(lambda state, noise: system.step(state, noise)[0])
 
     def last_states(firsts: Array) -> Array:
-        shorter = lax.fori_loop(0, steps - 1, lambda t, states: step(states, row(t))[0], to_states(firsts))
-        is_longer = jnp.arange(lanes) < n - (steps - 1) * lanes
-        return jnp.where(is_longer, to_vectors(step(shorter, row(steps - 1))[0]), to_vectors(shorter))
+        return to_vectors(lax.fori_loop(0, steps, lambda t, states: step(states, row_at(noise, t)), to_states(firsts)))
 
     def along(direction: Array) -> tuple[Array, Array]:
         origin = jnp.zeros((len(start), lanes), start.dtype)
@@ -59,16 +72,7 @@ def step_in_lanes(
 
     offsets, columns = jax.vmap(along, out_axes=(None, 0))(jnp.eye(len(start), dtype=start.dtype))
     lasts = _chain(columns, offsets, start)
-    firsts = to_states(jnp.concatenate([start[:, None], lasts[:, :-1]], 1))
-
-    def advance(t: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        states, outputs = step(carry[0], row(t))
-        return states, write_points(carry[1], outputs, t * lanes)
-
-    empty = room_for(jax.eval_shape(step, firsts, row(0))[1], steps * lanes)
-    stored = lax.fori_loop(0, steps, advance, (firsts, empty))[1]
-    x, y, states = jax.tree.map(lambda leaf: leaf[..., :n], stored)
-    return unravel(lasts[:, -1]), Record(x, y, states, lanes)
+    return to_states(jnp.concatenate([start[:, None], lasts[:, :-1]], 1)), unravel(lasts[:, -1])
 
 
 def _chain(columns: Array, offsets: Array, start: Array) -> Array:
@@ -89,8 +93,3 @@ def _chain(columns: Array, offsets: Array, start: Array) -> Array:
 
     offsets = offsets.at[:, :1].add(times(columns[..., :1], start[:, None]))
     return lax.fori_loop(0, (lanes - 1).bit_length(), double, (columns.at[..., 0].set(0), offsets))[1]
-
-
-def _step(system: System, keep_states: bool, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
-    following, (x, y) = system.step(state, noise)
-    return following, (jnp.asarray(x, jnp.float32), jnp.asarray(y, jnp.float32), state if keep_states else None)

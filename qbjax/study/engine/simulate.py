@@ -1,90 +1,105 @@
-"""From a system and a key to a record."""
+"""Many trials' records at once, from the same noise as the plain simulation."""
 
-import math
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from qbjax.arrays import Array, PyTree
-from qbjax.interfaces import System, burn_in_of
-from qbjax.study.engine.lanes import step_in_lanes, step_through
+from qbjax.random import BLOCK
+from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
+from qbjax.study.engine.lanes import record_in_lanes, skip_in_lanes
 from qbjax.study.record import Record
-from qbjax.xla.batching import room_for, side_by_side, write_points
-from qbjax.xla.sampler import stock_key, with_fast_normals
+from qbjax.xla.batching import room_for, row_at, side_by_side, write_points
+from qbjax.xla.walls import materialize
 
-_BLOCK = 256
-_MOST_LANE_STEPS = 512
-_FEWEST_FOR_LANES = 4096
+_FEWEST_LANES = 16
+_POINTS_PER_LANE_BLOCK = 2**20
 
 
-def simulate(system: System, keys: Array, n: int, *, keep_states: bool = False, spent: Record | None = None) -> Record:
-    """For each key, n pairs after the burn-in, on a leading axis. Each depends on the system, its key and n alone.
+@dataclass(frozen=True)
+class Stepping:
+    """How time is run through. It changes the speed and the rounding, and never the draws."""
+
+    lane_blocks: int | None
+    """Blocks in each lane, or None to take one step after another."""
+    has_burn_in: bool = False
+    burns_in_lanes: bool = False
+
+
+def choose_stepping(system: SystemAdapter, n: int) -> Stepping:
+    def suits_lanes(steps: int) -> bool:
+        return system.is_affine and steps >= _FEWEST_LANES * BLOCK
+
+    lane_blocks = 1 + n // _POINTS_PER_LANE_BLOCK if suits_lanes(n) else None
+    return Stepping(lane_blocks, system.burn_in > 0, suits_lanes(system.burn_in))
+
+
+def simulate(
+    system: SteppedSystem,
+    keys: Array,
+    n: int,
+    stepping: Stepping,
+    *,
+    keep_states: bool = False,
+    spent: Record | None = None,
+) -> Record:
+    """A record for each key, on a leading axis. Without lanes they run on to the end of a block: see `trimmed`.
 
     `spent` is an earlier result, whose memory may be written over.
     """
-    start_keys, burn_in_keys, record_keys = jax.vmap(lambda key: jax.random.split(key, 3), out_axes=1)(keys)
-    states = side_by_side(partial(first_state, system), start_keys)
-    if burn_in := burn_in_of(system):
-        states = _advance(system, burn_in_keys, states, burn_in, keep_states=False)[0]
-    return _advance(system, record_keys, states, n, keep_states, spent)[1]
+    states, noise_keys = side_by_side(system.start, keys)
+    if stepping.has_burn_in:
+        states = _burn_in(system, states, noise_keys, stepping.burns_in_lanes)
+    if stepping.lane_blocks:
+        run = partial(record_in_lanes, system, n=n, lane_blocks=stepping.lane_blocks, keep_states=keep_states)
+        return side_by_side(run, states, noise_keys)  # type: ignore[no-any-return]
 
+    step = jax.vmap(partial(system.step, keep_state=keep_states))
 
-def is_parallel_in_time(system: System, n: int) -> bool:
-    return bool(getattr(system, "affine", False)) and n >= _FEWEST_FOR_LANES
-
-
-def draw(sampler: Callable[..., PyTree], key: Array, *arguments: Any) -> PyTree:
-    """Call a system's `initial` or `noise`, with JAX's default kind of key if its sampler needs that."""
-    try:
-        drawn = with_fast_normals(lambda key: sampler(key, *arguments), key)
-    except NotImplementedError:
-        drawn = sampler(stock_key(key), *arguments)
-    return jax.tree.map(jnp.asarray, drawn)
-
-
-def _advance(
-    system: System, keys: Array, states: PyTree, n: int, keep_states: bool, spent: Record | None = None
-) -> tuple[PyTree, Record]:
-    if is_parallel_in_time(system, n):
-        lanes = _near_divisor(n, max(2 * math.isqrt(n), n // _MOST_LANE_STEPS))
-
-        def in_lanes(key: Array, state: PyTree) -> tuple[PyTree, Record]:
-            noise = draw(system.noise, key, -(-n // lanes) * lanes)
-            return step_in_lanes(system, state, noise, n, lanes, keep_states)
-
-        return side_by_side(in_lanes, keys, states)  # type: ignore[no-any-return]
-
-    length = _near_divisor(n, min(n, _BLOCK))
-    blocks = -(-n // length)
+    def points_last(leaf: Array) -> Array:
+        # Flat, it must really be transposed here, in the cache, and not on its way into the whole record.
+        moved = jnp.moveaxis(leaf, 0, -1)
+        return materialize(moved.ravel()).reshape(moved.shape)
 
     @jax.jit  # so that finding its shapes and running it share one trace
     def run_block(states: PyTree, index: Array) -> tuple[PyTree, Record]:
-        noise = jax.vmap(lambda key: draw(system.noise, jax.random.fold_in(key, index), length))(keys)
-        return step_through(system, states, noise, keep_states)
+        noise = _block_of_each(system, noise_keys, index)
+        states, points = lax.scan(lambda states, noise: materialize(step(states, noise)), states, noise)
+        return states, Record(*jax.tree.map(points_last, points))
 
     def add_block(index: Array, carry: tuple[PyTree, Record]) -> tuple[PyTree, Record]:
         states, block = run_block(carry[0], index)
-        return states, write_points(carry[1], block, index * length)
+        return states, write_points(carry[1], block, index * BLOCK)
 
-    is_reused = spent is not None and n == blocks * length
-    empty = spent if is_reused else room_for(jax.eval_shape(run_block, states, 0)[1], blocks * length)
-    states, records = lax.fori_loop(0, blocks, add_block, (states, empty))
-    return states, jax.tree.map(lambda leaf: leaf[..., :n], records)
-
-
-def _near_divisor(n: int, target: int) -> int:
-    """A divisor of n near the target if there is one, which spares trimming the record; else the target."""
-    divisors = [size for size in range(-(-2 * target // 3), 3 * target // 2 + 1) if n % size == 0]
-    return min(divisors, key=lambda size: (size % 8 > 0, abs(size - target)), default=target)
+    blocks = -(-n // BLOCK)
+    empty = spent or room_for(jax.eval_shape(run_block, states, 0)[1], blocks * BLOCK)
+    return lax.fori_loop(0, blocks, add_block, (states, empty))[1]  # type: ignore[no-any-return]
 
 
-def first_state(system: System, key: Array) -> PyTree:
-    """`initial`, in the types that `step` returns: a scan refuses to start from 0 and carry on with floats."""
-    state = draw(system.initial, key)
-    noise = jax.eval_shape(lambda: jax.tree.map(lambda leaf: leaf[0], draw(system.noise, key, 2)))
-    following = jax.eval_shape(system.step, state, noise)[0]
-    return jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), state, following)
+def trimmed(records: Record, n: int) -> Record:
+    return jax.tree.map(lambda leaf: leaf[..., :n], records)  # type: ignore[no-any-return]
+
+
+def _burn_in(system: SteppedSystem, states: PyTree, noise_keys: Array, in_lanes: bool) -> PyTree:
+    """The states at time 0. The length is traced, since it follows from a linear system's coefficients."""
+    spans = system.burn_in // (_FEWEST_LANES * BLOCK) if in_lanes else 0
+    step = jax.vmap(lambda state, noise: system.step(state, noise)[0])
+
+    def run_block(index: Array, states: PyTree) -> PyTree:
+        noise, first = _block_of_each(system, noise_keys, index), jnp.maximum(-system.burn_in - index * BLOCK, 0)
+        return lax.fori_loop(first, BLOCK, lambda t, states: materialize(step(states, row_at(noise, t))), states)
+
+    def run_span(index: Array, states: PyTree) -> PyTree:
+        skip = partial(skip_in_lanes, system, first_block=index * _FEWEST_LANES, blocks=_FEWEST_LANES)
+        return side_by_side(skip, states, noise_keys)
+
+    states = lax.fori_loop(-system.burn_in // BLOCK, -spans * _FEWEST_LANES, run_block, states)
+    return lax.fori_loop(-spans, 0, run_span, states) if in_lanes else states
+
+
+def _block_of_each(system: SteppedSystem, noise_keys: Array, index: Array) -> PyTree:
+    """Of shape (steps, trials, …)."""
+    return materialize(jax.vmap(system.block, (0, None), 1)(noise_keys, index))

@@ -13,7 +13,6 @@ import pandas as pd
 from qbjax.errors import InputError
 from qbjax.study.design.conditions import Condition
 from qbjax.study.execution.workers import Batch, LocalWorkers
-from qbjax.xla.programs import Programs
 
 try:
     import cloudpickle
@@ -87,7 +86,7 @@ def _on_worker(job: bytes, method: str, *arguments: Any) -> Any:
             conditions, trials, batch = cloudpickle.loads(job)
             if len(_ON_THIS_WORKER) > 3:
                 del _ON_THIS_WORKER[next(iter(_ON_THIS_WORKER))]
-            _ON_THIS_WORKER[key] = LocalWorkers(conditions, Programs(), trials, batch)
+            _ON_THIS_WORKER[key] = LocalWorkers(conditions, trials, batch)
         workers = _ON_THIS_WORKER[key]
     return getattr(workers, method)(*arguments)
 
@@ -98,8 +97,8 @@ def _pickled_with_code(conditions: list[Condition], trials: int, batch: int | No
         thing
         for condition in conditions
         for thing in (
-            *condition.parts,
-            getattr(condition.parts.system, "simulate", None),
+            *condition.setup.objects,
+            getattr(condition.setup.system, "simulate", None),
             *(planned.bound.function for planned in condition.bounds),
         )
     ]

@@ -12,7 +12,6 @@ import pandas as pd
 
 from qbjax.study.design.conditions import Condition
 from qbjax.study.engine.evaluator import Evaluator
-from qbjax.xla.programs import Programs
 
 
 class Batch(NamedTuple):
@@ -42,8 +41,8 @@ class LocalWorkers:
     A scan uses one core, and separate dispatches need no sharding, which users' simulators would trip over.
     """
 
-    def __init__(self, conditions: list[Condition], programs: Programs, trials: int, batch: int | None) -> None:
-        self._conditions, self._programs, self._trials, self._batch = conditions, programs, trials, batch
+    def __init__(self, conditions: list[Condition], trials: int, batch: int | None) -> None:
+        self._conditions, self._trials, self._batch = conditions, trials, batch
         chosen = jax.default_device.value
         self._devices = jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
         self._evaluators: dict[tuple[int, int], Evaluator] = {}
@@ -89,6 +88,6 @@ class LocalWorkers:
                 # Conditions run in order, and each holds a reference sample: let the old ones go.
                 recent = 2 * self.slots()
                 self._evaluators = {k: v for k, v in self._evaluators.items() if k[0] >= condition - recent}
-                arguments = self._programs, self._devices[device], self._trials, self._batch
+                arguments = self._devices[device], self._trials, self._batch
                 self._evaluators[key] = Evaluator(self._conditions[condition], *arguments)
             return self._evaluators[key]

@@ -114,7 +114,7 @@ def _condition_entry(condition: "Condition") -> dict[str, Any]:
         "delta": condition.delta,
         "event": condition.event,
         "total_bits": condition.total_bits,
-        "loss_max": condition.parts.loss.maximum,
+        "loss_max": condition.setup.loss.maximum,
         "notes": list(condition.notes),
         "bounds": [
             {

@@ -108,8 +108,6 @@ def _notes_on(rows: list[dict[str, Any]], trials: pd.DataFrame, wanted: int) -> 
             notes.append(
                 f"{where}In {row['saturated']:,} trials a parameter lay outside the quantizer's range and saturated."
             )
-        if row["target"] == "path":
-            notes.append(f"`{name}` is judged against the path risk, the expected loss along each record's own states.")
         if row["mixing"] == "assumed":
             notes.append("Rows with mixing `assumed` rest on a β that was stated or ignored, not derived.")
         if row["mixing"] == "estimated":

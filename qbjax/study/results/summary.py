@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv
 
-from qbjax.study.trial.verdict import needed_share
+from qbjax.study.trial.verdict import coverage, needed_share
 
 _MEASURES = (
     "trials",
@@ -26,17 +25,6 @@ _MEASURES = (
     "baseline_risk",
     "saturated",
 )
-
-
-def clopper_pearson(count: int, trials: int) -> tuple[float, float]:
-    """The exact two-sided 95% interval of a binomial rate.
-
-    >>> [round(end, 4) for end in clopper_pearson(20, 100)]
-    [0.1267, 0.2918]
-    """
-    low = betaincinv(count, trials - count + 1, 0.025) if count else 0.0
-    high = betaincinv(count + 1, trials - count, 0.975) if count < trials else 1.0
-    return float(low), float(high)
 
 
 def summary_row(condition: dict[str, Any], bound: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
@@ -66,17 +54,13 @@ def summary_row(condition: dict[str, Any], bound: dict[str, Any], rows: pd.DataF
 def _measure(name: str, delta: float, rows: pd.DataFrame) -> dict[str, Any]:
     trials, counts = len(rows), rows[f"{name}.outcome"].value_counts()
     failed, undecided, violations = (int(counts.get(key, 0)) for key in ("failed", "undecided", "violated"))
-    # A trial that could not be judged might have been a violation, so it counts against "holds".
-    low, high = (clopper_pearson(violations, trials)[0], clopper_pearson(violations + failed + undecided, trials)[1])
     measures = {
         "trials": trials,
         "failed": failed,
         "undecided": undecided,
         "violations": violations,
         "rate": violations / trials,
-        "ci_low": low,
-        "ci_high": high,
-        "verdict": "holds" if high <= delta else "violated" if low > delta else "inconclusive",
+        **coverage(violations, failed + undecided, trials, delta)._asdict(),
         "baseline_risk": float(rows["baseline_risk"].iloc[0]),
         "saturated": int((rows["saturated"] > 0).sum()) if "saturated" in rows else None,
     }

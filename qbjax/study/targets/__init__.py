@@ -1,1 +1,84 @@
-"""True values."""
+"""The true values that bounds are judged against.
+
+Each module here is one target, which a bound names by the module's name. It holds the object `TARGET`.
+"""
+
+import importlib
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol, cast
+
+import numpy as np
+
+from qbjax.arrays import Array, PyTree
+from qbjax.errors import choice
+from qbjax.random import Stream
+from qbjax.study.adapters.parameters import count_of
+from qbjax.study.adapters.setup import Setup
+from qbjax.study.record import Record
+from qbjax.xla.programs import Programs
+
+Estimate = tuple[Array, Array]
+"""A true value and its standard error. Each enlargement should halve that error."""
+
+
+@dataclass(frozen=True)
+class Target:
+    note: ClassVar[str | None] = None
+    """For the reader of a summary; `{bound}` stands for the bound's name."""
+    needs_states: ClassVar[bool] = False
+
+    def obstacle(self, setup: Setup) -> str | None:
+        """Why it has no value for this setup."""
+        return None
+
+
+class Estimator(Protocol):
+    def of(self, models: PyTree, enlargements: int) -> Estimate:
+        """For each model of a stack."""
+
+
+class ModelTarget(Target, ABC):
+    """A value of the quantized model alone. It is found from the host, for many models at once."""
+
+    @abstractmethod
+    def estimator(self, scene: "Scene") -> Estimator: ...
+
+
+class RecordTarget(Target, ABC):
+    """A value that depends on the record too. It is traced into the trial."""
+
+    @abstractmethod
+    def along(self, setup: Setup, params: PyTree, record: Record, key: Array, enlargements: Array) -> Estimate: ...
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What targets may use: the engine gives them its float32 programs, and the plain trial its float64 ones."""
+
+    setup: Setup
+    d: int
+    reference_points: int
+    programs: Programs
+    records: Callable[[Stream, Array, int], Record]
+    """For these indices of a stream, records of n pairs in time order, stacked."""
+    _estimators: dict[ModelTarget, Estimator] = field(default_factory=dict)
+
+    def estimator(self, target: ModelTarget) -> Estimator:
+        return self._estimators.setdefault(target, target.estimator(self))
+
+    def model_values(self, targets: Sequence[Target | None], models: PyTree, enlargements: int) -> Estimate:
+        """Of shape (models, targets), with zeros where a target is no `ModelTarget`."""
+        values = np.zeros((2, count_of(models), len(targets)), float if self.programs.is_float64 else np.float32)
+        for target in dict.fromkeys(targets):
+            if isinstance(target, ModelTarget):
+                found = np.array(self.estimator(target).of(models, enlargements))
+                values[..., [other == target for other in targets]] = found[..., None]
+        return values[0], values[1]
+
+
+def find_target(name: str) -> Target:
+    known = [module.name for module in pkgutil.iter_modules(__path__)]
+    return cast(Target, importlib.import_module(f"{__name__}.{choice('a target', name, known)}").TARGET)

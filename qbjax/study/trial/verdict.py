@@ -1,14 +1,17 @@
-"""Whether a bound covered the true risk, allowing for the error with which that risk is known."""
+"""Every verdict: on one bound in one trial, on a class of models, and on a bound over many trials."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv
 
 from qbjax.arrays import Array, namespace
 
 COVERED, UNDECIDED, VIOLATED, FAILED = range(4)
 OUTCOME_NAMES = ("covered", "undecided", "violated", "failed")
 DECISIVE_ERRORS = 5
+MOST_ENLARGEMENTS = 3
 
 
 class Judgement(NamedTuple):
@@ -16,18 +19,35 @@ class Judgement(NamedTuple):
     upper: Array
     risk: Array
     risk_error: Array
-    outcome: Array
+    outcome: Array = None
+    """None until `judge` has seen the numbers."""
 
 
 def judge(empirical: Array, upper: Array, risk: Array, risk_error: Array) -> Judgement:
-    """Elementwise. A NaN compares false, so it is tested for first: it must never pass as covered."""
+    """Whether a bound covered the true risk, allowing for the error with which that is known. Elementwise."""
     xp = namespace(empirical, upper, risk)
+    # A NaN compares false, so it is tested for first: it must never pass as covered.
     is_finite = xp.isfinite(empirical) & xp.isfinite(upper) & xp.isfinite(risk) & xp.isfinite(risk_error)
     margin = DECISIVE_ERRORS * risk_error
     outcome = xp.select(
         [~is_finite, risk - margin > upper, risk + margin > upper], [FAILED, VIOLATED, UNDECIDED], COVERED
     )
     return Judgement(*xp.broadcast_arrays(empirical, upper, risk, risk_error, outcome.astype(np.int8)))
+
+
+def settle(first: Judgement, again: Callable[[Array, int], Judgement]) -> Judgement:
+    """Replace what is undecided in a table of trials by bounds, with ever more precise true risks.
+
+    `again(is_open, enlargements)` judges the trials that have an open cell. A cell keeps its first decisive
+    result, so it does not depend on the other bounds or trials.
+    """
+    found = Judgement(*map(np.array, first))
+    for enlargements in range(1, MOST_ENLARGEMENTS + 1):
+        is_open = found.outcome == UNDECIDED
+        if is_open.any():
+            for old, new in zip(found, again(is_open, enlargements), strict=True):
+                old[is_open] = new[is_open[is_open.any(1)]]
+    return found
 
 
 def needed_share(empirical: Array, upper: Array, risk: Array) -> Array:
@@ -43,3 +63,26 @@ def worst(models: Judgement) -> Judgement:
     index = xp.argmax(needed_share(models.empirical, models.upper, models.risk), 0)[None]
     picked = Judgement(*(xp.take_along_axis(values, index, 0)[0] for values in models))
     return picked._replace(outcome=models.outcome.max(0))
+
+
+class Coverage(NamedTuple):
+    ci_low: float
+    ci_high: float
+    verdict: str
+
+
+def coverage(violations: int, unjudged: int, trials: int, delta: float) -> Coverage:
+    """A trial that could not be judged might have been a violation, so it counts against `holds`."""
+    low, high = clopper_pearson(violations, trials)[0], clopper_pearson(violations + unjudged, trials)[1]
+    return Coverage(low, high, "holds" if high <= delta else "violated" if low > delta else "inconclusive")
+
+
+def clopper_pearson(count: int, trials: int) -> tuple[float, float]:
+    """The exact two-sided 95% interval of a binomial rate.
+
+    >>> [round(end, 4) for end in clopper_pearson(20, 100)]
+    [0.1267, 0.2918]
+    """
+    low = betaincinv(count, trials - count + 1, 0.025) if count else 0.0
+    high = betaincinv(count + 1, trials - count, 0.975) if count < trials else 1.0
+    return float(low), float(high)

@@ -1,0 +1,41 @@
+"""Refusing a false `affine = True`, which would silently join the lanes of a record at wrong states."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from qbjax.arrays import Array, PyTree
+from qbjax.errors import InputError
+from qbjax.random import BLOCK, seed_words
+from qbjax.study.adapters.setup import Setup
+from qbjax.xla.programs import on_host
+from qbjax.xla.sampler import fast_key
+
+
+def require_affine(setup: Setup) -> None:
+    true, offset, change = map(np.asarray, on_host().call(_next_states, setup))
+    size = (abs(offset) + abs(change)).max(1, keepdims=True)
+    if not (abs(true - offset - change) <= 1e-3 * size).all():
+        raise InputError(
+            f"{setup.system.name} says affine = True, but its next state is not an affine function "
+            "of its state; remove that line"
+        )
+
+
+def _next_states(setup: Setup) -> PyTree:
+    """From states of many sizes: the next state, and the two terms of its expansion about zero."""
+    system, key = setup.stepped, fast_key(seed_words(0))
+    start, unravel = ravel_pytree(system.first_state(key))
+    if not jnp.issubdtype(start.dtype, jnp.floating):
+        raise InputError(f"{system.name} says affine = True, so its state must be floating point")
+
+    def compare(noise: PyTree, point: Array) -> PyTree:
+        def advance(state: Array) -> Array:
+            return ravel_pytree(system.step(unravel(state), noise)[0])[0]
+
+        offset, change = jax.jvp(advance, (jnp.zeros_like(point),), (point,))
+        return advance(point), offset, change
+
+    points = jax.random.normal(key, (BLOCK, len(start))) * jnp.logspace(-2, 4, BLOCK)[:, None]
+    return jax.vmap(compare)(system.noise(key, BLOCK), points)

@@ -1,0 +1,219 @@
+"""Tracing a setup's plug-ins once: to refuse what breaks a protocol, and to learn shapes and what the code does.
+
+A user's code may read a global that has changed since the last run. So each run traces it afresh, which is
+quick, and programs are kept under a fingerprint of that trace.
+"""
+
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qbjax.arrays import Array, PyTree
+from qbjax.bounds import BOUNDS, Bound, Terms
+from qbjax.errors import InputError
+from qbjax.random import BLOCK, Stream, seed_words
+from qbjax.study.adapters.affinity import require_affine
+from qbjax.study.adapters.bound import BoundAdapter, as_traced
+from qbjax.study.adapters.floats import floats_of, is_built_in, structure
+from qbjax.study.adapters.function import FunctionSystem
+from qbjax.study.adapters.model_class import ClassShape
+from qbjax.study.adapters.parameters import entry
+from qbjax.study.adapters.setup import Setup
+from qbjax.study.adapters.system import SteppedSystem
+from qbjax.study.record import Record
+from qbjax.xla.fingerprint import fingerprint
+from qbjax.xla.programs import Cache
+from qbjax.xla.sampler import fast_key
+from qbjax.xla.settings import trial_settings
+
+MOST_RECORD_VALUES = 10**9
+
+_OF_BUILT_INS = Cache()
+
+
+@dataclass(frozen=True)
+class Use:
+    """Which of a setup's code a study will call."""
+
+    n: int
+    is_uniform: bool = False
+    needs_states: bool = False
+
+
+class Examined(NamedTuple):
+    setup: Setup
+    """With its `identity`."""
+    d: int
+    shape: ClassShape
+
+
+class _Traced(NamedTuple):
+    fingerprint: Hashable
+    d: int
+    shape: ClassShape
+
+
+class Examiner:
+    """Serves one run, during which users' code is taken not to change."""
+
+    def __init__(self) -> None:
+        self._found = Cache(most=None)
+
+    def examine(self, setup: Setup, use: Use) -> Examined:
+        with trial_settings():
+            system, d = setup.system, None
+            if isinstance(system, FunctionSystem):
+                count = min(use.n, 1000)
+                d = self._found.get(("d", id(system)), lambda: len(system.record(0, Stream.RECORD, 0, count).x))
+            signatures, structures = (system.signature, setup.model.signature), tuple(map(structure, setup.objects))
+            key = use, d, signatures, structures
+            if all(map(is_built_in, setup.objects)):
+                traced = _OF_BUILT_INS.get(key, lambda: _trace(setup, use, d))
+                return Examined(replace(setup, identity=(signatures, structures)), traced.d, traced.shape)
+
+            setup, traced = self._trace_plugins(setup, use, d, key)
+            ours = tuple(structure(thing) if is_built_in(thing) else None for thing in setup.objects)
+            setup = replace(setup, identity=(signatures, ours, traced.fingerprint))
+            if system.is_affine and not is_built_in(system.plugin):
+                self._found.get(("affine", id(system.plugin)), lambda: require_affine(setup))
+            return Examined(setup, traced.d, traced.shape)
+
+    def examine_bound(self, bound: Bound, setup: Setup, terms: Terms) -> BoundAdapter:
+        for name, listed in BOUNDS.items():
+            if bound is listed:
+                return BoundAdapter(bound, name, is_built_in=True)
+        unknown = BoundAdapter(bound, None, is_built_in=False)
+
+        def evaluate(numbers: PyTree, values: Array, terms: Terms) -> Array:
+            return unknown.on(values, terms._replace(loss_max=setup.with_numbers(numbers).loss.maximum))
+
+        inputs = setup.numbers(), jax.ShapeDtypeStruct((terms.n,), np.float32), as_traced(terms)
+        with trial_settings():
+            # The function is kept with its fingerprint, so that no other can take its id.
+            key = "bound", id(bound.function), type(bound), bound.points, terms.n, setup.identity
+            code, _ = self._found.get(key, lambda: (fingerprint(evaluate, *inputs), bound.function))
+        return replace(unknown, identity=(bound.points, code))
+
+    def _trace_plugins(self, setup: Setup, use: Use, d: int | None, key: Hashable) -> tuple[Setup, _Traced]:
+        """If the code runs with its floats traced, one trace serves any floats."""
+
+        def with_any_floats() -> _Traced | None:
+            with suppress(Exception):  # it may branch on one; any other error comes again below, and more plainly
+                return _trace(setup, use, d)
+            return None
+
+        if traced := self._found.get(key, with_any_floats):
+            return setup, traced
+        frozen = replace(setup, traces_plugins=False)
+        values = tuple(v.tobytes() for thing in setup.objects if not is_built_in(thing) for v in floats_of(thing))
+        return frozen, self._found.get((key, values), lambda: _trace(frozen, use, d))
+
+
+def _trace(setup: Setup, use: Use, known_d: int | None) -> _Traced:
+    found: list[Any] = []
+
+    def call_everything(numbers: PyTree, seed: Array) -> PyTree:
+        traced, key = setup.with_numbers(numbers), fast_key(seed)
+        d, state, stepped = (known_d, None, None) if known_d else _call_system(traced.stepped, key)
+        if use.n * (d + 1) > MOST_RECORD_VALUES:
+            raise InputError(
+                f"n = {use.n:,} with {d} regressors makes a record of over {MOST_RECORD_VALUES:,} numbers; lower n"
+            )
+        if is_built_in(setup.model.plugin):  # its fit is slow to trace, and known by its structure
+            shape = _OF_BUILT_INS.get((structure(setup.model.plugin), d), lambda: _shape_of_fit(setup, d, use.n))
+            params, fitted = jax.tree.map(jnp.zeros_like, shape.params), None
+        else:
+            shape, params, fitted = _call_model(traced, key, d, use)
+        found.extend((d, shape))
+        return state, stepped, fitted, _call_with_model(traced, params, state, d, use)
+
+    return _Traced(fingerprint(call_everything, setup.numbers(), seed_words(0)), *found)
+
+
+def _call_system(system: SteppedSystem, key: Array) -> tuple[int, PyTree, PyTree]:
+    """d, a state, and all else that was computed."""
+    name, noise, state = system.name, system.noise(key, BLOCK), system.initial(key)
+    # A second length exposes an array whose leading axis is right by chance.
+    for steps, drawn in ((7, jax.eval_shape(lambda: system.noise(key, 7))), (BLOCK, noise)):
+        if not jax.tree.leaves(drawn) or any(leaf.shape[:1] != (steps,) for leaf in jax.tree.leaves(drawn)):
+            raise InputError(
+                f"{name}.noise(key, {steps}) has shapes {_shapes(drawn)}; "
+                "every array in it needs a leading axis of length `steps`"
+            )
+    returned = system.plugin.step(state, entry(noise, 0))
+    match jax.eval_shape(lambda: returned):
+        case (following, (jax.ShapeDtypeStruct(shape=(d,)), jax.ShapeDtypeStruct(shape=()))) if d:
+            if _shapes(following) != _shapes(state):
+                raise InputError(
+                    f"{name}.step turns a state of shape {_shapes(state)} into one of shape {_shapes(following)}; "
+                    "it must keep the structure and shapes that initial gives"
+                )
+            return int(d), jax.tree.map(jnp.asarray, returned[0]), (state, noise, returned)
+    raise InputError(
+        f"{name}.step returns shapes {_shapes(returned)}; "
+        "it must return (state, (x, y)) with x of shape (d,) and a scalar y"
+    )
+
+
+def _call_model(setup: Setup, key: Array, d: int, use: Use) -> tuple[ClassShape, PyTree, PyTree]:
+    """The shape of the class, one model, and all else that was computed."""
+    model, listed, computed = setup.model, None, None
+    if model.has_members and (use.is_uniform or model.fits_by == "members"):
+        computed = model.members()
+        counts = {leaf.shape[:1] for leaf in jax.tree.leaves(computed)}
+        if len(counts) != 1 or counts & {(), (0,)}:
+            raise InputError(
+                f"{model.name}.members() must give arrays that share a leading axis, one entry for each model"
+            )
+        listed, params = counts.pop()[0], entry(computed, 0)
+    elif model.fits_by == "init":
+        params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), model.plugin.init(key, d))
+    else:
+        params = model.fit(key, Record(jnp.zeros((d, use.n)), jnp.zeros(use.n)))
+    if not jax.tree.leaves(params):
+        raise InputError(f"{model.name}'s fit gave no parameters; it must return them")
+    predicted = jax.eval_shape(model.predictor(params), jnp.zeros(d))
+    if not isinstance(predicted, jax.ShapeDtypeStruct) or predicted.ndim > 1:
+        raise InputError(
+            f"{model.name}.predict gives {predicted}; it must give a scalar, or a vector with one value a mode"
+        )
+    if model.fits_by == "init" and not listed:  # descent also runs any rule that the user gives for a derivative
+        computed = jax.grad(lambda params: jnp.sum(model.predictor(params)(jnp.zeros(d))))(params)
+    return ClassShape(_outline(params), listed), params, (params, computed)
+
+
+def _call_with_model(setup: Setup, params: PyTree, state: PyTree, d: int, use: Use) -> PyTree:
+    """Whatever else users may have written: a prediction, a loss, a quantizer and exact risks."""
+    system, computed = setup.system, [setup.losses(params, Record(jnp.zeros((d, 2)), jnp.zeros(2))), setup.loss.maximum]
+    if not is_built_in(setup.quantizer):
+        computed += [setup.quantize(params), setup.saturated(params)]
+    if is_built_in(system.plugin) and is_built_in(setup.loss):
+        return computed
+    hooks: dict[str, Callable[[], Array]] = {}
+    if system.has_risk:
+        hooks["risk"] = lambda: setup.exact_risk(params)
+    if system.has_conditional_risk and use.needs_states:
+        hooks["conditional_risk"] = lambda: setup.conditional_risk(params, state)
+    for name, hook in hooks.items():
+        computed.append(risk := hook())
+        if risk is None or np.shape(risk) != ():
+            raise InputError(f"{system.name}.{name} must return one number; it returned {_shapes(risk)}")
+    return computed
+
+
+def _shape_of_fit(setup: Setup, d: int, n: int) -> ClassShape:
+    params = jax.eval_shape(lambda: setup.fit(fast_key(seed_words(0)), Record(jnp.zeros((d, n)), jnp.zeros(n))))
+    return ClassShape(_outline(params))
+
+
+def _outline(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
+
+
+def _shapes(tree: PyTree) -> str:
+    return str(jax.tree.map(np.shape, tree))

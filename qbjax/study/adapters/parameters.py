@@ -1,0 +1,40 @@
+"""A model's parameters: any pytree, of which the floats are quantized and the integers kept."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qbjax.arrays import Array, PyTree
+
+
+def is_float(leaf: Any) -> bool:
+    return bool(jnp.issubdtype(leaf.dtype, jnp.floating))
+
+
+def float_leaves(params: PyTree) -> list[Array]:
+    return [leaf for leaf in jax.tree.leaves(params) if is_float(leaf)]
+
+
+def map_floats(function: Callable[[Array], Array], params: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: function(leaf) if is_float(leaf) else leaf, params)
+
+
+def norm(params: PyTree) -> Array:
+    return jnp.sqrt(sum((leaf**2).sum() for leaf in float_leaves(params)))
+
+
+def count_of(stack: PyTree) -> int:
+    """How many are stacked on the leading axis."""
+    return len(jax.tree.leaves(stack)[0])
+
+
+def entry(stack: PyTree, index: Any) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[index], stack)
+
+
+def stacked(entries: Sequence[PyTree]) -> PyTree:
+    """On the host."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *entries)

@@ -1,0 +1,44 @@
+"""What a trial leaves behind."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from qbjax.arrays import Array, PyTree
+from qbjax.study.design.planned_bounds import PlannedBound
+from qbjax.study.trial.verdict import OUTCOME_NAMES, Judgement
+
+_MOST_STORED_PARAMETERS = 32
+
+
+class Row(NamedTuple):
+    """Of one trial, or of many on a leading axis. The uniform event fits nothing, and has a judgement alone."""
+
+    judgement: Judgement
+    """An entry for each bound."""
+    params: PyTree = None
+    """Quantized."""
+    fitted: PyTree = None
+    saturated: Array = None
+
+
+def as_table(
+    bounds: Sequence[PlannedBound], trials: Array, rows: Row, baseline_risk: float, lost_stretches: int
+) -> pd.DataFrame:
+    """With the columns that docs/studies.md lists."""
+    columns: dict[str, Any] = {"trial": trials}
+    for index, planned in enumerate(bounds):
+        if planned.is_admissible:
+            found = Judgement(*(values[:, index] for values in rows.judgement))
+            found = found._replace(outcome=pd.Categorical.from_codes(found.outcome, OUTCOME_NAMES))
+            columns |= {f"{planned.name}.{name}": values for name, values in found._asdict().items()}
+    columns |= {"baseline_risk": np.float32(baseline_risk), "lost_reference_stretches": np.int8(lost_stretches)}
+    if rows.params is not None:
+        columns["saturated"] = rows.saturated
+        flat = np.hstack([leaf.reshape(len(trials), -1) for leaf in jax.tree.leaves(rows.params)])
+        if flat.shape[1] <= _MOST_STORED_PARAMETERS:
+            columns |= {f"parameter.{index}": values for index, values in enumerate(flat.T)}
+    return pd.DataFrame(columns)

@@ -1,0 +1,51 @@
+"""The settings under which trials are traced and compiled."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+
+from qbjax.errors import blaming_plugins
+
+_CPU_PASSES_OFF = (
+    "cse_barrier_expander",  # JAX 0.10 would drop `materialize` before fusion; later releases keep it
+    "cpu-parallel-task-assigner",  # every core has a batch of its own
+)
+# It makes a loop over a few numbers far faster, but aborts the process if the loop holds a wall.
+_PASS_THAT_WALLS_BREAK = "small-while-loop-hoisting"
+_CPU_OPTIONS: dict[str, str | bool] = {
+    # Library kernels would hand work to a thread pool, which the other batches keep busy.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # buffers are reused, and stay in the cache
+}
+
+
+@contextmanager
+def trial_settings(*, is_float64: bool = False) -> Iterator[None]:
+    """Full precision whatever the user's settings, for this thread alone.
+
+    Left to themselves, GPUs multiply matrices in TF32 and TPUs in bfloat16, users' plug-ins included.
+    """
+    with (
+        jax.enable_x64(is_float64),
+        jax.default_matmul_precision("highest"),
+        jax.threefry_partitionable(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        blaming_plugins(),
+    ):
+        yield
+
+
+def compiled(lowered: Any, device: Any) -> Any:
+    if device.platform != "cpu":
+        return lowered.compile()
+    passes_off = _CPU_PASSES_OFF + (_PASS_THAT_WALLS_BREAK,) * ("optimization_barrier" in lowered.as_text())
+    try:
+        return lowered.compile(_CPU_OPTIONS | {"xla_disable_hlo_passes": ",".join(passes_off)})
+    except jax.errors.JaxRuntimeError as error:
+        if "compile option" not in str(error):
+            raise
+        return lowered.compile()  # XLA retires options without notice, and these only buy speed
