@@ -10,7 +10,7 @@ from qbjax.xla.sampler import fast_key, normal
 
 __all__ = ["normal"]
 
-BLOCK = 256
+BLOCK = 128
 """The steps of noise that are drawn from one key. It defines what trial i is, so stored results rest on it."""
 
 
@@ -30,9 +30,7 @@ def seed_words(seed: int) -> Array:
 
 def stream_key(words: Array, stream: Stream | Array, index: Array) -> Array:
     """The key of one trial, or one piece of the reference sample."""
-    return jax.random.fold_in(
-        jax.random.fold_in(fast_key(words), np.uint32(stream) if isinstance(stream, Stream) else stream), index
-    )
+    return jax.random.fold_in(jax.random.fold_in(fast_key(words), stream), index)
 
 
 def stream_keys(words: Array, stream: Stream | Array, indices: Array) -> Array:

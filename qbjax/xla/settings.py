@@ -14,10 +14,11 @@ _CPU_PASSES_OFF = (
 )
 # It makes a loop over a few numbers far faster, but aborts the process if the loop holds a wall.
 _PASS_THAT_WALLS_BREAK = "small-while-loop-hoisting"
-_CPU_OPTIONS: dict[str, str | bool] = {
+_CPU_OPTIONS: dict[str, str | int] = {
     # Library kernels would hand work to a thread pool, which the other batches keep busy.
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # buffers are reused, and stay in the cache
 }
 

@@ -94,12 +94,14 @@ def for_each_record(
 
 
 def _spent_records(setup: Setup, plan: Plan) -> Record | None:
-    """Memory for group after group to write over, if its records outgrow the cache: clearing it anew is slow."""
-    if plan.layout.width == plan.layout.together:
+    """Memory for group after group to write over: clearing it anew is slow."""
+    layout, lane_blocks = plan.layout, plan.stepping.lane_blocks
+    if not setup.system.is_tuned or (layout.groups == 1 and layout.width == layout.together):
         return None
-    keys, stepping = stream_keys(seed_words(0), Stream.RECORD, jnp.arange(plan.layout.width)), Stepping(None)
-    like = jax.eval_shape(lambda: simulate(setup.stepped, keys, 1, stepping, keep_states=plan.needs_states))
-    return Record(*room_for((like.x, like.y, like.states), -(-plan.n // BLOCK) * BLOCK))
+    keys = stream_keys(seed_words(0), Stream.RECORD, jnp.arange(layout.width))
+    like = jax.eval_shape(lambda: simulate(setup.stepped, keys, 1, Stepping(None), keep_states=plan.needs_states))
+    points = plan.n if lane_blocks else -(-plan.n // BLOCK) * BLOCK
+    return Record(*room_for((like.x, like.y, like.states), points), lane_steps=lane_blocks and lane_blocks * BLOCK)
 
 
 def _assess(setup: Setup, plan: Plan, shared: Shared, trial: Array, record: Record) -> Row:

@@ -19,26 +19,39 @@ from qbjax.study.record import Record
 from qbjax.xla.batching import room_for, row_at, side_by_side, write_points
 from qbjax.xla.walls import materialize
 
+_VECTOR = 16
+
 
 def record_in_lanes(
-    system: SteppedSystem, state: PyTree, noise_key: Array, *, n: int, lane_blocks: int, keep_states: bool
+    system: SteppedSystem,
+    state: PyTree,
+    noise_key: Array,
+    spent: Record | None,
+    *,
+    n: int,
+    lane_blocks: int,
+    keep_states: bool,
 ) -> Record:
     steps = lane_blocks * BLOCK
     whole_lanes, last_steps = divmod(n, steps)
-    noise = _noise(system, noise_key, 0, whole_lanes + bool(last_steps), lane_blocks)
+    # A few lanes beyond the record's end cost less than rows that do not fill the processor's vectors.
+    lanes = min(-(-n // (steps * _VECTOR)) * _VECTOR, 2 * whole_lanes)
+    noise = _noise(system, noise_key, 0, lanes, lane_blocks)
     firsts = _joins(system, state, noise)[0]
     step = jax.vmap(partial(system.step, keep_state=keep_states), out_axes=(0, -1))
 
     def advance(t: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        # Once a short last lane has ended, the next row is written over what that lane goes on to give.
+        # The next row is written over whatever lies beyond the record's end.
         states, points = step(carry[0], row_at(noise, t))
         return states, write_points(carry[1], points, t * whole_lanes + jnp.minimum(t, last_steps))
 
-    empty = room_for(jax.eval_shape(step, firsts, row_at(noise, 0))[1], n)
-    states, stored = lax.fori_loop(0, steps - bool(last_steps), advance, (firsts, empty))
-    if last_steps:
+    empty = (
+        (spent.x, spent.y, spent.states) if spent else room_for(jax.eval_shape(step, firsts, row_at(noise, 0))[1], n)
+    )
+    states, stored = lax.fori_loop(0, steps - (lanes > whole_lanes), advance, (firsts, empty))
+    if lanes > whole_lanes:  # no row follows the last
         points = jax.tree.map(lambda leaf: leaf[..., :whole_lanes], step(states, row_at(noise, steps - 1))[1])
-        stored = write_points(stored, points, n - whole_lanes)
+        stored = materialize(write_points(materialize(stored), materialize(points), n - whole_lanes))
     x, y, states = stored
     return Record(x, y, states, lane_steps=steps)
 
@@ -88,7 +101,8 @@ def _chain(columns: Array, offsets: Array, start: Array) -> Array:
     def double(round_: Array, maps: tuple[Array, Array]) -> tuple[Array, Array]:
         # Early lanes wrap around, harmlessly: their maps reach back to the start, so they are constant.
         doubled = materialize([jnp.concatenate([part, part], -1) for part in maps])
-        before = materialize([lax.dynamic_slice_in_dim(part, lanes - (1 << round_), lanes, -1) for part in doubled])
+        take = partial(lax.dynamic_slice_in_dim, slice_size=lanes, axis=-1, allow_negative_indices=False)
+        before = materialize([take(part, lanes - (1 << round_)) for part in doubled])
         return times(maps[0], before[0]), times(maps[0], before[1]) + maps[1]
 
     offsets = offsets.at[:, :1].add(times(columns[..., :1], start[:, None]))

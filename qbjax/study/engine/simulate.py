@@ -15,7 +15,7 @@ from qbjax.study.record import Record
 from qbjax.xla.batching import room_for, row_at, side_by_side, write_points
 from qbjax.xla.walls import materialize
 
-_FEWEST_LANES = 16
+_FEWEST_LANES = 32
 _POINTS_PER_LANE_BLOCK = 2**20
 
 
@@ -55,7 +55,7 @@ def simulate(
         states = _burn_in(system, states, noise_keys, stepping.burns_in_lanes)
     if stepping.lane_blocks:
         run = partial(record_in_lanes, system, n=n, lane_blocks=stepping.lane_blocks, keep_states=keep_states)
-        return side_by_side(run, states, noise_keys)  # type: ignore[no-any-return]
+        return side_by_side(run, states, noise_keys, spent)  # type: ignore[no-any-return]
 
     step = jax.vmap(partial(system.step, keep_state=keep_states))
 
