@@ -43,7 +43,7 @@ def test_commands(page, tmp_path):
 @pages_with("toml")
 def test_study_files(page):
     for text in blocks(page, "toml"):
-        assert resolve_one(qbjax.load_study(tomllib.loads(text)), 0).has_work
+        assert any(bound.is_admissible for bound in resolve_one(qbjax.load_study(tomllib.loads(text)), 0).bounds)
 
 
 def test_links():

@@ -41,7 +41,7 @@ def surface():
     for module in (importlib.import_module(f"qbjax{suffix}") for suffix in MODULES):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
-            is_opaque = not callable(value) or name in ("InputError", "PluginError", "System", "Result")
+            is_opaque = not callable(value) or name in ("InputError", "PluginError", "System", "Model", "Result")
             found[path] = [] if is_opaque else parameters(value)
             methods = inspect.getmembers(value, inspect.isfunction) if inspect.isclass(value) else []
             found |= {f"{path}.{key}": parameters(method)[1:] for key, method in methods if not key.startswith("_")}
@@ -51,6 +51,13 @@ def surface():
 def test_the_public_surface_is_the_frozen_one():
     """Add to the fixture when you add to the surface. Never change or remove what it holds."""
     assert surface() == json.loads((FIXTURES / "surface.json").read_text(encoding="utf-8"))
+
+
+def test_every_released_name_takes_its_released_arguments():
+    now = surface()
+    for name, released in json.loads((FIXTURES / "released/surface.json").read_text(encoding="utf-8")).items():
+        assert now[name][: len(released)] == released, name
+        assert name.startswith("qbjax ") or all("=" in added for added in now[name][len(released) :]), name
 
 
 def test_a_stored_result_of_format_1_opens_whole():
@@ -66,11 +73,15 @@ def test_the_trials_of_format_1_are_still_the_same_trials():
     pd.testing.assert_frame_equal(qbjax.run(stored.manifest["study"]).trials(), stored.trials(), rtol=1e-4)
 
 
-def test_a_certificate_of_format_1_opens_and_is_reproduced():
-    certificate = qbjax.load_certificate(FIXTURES / "certificate_1.json")
+@pytest.mark.parametrize("path", sorted(FIXTURES.rglob("certificate_*.json")), ids=lambda path: path.stem)
+def test_a_certificate_of_format_1_opens_and_is_reproduced(path):
+    certificate = qbjax.load_certificate(path)
+    assert certificate.document == json.loads(path.read_bytes())
     again = qbjax.certify(FIXTURES / "record.csv", **certificate.document["settings"])
     assert again.upper == pytest.approx(certificate.upper)
     assert again.document["quantized"]["integers"] == certificate.document["quantized"]["integers"]
+    assert (again.verdict, again.document["assumptions"]) == (certificate.verdict, certificate.document["assumptions"])
+    assert again.document["bounds"] == [pytest.approx(entry) for entry in certificate.document["bounds"]]
 
 
 def test_using_qbjax_changes_no_jax_setting():

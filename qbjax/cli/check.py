@@ -2,9 +2,8 @@
 
 import sys
 import tomllib
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -28,29 +27,28 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Try a plug-in, and name what is wrong with it. Exits 2 if anything is."""
+    from qbjax.study.adapters.setup import adapt_system
     from qbjax.study.check import Finding, check_system
-    from qbjax.study.design.components import build
+    from qbjax.study.design.conditions import system_of
     from qbjax.study.design.planned_bounds import missing_beta
-    from qbjax.study.design.plugins import Plugins
     from qbjax.study.design.spec import sweep_point
-    from qbjax.xla.programs import trial_settings
 
     study = qbjax.load_study(target) if target.lower().endswith(".toml") else None
     if study and arg:
         raise InputError("--arg is for a simulator given by name; put the arguments in the study file")
-    table = sweep_point(study, 0)[1].system if study else {**dict(map(_key_and_value, arg or ())), "kind": target}
+    alone = {**dict(map(_key_and_value, arg or ())), "kind": target}
+    notes: list[str] = []
     with redirect_stdout(sys.stderr):
-        with trial_settings():
-            system = build(
-                "system",
-                table,
-                Plugins(study.folder if study else Path.cwd()),
-                study.sweep.get("system.kind", ()) if study else (),
-            )
-            findings = list(check_system(system))
+        plugin = system_of(study or qbjax.Study(n=2, system=alone), 0)
+        findings = check_system(plugin)
+        with suppress(InputError):  # the findings have it
+            system = adapt_system(plugin)
+            knows_beta = system.beta or (study and sweep_point(study, 0)[1].mixing)
+            notes += [*system.notes, *([] if knows_beta else [missing_beta(system)])]
         if study and not any(finding.problem for finding in findings):
-            findings.append(Finding("two trials of the study", _trial_problem(study)))
-    notes = [] if hasattr(system, "beta") or (study and sweep_point(study, 0)[1].mixing) else [missing_beta(system)]
+            problem, on_model = _try_trials(study)
+            findings.append(Finding("two trials of the study", problem))
+            notes += on_model
     problems = [finding for finding in findings if finding.problem]
     if as_json:
         print_json({"ok": not problems, "checks": [finding._asdict() for finding in findings], "notes": notes})
@@ -65,13 +63,17 @@ def check(
         )
 
 
-def _trial_problem(study: "qbjax.Study") -> str | None:
+def _try_trials(study: "qbjax.Study") -> tuple[str | None, list[str]]:
+    """What went wrong, if anything, and the notes on the model."""
+    from qbjax.study.design.conditions import resolve_one
+
     try:
         rows = qbjax.run(replace(study, trials=2), progress=False).rows()
     except InputError as error:
-        return str(error)
+        return str(error), []
     failed = [row["bound"] for row in rows if row["failed"]]
-    return f"the fit, a prediction or a bound is not finite, for {', '.join(failed)}" if failed else None
+    problem = f"the fit, a prediction or a bound is not finite, for {', '.join(failed)}" if failed else None
+    return problem, list(resolve_one(study, 0).setup.model.notes)
 
 
 def _key_and_value(text: str) -> tuple[str, Any]:

@@ -42,10 +42,11 @@ def coverage(
     study: StudyFile,
     trials: Annotated[int | None, typer.Option(help="Replace the study's number of trials.")] = None,
     seed: Seed = None,
-    out: Annotated[Path | None, typer.Option(help="Store each batch in this folder; run again to resume.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Store each batch here; run again to resume or extend.")] = None,
     batch: Annotated[int | None, typer.Option(help="Trials for each dispatch [default: to suit the device].")] = None,
     scheduler: Annotated[str | None, typer.Option(help="The address of a dask.distributed scheduler.")] = None,
     as_json: JsonFlag = False,
+    max_time: Annotated[str | None, typer.Option(help="Stop cleanly after this long, such as 2h or 90s.")] = None,
 ) -> None:
     """Measure how often each bound is violated."""
     loaded = qbjax.load_study(study)
@@ -53,7 +54,14 @@ def coverage(
     try:
         with redirect_stdout(sys.stderr):  # a plug-in's prints must not land in the JSON
             result = qbjax.run(
-                loaded, trials=trials, seed=seed, out=out, batch=batch, scheduler=scheduler, progress=True
+                loaded,
+                trials=trials,
+                seed=seed,
+                out=out,
+                batch=batch,
+                scheduler=scheduler,
+                progress=True,
+                max_time=max_time,
             )
     except KeyboardInterrupt:
         tell(f"interrupted; {kept}")
@@ -102,10 +110,11 @@ def replay(
     seed: Seed = None,
     condition: ConditionNumber = 0,
     as_json: JsonFlag = False,
+    plain: Annotated[bool, typer.Option("--plain", help="By the plain trial, in float64.")] = False,
 ) -> None:
     """Run one trial again, and show its fit and its bounds."""
     with redirect_stdout(sys.stderr):
-        found = qbjax.replay(source, trial, seed=seed, condition=condition)
+        found = qbjax.replay(source, trial, seed=seed, condition=condition, plain=plain)
     if out:
         _write_csv(found.record, out, source)
     if as_json:

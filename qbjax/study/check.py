@@ -1,8 +1,8 @@
 """Trying a simulator before a long run. Each statistical check raises a false alarm about once in 10⁵."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,20 @@ import numpy as np
 from scipy.stats import ks_2samp
 
 from qbjax.arrays import Array, PyTree
-from qbjax.errors import InputError, blaming_plugins
-from qbjax.interfaces import burn_in_of
+from qbjax.errors import InputError
 from qbjax.losses import Truncated
 from qbjax.random import Stream, seed_words, stream_key, stream_keys
-from qbjax.study.adapters.function import FunctionSystem
-from qbjax.study.adapters.system import regressor_count, require_affine
-from qbjax.study.engine.simulate import draw, first_state, simulate
+from qbjax.study.adapters.affinity import require_affine
+from qbjax.study.adapters.parameters import entry
+from qbjax.study.adapters.setup import Setup, adapt_system
+from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
+from qbjax.study.design.conditions import setup_to_simulate
+from qbjax.study.design.spec import Study
+from qbjax.study.engine.simulate import Stepping, simulate, trimmed
 from qbjax.study.record import Record
+from qbjax.study.trial import simulation
+from qbjax.xla.programs import on_host
+from qbjax.xla.settings import trial_settings
 
 _TRAJECTORIES = 512
 _STEPS = 4000
@@ -32,49 +38,51 @@ class Finding(NamedTuple):
     """None if the check passed."""
 
 
-def check_system(system: Any) -> Iterator[Finding]:
+def check_system(plugin: Any) -> list[Finding]:
     """A finding for each check, stopping after one on which the rest depend."""
-    check = "shapes and tracing"
+    findings, check = [], "shapes and tracing"
     try:
-        with blaming_plugins():
-            d = regressor_count(system, _STEPS)
-            if getattr(system, "affine", False):
-                require_affine(system)
-            yield Finding(check, None)
+        with trial_settings():
+            system = adapt_system(plugin)
+            setup, d, _ = setup_to_simulate(system, Study(n=_STEPS))
+            if system.is_affine:
+                require_affine(setup)
+            findings.append(Finding(check, None))
             check = "randomness"
-            yield Finding(
-                check, _function_randomness(system) if isinstance(system, FunctionSystem) else _randomness(system)
-            )
+            findings.append(Finding(check, _randomness(setup.stepped) if system.has_states else _rng_use(setup)))
             check = "finite output"
-            records = _ensemble(system, max(64, min(_STEPS, 8 * _STEPS // d)))
-            yield Finding(check, problem := _non_finite(records))
-            if problem:
-                return
-            yield Finding("no divergence", problem := _divergence(records.y))
-            if problem:
-                return
-            yield Finding("stationary start", _transient(system, records))
-            if hasattr(system, "risk") or hasattr(system, "conditional_risk"):
+            records = _ensemble(setup, max(64, min(_STEPS, 8 * _STEPS // d)), system.has_conditional_risk)
+            findings.append(Finding(check, _non_finite(records)))
+            if not findings[-1].problem:
+                findings.append(Finding("no divergence", _divergence(records.y)))
+            if findings[-1].problem:
+                return findings
+            findings.append(Finding("stationary start", _transient(system, records)))
+            if system.has_risk or system.has_conditional_risk:
                 check = "exact risks"
-                yield Finding(check, _wrong_risks(system, records))
+                findings.append(Finding(check, _wrong_risks(system, records)))
     except InputError as error:
-        yield Finding(check, str(error))
+        findings.append(Finding(check, str(error)))
+    return findings
 
 
-def _ensemble(system: Any, steps: int) -> Record:
-    if isinstance(system, FunctionSystem):
-        return system.records(0, Stream.RECORD, range(_TRAJECTORIES), steps // 2)
-    keys = stream_keys(seed_words(0), Stream.RECORD, jnp.arange(_TRAJECTORIES))
-    records = jax.jit(lambda keys: simulate(system, keys, steps, keep_states=hasattr(system, "conditional_risk")))(keys)
-    return jax.tree.map(np.asarray, records)  # type: ignore[no-any-return]
+def _ensemble(setup: Setup, steps: int, keep_states: bool) -> Record:
+    if not setup.system.has_states:
+        return simulation.simulate_each(setup, 0, Stream.RECORD, range(_TRAJECTORIES), steps // 2)
+    return cast(Record, jax.device_get(on_host().call(_trajectories, setup, steps=steps, keep_states=keep_states)))
+
+
+def _trajectories(setup: Setup, *, steps: int, keep_states: bool) -> Record:
+    keys, stepping = stream_keys(seed_words(0), Stream.RECORD, jnp.arange(_TRAJECTORIES)), Stepping(None, True)
+    return trimmed(simulate(setup.stepped, keys, steps, stepping, keep_states=keep_states), steps)
 
 
 def _same(first: PyTree, second: PyTree) -> bool:
     return all(jax.tree.leaves(jax.tree.map(lambda a, b: np.array_equal(a, b, equal_nan=True), first, second)))
 
 
-def _function_randomness(system: FunctionSystem) -> str | None:
-    first, again, other = (system.pairs(0, Stream.RECORD, trial, 256) for trial in (0, 0, 1))
+def _rng_use(setup: Setup) -> str | None:
+    first, again, other = (simulation.simulate(setup, 0, Stream.RECORD, trial, 256) for trial in (0, 0, 1))
     if not _same(first, again):
         return "the same rng gave two different records, so some randomness ignores it; draw everything from rng"
     return (
@@ -82,13 +90,13 @@ def _function_randomness(system: FunctionSystem) -> str | None:
     )
 
 
-def _randomness(system: Any) -> str | None:
+def _randomness(system: SteppedSystem) -> str | None:
     key, other_key = (stream_key(seed_words(0), Stream.RECORD, index) for index in (0, 1))
-    noise, other = (draw(system.noise, k, _NOISE_STEPS) for k in (key, other_key))
-    state, one_step = first_state(system, key), jax.tree.map(lambda leaf: leaf[0], noise)
+    noise, other = (system.noise(k, _NOISE_STEPS) for k in (key, other_key))
+    state, one_step = system.first_state(key), entry(noise, 0)
     repeats: dict[str, Callable[[], PyTree]] = {
-        "initial": lambda: draw(system.initial, key),
-        "noise": lambda: draw(system.noise, key, _NOISE_STEPS),
+        "initial": lambda: system.initial(key),
+        "noise": lambda: system.noise(key, _NOISE_STEPS),
         "step": lambda: system.step(state, one_step),
     }
     for name, call in repeats.items():
@@ -139,19 +147,17 @@ def _divergence(y: Array) -> str | None:
     return None
 
 
-def _transient(system: Any, records: Record) -> str | None:
+def _transient(system: SystemAdapter, records: Record) -> str | None:
     """Across trajectories, the first pair must have the law of the last."""
     columns = np.concatenate([records.x, records.y[:, None]], 1).swapaxes(0, 1)
     if min(ks_2samp(c[:, 0], c[:, -1], method="asymp").pvalue for c in columns) > _FALSE_ALARM / len(columns):
         return None
-    if isinstance(system, FunctionSystem):
+    if not system.has_states:
         return "the first pairs are not yet stationary: the burn-in is too short; simulate longer and drop the start"
-    return (
-        f"the first pairs are not yet stationary: a burn-in of {burn_in_of(system)} steps is too short; raise burn_in"
-    )
+    return f"the first pairs are not yet stationary: a burn-in of {system.burn_in} steps is too short; raise burn_in"
 
 
-def _wrong_risks(system: Any, records: Record) -> str | None:
+def _wrong_risks(system: SystemAdapter, records: Record) -> str | None:
     """The exact-risk hooks must agree with simulation for a simple model."""
     loss = Truncated(2 * float(records.y.std()) or 1.0)
     gain = 0.5 * records.y.std() / (records.x[:, 0].std() or 1)
@@ -161,10 +167,10 @@ def _wrong_risks(system: Any, records: Record) -> str | None:
 
     observed = np.asarray(loss(records.y, gain * records.x[:, 0]), float).mean(1)
     stated = {}
-    if hasattr(system, "risk"):
-        stated["risk"] = np.asarray(system.risk(predict, loss))
-    if hasattr(system, "conditional_risk"):
-        along = jax.vmap(lambda state: system.conditional_risk(state, predict, loss), -1)
+    if system.has_risk:
+        stated["risk"] = np.asarray(system.plugin.risk(predict, loss))
+    if system.has_conditional_risk:
+        along = jax.vmap(lambda state: system.plugin.conditional_risk(state, predict, loss), -1)
         stated["conditional_risk"] = np.asarray(jax.jit(jax.vmap(along))(records.states), float).mean(1)
     for name, values in stated.items():
         gaps = values - observed

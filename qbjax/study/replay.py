@@ -57,7 +57,7 @@ def simulate(study: StudyLike, trial: int = 0, *, seed: int | None = None, condi
     trial, whole = _checked(trial), _study_of(study, seed)
     point = sweep_point(whole, condition)[1]
     assert point.n is not None
-    setup = setup_to_simulate(system_of(whole, condition), point)
+    setup = setup_to_simulate(system_of(whole, condition), point).setup
     return _frame(simulation.simulate(setup, point.seed, Stream.RECORD, trial, point.n))
 
 
@@ -75,7 +75,7 @@ def _study_of(source: StudyLike, seed: int | None) -> Study:
         if _names_code(source):
             raise InputError(
                 f"{folder} was made with plug-ins, and stored results never run code; "
-                f"give the study file instead, with seed {source['seed']}"
+                f"give the study file instead, with seed {source['seed']} and draws = {source['draws']}"
             )
     return with_seed(load_study(source), seed)
 

@@ -30,7 +30,7 @@ def _pieces(value: Any) -> Iterator[str | bytes]:
         for item in value:
             yield from _pieces(item)
     elif hasattr(value, "__array__") and not isinstance(value, type):
-        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        is_key = jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)
         yield f"{value.dtype}{value.shape}"
         yield np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
     else:

@@ -4,8 +4,8 @@ from scipy.signal import lfilter
 from scipy.stats import binomtest
 
 import qbjax
-from experiments.certify_coverage import violations
 from qbjax.certification.wording import rounded_up
+from qbjax.losses import Exceedance
 from tests.support import FALSE_ALARM
 
 U, NOISE = np.random.default_rng(0).standard_normal((2, 6000))
@@ -124,6 +124,18 @@ def test_text_never_rounds_a_bound_down():
 
 
 def test_the_procedure_covers_and_would_be_convicted_without_its_bits():
-    counts = violations(trials=200)
-    assert binomtest(counts["as certified"], 200, 0.05, "greater").pvalue > FALSE_ALARM
-    assert binomtest(counts["without K"], 200, 0.05, "greater").pvalue < FALSE_ALARM
+    """On 70 rows the fit flatters itself. The path risk is exact, from the Gaussian noise."""
+    choices = {"na": [2, 20], "nb": [2, 20], "bits": [3, 6]}
+    above_certified = above_unpaid = 0
+    for seed in range(200):
+        u, noise = np.random.default_rng(seed).standard_normal((2, 70))
+        y = lfilter([0, 0.5], [1, -0.7], u) + 0.1 * lfilter([1], [1, -0.7], noise)
+        found = qbjax.certify({"y": y, "u": u}, output="y", input="u", **choices).document
+        weights, na, n = found["quantized"]["coefficients"], found["model"]["na"], found["pairs"]["judged"]
+        predicted = lfilter([0, *weights[:na]], 1, y) + lfilter([0, *weights[na:]], 1, u)
+        risk = Exceedance(found["loss"]["tolerance"]).gaussian_mean(y - 0.1 * noise, 0.1, predicted)[-n:].mean()
+        unpaid = qbjax.evaluate_bound("martingale", n=n, bits=0, loss_max=1, empirical=found["bounds"][0]["empirical"])
+        above_certified += int(risk > found["upper"])
+        above_unpaid += int(risk > unpaid.upper)
+    assert binomtest(above_certified, 200, 0.05, "greater").pvalue > FALSE_ALARM
+    assert binomtest(above_unpaid, 200, 0.05, "greater").pvalue < FALSE_ALARM

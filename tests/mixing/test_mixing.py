@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from experiments.figures.mixing import lower_limits
+import qbjax
 from qbjax import InputError
 from qbjax.bounds import BOUNDS
 from qbjax.mixing import Geometric, ar1_beta, best_spacing, chain_beta, first_admissible_spacing, histogram_beta
@@ -43,7 +43,11 @@ def test_coupling_bound_of_the_papers_system():
 
 
 def test_table_2s_spacing_is_inadmissible_by_measurement():
-    (lower,), (error,) = lower_limits([21], records=100)
+    """Pair 21 holds y₁₉, so β(21) is at least twice the covariance of any event of y₀ with any of y₁₉."""
+    study = {"n": 2_000_000, "system": "switched-arx"}
+    sizes = (qbjax.simulate(study, trial).y.abs().to_numpy() for trial in range(100))
+    limits = [2 * (((y[:-19] >= 2) & (y[19:] >= 1.5)).mean() - (y >= 2).mean() * (y >= 1.5).mean()) for y in sizes]
+    lower, error = np.mean(limits), np.std(limits, ddof=1) / 10
     assert abs(lower - 2 * 2.77e-4) < 5 * np.hypot(error, 1.2e-5)
     assert 3808 * (lower - 3 * error) > 0.05
 

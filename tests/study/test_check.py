@@ -27,7 +27,7 @@ def branching(self, state, noise):
 
 
 def function(body):
-    return FunctionSystem(body, {})
+    return FunctionSystem(simulate=body, arguments={})
 
 
 @pytest.mark.parametrize(

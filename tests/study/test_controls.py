@@ -2,9 +2,13 @@ import pytest
 from scipy.stats import binomtest
 
 import qbjax
-from experiments.controls import CONTROLS, FAULTS, STUDIES, agrees_with_exact
-from tests.support import FALSE_ALARM
+from tests.support import FALSE_ALARM, ROOT
 
+STUDIES = ROOT / "experiments/studies"
+FAULTS = sorted(STUDIES.glob("faults/*.toml"))
+# From binomial sums.
+PROBABILITIES = (0.116052, 6.7e-9, 0.048159, 0.702286, 0.666090, 0.008170)
+CONTROLS = dict(zip(sorted(STUDIES.glob("controls/*.toml")), PROBABILITIES, strict=True))
 VERDICTS = ({"violated"}, {"holds"}, {"holds", "inconclusive"}, {"violated"}, {"violated"}, {"holds"})
 
 
@@ -14,7 +18,8 @@ VERDICTS = ({"violated"}, {"holds"}, {"holds", "inconclusive"}, {"violated"}, {"
 def test_controls_follow_their_exact_law(path, verdicts):
     """Each raises a false alarm once in 10⁵; the third's verdict once in 10³."""
     (row,) = qbjax.run(path).rows()
-    assert agrees_with_exact(row, CONTROLS[path]), row
+    assert row["failed"] == row["undecided"] == 0
+    assert binomtest(row["violations"], row["trials"], CONTROLS[path]).pvalue > 1e-5, row
     assert row["verdict"] in verdicts
     assert (row["tightness"] > 1) == (row["rate"] > row["delta"])
 

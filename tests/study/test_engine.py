@@ -1,5 +1,7 @@
 """The compiled trial, held to plain NumPy and to known values."""
 
+from itertools import product
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,9 +9,10 @@ import pandas as pd
 import pytest
 
 import qbjax
-from qbjax.bounds import BOUNDS, ArrayLosses
+from qbjax.bounds import BOUNDS, ArrayLosses, WorstCaseLosses, fast_split, rademacher_split
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.systems import AR1
+from qbjax.systems.switched import PAPER_MODES
 from tests.support import SMALL, Tanh, assert_mean, clipped_loss
 
 
@@ -51,15 +54,28 @@ def test_mean_widths_on_the_papers_example():
     assert summary.target.tolist() == ["stationary"] * 4 + ["path"]
 
 
-def test_the_recomputed_tables():
-    from experiments.figures import table1, table2
-
+def test_table_1_recomputed():
+    printed_risks = [0.9823] * 5 + [0.9869, 0.9650, 0.9862, 0.9820, 0.9679] * 2
+    rows = product(["slow", "fast", "fast-as-printed"], [17, 21, 25, 30, 40])
+    found = [
+        qbjax.evaluate_bound(name, n=199_999, bits=32, loss_max=36, empirical=risk, spacing=spacing, beta=0).width
+        for (name, spacing), risk in zip(rows, printed_risks, strict=True)
+    ]
     widths = [3.376, 3.753, 4.095, 4.485, 5.180, 0.698, 0.809, 0.926, 1.061, 1.318, 0.638, 0.738, 0.844, 0.965, 1.196]
-    assert table1.recompute().width.tolist() == pytest.approx(widths, abs=5.1e-4)
-    ball, slow, fast = table2.recompute(100).itertuples()
-    assert (slow.full, fast.mixing_free) == pytest.approx((19.224, 10.23), abs=5e-3)
-    assert fast.full == pytest.approx(10.41, abs=5e-3 + 3 * fast.standard_deviation)  # printed from one record
-    assert ball.mixing_free == pytest.approx(24.2, abs=0.35)
+    assert found == pytest.approx(widths, abs=5.1e-4)
+
+
+def test_table_2_recomputed():
+    study = {"n": 80_000, "delta": 0.01, "spacing": 21, "mixing": "ignore", "system": "switched-arx"}
+    model = {"kind": "switched", "norm_bound": float(np.linalg.norm(PAPER_MODES))}
+    names = ["rademacher", "slow", "fast"]
+    rows = qbjax.run(study | {"model": model, "bounds": names, "reference_points": 1000}, trials=100).trials()
+    ball, slow, fast = (rows[f"{name}.upper"].astype(float) - rows[f"{name}.empirical"] for name in names)
+    terms = {name: BOUNDS[name].terms(n=80_000, bits=384, loss_max=36, delta=0.01, spacing=21) for name in names}
+    mixing_free = fast_split(WorstCaseLosses(rows["fast.empirical"].astype(float), 36), terms["fast"])[0]
+    assert (slow.mean(), mixing_free.mean()) == pytest.approx((19.224, 10.23), abs=5e-3)
+    assert fast.mean() == pytest.approx(10.41, abs=5e-3 + 3 * fast.std(ddof=0))  # printed from one record
+    assert ball.mean() - rademacher_split(terms["rademacher"])[1] == pytest.approx(24.2, abs=0.35)
 
 
 @pytest.mark.parametrize("study", [SMALL, SMALL | {"system": Tanh(), "mixing": "ignore"}], ids=["ar1", "tanh"])

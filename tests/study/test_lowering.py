@@ -12,7 +12,7 @@ from qbjax.study.design.conditions import resolve_one
 from qbjax.study.engine import kernel
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.engine.layout import choose_layout
-from qbjax.xla.programs import Programs, trial_settings
+from qbjax.xla.settings import trial_settings
 from tests.support import Tanh
 
 H100 = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 60 * 2**30})
@@ -30,15 +30,16 @@ H100 = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 60 *
 def test_the_kernel_lowers_for_accelerators(study):
     condition = resolve_one(qbjax.load_study({"n": 80_000, **study}), 0)
     layout = choose_layout(H100, values=400_000, members=1, trials=10_000, is_stepwise=False, batch=None)
-    plan, *inputs = Evaluator(condition, Programs(), jax.devices()[0], 1, None).program_inputs(np.arange(9), layout)
+    evaluator = Evaluator(condition, jax.devices()[0], 1, None)
+    inputs = evaluator.program_inputs(np.arange(9), layout)
 
     def program(numbers, *inputs):
-        return kernel.run_batch(condition.parts.with_numbers(numbers), plan, *inputs)
+        return kernel.run_batch(condition.setup.with_numbers(numbers), *inputs, plan=evaluator.plan(layout))
 
     for platform in ("cuda", "tpu"):
         with jax.enable_x64(True), trial_settings():
             text = jax.export.export(jax.jit(program), platforms=[platform])(
-                condition.parts.numbers(), *inputs
+                condition.setup.numbers(), *inputs
             ).mlir_module()
         assert not re.search(r"[<x](f64|bf16|f16)>", text)
         products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]

@@ -12,30 +12,17 @@ import pandas as pd
 import pytest
 
 import qbjax
-from qbjax.study.engine.evaluator import Evaluator
-from tests.support import ENVIRONMENT, SMALL
-
-
-@pytest.fixture
-def computed(monkeypatch):
-    """The numbers of the trials that were really run."""
-    numbers, rows = [], Evaluator.rows
-    monkeypatch.setattr(Evaluator, "rows", lambda self, trials: (numbers.extend(trials), rows(self, trials))[1])
-    return numbers
+from tests.support import ENVIRONMENT, SMALL, contents
 
 
 def run(folder=None, **options):
     return qbjax.run(SMALL, out=folder, batch=8, **options)
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
-
-
 def test_more_trials_add_only_the_new_ones(tmp_path, computed):
     run(tmp_path, trials=21)
     extended = run(tmp_path)
-    assert sorted(computed) == list(range(64))
+    assert sorted(trial for _, _, trial in computed) == list(range(64))
     pd.testing.assert_frame_equal(extended.trials(), run().trials(), check_exact=True)
     assert qbjax.load_result(tmp_path).rows() == extended.rows()
     assert len(pd.read_parquet(tmp_path / "trials")) == 64
@@ -61,7 +48,11 @@ def test_a_damaged_part_is_named_and_recomputed(tmp_path, computed):
     assert part.name in partial.notes()[0] and partial.rows()[0]["trials"] == 56
     computed.clear()
     mended = run(tmp_path)
-    assert part.name in mended.notes()[0] and mended.rows() == expected and sorted(computed) == list(range(16, 24))
+    assert (
+        part.name in mended.notes()[0]
+        and mended.rows() == expected
+        and sorted(trial for _, _, trial in computed) == list(range(16, 24))
+    )
 
 
 def test_another_study_or_writer_is_refused_and_nothing_changes(tmp_path):

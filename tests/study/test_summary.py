@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qbjax.study.results.summary import clopper_pearson, summary_row
-from qbjax.study.trial.verdict import OUTCOME_NAMES, judge, worst
+from qbjax.study.results.summary import summary_row
+from qbjax.study.trial.verdict import OUTCOME_NAMES, clopper_pearson, judge, worst
 
 
 def row_for(delta, **counts):

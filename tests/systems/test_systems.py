@@ -1,13 +1,12 @@
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import qbjax
 from qbjax import InputError
 from qbjax.losses import Squared
-from qbjax.study.engine.lanes import step_in_lanes, step_through
+from qbjax.study.engine.simulate import Stepping
 from qbjax.study.record import Record
 from qbjax.systems import AR1, ARX, Independent, MarkovChain, SwitchedARX
 from tests.support import Tanh, assert_mean, trajectories
@@ -63,20 +62,17 @@ def test_noise_may_use_poisson():
 
 
 @pytest.mark.parametrize("system", [AR1(0.999), SwitchedARX(), ARX([1.8, -0.9], nb=0)], ids=["ar1", "switched", "ar2"])
-@pytest.mark.parametrize(("n", "lanes"), [(960, 48), (1001, 37)])
-def test_lanes_equal_the_sequential_scan(system, n, lanes):
-    noise = system.noise(jax.random.key(0), -(-n // lanes) * lanes)
-    state = jax.tree.map(lambda leaf: leaf + 2.0, system.initial(jax.random.key(1)))
-    last, record = jax.jit(partial(step_in_lanes, system, n=n, lanes=lanes))(state, noise)
-    ordered = jax.tree.map(lambda leaf: record.in_time_order(leaf[:n])[None], noise)
-    plain_last, plain = step_through(system, jax.tree.map(lambda leaf: leaf[None], state), ordered)
-    np.testing.assert_allclose(record.in_time_order(record.x), plain.x[0], atol=5e-4)
-    np.testing.assert_allclose(record.in_time_order(record.y), plain.y[0], atol=5e-4)
-    np.testing.assert_allclose(np.ravel(last), np.ravel(plain_last), atol=5e-4)
+@pytest.mark.parametrize(("n", "lane_blocks"), [(4096, 1), (5001, 3)])
+def test_lanes_equal_the_sequential_scan(system, n, lane_blocks):
+    x, y = trajectories(system, 2, n, Stepping(lane_blocks, has_burn_in=True))
+    plain = qbjax.simulate({"n": n, "seed": 1, "system": system}, 1).to_numpy()
+    np.testing.assert_allclose(np.c_[x[1].T, y[1]], plain, atol=5e-4)
 
 
-def test_positions_are_a_permutation():
-    assert Record(None, jnp.zeros(7), lanes=3).position(jnp.arange(7)).tolist() == [0, 3, 6, 1, 4, 2, 5]
+@pytest.mark.parametrize(("n", "stored"), [(7, [0, 3, 5, 1, 4, 6, 2]), (6, [0, 2, 4, 1, 3, 5])])
+def test_positions_are_a_permutation(n, stored):
+    record = Record(None, jnp.zeros(n), lane_steps=3)
+    assert record.position(jnp.arange(n)).tolist() == record.in_time_order(jnp.arange(n)).tolist() == stored
 
 
 @pytest.mark.parametrize(

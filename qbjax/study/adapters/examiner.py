@@ -95,7 +95,7 @@ class Examiner:
         inputs = setup.numbers(), jax.ShapeDtypeStruct((terms.n,), np.float32), as_traced(terms)
         with trial_settings():
             # The function is kept with its fingerprint, so that no other can take its id.
-            key = "bound", id(bound.function), type(bound), bound.points, terms.n, setup.identity
+            key = "bound", id(bound.function), id(type(bound)), bound.points, terms.n, setup.identity
             code, _ = self._found.get(key, lambda: (fingerprint(evaluate, *inputs), bound.function))
         return replace(unknown, identity=(bound.points, code))
 

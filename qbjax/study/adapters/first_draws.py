@@ -4,8 +4,8 @@ Users' stored results rest on every number here. Change nothing, whatever the en
 """
 
 import math
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,7 @@ def with_first_draws(setup: Setup) -> Setup:
         return setup
     hooks = system_hooks(setup.system.plugin)
     had_lanes = bool(hooks.stated.get("affine"))
-    system = _System(**vars(setup.system) | {"burn_in": stated_burn_in(hooks)}, had_lanes=had_lanes)
+    system = _System(**vars(replace(setup.system, burn_in=stated_burn_in(hooks))), had_lanes=had_lanes)
     saw_lanes = had_lanes and bool(read_hooks(setup.model.plugin, MODEL_HOOKS).stated.get("ignores_order"))
     return replace(setup, system=system, model=_Model(**vars(setup.model)) if saw_lanes else setup.model)
 
@@ -38,7 +38,7 @@ class _System(SteppedSystem):
     is_tuned = False
 
     @property
-    def signature(self) -> Hashable:
+    def signature(self) -> tuple[Any, ...]:
         return super().signature, self.had_lanes
 
     def randomness(self, key: Array, burn_in: int, n: int) -> tuple[PyTree, PyTree, PyTree]:

@@ -1,7 +1,6 @@
 """An object, split into the floats that feed a program and the structure that shapes it."""
 
 import copy
-from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -25,7 +24,7 @@ def with_floats(thing: Any, floats: list[Array]) -> Any:
     return twin
 
 
-def structure(thing: Any) -> Hashable:
+def structure(thing: Any) -> tuple[Any, ...]:
     """Equal for objects that differ in their floats alone. For a user's object, it holds only while that lives."""
     leaves, layout = _flatten(thing, "burn_in" if is_built_in(thing) else None)  # programs take that as an argument
     marks = tuple(np.shape(leaf) if _is_float(leaf) else _by_value(leaf) for leaf in leaves)
@@ -49,7 +48,7 @@ def _is_float(leaf: Any) -> bool:
     return isinstance(leaf, float)
 
 
-def _by_value(leaf: Any) -> Hashable:
+def _by_value(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray):
         return leaf.shape, leaf.dtype.str, leaf.tobytes()
     return (type(leaf), leaf) if isinstance(leaf, str | int) else id(leaf)

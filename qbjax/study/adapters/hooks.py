@@ -29,7 +29,7 @@ class Hooks:
 
 
 def read_hooks(plugin: Any, declared: Mapping[str, Hook]) -> Hooks:
-    owner, own, inherited, notes = type(plugin).__name__, {}, {}, []
+    owner, own, inherited, notes = type(plugin).__name__, dict[str, Any](), dict[str, Any](), []
     for name, hook in declared.items():
         value = getattr(plugin, name, None)
         if value is None:

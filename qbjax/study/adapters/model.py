@@ -1,7 +1,6 @@
 """A model as a study sees it."""
 
 import inspect
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -37,7 +36,7 @@ class ModelAdapter:
     notes: tuple[str, ...]
 
     @property
-    def signature(self) -> Hashable:
+    def signature(self) -> tuple[Any, ...]:
         """What shapes a program, besides the plug-in's code."""
         return type(self), self.fits_by, self.ignores_order, self.norm_bound is None, self.has_intercept
 

@@ -108,11 +108,15 @@ class Setup:
 
 def adapt(system: Any, model: Any, quantizer: Quantizer, loss: Loss) -> Setup:
     """Wrap the objects of a study. Nothing is traced yet."""
-    adapted = system if isinstance(system, SystemAdapter) else adapt_stepped(system)
+    adapted = adapt_system(system)
     if not _has_closed_form(loss) and (adapted.has_risk or adapted.has_conditional_risk):
         note = f"{type(loss).__name__} changes its parent's loss but not `gaussian_mean`, so true risks are simulated."
         adapted = replace(adapted.without_exact_risks(), notes=(*adapted.notes, note))
     return Setup(adapted, adapt_model(model), quantizer, loss)
+
+
+def adapt_system(system: Any) -> SystemAdapter:
+    return system if isinstance(system, SystemAdapter) else adapt_stepped(system)
 
 
 def _has_closed_form(loss: Loss) -> bool:

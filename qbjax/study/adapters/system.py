@@ -1,6 +1,6 @@
 """A simulator as a study sees it, and the addresses of its noise."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -42,7 +42,7 @@ class SystemAdapter:
     ways_to_state_beta: ClassVar[str] = ""
 
     @property
-    def signature(self) -> Hashable:
+    def signature(self) -> tuple[Any, ...]:
         """What shapes a program, besides the plug-in's code."""
         return type(self), self.is_affine, self.has_risk, self.has_conditional_risk
 
@@ -167,4 +167,4 @@ def _draw(sampler: Callable[[Array], PyTree], key: Array) -> PyTree:
 
 
 def _in_type_of(value: Array, like: Array) -> Array:
-    return value if jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key) else jnp.asarray(value, like.dtype)
+    return value if jnp.issubdtype(like.dtype, jax.dtypes.prng_key) else jnp.asarray(value, like.dtype)

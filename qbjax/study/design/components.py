@@ -75,6 +75,14 @@ def build(table: str, given: Any, plugins: Plugins, rival_kinds: Iterable[Any] =
         raise InputError(f"[{table}] {error}") from None
 
 
+def with_defaults(table: str, given: dict[str, Any]) -> dict[str, Any]:
+    """A table with its kind, and with every default of a built-in kind, written out."""
+    kind = given.get("kind", next(iter(KINDS[table])))
+    maker = KINDS[table].get(kind) if isinstance(kind, str) else None
+    parameters = inspect.signature(maker).parameters.values() if maker else ()
+    return {p.name: p.default for p in parameters if p.default is not p.empty} | {"kind": kind} | given
+
+
 def _maker(table: str, kind: Any, plugins: Plugins) -> Any:
     if is_plugin(kind) and table in ("system", "model"):
         return plugins.find(kind)

@@ -7,7 +7,7 @@ from typing import Any, Self
 from qbjax.losses import Squared
 from qbjax.models import Linear
 from qbjax.quantizers import floating_point
-from qbjax.study.adapters.examiner import Examiner, Use
+from qbjax.study.adapters.examiner import Examined, Examiner, Use
 from qbjax.study.adapters.first_draws import with_first_draws
 from qbjax.study.adapters.floats import is_built_in
 from qbjax.study.adapters.model_class import ClassShape, require_enumerable, total_bits
@@ -100,12 +100,12 @@ def system_of(study: Study, index: int) -> Any:
         return build("system", sweep_point(study, index)[1].system, Plugins(study.folder), rivals)
 
 
-def setup_to_simulate(system: Any, point: Study) -> Setup:
+def setup_to_simulate(system: Any, point: Study) -> Examined:
     """For a simulator's records alone: none of its hooks is relied on, and the rest are stand-ins."""
     assert point.n is not None
     setup = _drawing(adapt(system, Linear(), floating_point(), Squared()), point)
     plain = replace(setup.system.without_exact_risks(), is_affine=False)
-    return Examiner().examine(replace(setup, system=plain), Use(point.n)).setup
+    return Examiner().examine(replace(setup, system=plain), Use(point.n))
 
 
 def _drawing(setup: Setup, point: Study) -> Setup:

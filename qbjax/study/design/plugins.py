@@ -1,6 +1,5 @@
 """Loading users' code by name: "my_sim.py:Name" or "package.module:Name"."""
 
-import hashlib
 import importlib
 import sys
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from qbjax.errors import InputError, PluginError, blaming_plugins, suggestion
+from qbjax.study.design.source import Source
 
 
 def is_plugin(kind: Any) -> bool:
@@ -17,14 +17,14 @@ def is_plugin(kind: Any) -> bool:
 
 @dataclass
 class Plugins:
-    """The plug-ins of one study, each run once, with a hash of every source file of theirs.
+    """The plug-ins of one study, each run once, with every source file of theirs.
 
     A plug-in and the modules beside it that it imports are kept out of `sys.modules`. So an edit takes
     effect in the next study, two folders may use one module name, and a cluster is sent their code.
     """
 
     folder: Path
-    hashes: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
     _modules: dict[str, ModuleType] = field(default_factory=dict)
 
     def find(self, reference: str) -> Any:
@@ -68,7 +68,7 @@ class Plugins:
 
     def _remember(self, name: str, module: ModuleType) -> None:
         if source := getattr(module, "__file__", None):
-            self.hashes[name] = hashlib.sha256(Path(source).read_bytes()).hexdigest()
+            self.sources[name] = Source(Path(source).read_bytes(), is_python=source.endswith(".py"))
 
 
 def _run_file(path: Path) -> ModuleType:

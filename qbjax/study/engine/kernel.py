@@ -101,7 +101,8 @@ def _spent_records(setup: Setup, plan: Plan) -> Record | None:
     keys = stream_keys(seed_words(0), Stream.RECORD, jnp.arange(layout.width))
     like = jax.eval_shape(lambda: simulate(setup.stepped, keys, 1, Stepping(None), keep_states=plan.needs_states))
     points = plan.n if lane_blocks else -(-plan.n // BLOCK) * BLOCK
-    return Record(*room_for((like.x, like.y, like.states), points), lane_steps=lane_blocks and lane_blocks * BLOCK)
+    x, y, states = room_for((like.x, like.y, like.states), points)
+    return Record(x, y, states, lane_steps=lane_blocks and lane_blocks * BLOCK)
 
 
 def _assess(setup: Setup, plan: Plan, shared: Shared, trial: Array, record: Record) -> Row:
@@ -119,8 +120,8 @@ def _assess(setup: Setup, plan: Plan, shared: Shared, trial: Array, record: Reco
 
     # The losses see to y and the predictions.
     is_sound = jnp.isfinite(total(record.x).sum())
-    if shared.members is not None:
-        found = _in_turn(lambda member: measure(*member, is_sound), shared.members, plan.layout.members)
+    if (members := shared.members) is not None:
+        found = _in_turn(lambda m: measure(m.params, m.risk, m.risk_error, is_sound), members, plan.layout.members)
         return Row(worst(judge(*found[:4])))
     with jax.named_scope("fit"):
         fitted = setup.fit(stream_key(shared.seed, Stream.FIT, trial), record)

@@ -45,9 +45,8 @@ def record_in_lanes(
         states, points = step(carry[0], row_at(noise, t))
         return states, write_points(carry[1], points, t * whole_lanes + jnp.minimum(t, last_steps))
 
-    empty = (
-        (spent.x, spent.y, spent.states) if spent else room_for(jax.eval_shape(step, firsts, row_at(noise, 0))[1], n)
-    )
+    like = jax.eval_shape(step, firsts, row_at(noise, 0))[1]
+    empty = (spent.x, spent.y, spent.states) if spent else room_for(like, n)
     states, stored = lax.fori_loop(0, steps - (lanes > whole_lanes), advance, (firsts, empty))
     if lanes > whole_lanes:  # no row follows the last
         points = jax.tree.map(lambda leaf: leaf[..., :whole_lanes], step(states, row_at(noise, steps - 1))[1])
@@ -74,7 +73,7 @@ def _joins(system: SteppedSystem, state: PyTree, noise: PyTree) -> tuple[PyTree,
     start, unravel = ravel_pytree(state)
     to_states = jax.vmap(unravel, 1)
     to_vectors: Callable[[PyTree], Array] = jax.vmap(lambda state: ravel_pytree(state)[0], out_axes=1)
-    step = jax.vmap(lambda state, noise: system.step(state, noise)[0])
+    step: Callable[..., PyTree] = jax.vmap(lambda state, noise: system.step(state, noise)[0])
 
     def last_states(firsts: Array) -> Array:
         return to_vectors(lax.fori_loop(0, steps, lambda t, states: step(states, row_at(noise, t)), to_states(firsts)))

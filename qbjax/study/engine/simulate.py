@@ -1,5 +1,6 @@
 """Many trials' records at once, from the same noise as the plain simulation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -86,7 +87,7 @@ def trimmed(records: Record, n: int) -> Record:
 def _burn_in(system: SteppedSystem, states: PyTree, noise_keys: Array, in_lanes: bool) -> PyTree:
     """The states at time 0. The length is traced, since it follows from a linear system's coefficients."""
     spans = system.burn_in // (_FEWEST_LANES * BLOCK) if in_lanes else 0
-    step = jax.vmap(lambda state, noise: system.step(state, noise)[0])
+    step: Callable[..., PyTree] = jax.vmap(lambda state, noise: system.step(state, noise)[0])
 
     def run_block(index: Array, states: PyTree) -> PyTree:
         noise, first = _block_of_each(system, noise_keys, index), jnp.maximum(-system.burn_in - index * BLOCK, 0)

@@ -1,18 +1,18 @@
 """Spreading batches over a dask.distributed cluster. Workers need qbjax, but no shared disk."""
 
 import hashlib
-import itertools
 import sys
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
-
-import pandas as pd
 
 from qbjax.errors import InputError
 from qbjax.study.design.conditions import Condition
-from qbjax.study.execution.workers import Batch, LocalWorkers
+from qbjax.study.execution.schedule import Batch, Sizes
+from qbjax.study.execution.workers import LocalWorkers, Submit, Workers
 
 try:
     import cloudpickle
@@ -40,8 +40,10 @@ def connected(scheduler: Any) -> Iterator[Any]:
         yield client
 
 
-class ClusterWorkers:
+class ClusterWorkers(Workers):
     """The scheduler reruns the batches of a lost worker; rows come back here, to the one writer."""
+
+    batches_per_slot = 3
 
     def __init__(self, client: Any, conditions: list[Condition], trials: int, batch: int | None) -> None:
         self._client = client
@@ -54,26 +56,18 @@ class ClusterWorkers:
     def slots(self) -> int:
         return max(1, sum(self._client.nthreads().values()))
 
-    def batch_size(self, condition: int) -> tuple[int, int]:
-        most, fewest = self._submit("batch_size", condition).result()
-        return most, fewest
+    def sizes(self, batch: Batch) -> Sizes:
+        return Sizes(*self._submit("sizes", batch).result())
 
-    def run(self, batches: Iterable[Batch]) -> Generator[tuple[Batch, pd.DataFrame], None, None]:
-        waiting, running = iter(batches), dict[Any, Batch]()
-        finished = distributed.as_completed(loop=self._client.loop)
+    @contextmanager
+    def _submitting(self) -> Iterator[Submit]:
+        executor = self._client.get_executor(pure=False)
         try:
-            while True:
-                for batch in itertools.islice(waiting, max(0, 3 * self.slots() - len(running))):
-                    running[future := self._submit("rows", batch)] = batch
-                    finished.add(future)
-                if not running:
-                    return
-                future = next(finished)
-                yield running.pop(future), future.result()
-        except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
-            raise InputError(f"the cluster gave up on a batch: {error}") from error
+            yield partial(executor.submit, _on_worker, self._job, "rows")
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise InputError(f"the cluster gave up on a batch: {error!r}") from error
         finally:
-            self._client.cancel(list(running))
+            executor.shutdown(wait=False)
 
     def _submit(self, method: str, *arguments: Any) -> Any:
         return self._client.submit(_on_worker, self._job, method, *arguments, pure=False)

@@ -3,39 +3,61 @@
 import itertools
 import os
 import threading
-from collections.abc import Generator, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
-from typing import NamedTuple, Protocol
+from contextlib import AbstractContextManager, contextmanager
 
 import jax
 import pandas as pd
 
 from qbjax.study.design.conditions import Condition
 from qbjax.study.engine.evaluator import Evaluator
+from qbjax.study.execution.schedule import Batch, Sizes
+
+Submit = Callable[[Batch], futures.Future[pd.DataFrame]]
 
 
-class Batch(NamedTuple):
-    condition: int
-    trials: range
-
-
-class Workers(Protocol):
+class Workers(ABC):
     """This machine, or a cluster."""
 
+    batches_per_slot = 2
+    """Handed out at once, so that a slot never waits for its next."""
+
+    @abstractmethod
     def devices(self) -> list[str]:
         """Their names, for the manifest."""
 
+    @abstractmethod
     def slots(self) -> int:
         """How many batches can run at once."""
 
-    def batch_size(self, condition: int) -> tuple[int, int]:
-        """The most trials in a batch, and the fewest that use a slot well."""
+    @abstractmethod
+    def sizes(self, batch: Batch) -> Sizes:
+        """For batches of this one's condition and bounds."""
+
+    @abstractmethod
+    def _submitting(self) -> AbstractContextManager[Submit]: ...
 
     def run(self, batches: Iterable[Batch]) -> Generator[tuple[Batch, pd.DataFrame], None, None]:
-        """Each batch's rows, in the order of finishing."""
+        """Each batch's rows, in the order of finishing. The next batch is asked for only when there is room."""
+        waiting = iter(batches)
+        running: dict[futures.Future[pd.DataFrame], Batch] = {}
+        with self._submitting() as submit:
+            try:
+                while True:
+                    for batch in itertools.islice(waiting, max(0, self.batches_per_slot * self.slots() - len(running))):
+                        running[submit(batch)] = batch
+                    if not running:
+                        return
+                    for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                        yield running.pop(future), future.result()
+            finally:
+                for future in running:
+                    future.cancel()
 
 
-class LocalWorkers:
+class LocalWorkers(Workers):
     """A thread for each core, or two for each accelerator, each dispatching whole batches on its own.
 
     A scan uses one core, and separate dispatches need no sharding, which users' simulators would trip over.
@@ -45,7 +67,7 @@ class LocalWorkers:
         self._conditions, self._trials, self._batch = conditions, trials, batch
         chosen = jax.default_device.value
         self._devices = jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
-        self._evaluators: dict[tuple[int, int], Evaluator] = {}
+        self._evaluators: dict[tuple[int, tuple[str, ...], int], Evaluator] = {}
         self._turns = itertools.count()
         self._lock = threading.Lock()
 
@@ -58,36 +80,28 @@ class LocalWorkers:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return max(cores or 1, len(self._devices))
 
-    def batch_size(self, condition: int) -> tuple[int, int]:
-        layout = self._evaluator(condition, 0).layout
-        return self._batch or layout.batch, layout.width
+    def sizes(self, batch: Batch) -> Sizes:
+        layout = self._evaluator(batch, 0).layout
+        # Records from the host are made one at a time, and may be slow.
+        is_tuned = self._conditions[batch.condition].setup.system.is_tuned
+        return Sizes(self._batch or layout.batch, layout.width if is_tuned else 1)
 
     def rows(self, batch: Batch) -> pd.DataFrame:
         """One batch, on the device whose turn it is."""
-        return self._evaluator(batch.condition, next(self._turns) % len(self._devices)).rows(batch.trials)
+        return self._evaluator(batch, next(self._turns) % len(self._devices)).rows(batch.trials)
 
-    def run(self, batches: Iterable[Batch]) -> Generator[tuple[Batch, pd.DataFrame], None, None]:
-        waiting = iter(batches)
-        running: dict[futures.Future[pd.DataFrame], Batch] = {}
-        pool = futures.ThreadPoolExecutor(self.slots())
-        try:
-            while True:
-                for batch in itertools.islice(waiting, 2 * self.slots() - len(running)):
-                    running[pool.submit(self.rows, batch)] = batch
-                if not running:
-                    return
-                for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                    yield running.pop(future), future.result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+    @contextmanager
+    def _submitting(self) -> Iterator[Submit]:
+        with futures.ThreadPoolExecutor(self.slots()) as pool:
+            yield lambda batch: pool.submit(self.rows, batch)
 
-    def _evaluator(self, condition: int, device: int) -> Evaluator:
+    def _evaluator(self, batch: Batch, device: int) -> Evaluator:
         with self._lock:
-            key = condition, device
+            key = batch.condition, batch.bounds, device
             if key not in self._evaluators:
                 # Conditions run in order, and each holds a reference sample: let the old ones go.
                 recent = 2 * self.slots()
-                self._evaluators = {k: v for k, v in self._evaluators.items() if k[0] >= condition - recent}
-                arguments = self._devices[device], self._trials, self._batch
-                self._evaluators[key] = Evaluator(self._conditions[condition], *arguments)
+                self._evaluators = {k: v for k, v in self._evaluators.items() if abs(k[0] - key[0]) <= recent}
+                condition = self._conditions[batch.condition].with_bounds(batch.bounds)
+                self._evaluators[key] = Evaluator(condition, self._devices[device], self._trials, self._batch)
             return self._evaluators[key]

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import pandas as pd
 
-from qbjax.study.results.manifest import Manifest
-from qbjax.study.results.store import Part, open_store, read_rows
+from qbjax.study.results.manifest import Manifest, measured_bounds
+from qbjax.study.results.store import Part, numbered, open_store, read_rows
 from qbjax.study.results.summary import summary_row
 
 _COUNTS = ("spacing", "trials", "failed", "undecided", "violations", "saturated", "first_admissible_spacing")
@@ -60,7 +60,7 @@ class Result:
         for index, condition in enumerate(self.manifest["conditions"]):
             trials = self._rows_of(index)
             summaries.append([summary_row(condition, bound, trials) for bound in condition["bounds"]])
-            notes += condition["notes"] + _notes_on(summaries[-1], trials, self.manifest["study"]["trials"])
+            notes += condition["notes"] + _notes_on(summaries[-1], trials, self.manifest)
         return summaries, notes
 
 
@@ -69,14 +69,17 @@ def load_result(folder: str | PathLike[str]) -> Result:
     store = open_store(Path(folder))
     parts, damaged = store.parts()
     notes = [f"{path} is damaged and was left out; run the study again to recompute it." for path in damaged]
-    return stored_result(store.manifest, parts, notes)
+    return stored_result(store.manifest, store.by_condition(parts), notes)
 
 
-def stored_result(manifest: Manifest, parts: list[Part], notes: list[str]) -> Result:
-    by_condition: dict[int, list[Part]] = {}
-    for part in sorted(parts, key=lambda part: part.trials.start):
-        by_condition.setdefault(part.condition, []).append(part)
-    return Result(manifest, lambda index: read_rows(by_condition.get(index, []), manifest["study"]["trials"]), notes)
+def stored_result(manifest: Manifest, parts: list[list[Part]], notes: list[str]) -> Result:
+    """From the parts of each of the manifest's conditions."""
+
+    def rows_of(condition: int) -> pd.DataFrame:
+        bounds = measured_bounds(manifest["conditions"][condition])
+        return numbered(read_rows(parts[condition], bounds, manifest["study"]["trials"]), condition)
+
+    return Result(manifest, rows_of, notes)
 
 
 def condition_label(values: dict[str, Any]) -> str:
@@ -87,7 +90,8 @@ def _as_cells(values: dict[str, Any]) -> dict[str, Any]:
     return {key: json.dumps(value) if isinstance(value, list | dict) else value for key, value in values.items()}
 
 
-def _notes_on(rows: list[dict[str, Any]], trials: pd.DataFrame, wanted: int) -> list[str]:
+def _notes_on(rows: list[dict[str, Any]], trials: pd.DataFrame, manifest: Manifest) -> list[str]:
+    wanted, is_stored = manifest["study"]["trials"], "series" in manifest
     where = f"With {condition_label(rows[0]['condition'])}: " if rows[0]["condition"] else ""
     notes = []
     for row in rows:
@@ -99,9 +103,8 @@ def _notes_on(rows: list[dict[str, Any]], trials: pd.DataFrame, wanted: int) -> 
             )
             continue
         if row["trials"] < wanted:
-            notes.append(
-                f"{where}Only {row['trials']:,} of {wanted:,} trials are stored; run the study again to finish."
-            )
+            rest = "are stored; run the study again to finish" if is_stored else "were run; only --out can resume"
+            notes.append(f"{where}Only {row['trials']:,} of {wanted:,} trials {rest}.")
         if row["failed"]:
             notes.append(f"{where}{row['failed']:,} trials met a value that is not finite, and are counted as failed.")
         if row["saturated"]:

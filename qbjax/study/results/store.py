@@ -1,15 +1,17 @@
-"""A folder of results: manifest.json, and trials/ with a Parquet file for each batch.
+"""A folder of results: manifest.json, and trials/ with a Parquet file, a *part*, for each batch.
 
-A part's name holds its condition, its trial numbers and a checksum of its bytes and of the study, so the
-listing alone says what is done, and a part that is damaged or from elsewhere is noticed.
+A part is never rewritten. It belongs to a *series* of the manifest: one condition, and the bounds that were
+measured together. Its name holds the series, its trial numbers and a checksum of its bytes and of the series,
+so the listing alone says what is done, and a part that is damaged or from elsewhere is noticed.
 """
 
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import filelock
@@ -19,7 +21,9 @@ import pyarrow.parquet as pq
 
 from qbjax.errors import InputError
 from qbjax.files import strict_json, write_atomically
-from qbjax.study.results.manifest import FORMAT_VERSION, Manifest, differences
+from qbjax.study.results.formats import identity, upgraded
+from qbjax.study.results.manifest import FORMAT_VERSION, Manifest
+from qbjax.study.trial.verdict import Judgement
 
 _PART = re.compile(r"c(\d+)-t(\d+)-(\d+)-([0-9a-f]{16})\.parquet")
 
@@ -27,7 +31,7 @@ _PART = re.compile(r"c(\d+)-t(\d+)-(\d+)-([0-9a-f]{16})\.parquet")
 @dataclass(frozen=True)
 class Part:
     path: Path
-    condition: int
+    series: int
     trials: range
 
 
@@ -41,34 +45,66 @@ class Store:
         sound, damaged = [], []
         for path in sorted(self.folder.joinpath("trials").glob("[!.]*.parquet")):
             name = _PART.fullmatch(path.name)
-            if name is None:
+            if name is None or int(name[1]) >= len(self.manifest["series"]):
                 damaged.append(path)
                 continue
             part = Part(path, int(name[1]), range(int(name[2]), int(name[3]) + 1))
-            if self._name(part.condition, part.trials, path.read_bytes()) == path.name:
+            if self._name(part.series, part.trials, path.read_bytes()) == path.name:
                 sound.append(part)
             else:
                 damaged.append(path)
         return sound, damaged
+
+    def by_condition(self, parts: Iterable[Part]) -> list[list[Part]]:
+        """For each condition its parts, in the order of their series and trials."""
+        found: list[list[Part]] = [[] for _ in self.manifest["conditions"]]
+        for part in sorted(parts, key=lambda part: (part.series, part.trials.start)):
+            found[self.manifest["series"][part.series]["condition"]].append(part)
+        return found
 
     def set_aside(self, path: Path) -> None:
         """Move a damaged part to where no reader takes it for data."""
         self.folder.joinpath("damaged").mkdir(exist_ok=True)
         path.replace(self.folder / "damaged" / path.name)
 
-    def add(self, condition: int, trials: range, rows: pd.DataFrame) -> Part:
-        content = rows.to_parquet(index=False)
-        path = self.folder / "trials" / self._name(condition, trials, content)
+    def add(self, series: int, trials: range, rows: pd.DataFrame) -> Part:
+        content = numbered(rows, series).to_parquet(index=False)
+        path = self.folder / "trials" / self._name(series, trials, content)
         write_atomically(path, content)
-        return Part(path, condition, trials)
+        return Part(path, series, trials)
 
-    def _name(self, condition: int, trials: range, content: bytes) -> str:
-        stem = f"c{condition:04d}-t{trials.start:09d}-{trials.stop - 1:09d}"
-        return f"{stem}-{hashlib.sha256((self.manifest['id'] + stem).encode() + content).hexdigest()[:16]}.parquet"
+    def _name(self, series: int, trials: range, content: bytes) -> str:
+        stem, salt = f"c{series:04d}-t{trials.start:09d}-{trials.stop - 1:09d}", self.manifest["series"][series]["salt"]
+        return f"{stem}-{hashlib.sha256((salt + stem).encode() + content).hexdigest()[:16]}.parquet"
 
 
-def read_rows(parts: list[Part], trials: int) -> pd.DataFrame:
-    """The rows of trials below `trials`, each once, from parts of one condition in order."""
+def numbered(rows: pd.DataFrame, condition: int) -> pd.DataFrame:
+    column = pd.DataFrame({"condition": pd.Series(condition, rows.index, "int32")})
+    return pd.concat([column, rows], axis=1) if len(rows) else rows
+
+
+def read_rows(parts: Sequence[Part], bounds: Sequence[str], trials: int) -> pd.DataFrame:
+    """The rows of trials below `trials`, each once, from the parts of one condition in order.
+
+    Where several series hold a number, the earliest gives it. A bound that lacks a trial has NaN there.
+    """
+    frames = [_read_series(list(own), trials) for _, own in groupby(parts, lambda part: part.series)]
+    frames = [frame.set_index("trial") for frame in frames if len(frame)]
+    if not frames:
+        return pd.DataFrame()
+    shared = [name for name in frames[0] if name != "condition" and name.rpartition(".")[2] not in Judgement._fields]
+    groups = []
+    for columns in [*([f"{bound}.{field}" for field in Judgement._fields] for bound in bounds), shared]:
+        if holders := [frame[columns] for frame in frames if columns[0] in frame]:
+            groups.append(holders[0] if len(holders) == 1 else _first_of_each(pd.concat(holders)))
+    return pd.concat(groups, axis=1).sort_index().reset_index()
+
+
+def _first_of_each(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[~rows.index.duplicated()]
+
+
+def _read_series(parts: list[Part], trials: int) -> pd.DataFrame:
     tables, reached = [], 0
     for part in parts:
         start, stop = max(part.trials.start, reached), min(part.trials.stop, trials)
@@ -78,9 +114,13 @@ def read_rows(parts: list[Part], trials: int) -> pd.DataFrame:
     return pa.concat_tables(tables).to_pandas(split_blocks=True) if tables else pd.DataFrame()
 
 
+def holds_store(folder: Path) -> bool:
+    return folder.joinpath("manifest.json").is_file()
+
+
 def open_store(folder: Path) -> Store:
     path = folder / "manifest.json"
-    if not path.is_file():
+    if not holds_store(folder):
         raise InputError(f"{folder} holds no results: it has no manifest.json. Give the folder that --out named")
     try:
         manifest = json.loads(path.read_bytes())
@@ -88,21 +128,18 @@ def open_store(folder: Path) -> Store:
             raise InputError(
                 f"{folder} is in format {manifest['format_version']}, from a newer qbjax; upgrade to open it"
             )
-        if manifest["id"] != _identity(manifest):
+        if manifest["id"] != identity(manifest):
             raise ValueError("its content does not match its id")
     except InputError:
         raise
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged or was edited ({error}); restore it, or run into a new folder") from None
-    return Store(folder, manifest)
+    return Store(folder, upgraded(manifest))
 
 
 @contextmanager
-def writing_to(folder: Path, wanted: Manifest, verify: Callable[[Store], None]) -> Iterator[Store]:
-    """The store for this study, new or resumed, held against other writers. The lock dies with its process.
-
-    `verify` sees an existing store before anything in it changes, and may refuse it.
-    """
+def locked(folder: Path) -> Iterator[Store | None]:
+    """The store in this folder, if there is one yet, held against other writers. The lock dies with its process."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock", timeout=0)
     try:
@@ -110,36 +147,19 @@ def writing_to(folder: Path, wanted: Manifest, verify: Callable[[Store], None]) 
     except filelock.Timeout:
         raise InputError(f"another run is writing to {folder}; wait for it, or give another --out") from None
     try:
-        if folder.joinpath("manifest.json").exists():
-            manifest = _resumed(existing := open_store(folder), wanted)
-            verify(existing)
-        elif any(folder.glob("trials/*")):
+        if not holds_store(folder) and any(folder.glob("trials/*")):
             raise InputError(f"{folder} has files in trials/ but no manifest.json; restore it, or give another --out")
-        else:
-            manifest = wanted | {"id": _identity(wanted)}
-        write_atomically(folder / "manifest.json", strict_json(manifest).encode())
-        folder.joinpath("trials").mkdir(exist_ok=True)
-        for draft in folder.glob("trials/.*.draft"):
-            draft.unlink()
-        yield Store(folder, manifest)
+        yield open_store(folder) if holds_store(folder) else None
     finally:
         lock.release()
 
 
-def _resumed(store: Store, wanted: Manifest) -> Manifest:
-    stored = store.manifest
-    if changed := differences(stored, wanted):
-        raise InputError(
-            f"{store.folder} holds a different study, which differs in {', '.join(changed)}; give another --out"
-        )
-    study = stored["study"] | {"trials": max(stored["study"]["trials"], wanted["study"]["trials"])}
-    return stored | {
-        "study": study,
-        "runs": stored["runs"] + [run for run in wanted["runs"] if run not in stored["runs"]],
-    }
-
-
-def _identity(manifest: Manifest) -> str:
-    """A hash of all that stays fixed over a store's life."""
-    fixed = [manifest["study"] | {"trials": None}, manifest["plugin_hashes"], manifest["conditions"]]
-    return hashlib.sha256(json.dumps(fixed, sort_keys=True).encode()).hexdigest()
+def begin_writing(folder: Path, manifest: Manifest) -> Store:
+    """The manifest goes first, so that no part is ever on the disk without its series."""
+    manifest = manifest | {"format_version": FORMAT_VERSION}
+    manifest["id"] = identity(manifest)
+    write_atomically(folder / "manifest.json", strict_json(manifest).encode())
+    folder.joinpath("trials").mkdir(exist_ok=True)
+    for draft in folder.glob("trials/.*.draft"):
+        draft.unlink()
+    return Store(folder, manifest)

@@ -30,13 +30,16 @@ _MEASURES = (
 def summary_row(condition: dict[str, Any], bound: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
     """One bound of one condition, both as the manifest has them."""
     is_inadmissible = bound["first_admissible_spacing"] is not None
+    outcome = f"{bound['bound']}.outcome"
     measures: dict[str, Any] = dict.fromkeys(_MEASURES)
     if is_inadmissible:
         measures["verdict"] = "inadmissible"
-    elif rows.empty:
+    elif outcome not in rows:
         measures |= {"trials": 0, "verdict": "inconclusive"}
     else:
-        measures |= _measure(bound["bound"], condition["delta"], rows)
+        # A bound that was added to a store may lack trials that the others have.
+        its_rows = rows.dropna(subset=outcome) if rows[outcome].hasnans else rows
+        measures |= _measure(bound["bound"], condition["delta"], its_rows)
     return {
         "condition": condition["values"],
         "bound": bound["bound"],

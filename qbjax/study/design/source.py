@@ -1,0 +1,75 @@
+"""A plug-in's source file, and whether an edit of it changed the code."""
+
+import ast
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+_DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
+
+
+@dataclass(frozen=True)
+class Source:
+    content: bytes
+    is_python: bool = True
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+    def statement_hashes(self) -> list[str]:
+        """One for each statement at the top level. Comments, docstrings and layout do not enter."""
+        return list(map(_hash, self._statements)) if self.is_python else [self.sha256]
+
+    def keeps(self, earlier: list[str]) -> bool:
+        """Whether it holds these statements in order, and beside them only definitions that none of them can see."""
+        if not self.is_python:
+            return earlier == self.statement_hashes()
+        kept: list[ast.stmt] = []
+        added: list[ast.stmt] = []
+        for statement in self._statements:
+            is_next = earlier[len(kept) : len(kept) + 1] == [_hash(statement)]
+            (kept if is_next else added).append(statement)
+        taken = {node.id for statement in kept for node in ast.walk(statement) if isinstance(node, ast.Name)}
+        taken.update(*map(_defined_by, kept))
+        return len(kept) == len(earlier) and all(names and not names & taken for names in map(_defined_by, added))
+
+    @cached_property
+    def _statements(self) -> list[ast.stmt]:
+        statements: list[ast.stmt] = []
+        for statement in _WithoutProse().visit(ast.parse(self.content)).body:
+            # Each imported name on its own, so that adding one to a line is an addition.
+            if isinstance(statement, ast.Import):
+                statements += [ast.Import([name]) for name in statement.names]
+            elif isinstance(statement, ast.ImportFrom):
+                statements += [ast.ImportFrom(statement.module, [name], statement.level) for name in statement.names]
+            else:
+                statements.append(statement)
+        return statements
+
+
+class _WithoutProse(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) else node
+
+    def visit_Pass(self, node: ast.Pass) -> None:
+        return None
+
+
+def _hash(statement: ast.stmt) -> str:
+    # Written out as code, since a dump of the tree differs between versions of Python.
+    return hashlib.sha256(ast.unparse(statement).encode()).hexdigest()[:16]
+
+
+def _defined_by(statement: ast.stmt) -> set[str]:
+    """The names that it binds, or none if it is more than a definition."""
+    if isinstance(statement, _DEFINITIONS):
+        return {statement.name}
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return {alias.asname or alias.name for alias in statement.names} - {"*"}
+    if isinstance(statement, ast.Assign | ast.AnnAssign):
+        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        nodes = [node for target in targets for node in ast.walk(target)]
+        if not any(isinstance(node, ast.Attribute | ast.Subscript) for node in nodes):
+            return {node.id for node in nodes if isinstance(node, ast.Name)}
+    return set()

@@ -1,0 +1,1 @@
+"""Rows on the disk, and what is made of them."""

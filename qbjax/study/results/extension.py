@@ -1,0 +1,131 @@
+"""How a study stands to a stored one: the same, a part of it, an extension of it, or another study."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple, NoReturn
+
+from qbjax.errors import InputError
+from qbjax.study.design.components import with_defaults
+from qbjax.study.design.source import Source
+from qbjax.study.design.spec import KEYS, TABLES
+from qbjax.study.results.formats import checksum
+from qbjax.study.results.manifest import Manifest
+from qbjax.study.results.store import Store
+
+_POINT_KEYS = [key for key in KEYS if key not in ("trials", "bounds", "sweep")]
+
+
+class Merged(NamedTuple):
+    manifest: Manifest
+    """Of the larger of the two studies, with the stored series."""
+    places: list[int]
+    """For each condition of the wanted study, its number in that manifest."""
+
+
+def merge(store: Store, wanted: Manifest, sources: Mapping[str, Source]) -> Merged:
+    """Refuses a study unless it holds all of the stored one, or the stored one all of it."""
+    stored = store.manifest
+    old, new = _numbered_points(stored), _numbered_points(wanted)
+    old_cells, new_cells = _cells(stored, old), _cells(wanted, new)
+    is_extension = old_cells.keys() <= new_cells.keys()
+    if not (is_extension or new_cells.keys() <= old_cells.keys()):
+        remedy = "To extend it, keep all its bounds and swept values, and add to them; or give another --out"
+        _refuse(store, _differing_keys(stored, wanted), remedy)
+    shared = old_cells.keys() & new_cells.keys()
+    if any(old_cells[cell][0] != new_cells[cell][0] for cell in shared):
+        _refuse(store, ["bounds"])
+    _require_same_sources(store, sources)
+    if any(old_cells[cell][1] != new_cells[cell][1] for cell in shared):
+        _refuse(store, ["the bounds or spacings that it resolves to"])
+
+    larger, numbers = (wanted, new) if is_extension else (stored, old)
+    moved = [numbers[point] for point in old]
+    manifest = stored | {
+        "study": larger["study"] | {"trials": max(stored["study"]["trials"], wanted["study"]["trials"])},
+        "seed": larger["seed"],
+        "conditions": larger["conditions"],
+        "series": [series | {"condition": moved[series["condition"]]} for series in stored["series"]],
+        "runs": stored["runs"] + [run for run in wanted["runs"] if run not in stored["runs"]],
+    }
+    # A definition added to a plug-in binds the store only once rows may rest on it.
+    for key in ("plugin_hashes", "plugin_statements"):
+        manifest[key] = stored[key] | wanted[key] if len(new_cells) > len(shared) else wanted[key] | stored[key]
+    return Merged(manifest, [numbers[point] for point in new])
+
+
+def salt_for(manifest: Manifest, condition: int, bounds: list[str]) -> str:
+    """The same wherever the same series is computed, and different for any other."""
+    entry = manifest["conditions"][condition]
+    described = _bound_descriptions(manifest, entry)
+    point = _point(manifest, entry)
+    return checksum([point, [(name, described[name]) for name in bounds], manifest["plugin_statements"]])[:16]
+
+
+def _point(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
+    """All that defines a condition's trials, in one spelling, whether it was swept, stated or left to default."""
+    point = {key: condition["values"].get(key, manifest["study"][key]) for key in _POINT_KEYS}
+    for table in TABLES:
+        swept = {k.partition(".")[2]: v for k, v in condition["values"].items() if k.startswith(f"{table}.")}
+        given = {"kind": point[table]} if isinstance(point[table], str) else point[table]
+        if given is not None or swept:
+            merged = (given or {}) | swept
+            point[table] = merged if "python" in merged else with_defaults(table, merged)
+    return dict(json.loads(json.dumps(point), parse_float=_whole_if_it_is))
+
+
+def _whole_if_it_is(text: str) -> float:
+    return int(value) if (value := float(text)).is_integer() else value
+
+
+def _numbered_points(manifest: Manifest) -> dict[tuple[str, int], int]:
+    """Each condition's number, under its point and, since a sweep may repeat one, a count."""
+    seen, numbers = Counter[str](), {}
+    for index, condition in enumerate(manifest["conditions"]):
+        seen[point := checksum(_point(manifest, condition))] += 1
+        numbers[point, seen[point]] = index
+    return numbers
+
+
+def _cells(manifest: Manifest, points: dict[tuple[str, int], int]) -> dict[Any, tuple[Any, Any]]:
+    """For each condition and bound: what the study says of the bound, and what it resolved to."""
+    cells = {}
+    for point, condition in zip(points, manifest["conditions"], strict=True):
+        described = _bound_descriptions(manifest, condition)
+        for entry in condition["bounds"]:
+            is_admissible = entry["first_admissible_spacing"] is None
+            resolved = entry["spacing"], entry["target"], is_admissible, condition["total_bits"], condition["loss_max"]
+            cells[point, entry["bound"]] = described[entry["bound"]], resolved
+    return cells
+
+
+def _bound_descriptions(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
+    names = [entry["bound"] for entry in condition["bounds"]]
+    return dict(zip(names, manifest["study"]["bounds"] or names, strict=True))
+
+
+def _differing_keys(stored: Manifest, wanted: Manifest) -> list[str]:
+    def values(manifest: Manifest) -> dict[str, set[str]]:
+        points = [_point(manifest, condition) for condition in manifest["conditions"]]
+        names = {entry["bound"] for condition in manifest["conditions"] for entry in condition["bounds"]}
+        return {key: {checksum(point[key]) for point in points} for key in _POINT_KEYS} | {"bounds": names}
+
+    old, new = values(stored), values(wanted)
+    return [key for key in old if old[key] != new[key]] or ["sweep"]
+
+
+def _require_same_sources(store: Store, sources: Mapping[str, Source]) -> None:
+    hashes, statements = store.manifest["plugin_hashes"], store.manifest["plugin_statements"]
+    edited = [name for name in sorted(sources) if hashes.get(name, sources[name].sha256) != sources[name].sha256]
+    if unknown := [name for name in edited if name not in statements]:
+        remedy = (
+            "Format 1 kept only a hash of the file's bytes: run once with the file as it was, and from then on "
+            "its comments may change. Or give another --out"
+        )
+        _refuse(store, [f"the source of {name}" for name in unknown], remedy)
+    if changed := [name for name in edited if not sources[name].keeps(statements[name])]:
+        _refuse(store, [f"the source of {name}" for name in changed])
+
+
+def _refuse(store: Store, keys: list[str], remedy: str = "Give another --out") -> NoReturn:
+    raise InputError(f"{store.folder} holds a different study, which differs in {', '.join(keys)}. {remedy}")

@@ -1,0 +1,40 @@
+"""Checking a stored manifest, and reading those of earlier formats as today's."""
+
+import hashlib
+import json
+from typing import Any
+
+from qbjax.study.results.manifest import Manifest, measured_bounds
+
+_PATH_NOTE = "`{}` is judged against the path risk, the expected loss along each record's own states."
+
+
+def checksum(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def identity(manifest: Manifest) -> str:
+    """A hash of all that gives the stored rows their meaning."""
+    keys = ["plugin_hashes", "conditions"] + (["plugin_statements", "series"] if manifest["format_version"] > 1 else [])
+    return checksum([manifest["study"] | {"trials": None}, *(manifest[key] for key in keys)])
+
+
+def upgraded(manifest: Manifest) -> Manifest:
+    """With every key of format 2. No part changes, and `format_version` still says what is on the disk."""
+    if manifest["format_version"] > 1:
+        return manifest
+
+    def with_notes(condition: dict[str, Any]) -> dict[str, Any]:
+        on_path = [entry["bound"] for entry in condition["bounds"] if entry["target"] == "path"]
+        notes = [_PATH_NOTE.format(name) for name in on_path if name in measured_bounds(condition)]
+        return condition | {"notes": condition["notes"] + notes}
+
+    return manifest | {
+        "study": manifest["study"] | {"draws": 1},
+        "plugin_statements": {},
+        "conditions": list(map(with_notes, manifest["conditions"])),
+        "series": [
+            {"condition": index, "bounds": measured_bounds(condition), "salt": manifest["id"]}
+            for index, condition in enumerate(manifest["conditions"])
+        ],
+    }

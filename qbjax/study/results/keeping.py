@@ -1,0 +1,122 @@
+"""Where a run's rows go, and so which trials are still to be done."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from qbjax.errors import InputError
+from qbjax.study.design.source import Source
+from qbjax.study.execution.schedule import Batch
+from qbjax.study.results.extension import Merged, merge, salt_for
+from qbjax.study.results.manifest import Manifest, measured_bounds
+from qbjax.study.results.result import Result, stored_result
+from qbjax.study.results.store import Part, Store, begin_writing, numbered, read_rows
+
+Repeat = Callable[[list[Batch]], Iterable[tuple[Batch, pd.DataFrame]]]
+"""Runs again those of these batches in which users' code has a part."""
+
+
+class InMemory:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._frames: dict[int, dict[int, pd.DataFrame]] = defaultdict(dict)
+        everything = range(manifest["study"]["trials"])
+        measured = enumerate(map(measured_bounds, manifest["conditions"]))
+        self.missing = [Batch(index, tuple(bounds), everything) for index, bounds in measured if bounds]
+
+    def keep(self, batch: Batch, rows: pd.DataFrame) -> None:
+        self._frames[batch.condition][batch.trials.start] = rows
+
+    def result(self, notes: list[str]) -> Result:
+        return Result(self._manifest, self._rows_of, notes)
+
+    def _rows_of(self, condition: int) -> pd.DataFrame:
+        frames = [frame for _, frame in sorted(self._frames[condition].items())]
+        return numbered(pd.concat(frames, ignore_index=True), condition) if frames else pd.DataFrame()
+
+
+class OnDisk:
+    """Nothing in the folder changes until the study is known to belong there."""
+
+    def __init__(
+        self, folder: Path, stored: Store | None, wanted: Manifest, sources: Mapping[str, Source], repeat: Repeat
+    ) -> None:
+        anew = Merged(wanted | {"series": []}, list(range(len(wanted["conditions"]))))
+        manifest, self._places = merge(stored, wanted, sources) if stored else anew
+        self._wanted, store = wanted, Store(folder, manifest)
+        self._parts, damaged = store.parts()
+        by_place = store.by_condition(self._parts)
+        held = [[(part, self._bounds_in(store, part, i)) for part in by_place[p]] for i, p in enumerate(self._places)]
+        _require_same_trials(folder, held, repeat)
+
+        trials = wanted["study"]["trials"]
+        measured = [tuple(measured_bounds(condition)) for condition in wanted["conditions"]]
+        self.missing = [batch for i, bounds in enumerate(measured) for batch in _missing(i, bounds, held[i], trials)]
+        self._series = {(s["condition"], frozenset(s["bounds"])): i for i, s in enumerate(manifest["series"])}
+        # A new store has a series for every condition, even one with no rows, so that the two share their numbers.
+        for condition, bounds in (batch[:2] for batch in self.missing) if stored else enumerate(measured):
+            self._add_series(manifest, self._places[condition], bounds)
+        self._store = begin_writing(folder, manifest)
+        for path in damaged:
+            self._store.set_aside(path)
+        self._notes = [f"{p} was damaged; it was moved to damaged/ and its trials were recomputed." for p in damaged]
+
+    def keep(self, batch: Batch, rows: pd.DataFrame) -> None:
+        series = self._series[self._places[batch.condition], frozenset(batch.bounds)]
+        self._parts.append(self._store.add(series, batch.trials, rows))
+
+    def result(self, notes: list[str]) -> Result:
+        """Of the study that was asked for, which may be less than the store holds."""
+        by_place = self._store.by_condition(self._parts)
+        manifest = self._store.manifest | {key: self._wanted[key] for key in ("study", "seed", "conditions")}
+        return stored_result(manifest, [by_place[place] for place in self._places], self._notes + notes)
+
+    def _bounds_in(self, store: Store, part: Part, condition: int) -> tuple[str, ...]:
+        stored = store.manifest["series"][part.series]["bounds"]
+        return tuple(name for name in measured_bounds(self._wanted["conditions"][condition]) if name in stored)
+
+    def _add_series(self, manifest: Manifest, place: int, bounds: tuple[str, ...]) -> None:
+        if (place, frozenset(bounds)) not in self._series:
+            self._series[place, frozenset(bounds)] = len(manifest["series"])
+            names = list(bounds)
+            manifest["series"].append({"condition": place, "bounds": names, "salt": salt_for(manifest, place, names)})
+
+
+_Held = list[tuple[Part, tuple[str, ...]]]
+"""A condition's parts, each with the wanted bounds that it holds."""
+
+
+def _missing(condition: int, bounds: tuple[str, ...], held: _Held, trials: int) -> Iterator[Batch]:
+    """The longest runs of trials that lack the same bounds."""
+    changes: dict[int, list[tuple[tuple[str, ...], int]]] = defaultdict(list, {0: [], trials: []})
+    for part, names in held:
+        changes[min(part.trials.start, trials)].append((names, 1))
+        changes[min(part.trials.stop, trials)].append((names, -1))
+    copies, runs = dict.fromkeys(bounds, 0), list[Batch]()
+    for start, stop in pairwise(sorted(changes)):
+        for names, step in changes[start]:
+            copies.update({name: copies[name] + step for name in names})
+        lacking = tuple(name for name in bounds if not copies[name])
+        first = runs.pop().trials.start if runs and runs[-1].bounds == lacking else start
+        runs.append(Batch(condition, lacking, range(first, stop)))
+    return (run for run in runs if run.bounds)
+
+
+def _require_same_trials(folder: Path, held: list[_Held], repeat: Repeat) -> None:
+    """Users' code can change where no hash sees it, in a global or a data file. So repeat a trial of each series."""
+    firsts = {}
+    for condition, parts in enumerate(held):
+        for names, part in {names: part for part, names in reversed(parts) if names}.items():
+            firsts[Batch(condition, names, part.trials[:1])] = part
+    for batch, again in repeat(list(firsts)):
+        stored = read_rows([firsts[batch]], batch.bounds, batch.trials.stop)
+        columns = [name for name in stored if name.endswith((".empirical", ".upper", "baseline_risk"))]
+        if not np.allclose(again[columns], stored[columns], rtol=1e-3, atol=0, equal_nan=True):
+            raise InputError(
+                f"{folder} holds a different study: its trial {batch.trials.start} now comes out otherwise, so a "
+                "plug-in or something that it reads has changed; give another --out"
+            )

@@ -1,0 +1,85 @@
+"""The tuned engine, held to the plain trial in float64; and the plain trial, held to NumPy."""
+
+import numpy as np
+import pytest
+
+import qbjax
+from examples.filtered import simulate
+from qbjax.bounds import BOUNDS, Bound
+from qbjax.study.design.components import KINDS
+from tests.support import Tanh, clipped_loss
+
+COMMON = ["slow", "fast", "kl", "betting", "martingale"]
+BUILT_IN = {
+    "ar1": {"bounds": list(BOUNDS), "model": {"norm_bound": 0.45}},
+    "independent": {"bounds": ["iid", "martingale"], "loss": {"kind": "exceedance", "tolerance": 1}},
+    "switched-arx": {"model": "switched"},
+    # Its burn-in is long enough to run in lanes.
+    "arx": {"system": {"coefficients": [0.997, 0.5], "nb": 1, "noise_std": 0.2}, "mixing": "ignore"},
+    "nonlinear-ar": {"model": {"kind": "network", "hidden": 2, "steps": 20}, "quantizer": "float16"},
+    "markov": {"system": {"transition": [[0.9, 0.1], [0.3, 0.7]], "values": [-1, 2]}, "model": {"intercept": True}},
+}
+
+
+def just_the_mean(losses, terms):
+    return losses.mean()
+
+
+OTHERS = {
+    "close calls": {
+        "system": Tanh(),
+        "n": 300,
+        "reference_points": 640,
+        "bounds": [just_the_mean, Bound(lambda losses, terms: losses.mean(), target="path")],
+    },
+    "function": {"system": simulate, "mixing": "ignore", "bounds": ["fast"]},
+    "uniform": {
+        "event": "uniform",
+        "quantizer": {"kind": "fixed", "bits": 2, "range": 1},
+        "bounds": ["kl", "martingale"],
+    },
+}
+
+
+def assert_engine_equals_plain(study):
+    study = {"n": 5003, "trials": 5, "bounds": COMMON, "reference_points": 6400} | study
+    rows = qbjax.run(study).trials()
+    for trial in (0, 4):
+        plain = qbjax.replay(study, trial, plain=True)
+        assert len(plain.bounds) == len(study["bounds"]) and plain.bounds.upper.dtype == plain.record.y.dtype == float
+        for bound in plain.bounds.itertuples():
+            found = rows.loc[trial, [f"{bound.bound}.{name}" for name in ("empirical", "upper", "risk")]]
+            assert found.tolist() == pytest.approx([bound.empirical, bound.upper, bound.risk], rel=1e-4)
+            assert rows[f"{bound.bound}.risk_error"][trial] == pytest.approx(bound.risk_error, rel=1e-3)
+            assert rows[f"{bound.bound}.outcome"][trial] == bound.outcome
+
+
+@pytest.mark.parametrize("kind", KINDS["system"])
+def test_the_engine_equals_the_plain_trial_on_each_built_in_system(kind):
+    assert_engine_equals_plain(BUILT_IN[kind] | {"system": {"kind": kind, **BUILT_IN[kind].get("system", {})}})
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_and_elsewhere(name):
+    assert_engine_equals_plain(OTHERS[name])
+
+
+def test_the_plain_trial_is_exact_in_float64():
+    trial = qbjax.replay({"n": 1000, "bounds": ["iid"], "system": {"theta": 0.3}}, 2, plain=True)
+    x, y = trial.record.to_numpy().T
+    np.testing.assert_array_equal(x[1:], y[:-1])
+    innovations = y - 0.3 * x
+    np.testing.assert_allclose(innovations, innovations.astype(np.float32), atol=1e-14)
+    assert trial.fitted.item() == pytest.approx(x @ y / (x @ x), rel=1e-13)
+    assert trial.quantized.item() == np.float32(trial.fitted.item())
+    empirical = clipped_loss(y, trial.quantized.item() * x).mean()
+    upper = empirical + 36 * np.sqrt(np.log(2**32 / 0.05) / 1000)
+    assert trial.bounds.loc[0, ["empirical", "upper"]].tolist() == pytest.approx([empirical, upper], rel=1e-13)
+
+
+def test_a_record_that_is_not_finite_fails_the_plain_trial():
+    def broken(rng, n):
+        return np.where(np.arange(n) == 1500, np.nan, rng.random(n))[:, None], rng.random(n)
+
+    study = {"n": 2000, "system": broken, "mixing": "ignore", "bounds": ["kl"], "reference_points": 640}
+    assert qbjax.replay(study, 0, plain=True).bounds.outcome.tolist() == ["failed"]
