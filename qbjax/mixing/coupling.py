@@ -7,16 +7,14 @@ noise of covariance Σ_k. So β_s(k) ≤ E erf(‖Σ_k^(−1/2) Φ_k (s − s′
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qbjax.arrays import Array
 
-_GRAMIAN_STEPS = 12
-_MOST_STEPS = 1024
-_STANDARD_ERRORS = 3.09
-_MOST_RELATIVE_ERROR = 0.1
+if TYPE_CHECKING:
+    from qbjax.mixing.switching import SimulatedLimits
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +54,9 @@ def coupling_beta(dynamics: LinearDynamics, lag: int) -> float:
         return 1.0
     if len(dynamics.matrices) == 1:
         return _single_mode(dynamics, lag)
-    limits = _simulated_limits(dynamics)
-    beyond = max(0, lag - len(limits))
-    return float(limits[lag - beyond - 1] * dynamics.mean_square_radius() ** (beyond / 2))
+    limits = _simulation(dynamics).up_to(lag)
+    beyond = lag - len(limits)
+    return float(limits[-1] * (dynamics.mean_square_radius() ** (beyond / 2) if beyond else 1))
 
 
 _covariance = lru_cache(maxsize=64)(LinearDynamics.covariance)
@@ -76,59 +74,8 @@ def _single_mode(dynamics: LinearDynamics, lag: int) -> float:
     return math.erf(math.sqrt(max(0.0, 2 * np.trace(whiten @ remembered @ whiten.T)) / 8))
 
 
-@lru_cache(maxsize=64)
-def _simulated_limits(dynamics: LinearDynamics) -> Array:
-    """Upper 99.9% confidence limits at lags 1, 2, …, for as long as the sample resolves the mean."""
-    from scipy.special import erf
+@lru_cache(maxsize=4)
+def _simulation(dynamics: LinearDynamics) -> "SimulatedLimits":
+    from qbjax.mixing.switching import SimulatedLimits
 
-    size, rng = len(dynamics.noise), np.random.default_rng(0)
-    burn_in = size + math.ceil(math.log(1e-5) / math.log(max(dynamics.mean_square_radius(), 0.1)))
-    count = int(np.clip(2**27 // (burn_in * size**2), 2**10, 2**16))
-    matrices = np.moveaxis(dynamics.matrices, 0, -1)
-    switching = np.ptp(matrices, axis=-1).any(1)
-
-    def advance(vectors: Array) -> Array:
-        """Columns (size, …, count), each multiplied by its own random matrix."""
-        moved = np.tensordot(matrices[..., 0], vectors, 1)
-        rows = matrices[switching].take(rng.integers(len(dynamics.matrices), size=count), -1)
-        moved[switching] = np.einsum("ijn,j...n->i...n", rows, vectors)
-        return moved
-
-    def stationary() -> Array:
-        states, driven = np.zeros((size, count)), dynamics.noise > 0
-        for _ in range(burn_in):
-            states = advance(states)
-            states[driven] += dynamics.noise[driven, None] * rng.standard_normal((driven.sum(), count))
-        return states
-
-    # Keeping only the noise of the last few steps shrinks Σ_k, so the bound stays valid. Those steps'
-    # map Σ^(−1/2) Φ is independent of the earlier ones: it is drawn once and serves every longer lag.
-    gap, limits = stationary() - stationary(), list[float]()
-    columns = np.repeat(np.eye(size)[:, :, None], count, -1)
-    fresh = np.repeat(np.diag(dynamics.noise)[:, dynamics.noise > 0, None], count, -1)
-    window = max(_GRAMIAN_STEPS, 2 * size)
-    for lag in range(1, _MOST_STEPS + 1):
-        if lag <= window:
-            columns = np.concatenate([advance(columns), fresh], 1)
-            reach = _whitened(columns[:, :size], columns[:, size:])
-        else:
-            gap = advance(gap)
-        values = erf(np.linalg.norm(np.einsum("ijn,jn->in", reach, gap), axis=0) / math.sqrt(8))
-        mean, error = values.mean(), values.std() / math.sqrt(count)
-        if limits and error > _MOST_RELATIVE_ERROR * mean:
-            break
-        limits.append(min(1.0, mean + _STANDARD_ERRORS * error))
-    return np.minimum.accumulate(limits)
-
-
-def _whitened(product: Array, noise_columns: Array) -> Array:
-    """Σ^(−1/2) Φ up to a rotation, by Gram-Schmidt on the rows of the noise's columns; huge if Σ is singular."""
-    product, rows = product.copy(), noise_columns.copy()
-    for i in range(len(rows)):
-        length = np.maximum(np.sqrt(np.einsum("kn,kn->n", rows[i], rows[i])), 1e-100)
-        rows[i] /= length
-        product[i] /= length
-        overlap = np.einsum("ikn,kn->in", rows[i + 1 :], rows[i])[:, None]
-        rows[i + 1 :] -= overlap * rows[i]
-        product[i + 1 :] -= overlap * product[i]
-    return product
+    return SimulatedLimits(dynamics.matrices, dynamics.noise, dynamics.mean_square_radius())

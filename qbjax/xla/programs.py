@@ -54,7 +54,7 @@ class Programs:
     is_float64: bool = False
 
     def put(self, values: PyTree) -> PyTree:
-        """On the device, with floats in the precision."""
+        """On the device. NumPy's floats are brought to the precision."""
         with jax.enable_x64(self.is_float64):
             return jax.device_put(jax.tree.map(_widened, values) if self.is_float64 else values, self.device)
 
@@ -81,4 +81,4 @@ def on_host(*, is_float64: bool = False) -> Programs:
 
 
 def _widened(leaf: Any) -> Any:
-    return np.asarray(leaf, np.float64) if getattr(leaf, "dtype", None) == np.float32 else leaf
+    return leaf.astype(float) if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype == np.float32 else leaf

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -6,8 +8,9 @@ from qbjax import InputError
 from qbjax.bounds import BOUNDS
 from qbjax.mixing import Geometric, ar1_beta, best_spacing, chain_beta, first_admissible_spacing, histogram_beta
 from qbjax.systems import AR1, ARX, MarkovChain, NonlinearAR, SwitchedARX
-from tests.support import trajectories
+from tests.support import ROOT, trajectories
 
+RELEASED = json.loads((ROOT / "tests/fixtures/released/beta.json").read_text())
 LAGS = (1, 2, 5, 10, 17)
 EXACT_AR1 = (0.184608, 0.0828325, 0.00995582, 3.10850e-4, 2.42851e-6)
 
@@ -40,6 +43,13 @@ def test_coupling_bound_of_the_papers_system():
     assert ((ratios > 0.98) & (ratios < 1.4)).all()
     assert (np.diff([beta(lag) for lag in range(1, 300)]) <= 0).all()
     assert 59 <= first_admissible_spacing(BOUNDS["fast"], beta, n=80_000, delta=0.05) <= 62
+
+
+@pytest.mark.parametrize("case", RELEASED, ids=lambda case: str(case["system"])[:30])
+def test_simulated_coupling_gives_the_released_numbers(case):
+    """Stored spacings rest on them. The release found them in plain NumPy, with whole Gramians."""
+    beta = SwitchedARX(**case["system"]).beta
+    assert [beta(lag) for lag in case["lags"]] == pytest.approx(case["beta"], rel=1e-6, abs=0)
 
 
 def test_table_2s_spacing_is_inadmissible_by_measurement():

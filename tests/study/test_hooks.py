@@ -55,7 +55,7 @@ def test_lorenz_runs_and_its_beta_is_a_parameter(tmp_path):
     assert [(row["bound"], row["failed"], row["mixing"]) for row in found["rows"]] == [("martingale", 0, "none")]
     notes = " ".join(found["notes"])
     assert "Lorenz.beta is 2.66" in notes and "not its mixing coefficient" in notes and "did you mean burn_in?" in notes
-    with pytest.raises(qbjax.InputError, match="says nothing of its mixing.*not its mixing coefficient"):
+    with pytest.raises(qbjax.InputError, match=r"says nothing of its mixing.*not its mixing coefficient"):
         qbjax.run(qbjax.Study(n=500, system="sim.py:Lorenz", bounds=["fast"], folder=tmp_path))
 
 

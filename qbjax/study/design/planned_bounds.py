@@ -63,10 +63,14 @@ def mixing_of(system: SystemAdapter, stated: Beta | None) -> Mixing:
     if source is None:
         return Mixing(None, "none")
 
+    known: dict[int, float] = {}  # every bound's search for a spacing asks for the same lags
+
     def beta(lag: int) -> float:
-        with blaming_plugins():
-            value = source(lag)
-        return min(1.0, number(f"beta({lag})", value.item() if hasattr(value, "item") else value, least=0))
+        if lag not in known:
+            with blaming_plugins():
+                value = source(lag)
+            known[lag] = min(1.0, number(f"beta({lag})", value.item() if hasattr(value, "item") else value, least=0))
+        return known[lag]
 
     return Mixing(beta, "assumed" if stated else system.mixing)
 

@@ -25,7 +25,7 @@ def simulate(
         record = setup.system.record(seed, stream, index, n)
         return Record(record.x.astype(float), record.y.astype(float)) if is_float64 else record
     address = seed_words(seed), np.uint32(stream), np.uint32(index)
-    drawn = on_host().call(_draw, setup, *address, burn_in=setup.system.burn_in, n=n)
+    drawn = jax.device_get(on_host().call(_draw, setup, *address, burn_in=setup.system.burn_in, n=n))
     x, y, states = on_host(is_float64=is_float64).call(_run, setup, *drawn, keep_states=keep_states)
     return Record(*jax.tree.map(lambda leaf: np.moveaxis(np.asarray(leaf), 0, -1), (x, y, states)))
 

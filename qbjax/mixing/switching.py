@@ -1,0 +1,265 @@
+"""The coupling bound for several modes, by simulation. `coupling` gives the formula.
+
+Automatic spacings rest on these numbers, and stored results on those: the draws and their order must stay as they are.
+"""
+
+import json
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import islice
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qbjax.arrays import Array, PyTree
+from qbjax.xla.batching import power_of_two_within, row_at
+from qbjax.xla.programs import on_host
+from qbjax.xla.walls import materialize, total
+
+_GRAMIAN_STEPS = 12
+_MOST_STEPS = 1024
+_STANDARD_ERRORS = 3.09
+_MOST_RELATIVE_ERROR = 0.1
+# A program takes a group of samples through a segment of steps, one chunk at a time, which stays in the cache.
+_MOST_IN_GROUP, _CHUNK, _SEGMENT = 2**15, 2**10, 24
+
+Rows = list[Array]
+"""A vector or a matrix for each sample, row by row, with the samples on the last axis."""
+
+
+@dataclass(frozen=True)
+class _Dynamics:
+    matrices: Array
+    noise: Array
+    sources: tuple[int | None, ...]
+    """For each row of the state, the row that it merely copies; −1 if it gets noise alone; else None."""
+    driven: tuple[int, ...]
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.sources, self.driven
+
+    def numbers(self) -> PyTree:
+        return self.matrices, self.noise
+
+    def with_numbers(self, numbers: PyTree) -> Self:
+        return replace(self, matrices=numbers[0], noise=numbers[1])
+
+    def advance(self, rows: Rows, modes: Array) -> Rows:
+        """Each sample multiplied by the matrix of its own mode."""
+
+        def following(index: int, source: int | None) -> Array:
+            if source is not None:
+                return rows[source] if source >= 0 else jnp.zeros_like(rows[0])
+            weights = (
+                jax.lax.select_n(modes, *(jnp.full(_CHUNK, weight) for weight in column))
+                for column in self.matrices[:, index].T
+            )
+            return sum(weight * row for weight, row in zip(weights, rows, strict=True))
+
+        return [following(index, source) for index, source in enumerate(self.sources)]
+
+
+class SimulatedLimits:
+    """Upper 99.9% confidence limits at lags 1, 2, …, simulated only as far as they are asked for."""
+
+    def __init__(self, matrices: Array, noise: Array, radius: float) -> None:
+        sources = tuple(map(_source, matrices.swapaxes(0, 1)))
+        self._start = partial(_limits, _Dynamics(matrices, noise, sources, tuple(np.flatnonzero(noise))), radius)
+        self._progress: tuple[list[float], Iterator[float]] | None = None
+        self._lock = threading.Lock()
+
+    def up_to(self, lag: int) -> list[float]:
+        """Fewer, if the sample stops resolving the mean before that lag."""
+        with self._lock:
+            # Taken out while it runs: a generator that was interrupted would look as if it had ended.
+            (known, rest), self._progress = self._progress or ([], self._start()), None
+            known += islice(rest, max(0, min(lag, _MOST_STEPS) - len(known)))
+            self._progress = known, rest
+            return known[:lag]
+
+
+def _limits(dynamics: _Dynamics, radius: float) -> Iterator[float]:
+    size, least = len(dynamics.noise), 1.0
+    burn_in = size + math.ceil(math.log(1e-5) / math.log(max(radius, 0.1)))
+    count = int(np.clip(2**27 // (burn_in * size**2), 2**10, 2**16))
+    for lag, (mean, square) in enumerate(_moments(_Sample(dynamics, count), burn_in, max(_GRAMIAN_STEPS, 2 * size)), 1):
+        error = math.sqrt(max(square - mean**2, 0) / count)
+        if lag > 1 and error > _MOST_RELATIVE_ERROR * mean:
+            return
+        yield (least := min(least, mean + _STANDARD_ERRORS * error))
+
+
+def _moments(sample: "_Sample", burn_in: int, window: int) -> Iterator[Array]:
+    """The mean and the mean square of the total variation, lag by lag.
+
+    Keeping only the noise of the last `window` steps shrinks Σ_k, so the bound stays valid. Those steps' map
+    Σ^(−1/2) Φ is independent of the earlier ones: it is drawn once and serves every longer lag.
+    """
+    ends = []
+    for _ in range(2):
+        sample.carries = [None] * sample.groups
+        list(sample.run(_drive, burn_in, begin=_at_rest))
+        ends.append(sample.carries)
+    sample.carries = list(zip(*ends, strict=True))
+    sample.leave_normals_out()
+    yield from sample.run(_widen_window, window, begin=_coupled)
+    sample.carries = [(carry.gap, carry.reach) for carry in sample.carries]
+    yield from sample.run(_lengthen_lag, _MOST_STEPS - window)
+
+
+class _Coupling(NamedTuple):
+    gap: Rows
+    """s − s′."""
+    product: Rows
+    """Φ."""
+    root: Rows
+    """The lower triangular L with L·Lᵀ = Σ."""
+    reach: Rows
+    """L⁻¹ Φ."""
+
+
+def _at_rest(size: int, _: None) -> Rows:
+    return list(jnp.zeros((size, _CHUNK)))
+
+
+def _coupled(size: int, ends: tuple[Rows, Rows]) -> _Coupling:
+    nothing = jnp.zeros((size, size, _CHUNK))
+    identity = nothing + jnp.eye(size)[..., None]
+    return _Coupling(jax.tree.map(jnp.subtract, *ends), list(identity), list(nothing), list(nothing))
+
+
+def _drive(dynamics: _Dynamics, state: Rows, modes: Array, normals: Array) -> tuple[Rows, None]:
+    state = dynamics.advance(state, modes)
+    for row, values in zip(dynamics.driven, normals, strict=True):
+        state[row] += dynamics.noise[row] * values
+    return state, None
+
+
+def _widen_window(dynamics: _Dynamics, old: _Coupling, modes: Array, _: Array) -> tuple[_Coupling, Array]:
+    """Gram-Schmidt on the rows of [A·L, fresh noise] gives the next L, and whitens Φ. If Σ is singular, hugely."""
+    product, size = dynamics.advance(old.product, modes), len(old.gap)
+    fresh = jnp.diag(dynamics.noise)[:, np.array(dynamics.driven), None] + jnp.zeros(_CHUNK)
+    rows = materialize([jnp.concatenate(pair) for pair in zip(dynamics.advance(old.root, modes), fresh, strict=True)])
+    product = materialize(product)
+    reach, root = list(product), [[jnp.zeros(_CHUNK)] * size for _ in range(size)]
+    for i in range(size):
+        root[i][i] = materialize(jnp.maximum(jnp.sqrt(sum(rows[i] ** 2)), 1e-100))
+        scale = materialize(1 / root[i][i])
+        direction, reach[i] = rows[i] * scale, materialize(reach[i] * scale)
+        for j in range(i + 1, size):
+            root[j][i] = materialize(sum(rows[j] * direction))
+            rows[j], reach[j] = materialize(rows[j] - root[j][i] * direction), reach[j] - root[j][i] * reach[i]
+    return _Coupling(old.gap, product, list(map(jnp.stack, root)), reach), _total_variation(reach, old.gap)
+
+
+def _lengthen_lag(dynamics: _Dynamics, old: tuple[Rows, Rows], modes: Array, _: Array) -> tuple[PyTree, Array]:
+    gap = materialize(dynamics.advance(old[0], modes))
+    return (gap, old[1]), _total_variation(old[1], gap)
+
+
+def _total_variation(reach: Rows, gap: Rows) -> Array:
+    distance = jnp.sqrt(sum(sum(a * b for a, b in zip(row, gap, strict=True)) ** 2 for row in reach) / 8)
+    # erf in float32 is far quicker, and precise enough. Near zero, where float32 would underflow, it is a line.
+    return jnp.where(distance < 1e-4, distance * 2 / math.sqrt(math.pi), jax.lax.erf(distance.astype(np.float32)))
+
+
+def _source(row: Array) -> int | None:
+    """From one row of every mode's matrix."""
+    is_copy = (row == row[0]).all() and np.isin(row, (0, 1)).all() and row[0].sum() <= 1
+    return None if not is_copy else int(row[0].argmax()) if row.any() else -1
+
+
+_Function = Callable[..., PyTree]
+
+
+class _Sample:
+    """Carries `count` samples through one stream of draws."""
+
+    def __init__(self, dynamics: _Dynamics, count: int) -> None:
+        self._dynamics, self._count = dynamics, count
+        # A group's size follows from the state's alone, so that nearby systems share their programs.
+        self._group = min(max(power_of_two_within(2**19 // len(dynamics.noise) ** 2), _CHUNK), _MOST_IN_GROUP)
+        self.groups = -(-count // self._group)
+        self.carries: list[PyTree] = []
+        """For each group, with its chunks on the leading axis."""
+        self._normals, self._used = len(dynamics.driven), 0
+        self._begins = json.dumps(np.random.default_rng(0).bit_generator.state)
+
+    def leave_normals_out(self) -> None:
+        self._begins, self._normals, self._used = self._segment().states[self._used], 0, 0
+
+    def run(self, step: _Function, steps: int, begin: _Function | None = None) -> Iterator[Array]:
+        """After each step, the mean of its values and of their squares. `begin` makes the first carry."""
+        while steps:
+            if self._used == _SEGMENT:
+                self._begins, self._used = self._segment().states[-1], 0
+            start, self._used = self._used, min(_SEGMENT, self._used + steps)
+            span = np.array([start, self._used])
+            call = partial(on_host(is_float64=True).call, _loop, self._dynamics, span, step=step, begin=begin)
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                found = pool.map(partial(_finished, call), self.carries, self._segment().draws)
+            self.carries, sums = map(list, zip(*found, strict=True))
+            steps, begin = steps - (self._used - start), None
+            yield from np.sum(sums, (0, 1))[start : self._used] / self._count
+
+    def _segment(self) -> "_Segment":
+        return _draw(len(self._dynamics.matrices), self._normals, self._count, self._group, self._begins)
+
+
+def _finished(call: _Function, *arguments: PyTree) -> PyTree:
+    return jax.block_until_ready(call(*arguments))
+
+
+class _Segment(NamedTuple):
+    draws: list[tuple[Array, Array, Array]]
+    """For each group and chunk: the modes and the normals of each step, and which samples count."""
+    states: list[str]
+    """Of the generator, before each step and after the last."""
+
+
+@lru_cache(maxsize=16)
+def _draw(modes: int, normals: int, count: int, group: int, state: str) -> _Segment:
+    """Nearby systems use the same draws, which take longer to make than to use."""
+    rng, states = np.random.default_rng(), [state]
+    rng.bit_generator.state = json.loads(state)
+    width = -(-count // group) * group
+    chosen, noise = np.zeros((_SEGMENT, width), np.uint32), np.zeros((_SEGMENT, normals, width), np.float32)
+    for step in range(_SEGMENT):
+        chosen[step, :count] = rng.integers(modes, size=count, dtype=np.uint32)
+        noise[step, :, :count] = rng.standard_normal((normals, count))
+        states.append(json.dumps(rng.bit_generator.state))
+
+    def in_chunks(values: Array) -> Array:
+        shape = *values.shape[:-1], width // group, group // _CHUNK, _CHUNK
+        return np.ascontiguousarray(np.moveaxis(values.reshape(shape), (-3, -2), (0, 1)))
+
+    arrays = chosen.astype(np.min_scalar_type(modes)), noise, np.arange(width) < count
+    return _Segment(on_host().put(list(zip(*map(in_chunks, arrays), strict=True))), states)
+
+
+def _loop(
+    dynamics: _Dynamics, span: Array, carries: PyTree, draws: PyTree, *, step: _Function, begin: _Function | None
+) -> PyTree:
+    def run_chunk(own: PyTree) -> PyTree:
+        carry, (modes, normals, is_counted) = own
+
+        def advance(index: Array, state: PyTree) -> PyTree:
+            carry, values = step(dynamics, state[0], *row_at((modes, normals), index))
+            if values is None:
+                return carry, state[1]
+            counted = jnp.where(is_counted, values, 0)
+            return carry, jax.lax.dynamic_update_index_in_dim(state[1], counted, index, 0, allow_negative_indices=False)
+
+        first = begin(len(dynamics.sources), carry) if begin else carry
+        carry, values = jax.lax.fori_loop(span[0], span[1], advance, (first, jnp.zeros((_SEGMENT, _CHUNK))))
+        return carry, jnp.stack([total(values), total(values, term=jnp.square)], 1)
+
+    return jax.lax.map(run_chunk, (carries, draws))
