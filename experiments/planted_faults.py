@@ -10,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 BOUNDS, ENGINE, RISK = "tests/bounds", "tests/study/test_engine.py", "tests/study/test_true_risk.py"
 STORE, CERTIFY, MIXING = "tests/study/test_store.py", "tests/certification/test_certify.py", "tests/mixing"
+PLAIN = "tests/study/test_plain_trial.py"
 
 # What goes wrong, the file, its right text, the wrong text, and the tests that should notice.
 FAULTS = [
@@ -21,41 +22,56 @@ FAULTS = [
     ("β is taken at the wrong lag", "systems/ar1.py", "self.theta, lag - 1", "self.theta, lag", f"{MIXING} -k ar1"),
     ("fixed point reaches +range", "quantizers.py", "-half, half - 1", "-half, half", "tests/test_quantizers.py"),
     ("the seed loses its upper half", "random.py", "divmod(seed, 2**32)", "(0, seed % 2**32)", "tests/test_random.py"),
-    ("every block reuses its noise", "study/engine/simulate.py", "fold_in(key, index)", "fold_in(key, 0)", "tests/systems/test_systems.py -k burnt"),
+    ("every block reuses its noise", "study/adapters/system.py", "jnp.asarray(index, jnp.int32)", "jnp.asarray(0 * index, jnp.int32)", "tests/systems/test_systems.py -k burnt"),
+    ("the burn-in runs a whole block", "study/engine/simulate.py", "lax.fori_loop(first, BLOCK,", "lax.fori_loop(0, BLOCK,", "tests/study/test_draws.py -k exact"),
     ("lanes start from zero", "study/engine/lanes.py", "lasts[:, :-1]", "0 * lasts[:, :-1]", "tests/systems/test_systems.py -k lanes"),
-    ("the model is left unquantized", "study/engine/kernel.py", "params = model_class.quantize(parts, fitted)", "params = fitted", f"{ENGINE} -k plain_numpy"),
-    ("spaced points start one late", "study/engine/kernel.py", "everything.values, record, 0,", "everything.values, record, 1,", f"{ENGINE} -k plain_numpy"),
+    ("the model is left unquantized", "study/engine/kernel.py", "materialize(setup.quantize(fitted))", "fitted", f"{ENGINE} -k plain_numpy"),
+    ("spaced points start one late", "study/engine/kernel.py", "everything.values, record, 0,", "everything.values, record, 1,", f"{PLAIN} -k markov"),
+    ("a fit's minibatches follow the lanes", "study/adapters/model.py", "(key, x, y, record.position)", "(key, x, y, lambda times: times)", "tests/study/test_draws.py -k retuning"),
     ("trials share keys in pairs", "study/engine/kernel.py", "Stream.RECORD, trials)", "Stream.RECORD, trials // 2)", f"{ENGINE} -k number_alone"),
-    ("the reference sample is the training data", "study/targets/stationary.py", "stream_keys(seed, Stream.REFERENCE", "stream_keys(seed, Stream.RECORD", f"{RISK} -k no_trials"),
+    ("the reference sample is the training data", "study/targets/stationary.py", "records(Stream.REFERENCE", "records(Stream.RECORD", f"{RISK} -k no_trials"),
+    ("a subclass inherits its parent's proofs", "study/adapters/hooks.py", "inherited if replaced_under(plugin, name, hook.rests_on) else own", "own", "tests/study/test_hooks.py -k doubted"),
+    ("a fingerprint ignores constants", "xla/fingerprint.py", "np.asarray(variable.val).tobytes()", 'b""', "tests/study/test_reuse.py -k global"),
+    ("an edited constant is no new study", "study/design/source.py", "len(kept) == len(earlier) and ", "", "tests/study/test_extension.py -k edit"),
+    ("format 1 resumes with the new draws", "study/results/formats.py", '{"draws": 1}', '{"draws": 2}', "tests/test_released_stores.py -k markov"),
     ("the uniform event looks at one model", "study/trial/verdict.py", "models.outcome.max(0)", "models.outcome[0]", "tests/study/test_summary.py"),
     ("NaN counts as covered", "study/trial/verdict.py", "[FAILED, VIOLATED", "[COVERED, VIOLATED", "tests/study/test_summary.py"),
-    ("failed trials leave the interval alone", "study/results/summary.py", "violations + failed + undecided", "violations + undecided", "tests/study/test_summary.py"),
+    ("failed trials leave the interval alone", "study/results/summary.py", "failed + undecided, trials", "undecided, trials", "tests/study/test_summary.py"),
     ("a resumed batch is counted twice", "study/results/store.py", "max(part.trials.start, reached)", "part.trials.start", f"{STORE} -k overlapping"),
-    ("products run at default precision", "xla/programs.py", 'precision("highest")', 'precision("default")', "tests/study/test_lowering.py -k network"),
+    ("products run at default precision", "xla/settings.py", 'precision("highest")', 'precision("default")', "tests/study/test_lowering.py -k network"),
     ("the choice of tolerance is free", "certification/selection.py", "len(TOLERANCES) if", "1 if", f"{CERTIFY} -k charged"),
     ("the fit sees the held-out part", "certification/selection.py", "pairs.settings, pairs.training", "pairs.settings, len(pairs.y)", f"{CERTIFY} -k held_out"),
 ]  # fmt: skip
 
 
-def is_caught(file, right, wrong, tests):
+def run_tests(tests, file=None, right=None, wrong=None):
+    """pytest's outcome on a copy of the project, with one text replaced if a file is named."""
     with tempfile.TemporaryDirectory() as copy:
         for folder in ("qbjax", "tests", "experiments", "examples"):
             shutil.copytree(ROOT / folder, Path(copy, folder))
         shutil.copy(ROOT / "pyproject.toml", copy)
-        path = Path(copy, "qbjax", file)
-        source = path.read_text(encoding="utf-8")
-        if source.count(right) != 1:
-            sys.exit(f"{file} no longer holds {right!r} exactly once; update this list")
-        path.write_text(source.replace(right, wrong), encoding="utf-8")
+        if file:
+            path = Path(copy, "qbjax", file)
+            path.write_text(path.read_text(encoding="utf-8").replace(right, wrong), encoding="utf-8")
         words = [sys.executable, "-m", "pytest", "-x", "-q", *tests.split()]
-        return (
-            subprocess.run(words, cwd=copy, env=os.environ | {"PYTHONPATH": copy}, capture_output=True).returncode == 1
-        )
+        return subprocess.run(words, cwd=copy, env=os.environ | {"PYTHONPATH": copy}, capture_output=True, text=True)
+
+
+def main():
+    for _, file, right, _, _ in FAULTS:
+        if (ROOT / "qbjax" / file).read_text(encoding="utf-8").count(right) != 1:
+            sys.exit(f"{file} no longer holds {right!r} exactly once; update this list")
+    # A test that fails anyway would seem to catch every fault.
+    for tests in dict.fromkeys(fault[-1] for fault in FAULTS):
+        if (done := run_tests(tests)).returncode:
+            sys.exit(f"{done.stdout}{done.stderr}\n{tests} does not pass with no fault planted")
+        print(f"passes unplanted  {tests}", flush=True)
+    survivors = 0
+    for name, *change, tests in FAULTS:
+        survivors += not (is_caught := run_tests(tests, *change).returncode == 1)
+        print(f"{'caught  ' if is_caught else 'SURVIVED'}  {name}", flush=True)
+    sys.exit(f"{survivors} faults survived" if survivors else 0)
 
 
 if __name__ == "__main__":
-    survivors = 0
-    for name, *fault in FAULTS:
-        survivors += not (caught := is_caught(*fault))
-        print(f"{'caught  ' if caught else 'SURVIVED'}  {name}", flush=True)
-    sys.exit(f"{survivors} faults survived" if survivors else 0)
+    main()

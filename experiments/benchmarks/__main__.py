@@ -1,6 +1,7 @@
-"""`make benchmark`. Name sections to run only those: ar1, switched, tanh, scaling, latency, stages."""
+"""`make benchmark`. Name sections to run only those: ar1, switched, tanh, scaling, latency, again, stages."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -9,18 +10,23 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
+import qbjax
 from experiments.benchmarks import numba_rivals
 from experiments.benchmarks.contest import Entry, disagreement, race
 from experiments.benchmarks.plain_rivals import numpy_ar1, numpy_switched, plain_jax
-from experiments.benchmarks.workloads import STUDIES, qbjax_trials
+from experiments.benchmarks.release import COMMIT, released_package, released_trials
+from experiments.benchmarks.workloads import MODES, STUDIES, Tanh, qbjax_trials
 from qbjax.cli.output import print_table
 
 _MOST_DISAGREEMENT = 4.5
 
 
-def compare(title, entries):
-    """The first entry is qbjax. Stops with an error if another one's mean risks differ from its."""
-    ours = race(entries)[0]
+def compare(title, name, trials, rivals):
+    """qbjax, its last release and the rivals. Stops with an error if their mean risks differ."""
+    with released_package() as folder:
+        release = [Entry(f"qbjax at {COMMIT}", partial(released_trials, folder, name), trials)] if folder else []
+        entries = race([Entry("qbjax", partial(qbjax_trials, name), trials), *release, *rivals])
+    ours = entries[0]
     print(f"\n{title}")
     header = ["implementation", "trials/s", "qbjax is", "compile s", "peak MB", "mean risk", "gap in s.e."]
     print_table(
@@ -45,8 +51,9 @@ def compare(title, entries):
 def ar1():
     compare(
         "AR(1), n = 200,000",
+        "ar1",
+        4096,
         [
-            Entry("qbjax", partial(qbjax_trials, "ar1"), 4096),
             Entry("qbjax, all six stationary bounds", partial(qbjax_trials, "ar1", bounds=None), 2048),
             Entry("Numba, threaded", numba_rivals.ar1, 2048),
             Entry("plain JAX, batch 64", partial(plain_jax, "ar1", 64), 128),
@@ -58,8 +65,9 @@ def ar1():
 def switched():
     compare(
         "Switched, n = 80,000",
+        "switched",
+        1024,
         [
-            Entry("qbjax", partial(qbjax_trials, "switched"), 1024),
             Entry("qbjax, all five stationary bounds", partial(qbjax_trials, "switched", bounds=None), 1024),
             Entry("Numba, restarts on 2,000 points", numba_rivals.switched, 512),
             Entry("plain JAX, batch 32", partial(plain_jax, "switched", 32), 32),
@@ -70,7 +78,7 @@ def switched():
 
 def tanh():
     plain = [Entry(f"plain JAX, batch {b}", partial(plain_jax, "tanh", b), max(128, b)) for b in (2, 4, 8, 16, 128)]
-    compare("A user's Tanh simulator, n = 200,000", [Entry("qbjax", partial(qbjax_trials, "tanh"), 8192), *plain])
+    compare("A user's Tanh simulator, n = 200,000", "tanh", 8192, plain)
 
 
 def scaling():
@@ -116,6 +124,32 @@ def latency():
         )
 
 
+def again():
+    def seconds(study):
+        start = time.perf_counter()
+        qbjax.run({"n": 2000, "trials": 2} | study, progress=False).summary()
+        return time.perf_counter() - start
+
+    studies = {
+        "AR(1), another θ": lambda value: {"system": {"theta": value / 2}},
+        "switched, another SNR": lambda value: {
+            "system": {"kind": "switched-arx", "snr_db": 30 * value},
+            "model": "switched",
+        },
+        "switched, other coefficients": lambda value: {
+            "system": {"kind": "switched-arx", "coefficients": value * MODES},
+            "model": "switched",
+        },
+        "a user's tanh, another gain": lambda value: {"system": Tanh(value)},
+    }
+    rows = []
+    for name, study in studies.items():
+        later = [seconds(study(value)) for value in (1, 0.9, 0.92, 0.94, 0.96, 0.98, 1.02, 1.04)][1:]
+        rows.append([name, f"{statistics.median(later):.2f}", f"{max(later):.2f}"])
+    print("\nSeconds for a later run from Python that differs in floats, with its two trials and summary")
+    print_table(["study", "median of 7", "slowest"], rows)
+
+
 def stages():
     from experiments.benchmarks.stages import accelerator_counts, stage_shares
 
@@ -135,7 +169,7 @@ def stages():
 
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the rivals' own threads fill the cores
-    sections = {section.__name__: section for section in (ar1, switched, tanh, scaling, latency, stages)}
+    sections = {section.__name__: section for section in (ar1, switched, tanh, scaling, latency, again, stages)}
     print(
         f"{os.cpu_count()} cores; "
         + ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "numba", "numpy"))

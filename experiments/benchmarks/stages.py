@@ -2,36 +2,34 @@
 
 import math
 import time
+from functools import partial
 
 import jax
 import numpy as np
 from jax.extend import core
 
 import qbjax
-from qbjax.random import Stream, stream_key, stream_keys
-from qbjax.study.adapters import model as model_class
+from qbjax.random import Stream, stream_key
 from qbjax.study.design.conditions import resolve_one
 from qbjax.study.engine import kernel
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.engine.layout import Layout
-from qbjax.study.engine.simulate import simulate
-from qbjax.study.targets.stationary import TrueRisk
-from qbjax.xla.batching import map_in_groups
-from qbjax.xla.programs import Programs, trial_settings
+from qbjax.study.targets import stationary
+from qbjax.xla.settings import trial_settings
 
 
 def stage_shares(study, trials):
     """The share of each stage, on one core, from the times of programs that stop after it."""
-    condition, programs, device = resolve_one(qbjax.load_study(study), 0), Programs(), jax.devices()[0]
-    evaluator, true_risk = Evaluator(condition, programs, device, trials, trials), TrueRisk(condition, programs, device)
-    inputs = evaluator.program_inputs(np.arange(trials), evaluator.layout)
+    condition = resolve_one(qbjax.load_study(study), 0)
+    evaluator = Evaluator(condition, jax.devices()[0], trials, trials)
+    inputs, scene = evaluator.program_inputs(np.arange(trials), evaluator.layout), evaluator.scene
 
     def call(function):
-        return programs.call(function, condition.parts, *inputs, device=device)
+        return scene.programs.call(function, condition.setup, *inputs, plan=evaluator.plan(evaluator.layout))
 
     params = jax.device_get(call(kernel.run_batch).params)
     ends = [_seconds(lambda f=function: call(f)) for function in (_only_simulate, _up_to_fit, kernel.run_batch)]
-    times = [*np.diff([0, *ends]), _seconds(lambda: true_risk.of(params))]
+    times = [*np.diff([0, *ends]), _seconds(lambda: scene.estimator(stationary.TARGET).of(params, 0))]
     return dict(zip(("simulate", "fit", "losses and bounds", "true risk"), np.array(times) / sum(times), strict=True))
 
 
@@ -41,10 +39,10 @@ def accelerator_counts(study, batch=1024):
     Stored bytes are those of every barrier and every update of a buffer; a loop of unknown length counts once.
     """
     condition = resolve_one(qbjax.load_study(study), 0)
-    evaluator = Evaluator(condition, Programs(), jax.devices()[0], batch, None)
-    plan, *inputs = evaluator.program_inputs(np.arange(batch), Layout(1, batch, batch, 1))
+    evaluator, layout = Evaluator(condition, jax.devices()[0], batch, None), Layout(1, batch, batch, 1)
+    run = partial(kernel.run_batch, condition.setup, plan=evaluator.plan(layout))
     with trial_settings():
-        program = jax.make_jaxpr(lambda *inputs: kernel.run_batch(condition.parts, plan, *inputs))(*inputs)
+        program = jax.make_jaxpr(run)(*evaluator.program_inputs(np.arange(batch), layout))
     steps, open_loops, stored = _count(program.jaxpr)
     return {"sequential steps": steps, "data-dependent loops": open_loops, "MB stored a trial": stored / batch / 1e6}
 
@@ -81,23 +79,12 @@ def _seconds(call):
     return min(times)
 
 
-def _only_simulate(parts, plan, shared, trials, count, _):
-    return _over_records(parts, plan, shared, trials, count, lambda _, record: record.x[0, -1] + record.y[-1])
+def _only_simulate(setup, shared, *batch, plan):
+    return kernel.for_each_record(lambda _, record: record.x[0, -1] + record.y[-1], setup, shared.seed, *batch, plan)
 
 
-def _up_to_fit(parts, plan, shared, trials, count, _):
+def _up_to_fit(setup, shared, *batch, plan):
     def fit(trial, record):
-        return model_class.fit(parts, stream_key(shared.seed, Stream.FIT, trial), record)
+        return setup.fit(stream_key(shared.seed, Stream.FIT, trial), record)
 
-    return _over_records(parts, plan, shared, trials, count, fit)
-
-
-def _over_records(parts, plan, shared, trials, count, finish):
-    def group(trials, spent):
-        records = simulate(parts.system, stream_keys(shared.seed, Stream.RECORD, trials), plan.n, spent=spent)
-        together = plan.layout.together if plan.layout.together > 1 else None
-        return jax.lax.map(
-            lambda pair: finish(*jax.lax.optimization_barrier(pair)), (trials, records), batch_size=together
-        ), spent and records
-
-    return map_in_groups(group, trials, count, plan.layout.width, kernel.spent_records(parts, plan))
+    return kernel.for_each_record(fit, setup, shared.seed, *batch, plan)

@@ -96,10 +96,11 @@ def test_a_damaged_part_of_an_added_bound_is_recomputed_alone(tmp_path, computed
         (PLUGIN.replace("terms):", 'terms):\n    """Too narrow."""\n'), True),
         (PLUGIN + "import math\ndef other(losses, terms):\n    return math.pi\n", True),
         (PLUGIN.replace("0.1", "0.1000001"), False),
+        (PLUGIN.replace("(WIDTH)", "(WIDTH) + 1e-9"), False),
         (PLUGIN + "WIDTH = 0.1000001\n", False),
         (PLUGIN + "globals()['WIDTH'] = 0.1000001\n", False),
     ],
-    ids=["comments", "docstring", "new function", "constant", "redefinition", "statement"],
+    ids=["comments", "docstring", "new function", "constant", "body", "redefinition", "statement"],
 )
 def test_only_an_edit_of_the_code_makes_a_new_study(tmp_path, edited, is_same):
     (tmp_path / "my.py").write_text(PLUGIN)
