@@ -144,7 +144,7 @@ def again():
     }
     rows = []
     for name, study in studies.items():
-        later = [seconds(study(value)) for value in (1, 0.9, 0.92, 0.94, 0.96, 0.98, 1.02, 1.04)][1:]
+        later = [seconds(study(value)) for value in (1.0, 0.9, 0.92, 0.94, 0.96, 0.98, 1.02, 1.04)][1:]
         rows.append([name, f"{statistics.median(later):.2f}", f"{max(later):.2f}"])
     print("\nSeconds for a later run from Python that differs in floats, with its two trials and summary")
     print_table(["study", "median of 7", "slowest"], rows)

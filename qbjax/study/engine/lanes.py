@@ -20,6 +20,7 @@ from qbjax.xla.batching import room_for, row_at, side_by_side, write_points
 from qbjax.xla.walls import materialize
 
 _VECTOR = 16
+_UNROLL = 2
 
 
 def record_in_lanes(
@@ -75,8 +76,12 @@ def _joins(system: SteppedSystem, state: PyTree, noise: PyTree) -> tuple[PyTree,
     to_vectors: Callable[[PyTree], Array] = jax.vmap(lambda state: ravel_pytree(state)[0], out_axes=1)
     step: Callable[..., PyTree] = jax.vmap(lambda state, noise: system.step(state, noise)[0])
 
+    def advance(t: Array, states: PyTree) -> PyTree:
+        return step(states, row_at(noise, t))
+
     def last_states(firsts: Array) -> Array:
-        return to_vectors(lax.fori_loop(0, steps, lambda t, states: step(states, row_at(noise, t)), to_states(firsts)))
+        # Unrolled, a state of lagged values is shifted less often.
+        return to_vectors(lax.fori_loop(0, steps, advance, to_states(firsts), unroll=_UNROLL))
 
     def along(direction: Array) -> tuple[Array, Array]:
         origin = jnp.zeros((len(start), lanes), start.dtype)
