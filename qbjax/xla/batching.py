@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 from qbjax.arrays import Array, PyTree
 
@@ -65,8 +66,21 @@ def room_for(like: PyTree, points: int) -> PyTree:
 
 
 def write_points(stored: PyTree, new: PyTree, start: Array) -> PyTree:
-    write = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=-1, allow_negative_indices=False)
-    return jax.tree.map(write, stored, new)
+    """`new`, written over `stored` from place `start` of the last axis."""
+    return jax.tree.map(lambda whole, piece: _write(whole, piece, start), stored, new)
+
+
+@custom_vmap
+def _write(whole: Array, piece: Array, start: Array) -> Array:
+    return lax.dynamic_update_slice_in_dim(whole, piece, start, -1, allow_negative_indices=False)
+
+
+@_write.def_vmap
+def _write_each(size: int, is_batched: list[bool], whole: Array, piece: Array, start: Array) -> tuple[Array, bool]:
+    """JAX's own rule makes a scatter, which checks its bounds at every element."""
+    assert not is_batched[2]
+    whole, piece = (v if has else lax.broadcast(v, (size,)) for v, has in zip((whole, piece), is_batched, strict=False))
+    return _write(whole, piece, start), True
 
 
 def power_of_two_within(limit: int) -> int:
