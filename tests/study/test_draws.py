@@ -79,3 +79,16 @@ def test_the_draws_of_format_2_are_pinned():
     blocks = [qbjax.random.normal(jax.random.fold_in(key, block), (128,)) for block in (0, 1, 2)]
     record = qbjax.simulate({"n": 300, "seed": 7, "system": {"theta": 0.0}}, 5)
     np.testing.assert_allclose(record.y, np.concatenate(blocks)[:300], rtol=1e-6)
+
+
+def test_a_chaotic_record_is_the_one_that_the_study_used():
+    class Henon(Tanh):
+        def initial(self, key):
+            return 0.1 * jax.random.uniform(key, (2,))
+
+        def step(self, state, noise):
+            following = jnp.array([1 - 1.4 * state[0] ** 2 + state[1], 0.3 * state[0]])
+            return following, (state, following[0] + 0.01 * noise)
+
+    plain = qbjax.simulate({"n": 500, "seed": 1, "system": Henon()}, 5)
+    np.testing.assert_allclose(trajectories(Henon(), 20, 500)[1][5], plain.y, atol=1e-6)
