@@ -3,14 +3,11 @@
 Automatic spacings rest on these numbers, and stored results on those: the draws and their order must stay as they are.
 """
 
-import json
 import math
-import os
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, Self
 
@@ -19,16 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from qbjax.arrays import Array, PyTree
-from qbjax.xla.batching import power_of_two_within, row_at
-from qbjax.xla.programs import on_host
-from qbjax.xla.walls import materialize, total
+from qbjax.xla.chunked import CHUNK, ChunkedSample
+from qbjax.xla.walls import materialize
 
 _GRAMIAN_STEPS = 12
 _MOST_STEPS = 1024
 _STANDARD_ERRORS = 3.09
 _MOST_RELATIVE_ERROR = 0.1
-# A program takes a group of samples through a segment of steps, one chunk at a time, which stays in the cache.
-_MOST_IN_GROUP, _CHUNK, _SEGMENT = 2**15, 2**10, 24
 
 Rows = list[Array]
 """A vector or a matrix for each sample, row by row, with the samples on the last axis."""
@@ -59,7 +53,7 @@ class _Dynamics:
             if source is not None:
                 return rows[source] if source >= 0 else jnp.zeros_like(rows[0])
             weights = (
-                jax.lax.select_n(modes, *(jnp.full(_CHUNK, weight) for weight in column))
+                jax.lax.select_n(modes, *(jnp.full(CHUNK, weight) for weight in column))
                 for column in self.matrices[:, index].T
             )
             return sum(weight * row for weight, row in zip(weights, rows, strict=True))
@@ -90,14 +84,15 @@ def _limits(dynamics: _Dynamics, radius: float) -> Iterator[float]:
     size, least = len(dynamics.noise), 1.0
     burn_in = size + math.ceil(math.log(1e-5) / math.log(max(radius, 0.1)))
     count = int(np.clip(2**27 // (burn_in * size**2), 2**10, 2**16))
-    for lag, (mean, square) in enumerate(_moments(_Sample(dynamics, count), burn_in, max(_GRAMIAN_STEPS, 2 * size)), 1):
+    sample = ChunkedSample(dynamics, count, size=size, modes=len(dynamics.matrices), normals=len(dynamics.driven))
+    for lag, (mean, square) in enumerate(_moments(sample, burn_in, max(_GRAMIAN_STEPS, 2 * size)), 1):
         error = math.sqrt(max(square - mean**2, 0) / count)
         if lag > 1 and error > _MOST_RELATIVE_ERROR * mean:
             return
         yield (least := min(least, mean + _STANDARD_ERRORS * error))
 
 
-def _moments(sample: "_Sample", burn_in: int, window: int) -> Iterator[Array]:
+def _moments(sample: ChunkedSample, burn_in: int, window: int) -> Iterator[Array]:
     """The mean and the mean square of the total variation, lag by lag.
 
     Keeping only the noise of the last `window` steps shrinks Σ_k, so the bound stays valid. Those steps' map
@@ -126,12 +121,13 @@ class _Coupling(NamedTuple):
     """L⁻¹ Φ."""
 
 
-def _at_rest(size: int, _: None) -> Rows:
-    return list(jnp.zeros((size, _CHUNK)))
+def _at_rest(dynamics: _Dynamics, _: None) -> Rows:
+    return list(jnp.zeros((len(dynamics.sources), CHUNK)))
 
 
-def _coupled(size: int, ends: tuple[Rows, Rows]) -> _Coupling:
-    nothing = jnp.zeros((size, size, _CHUNK))
+def _coupled(dynamics: _Dynamics, ends: tuple[Rows, Rows]) -> _Coupling:
+    size = len(dynamics.sources)
+    nothing = jnp.zeros((size, size, CHUNK))
     identity = nothing + jnp.eye(size)[..., None]
     return _Coupling(jax.tree.map(jnp.subtract, *ends), list(identity), list(nothing), list(nothing))
 
@@ -146,10 +142,10 @@ def _drive(dynamics: _Dynamics, state: Rows, modes: Array, normals: Array) -> tu
 def _widen_window(dynamics: _Dynamics, old: _Coupling, modes: Array, _: Array) -> tuple[_Coupling, Array]:
     """Gram-Schmidt on the rows of [A·L, fresh noise] gives the next L, and whitens Φ. If Σ is singular, hugely."""
     product, size = dynamics.advance(old.product, modes), len(old.gap)
-    fresh = jnp.diag(dynamics.noise)[:, np.array(dynamics.driven), None] + jnp.zeros(_CHUNK)
+    fresh = jnp.diag(dynamics.noise)[:, np.array(dynamics.driven), None] + jnp.zeros(CHUNK)
     rows = materialize([jnp.concatenate(pair) for pair in zip(dynamics.advance(old.root, modes), fresh, strict=True)])
     product = materialize(product)
-    reach, root = list(product), [[jnp.zeros(_CHUNK)] * size for _ in range(size)]
+    reach, root = list(product), [[jnp.zeros(CHUNK)] * size for _ in range(size)]
     for i in range(size):
         root[i][i] = materialize(jnp.maximum(jnp.sqrt(sum(rows[i] ** 2)), 1e-100))
         scale = materialize(1 / root[i][i])
@@ -175,91 +171,3 @@ def _source(row: Array) -> int | None:
     """From one row of every mode's matrix."""
     is_copy = (row == row[0]).all() and np.isin(row, (0, 1)).all() and row[0].sum() <= 1
     return None if not is_copy else int(row[0].argmax()) if row.any() else -1
-
-
-_Function = Callable[..., PyTree]
-
-
-class _Sample:
-    """Carries `count` samples through one stream of draws."""
-
-    def __init__(self, dynamics: _Dynamics, count: int) -> None:
-        self._dynamics, self._count = dynamics, count
-        # A group's size follows from the state's alone, so that nearby systems share their programs.
-        self._group = min(max(power_of_two_within(2**19 // len(dynamics.noise) ** 2), _CHUNK), _MOST_IN_GROUP)
-        self.groups = -(-count // self._group)
-        self.carries: list[PyTree] = []
-        """For each group, with its chunks on the leading axis."""
-        self._normals, self._used = len(dynamics.driven), 0
-        self._begins = json.dumps(np.random.default_rng(0).bit_generator.state)
-
-    def leave_normals_out(self) -> None:
-        self._begins, self._normals, self._used = self._segment().states[self._used], 0, 0
-
-    def run(self, step: _Function, steps: int, begin: _Function | None = None) -> Iterator[Array]:
-        """After each step, the mean of its values and of their squares. `begin` makes the first carry."""
-        while steps:
-            if self._used == _SEGMENT:
-                self._begins, self._used = self._segment().states[-1], 0
-            start, self._used = self._used, min(_SEGMENT, self._used + steps)
-            span = np.array([start, self._used])
-            call = partial(on_host(is_float64=True).call, _loop, self._dynamics, span, step=step, begin=begin)
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
-                found = pool.map(partial(_finished, call), self.carries, self._segment().draws)
-            self.carries, sums = map(list, zip(*found, strict=True))
-            steps, begin = steps - (self._used - start), None
-            yield from np.sum(sums, (0, 1))[start : self._used] / self._count
-
-    def _segment(self) -> "_Segment":
-        return _draw(len(self._dynamics.matrices), self._normals, self._count, self._group, self._begins)
-
-
-def _finished(call: _Function, *arguments: PyTree) -> PyTree:
-    return jax.block_until_ready(call(*arguments))
-
-
-class _Segment(NamedTuple):
-    draws: list[tuple[Array, Array, Array]]
-    """For each group and chunk: the modes and the normals of each step, and which samples count."""
-    states: list[str]
-    """Of the generator, before each step and after the last."""
-
-
-@lru_cache(maxsize=16)
-def _draw(modes: int, normals: int, count: int, group: int, state: str) -> _Segment:
-    """Nearby systems use the same draws, which take longer to make than to use."""
-    rng, states = np.random.default_rng(), [state]
-    rng.bit_generator.state = json.loads(state)
-    width = -(-count // group) * group
-    chosen, noise = np.zeros((_SEGMENT, width), np.uint32), np.zeros((_SEGMENT, normals, width), np.float32)
-    for step in range(_SEGMENT):
-        chosen[step, :count] = rng.integers(modes, size=count, dtype=np.uint32)
-        noise[step, :, :count] = rng.standard_normal((normals, count))
-        states.append(json.dumps(rng.bit_generator.state))
-
-    def in_chunks(values: Array) -> Array:
-        shape = *values.shape[:-1], width // group, group // _CHUNK, _CHUNK
-        return np.ascontiguousarray(np.moveaxis(values.reshape(shape), (-3, -2), (0, 1)))
-
-    arrays = chosen.astype(np.min_scalar_type(modes)), noise, np.arange(width) < count
-    return _Segment(on_host().put(list(zip(*map(in_chunks, arrays), strict=True))), states)
-
-
-def _loop(
-    dynamics: _Dynamics, span: Array, carries: PyTree, draws: PyTree, *, step: _Function, begin: _Function | None
-) -> PyTree:
-    def run_chunk(own: PyTree) -> PyTree:
-        carry, (modes, normals, is_counted) = own
-
-        def advance(index: Array, state: PyTree) -> PyTree:
-            carry, values = step(dynamics, state[0], *row_at((modes, normals), index))
-            if values is None:
-                return carry, state[1]
-            counted = jnp.where(is_counted, values, 0)
-            return carry, jax.lax.dynamic_update_index_in_dim(state[1], counted, index, 0, allow_negative_indices=False)
-
-        first = begin(len(dynamics.sources), carry) if begin else carry
-        carry, values = jax.lax.fori_loop(span[0], span[1], advance, (first, jnp.zeros((_SEGMENT, _CHUNK))))
-        return carry, jnp.stack([total(values), total(values, term=jnp.square)], 1)
-
-    return jax.lax.map(run_chunk, (carries, draws))

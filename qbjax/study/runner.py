@@ -1,15 +1,13 @@
 """Running a study from its specification to its result."""
 
 import sys
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 from qbjax.errors import integer
 from qbjax.study.design.conditions import resolve
@@ -17,10 +15,11 @@ from qbjax.study.design.plugins import Plugins
 from qbjax.study.design.spec import NEWEST_DRAWS, StudyLike, load_study, with_seed
 from qbjax.study.engine.layout import MOST_BATCH
 from qbjax.study.execution.progress import progress_bar
-from qbjax.study.execution.schedule import Batch, Clock, batches
+from qbjax.study.execution.schedule import Clock, batches
 from qbjax.study.execution.workers import LocalWorkers, Workers
 from qbjax.study.results.keeping import InMemory, OnDisk
 from qbjax.study.results.manifest import make_manifest
+from qbjax.study.results.recheck import require_same_trials
 from qbjax.study.results.result import Result
 from qbjax.study.results.store import holds_store, locked, open_store
 
@@ -67,13 +66,11 @@ def run(
 
             workers = ClusterWorkers(stack.enter_context(connected(scheduler)), conditions, study.trials, batch)
 
-        def repeat(stored: list[Batch]) -> Iterator[tuple[Batch, pd.DataFrame]]:
-            return stack.enter_context(closing(workers.run(b for b in stored if conditions[b.condition].has_plugins)))
-
         manifest = make_manifest(study, conditions, plugins.sources, workers.devices())
         keeper: InMemory | OnDisk = InMemory(manifest)
         if out is not None:
-            keeper = OnDisk(Path(out), stack.enter_context(locked(Path(out))), manifest, plugins.sources, repeat)
+            verify = partial(require_same_trials, conditions, workers)
+            keeper = OnDisk(Path(out), stack.enter_context(locked(Path(out))), manifest, plugins.sources, verify)
 
         total = sum(len(gap.trials) for gap in keeper.missing)
         advance = stack.enter_context(progress_bar(total, sys.stderr.isatty() if progress is None else progress))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from qbjax import random
@@ -42,9 +43,9 @@ class _GaussianPairs:
 
     def risk(self, predict: Predict, loss: Loss) -> Array:
         """In closed form over the noise, and by quadrature over x."""
-        x = self._std * _NODES
+        x = self._std * jnp.asarray(_NODES)
         predicted = jax.vmap(predict, out_axes=-1)(x[:, None])
-        return (_WEIGHTS * loss.gaussian_mean(self.theta * x, self.noise_std, predicted)).sum()
+        return (jnp.asarray(_WEIGHTS) * loss.gaussian_mean(self.theta * x, self.noise_std, predicted)).sum()
 
 
 class AR1(_GaussianPairs):

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from qbjax.arrays import PyTree
-from qbjax.xla.settings import compiled, trial_settings
+from qbjax.xla.settings import compiled, lowered_afresh, trial_settings
 
 T = TypeVar("T")
 
@@ -64,14 +64,14 @@ class Programs:
         def traced(numbers: PyTree, *arguments: PyTree) -> PyTree:
             return function(subject.with_numbers(numbers), *arguments, **static)
 
+        def compile_() -> Any:
+            return compiled(lowered_afresh(traced, *inputs), self.device)
+
         with trial_settings(is_float64=self.is_float64):
             inputs = self.put((subject.numbers(), *arguments))
             leaves, layout = jax.tree.flatten(inputs)
             shapes = layout, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-            key = self, function, subject.identity, tuple(static.items()), shapes
-            program = _PROGRAMS.get(
-                key, lambda: compiled(jax.jit(traced, keep_unused=True).lower(*inputs), self.device)
-            )
+            program = _PROGRAMS.get((self, function, subject.identity, tuple(static.items()), shapes), compile_)
         with jax.enable_x64(self.is_float64):
             return program(*inputs)
 

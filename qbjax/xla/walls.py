@@ -33,3 +33,17 @@ def total(*columns: Array, term: Callable[..., Array] = lambda values: values) -
     folded = materialize(sum(stretch(start, start + length) for start in range(0, 8 * length, length)))
     most = total(folded) if length > 2**11 else folded.sum(-1)
     return most + stretch(8 * length, points).sum(-1) if points % 8 else most
+
+
+def as_among_many(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """The function for one item, compiled as it is for a batch between walls, and so with the same rounding.
+
+    Fused otherwise, XLA may merge other products into their sums, and a chaotic system magnifies that last bit.
+    """
+    import jax
+
+    def on_one(*arguments: PyTree) -> PyTree:
+        batch = jax.vmap(function)(*jax.tree.map(lambda leaf: leaf[None], arguments))
+        return jax.tree.map(lambda leaf: leaf[0], materialize(batch))
+
+    return on_one

@@ -3,12 +3,13 @@
 import time
 from dataclasses import replace
 
+import jax
 import pandas as pd
 import pytest
 
 import qbjax
 from qbjax.study.execution.schedule import Clock
-from tests.support import SMALL, cli, cli_json, contents
+from tests.support import SMALL, Tanh, cli, cli_json, contents
 
 PLUGIN = """
 import jax.numpy as jnp
@@ -156,3 +157,26 @@ def test_times(text, seconds):
 def test_what_is_no_time_is_refused(text):
     with pytest.raises(qbjax.InputError, match="max_time"):
         Clock(text)
+
+
+def test_rounding_that_chaos_magnifies_is_no_new_study(tmp_path):
+    nudge = {"by": 0.0, "spared": -1.0}
+
+    class Logistic(Tanh):
+        burn_in = 0
+
+        def initial(self, key):
+            start = jax.random.uniform(key, minval=0.1, maxval=0.9)
+            return start + nudge["by"] * (abs(start - nudge["spared"]) > 1e-6)
+
+        def step(self, state, noise):
+            return 3.9 * state * (1 - state), (state[None], state + noise / 10)
+
+    study = {"n": 200, "trials": 8, "system": Logistic(), "bounds": ["iid"], "reference_points": 640}
+    first = qbjax.run(study, out=tmp_path)
+    nudge.update(by=1e-7, spared=float(qbjax.simulate(study, 5).x0[0]))
+    is_same = qbjax.run(study).trials()["iid.empirical"] == first.trials()["iid.empirical"]
+    assert is_same[5] and not is_same[0] and qbjax.run(study, out=tmp_path).rows() == first.rows()
+    nudge.update(by=0.01, spared=-1.0)
+    with pytest.raises(qbjax.InputError, match="comes out otherwise"):
+        qbjax.run(study, out=tmp_path)

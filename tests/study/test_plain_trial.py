@@ -83,3 +83,18 @@ def test_a_record_that_is_not_finite_fails_the_plain_trial():
 
     study = {"n": 2000, "system": broken, "mixing": "ignore", "bounds": ["kl"], "reference_points": 640}
     assert qbjax.replay(study, 0, plain=True).bounds.outcome.tolist() == ["failed"]
+
+
+def test_a_numpy_constant_serves_both_precisions():
+    poles = np.array([0.5, -0.2])
+
+    class Constant(Tanh):
+        def step(self, state, noise):
+            y = (poles * state).sum() + noise
+            return y, (state[None], y)
+
+    study = {"n": 200, "system": Constant(), "bounds": ["iid"], "reference_points": 640}
+    uppers = [
+        qbjax.replay(study | {"n": n}, 0, plain=plain).bounds.upper[0] for n, plain in ((200, 0), (200, 1), (201, 0))
+    ]
+    assert uppers[1] == pytest.approx(uppers[0], rel=1e-5) and uppers[2] == pytest.approx(uppers[0], rel=0.05)

@@ -9,6 +9,7 @@ import numpy as np
 from qbjax.arrays import Array
 from qbjax.bounds import ArrayLosses, Bound, Losses, Terms
 from qbjax.errors import InputError
+from qbjax.xla.settings import trial_settings
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class BoundAdapter:
         if not self.is_built_in:  # users write theirs for JAX's arrays
             values, terms = jnp.asarray(values), Terms(*map(jnp.asarray, terms))
         return self(ArrayLosses(values) if self.bound.points == "all" else _MeansOnly(values), terms)
+
+    def in_float64(self, values: Array, terms: Terms) -> float:
+        with trial_settings(is_float64=True), np.errstate(all="ignore"):  # the verdict sees to what is not finite
+            return float(self.on(values, terms))
 
 
 @dataclass(frozen=True)

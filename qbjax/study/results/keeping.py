@@ -1,23 +1,21 @@
 """Where a run's rows go, and so which trials are still to be done."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from qbjax.errors import InputError
 from qbjax.study.design.source import Source
 from qbjax.study.execution.schedule import Batch
 from qbjax.study.results.extension import Merged, merge, salt_for
 from qbjax.study.results.manifest import Manifest, measured_bounds
 from qbjax.study.results.result import Result, stored_result
-from qbjax.study.results.store import Part, Store, begin_writing, numbered, read_rows
+from qbjax.study.results.store import Part, Store, begin_writing, numbered
 
-Repeat = Callable[[list[Batch]], Iterable[tuple[Batch, pd.DataFrame]]]
-"""Runs again those of these batches in which users' code has a part."""
+Verify = Callable[[dict[Batch, Part]], None]
+"""Sees the first stored part of each series, and may refuse the store."""
 
 
 class InMemory:
@@ -43,7 +41,7 @@ class OnDisk:
     """Nothing in the folder changes until the study is known to belong there."""
 
     def __init__(
-        self, folder: Path, stored: Store | None, wanted: Manifest, sources: Mapping[str, Source], repeat: Repeat
+        self, folder: Path, stored: Store | None, wanted: Manifest, sources: Mapping[str, Source], verify: Verify
     ) -> None:
         anew = Merged(wanted | {"series": []}, list(range(len(wanted["conditions"]))))
         manifest, self._places = merge(stored, wanted, sources) if stored else anew
@@ -51,7 +49,8 @@ class OnDisk:
         self._parts, damaged = store.parts()
         by_place = store.by_condition(self._parts)
         held = [[(part, self._bounds_in(store, part, i)) for part in by_place[p]] for i, p in enumerate(self._places)]
-        _require_same_trials(folder, held, repeat)
+        firsts = [{names: part for part, names in reversed(parts) if names} for parts in held]
+        verify({Batch(i, names, part.trials): part for i, own in enumerate(firsts) for names, part in own.items()})
 
         trials = wanted["study"]["trials"]
         measured = [tuple(measured_bounds(condition)) for condition in wanted["conditions"]]
@@ -104,19 +103,3 @@ def _missing(condition: int, bounds: tuple[str, ...], held: _Held, trials: int) 
         first = runs.pop().trials.start if runs and runs[-1].bounds == lacking else start
         runs.append(Batch(condition, lacking, range(first, stop)))
     return (run for run in runs if run.bounds)
-
-
-def _require_same_trials(folder: Path, held: list[_Held], repeat: Repeat) -> None:
-    """Users' code can change where no hash sees it, in a global or a data file. So repeat a trial of each series."""
-    firsts = {}
-    for condition, parts in enumerate(held):
-        for names, part in {names: part for part, names in reversed(parts) if names}.items():
-            firsts[Batch(condition, names, part.trials[:1])] = part
-    for batch, again in repeat(list(firsts)):
-        stored = read_rows([firsts[batch]], batch.bounds, batch.trials.stop)
-        columns = [name for name in stored if name.endswith((".empirical", ".upper", "baseline_risk"))]
-        if not np.allclose(again[columns], stored[columns], rtol=1e-3, atol=0, equal_nan=True):
-            raise InputError(
-                f"{folder} holds a different study: its trial {batch.trials.start} now comes out otherwise, so a "
-                "plug-in or something that it reads has changed; give another --out"
-            )

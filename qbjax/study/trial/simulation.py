@@ -1,6 +1,6 @@
 """The plain simulation: draw a trial's noise, then take one step after another, on the host."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import jax
@@ -10,11 +10,13 @@ from jax import lax
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError
 from qbjax.random import Stream, seed_words, stream_key
+from qbjax.study.adapters.floats import is_built_in
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.parameters import stacked
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
 from qbjax.xla.programs import on_host
+from qbjax.xla.walls import as_among_many
 
 
 def simulate(
@@ -43,6 +45,8 @@ def _draw(setup: Setup, seed: Array, stream: Array, index: Array, *, burn_in: in
 
 
 def _run(setup: Setup, state: PyTree, burn_in_noise: PyTree, noise: PyTree, *, keep_states: bool) -> PyTree:
-    step = partial(setup.stepped.step, keep_state=keep_states)
+    step: Callable[..., PyTree] = partial(setup.stepped.step, keep_state=keep_states)
+    if not is_built_in(setup.system.plugin):  # ours forget their rounding, and are far quicker without this
+        step = as_among_many(step)
     state, _ = lax.scan(step, state, burn_in_noise)
     return lax.scan(step, state, noise)[1]

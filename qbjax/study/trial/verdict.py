@@ -50,6 +50,15 @@ def settle(first: Judgement, again: Callable[[Array, int], Judgement]) -> Judgem
     return found
 
 
+def settle_one(judged: Callable[[int], Judgement]) -> Judgement:
+    """`settle` for a single trial, which `judged(enlargements)` judges for each bound."""
+
+    def as_table(enlargements: int) -> Judgement:
+        return Judgement(*(values[None] for values in judged(enlargements)))
+
+    return Judgement(*(values[0] for values in settle(as_table(0), lambda _, more: as_table(more))))
+
+
 def needed_share(empirical: Array, upper: Array, risk: Array) -> Array:
     """(risk − empirical) / width: above 1 the bound failed."""
     xp, width = namespace(empirical, upper, risk), upper - empirical

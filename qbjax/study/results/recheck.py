@@ -1,0 +1,47 @@
+"""Users' code can change where no hash sees it, in a global or a data file. So stored trials are repeated."""
+
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+
+from qbjax.arrays import Array
+from qbjax.errors import InputError
+from qbjax.random import Stream
+from qbjax.study.design.conditions import Condition
+from qbjax.study.execution.schedule import Batch
+from qbjax.study.execution.workers import Workers
+from qbjax.study.results.store import Part, read_rows
+from qbjax.study.trial.simulation import simulate
+
+_CHAOTIC_REPEATS = 8
+
+
+def require_same_trials(conditions: list[Condition], workers: Workers, stored: dict[Batch, Part]) -> None:
+    def agreement(batch: Batch, again: pd.DataFrame, endings: tuple[str, ...], tolerance: float = 1e-3) -> Array:
+        """For each trial."""
+        rows = read_rows([parts[batch[:2]]], batch.bounds, batch.trials.stop)
+        columns = [name for name in rows if name.endswith(endings)]
+        return np.isclose(again[columns], rows[columns], rtol=tolerance, atol=0, equal_nan=True).all(1)
+
+    parts = {batch[:2]: part for batch, part in stored.items() if conditions[batch.condition].has_plugins}
+    with closing(workers.run(Batch(*series, part.trials[:1]) for series, part in parts.items())) as repeated:
+        changed = [b for b, again in repeated if not agreement(b, again, (".empirical", ".upper", "baseline_risk"))[0]]
+    for batch in changed:
+        # Another layout may round a last bit otherwise, which chaos magnifies. One trial that agrees closely will do.
+        part = parts[batch[:2]]
+        if _is_chaotic(conditions[batch.condition], batch.trials.start):
+            (several,) = workers.run([batch._replace(trials=part.trials[:_CHAOTIC_REPEATS])])
+            if agreement(*several, (".empirical", ".upper"), tolerance=1e-5).any():
+                continue
+        raise InputError(
+            f"{part.path.parents[1]} holds a different study: its trial {batch.trials.start} now comes out otherwise, "
+            "so a plug-in or something that it reads has changed; give another --out"
+        )
+
+
+def _is_chaotic(condition: Condition, trial: int) -> bool:
+    """Whether a record in float32 parts ways with the same record in float64."""
+    address = condition.setup, condition.seed, Stream.RECORD, trial, condition.n
+    rounded, precise = (simulate(*address, is_float64=is_float64).y for is_float64 in (False, True))
+    return bool(abs(rounded - precise).max() > 0.1 * precise.std() > 0)

@@ -1,0 +1,68 @@
+"""The steps of the plain trial, each as one call on the host in float64: arrays in, NumPy arrays out."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+import numpy as np
+
+from qbjax.arrays import Array, PyTree
+from qbjax.random import Stream, seed_words, stream_key
+from qbjax.study.adapters.model_class import list_members
+from qbjax.study.adapters.parameters import count_of, entry, stacked
+from qbjax.study.adapters.setup import Setup
+from qbjax.study.design.conditions import Condition
+from qbjax.study.record import Record
+from qbjax.study.targets import Estimate, RecordTarget, Scene
+from qbjax.study.trial.simulation import simulate, simulate_each
+from qbjax.xla.programs import on_host
+
+
+class Host:
+    def __init__(self, condition: Condition, trial: int) -> None:
+        self._condition, self._setup, self._trial = condition, condition.setup, trial
+        self._address, self._programs = (seed_words(condition.seed), np.uint32(trial)), on_host(is_float64=True)
+        reference = partial(simulate_each, self._setup, condition.seed, is_float64=True)
+        self._scene = Scene(self._setup, condition.d, condition.reference_points, self._programs, reference)
+
+    def simulate(self) -> Record:
+        condition = self._condition
+        address = condition.seed, Stream.RECORD, self._trial
+        return simulate(self._setup, *address, condition.n, keep_states=condition.needs_states, is_float64=True)
+
+    def fit(self, record: Record) -> PyTree:
+        """Least squares runs in float64. Other fits stay in float32, since JAX would draw other starts for them."""
+        if self._setup.model.is_least_squares and np.isfinite(record.x).all():
+            return self._setup.model.plugin.fit(None, record.x.T, record.y)
+        return jax.device_get(on_host().call(_fit, self._setup, record, *self._address))
+
+    def quantize(self, fitted: PyTree) -> PyTree:
+        return jax.device_get(self._programs.call(Setup.quantize, self._setup, fitted))
+
+    def members(self) -> list[PyTree]:
+        stack = list_members(self._setup, self._condition.shape)
+        return [entry(stack, index) for index in range(count_of(stack))]
+
+    def losses(self, params: PyTree, record: Record) -> Array:
+        return np.asarray(self._programs.call(Setup.losses, self._setup, params, record))
+
+    def true_values(self, models: Sequence[PyTree], record: Record, enlargements: int) -> Estimate:
+        """Of shape (models, bounds)."""
+        targets = [planned.target for planned in self._condition.bounds]
+        values, errors = self._scene.model_values(targets, stacked(models), enlargements)
+        given = record, *self._address, np.int32(enlargements)
+        for column, target in enumerate(targets):
+            if isinstance(target, RecordTarget):
+                along = [self._programs.call(_along, self._setup, params, *given, target=target) for params in models]
+                values[:, column], errors[:, column] = np.array(along).T
+        return values, errors
+
+
+def _fit(setup: Setup, record: Record, seed: Array, trial: Array) -> PyTree:
+    return setup.fit(stream_key(seed, Stream.FIT, trial), record)
+
+
+def _along(
+    setup: Setup, params: PyTree, record: Record, seed: Array, trial: Array, enlargements: Array, target: RecordTarget
+) -> Estimate:
+    return target.along(setup, params, record, stream_key(seed, Stream.REDRAW, trial), enlargements)
