@@ -71,7 +71,8 @@ def _frame(record: Record) -> pd.DataFrame:
 
 def _study_of(source: StudyLike, seed: int | None) -> Study:
     if isinstance(source, str | Path) and Path(source).is_dir():
-        folder, source = source, open_store(Path(source)).manifest["study"]
+        # The number of trials does not matter here, and in a store that has grown it may be past the limit.
+        folder, source = source, open_store(Path(source)).manifest["study"] | {"trials": 1}
         if _names_code(source):
             raise InputError(
                 f"{folder} was made with plug-ins, and stored results never run code; "

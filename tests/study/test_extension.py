@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import pandas as pd
@@ -180,3 +181,14 @@ def test_rounding_that_chaos_magnifies_is_no_new_study(tmp_path):
     nudge.update(by=0.01, spared=-1.0)
     with pytest.raises(qbjax.InputError, match="comes out otherwise"):
         qbjax.run(study, out=tmp_path)
+
+
+def test_a_named_tuple_is_a_system_like_any_other(tmp_path):
+    class Mine(NamedTuple):
+        gain: float
+        initial, noise, step = Tanh.initial, Tanh.noise, Tanh.step
+
+    study = {"n": 100, "trials": 2, "bounds": ["iid"], "reference_points": 640}
+    assert qbjax.run(study | {"system": Mine(0.5)}, out=tmp_path).rows()[0]["trials"] == 2
+    with pytest.raises(qbjax.InputError, match="differs in system"):
+        qbjax.run(study | {"system": Mine(0.6)}, out=tmp_path)

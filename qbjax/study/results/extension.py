@@ -68,7 +68,7 @@ def _point(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
     for table in TABLES:
         swept = {k.partition(".")[2]: v for k, v in condition["values"].items() if k.startswith(f"{table}.")}
         given = {"kind": point[table]} if isinstance(point[table], str) else point[table]
-        if given is not None or swept:
+        if isinstance(given, dict) or swept:  # else it is absent, or an object described as a list
             merged = (given or {}) | swept
             point[table] = merged if "python" in merged else with_defaults(table, merged)
     return dict(json.loads(json.dumps(point), parse_float=_whole_if_it_is))
