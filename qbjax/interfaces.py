@@ -65,16 +65,16 @@ class Hook:
     is_quiet: bool = False
 
 
-def _scalar(value: Any) -> Any:
+def as_scalar(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _is_flag(value: Any) -> bool:
-    return isinstance(_scalar(value), Integral | np.bool_) and _scalar(value) in (0, 1)
+    return isinstance(as_scalar(value), Integral | np.bool_) and as_scalar(value) in (0, 1)
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(_scalar(value), Real) and not isinstance(value, bool)
+    return isinstance(as_scalar(value), Real) and not isinstance(value, bool)
 
 
 def _is_text(value: Any) -> bool:

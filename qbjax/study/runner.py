@@ -67,8 +67,10 @@ def run(
             workers = ClusterWorkers(stack.enter_context(connected(scheduler)), conditions, study.trials, batch)
 
         manifest = make_manifest(study, conditions, plugins.sources, workers.devices())
-        keeper: InMemory | OnDisk = InMemory(manifest)
-        if out is not None:
+        keeper: InMemory | OnDisk
+        if out is None:
+            keeper = InMemory(manifest)
+        else:
             verify = partial(require_same_trials, conditions, workers)
             keeper = OnDisk(Path(out), stack.enter_context(locked(Path(out))), manifest, plugins.sources, verify)
 

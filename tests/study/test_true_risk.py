@@ -5,6 +5,8 @@ from scipy import stats
 
 import qbjax
 from qbjax.bounds import Bound
+from qbjax.study.adapters.model_class import list_members
+from qbjax.study.design.conditions import resolve_one
 from qbjax.systems import AR1
 from tests.support import FALSE_ALARM, assert_mean, clipped_loss
 
@@ -122,3 +124,9 @@ def test_the_uniform_event_equals_brute_force_over_the_class():
 def test_all_of_float16_can_be_enumerated():
     (row,) = qbjax.run({"n": 100, "trials": 4, "event": "uniform", "bounds": ["iid"], "quantizer": "float16"}).rows()
     assert (row["failed"], row["violations"], row["total_bits"]) == (0, 0, 16)
+
+
+def test_the_uniform_class_keeps_to_its_ball():
+    study = {"n": 100, "event": "uniform", "quantizer": {"kind": "fixed", "bits": 3, "range": 1}}
+    condition = resolve_one(qbjax.load_study(study | {"model": {"norm_bound": 0.5}}), 0)
+    assert list_members(condition.setup, condition.shape).ravel().tolist() == [-0.5, -0.25, 0, 0.25, 0.5]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qbjax.errors import InputError
-from qbjax.interfaces import Hook
+from qbjax.interfaces import Hook, as_scalar
 
 _LIKENESS = 0.8
 _TELLING_LENGTH = 6
@@ -39,7 +39,7 @@ def read_hooks(plugin: Any, declared: Mapping[str, Hook]) -> Hooks:
             ]
         elif hook.has_form(value):
             found = inherited if replaced_under(plugin, name, hook.rests_on) else own
-            found[name] = value.item() if getattr(value, "shape", None) == () else value
+            found[name] = as_scalar(value)
         elif hook.is_required_form:
             raise InputError(f"{owner}.{name} is {reprlib.repr(value)}; give {hook.form}")
         elif not hook.is_quiet:

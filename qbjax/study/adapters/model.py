@@ -53,7 +53,7 @@ class ModelAdapter:
 
     def fit(self, key: Array, record: Record) -> PyTree:
         """The unquantized parameters, by the model's own fit or by descent."""
-        if not (self.ignores_order or self.fits_by == "fit_shuffled"):
+        if self.fits_by == "fit" and not self.ignores_order:  # the other two ways are given positions
             record = record.ordered()
         x, y = record.x.T, record.y
         if self.fits_by == "init":
@@ -82,7 +82,7 @@ def adapt_model(plugin: Any) -> ModelAdapter:
         plugin=plugin,
         fits_by=fits_by,
         has_members="members" in own,
-        ignores_order=bool(own.get("ignores_order")) or fits_by == "init",
+        ignores_order=bool(own.get("ignores_order")),
         total_bits=checked("total_bits", least=0),
         norm_bound=None if own.get("norm_bound") == float("inf") else checked("norm_bound", least=0),
         modes=own.get("modes"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from qbjax.arrays import PyTree
 from qbjax.errors import InputError
-from qbjax.study.adapters.parameters import entry, is_float, map_floats
+from qbjax.study.adapters.parameters import entry, is_float, map_floats, norm
 from qbjax.study.adapters.setup import Setup
 from qbjax.xla.settings import trial_settings
 
@@ -70,8 +70,5 @@ def list_members(setup: Setup, shape: ClassShape) -> PyTree:
         )
     if setup.model.norm_bound is None:
         return members
-    floats = [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(members) if is_float(leaf)]
-    if not floats:
-        return members
-    with np.errstate(over="ignore"):  # a norm beyond float32 is outside any ball
-        return entry(members, np.sqrt((np.hstack(floats) ** 2).sum(1)) <= np.float32(setup.model.norm_bound))
+    with trial_settings():
+        return entry(members, np.asarray(jax.vmap(norm)(members) <= setup.model.norm_bound))

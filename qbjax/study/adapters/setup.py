@@ -16,7 +16,7 @@ from qbjax.quantizers import Quantizer
 from qbjax.study.adapters.floats import floats_of, is_built_in, with_floats
 from qbjax.study.adapters.hooks import read_hooks
 from qbjax.study.adapters.model import ModelAdapter, adapt_model
-from qbjax.study.adapters.parameters import float_leaves, map_floats, norm
+from qbjax.study.adapters.parameters import entry, float_leaves, map_floats, norm
 from qbjax.study.adapters.system import SteppedSystem, SystemAdapter, adapt_stepped
 from qbjax.study.record import Record
 
@@ -74,7 +74,7 @@ class Setup:
             return self.model.fit(key, record)
         members = self.model.members()
         risks = jax.lax.map(lambda params: self.losses(self.quantize(params), record).mean(), members)
-        return jax.tree.map(lambda leaf: leaf[jnp.argmin(risks)], members)
+        return entry(members, jnp.argmin(risks))
 
     def quantize(self, params: PyTree) -> PyTree:
         """Round every float. If that leaves the model's ball, shrink onto the ball and round toward zero."""

@@ -13,6 +13,7 @@ from qbjax.interfaces import DEFAULT_BURN_IN, MOST_BURN_IN, SYSTEM_HOOKS
 from qbjax.mixing.spacing import Beta
 from qbjax.random import BLOCK
 from qbjax.study.adapters.hooks import Hooks, read_hooks, replaced_under
+from qbjax.study.adapters.parameters import entry
 from qbjax.xla.sampler import stock_key, with_fast_normals
 
 
@@ -80,7 +81,7 @@ class SteppedSystem(SystemAdapter):
         """All that a trial's key decides: the first state, the burn-in's noise and the record's."""
         state, noise_key = self.start(key)
         noise = self.noise_between(noise_key, -burn_in, n)
-        return state, jax.tree.map(lambda v: v[:burn_in], noise), jax.tree.map(lambda v: v[burn_in:], noise)
+        return state, entry(noise, slice(burn_in)), entry(noise, slice(burn_in, None))
 
     def fresh_noise(self, key: Array, n: int) -> PyTree:
         """Noise for one more step from each of a record's states, in time order."""
@@ -95,7 +96,7 @@ class SteppedSystem(SystemAdapter):
     def first_state(self, key: Array) -> PyTree:
         """`initial`, in the types that `step` returns: a scan refuses to start from 0 and carry on with floats."""
         state = self.initial(key)
-        noise = jax.eval_shape(lambda: jax.tree.map(lambda leaf: leaf[0], self.noise(key, BLOCK)))
+        noise = jax.eval_shape(lambda: entry(self.noise(key, BLOCK), 0))
         return jax.tree.map(_in_type_of, state, jax.eval_shape(self.plugin.step, state, noise)[0])
 
     def step(self, state: PyTree, noise: PyTree, keep_state: bool = False) -> tuple[PyTree, PyTree]:

@@ -8,6 +8,7 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import ClassVar, Protocol, cast
 
 import numpy as np
@@ -18,7 +19,7 @@ from qbjax.random import Stream
 from qbjax.study.adapters.parameters import count_of
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
-from qbjax.xla.programs import Programs
+from qbjax.xla.programs import Cache, Programs
 
 Estimate = tuple[Array, Array]
 """A true value and its standard error. Each enlargement should halve that error."""
@@ -64,10 +65,10 @@ class Scene:
     programs: Programs
     records: Callable[[Stream, Array, int], Record]
     """For these indices of a stream, records of n pairs in time order, stacked."""
-    _estimators: dict[ModelTarget, Estimator] = field(default_factory=dict)
+    _estimators: Cache = field(default_factory=Cache)
 
     def estimator(self, target: ModelTarget) -> Estimator:
-        return self._estimators.setdefault(target, target.estimator(self))
+        return self._estimators.get(target, lambda: target.estimator(self))
 
     def model_values(self, targets: Sequence[Target | None], models: PyTree, enlargements: int) -> Estimate:
         """Of shape (models, targets), with zeros where a target is no `ModelTarget`."""
@@ -79,6 +80,7 @@ class Scene:
         return values[0], values[1]
 
 
+@cache
 def find_target(name: str) -> Target:
     known = [module.name for module in pkgutil.iter_modules(__path__)]
     return cast(Target, importlib.import_module(f"{__name__}.{choice('a target', name, known)}").TARGET)
