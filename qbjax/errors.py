@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 _MOST_LISTED = 60
-_NOT_USERS = {"qbjax", "jax", "jaxlib", "optax", "numpy", "scipy", *sys.stdlib_module_names}
+LIBRARIES = {"qbjax", "jax", "jaxlib", "optax", "numpy", "scipy", *sys.stdlib_module_names}
 
 
 class InputError(ValueError):
@@ -118,7 +118,7 @@ def blaming_plugins() -> Iterator[None]:
             # Code that was sent to a cluster loses its file name, but its module keeps it.
             (frame.f_globals.get("__file__") or frame.f_code.co_filename, line, frame.f_code.co_name)
             for frame, line in traceback.walk_tb(error.__traceback__)
-            if frame.f_globals.get("__name__", "qbjax").partition(".")[0] not in _NOT_USERS
+            if frame.f_globals.get("__name__", "qbjax").partition(".")[0] not in LIBRARIES
         ]
         if not places:
             raise

@@ -23,6 +23,7 @@ class Stream(IntEnum):
     REDRAW = 3
     RESTART = 4
     WHOLE_RECORDS = 5
+    DIAGNOSIS = 6
 
 
 def seed_words(seed: int) -> Array:

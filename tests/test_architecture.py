@@ -51,9 +51,13 @@ def files_with(pattern, files):
     return [name for name, text in files.items() if re.search(pattern, text, re.MULTILINE)]
 
 
-def test_xla_and_private_names_stay_in_one_folder():
-    pattern = r"optimization_barrier|jax\.(extend|core|_src|custom_batching)|xla_[a-z]+_|\.eqns|make_jaxpr|lax\.empty"
+def test_what_leans_on_xla_stays_in_one_folder():
+    pattern = r"optimization_barrier|jax\.(extend|core|custom_batching)|xla_[a-z]+_|\.eqns|make_jaxpr|lax\.empty"
     assert files_with(pattern, sources(outside="xla")) == []
+
+
+def test_nothing_private_of_jaxs_is_used():
+    assert files_with(r"jax(lib)?\._[a-z]", sources(outside="nowhere")) == []
 
 
 def test_no_bound_is_named_outside_its_package():

@@ -62,7 +62,16 @@ class Shifted(ARX):
         return following, (x + self.offset, y + self.offset)
 
 
+@pytest.fixture(scope="module")
+def with_the_stated_burn_in():
+    """Rounding is the subject here. The tests of a simulator would give close poles up to two million steps."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("qbjax.study.design.conditions.needs_runs", lambda system: False)
+        yield
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("with_the_stated_burn_in")
 @pytest.mark.parametrize("loss", LOSSES)
 @settings(max_examples=25, phases=[Phase.generate])
 @given(stable_systems(), scales, offsets, powers_of_ten(-3, 0.3))
@@ -73,7 +82,7 @@ def test_a_study_equals_the_plain_trial_or_says_that_it_cannot(loss, coefficient
     level = min(level * (2.0**24 * rounding if loss is Squared else 1), 1e12 / scale)
     system = Shifted(coefficients, scale, offset * scale)
     study = {"n": 8192, "trials": 4, "system": system, "loss": loss(level * scale), "model": {"intercept": True}}
-    study |= {"bounds": ["kl"], "mixing": "ignore", "spacing": 1, "reference_points": 6400}
+    study |= {"bounds": ["kl"], "mixing": "ignore", "spacing": 1, "reference_points": 6400, "precision": "float32"}
     result = qbjax.run(study)
     if disagreements(result) or result.rows()[0]["failed"]:
         assert rounding > 0.01 * min(1, level) and any("float32" in note for note in result.notes())

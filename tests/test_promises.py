@@ -7,7 +7,6 @@ import subprocess
 import sys
 import zipfile
 
-import pandas as pd
 import pytest
 import typer
 
@@ -49,7 +48,7 @@ def surface():
 
 
 def test_the_public_surface_is_the_frozen_one():
-    """Add to the fixture when you add to the surface. Never change or remove what it holds."""
+    """Add to the fixture when you add to the surface. To change or remove anything takes an entry in CHANGELOG.md."""
     assert surface() == json.loads((FIXTURES / "surface.json").read_text(encoding="utf-8"))
 
 
@@ -66,11 +65,6 @@ def test_a_stored_result_of_format_1_opens_whole():
         assert row["condition"] == expected.pop("condition")
         assert {key: row[key] for key in expected} == pytest.approx(expected)
     assert len(result.trials()) == 40
-
-
-def test_the_trials_of_format_1_are_still_the_same_trials():
-    stored = qbjax.load_result(FIXTURES / "result_1")
-    pd.testing.assert_frame_equal(qbjax.run(stored.manifest["study"]).trials(), stored.trials(), rtol=1e-4)
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.rglob("certificate_*.json")), ids=lambda path: path.stem)

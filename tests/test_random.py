@@ -1,5 +1,3 @@
-import runpy
-
 import jax
 import jax.extend.random
 import jax.numpy as jnp
@@ -69,61 +67,3 @@ def test_seeds_streams_and_uses_of_a_key_all_differ():
 @pytest.mark.parametrize(("name", "law"), [("uniform", "uniform"), ("laplace", "laplace"), ("normal", "norm")])
 def test_jax_samplers_accept_the_key(name, law):
     assert stats.kstest(getattr(jax.random, name)(key(), (200_001,)), law).pvalue > FALSE_ALARM
-
-
-def test_users_normals_are_swapped_and_the_rest_is_left():
-    def draw(key):
-        return 2 * jax.random.normal(key, (5, 2)), jax.random.uniform(key, (5,))
-
-    swapped = sampler.with_fast_normals(draw, key())
-    np.testing.assert_allclose(swapped[0], 2 * random.normal(key(), (5, 2)), rtol=1e-6)
-    np.testing.assert_array_equal(swapped[1], draw(key())[1])
-
-
-def each(function, key, *counts):
-    for _ in counts:
-        function = jax.vmap(function)
-    return function(jax.random.split(key, counts))
-
-
-def normal(key, shape=()):
-    return jax.random.normal(key, shape)
-
-
-@pytest.mark.parametrize(
-    "draw",
-    [
-        lambda key: each(normal, key, 128),
-        lambda key: each(lambda key: normal(key, (4,)), key, 8, 4),
-        lambda key: jax.vmap(lambda key: normal(key, (64,)), in_axes=-1, out_axes=1)(jax.random.split(key)),
-        lambda key: jax.vmap(lambda t: normal(jax.random.fold_in(key, t)))(jnp.arange(128)),
-        lambda key: jax.vmap(lambda mean: mean + normal(key, (128,)))(jnp.zeros(1)),
-        lambda key: jax.lax.map(normal, jax.random.split(key, 128)),
-        lambda key: jax.grad(lambda scale: (scale * normal(key, (128,))).sum())(jnp.ones(128)),
-        lambda key: jnp.concatenate([normal(key, (0,)), each(lambda key: random.normal(key, ()), key, 128)]),
-        lambda key: jax.random.normal(key, (128,), jnp.complex64).real * 2**0.5,
-        lambda key: normal(jax.random.key(jax.random.bits(key)), (128,)),
-    ],
-)
-def test_any_way_of_drawing_normals_gives_independent_normals(draw):
-    def block(index):
-        return sampler.with_fast_normals(draw, key(index)).ravel()
-
-    values = np.asarray(jax.jit(jax.vmap(block))(jnp.arange(200)))
-    assert values.shape == (200, 128) and len(np.unique(values)) > 0.99 * values.size
-    assert stats.kstest(values.ravel(), "norm").pvalue > FALSE_ALARM
-
-
-def test_a_users_own_function_is_kept_whatever_its_name_and_folder(tmp_path):
-    path = tmp_path / "jax/_src/random.py"
-    path.parent.mkdir(parents=True)
-    path.write_text("import jax\n@jax.jit\ndef _normal(key):\n    return 7 + jax.random.uniform(key, (5,))\n")
-    theirs = runpy.run_path(path)["_normal"]
-    np.testing.assert_array_equal(sampler.with_fast_normals(lambda key: 1 * theirs(key), key()), theirs(key()))
-
-
-def test_a_constant_drawn_from_a_fixed_key_is_kept():
-    def constant(_):
-        return normal(jax.random.key(0), (3,))
-
-    np.testing.assert_array_equal(sampler.with_fast_normals(constant, key()), constant(None))

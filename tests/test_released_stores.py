@@ -1,68 +1,81 @@
-"""Stores of format 1, made by the release itself, open, resume, extend and replay with their own draws."""
+"""Stores that the releases themselves made open whole. They grow if their draws are today's, and otherwise say so."""
 
 import json
 import shutil
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import qbjax
-from tests.support import ROOT, contents
+from tests.support import ROOT, cli, contents
 
-RELEASED = ROOT / "tests/fixtures/released"
-EXPECTED = json.loads((RELEASED / "expected.json").read_text())
-
-
-def copied(name, folder):
-    return qbjax.load_study(RELEASED / f"studies/{name}.toml"), shutil.copytree(
-        RELEASED / "stores" / name, folder / "out"
-    )
+FIXTURES = ROOT / "tests/fixtures"
+EXPECTED = {
+    f"{release}/{name}": expected["rows"]
+    for release in ("released", "released_2")
+    for name, expected in json.loads((FIXTURES / release / "expected.json").read_text()).items()
+}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", EXPECTED)
-def test_it_opens_whole_and_resumes_with_the_same_trials(name, tmp_path):
-    study, out = copied(name, tmp_path)
-    stored = qbjax.load_result(out)
-    for row, expected in zip(stored.rows(), EXPECTED[name]["rows"], strict=True):
-        assert row.pop("informative") == (expected["trials"] and expected["tightness"] >= 0.5)
-        assert row | {"condition": None} == pytest.approx(expected | {"condition": None})
-        assert row["condition"] == expected["condition"]
-    whole, notes = stored.trials(), stored.notes()
-
-    for part in out.glob("trials/*-t000000004-*"):
-        part.unlink()
-    parts = contents(out / "trials")
-    resumed = qbjax.run(study, trials=8, out=out)
-    pd.testing.assert_frame_equal(resumed.trials(), whole, rtol=1e-4)
-    assert parts.items() <= contents(out / "trials").items() and set(resumed.notes()) == set(notes)
-    assert qbjax.load_result(out).rows() == resumed.rows() and resumed.manifest["format_version"] == 2
-
-    record = qbjax.simulate(replace(study, draws=1), 3, condition=len(stored.manifest["conditions"]) - 1)
-    np.testing.assert_allclose(record[::97], EXPECTED[name]["record"], atol=2e-5)
+def copied(store, folder):
+    release, name = store.split("/")
+    study = qbjax.load_study(FIXTURES / release / f"studies/{name}.toml")
+    return study, shutil.copytree(FIXTURES / release / "stores" / name, folder / "out")
 
 
-def test_it_replays_and_extends(tmp_path):
-    study, out = copied("independent", tmp_path)
-    stored = qbjax.load_result(out).trials()
-    for plain in (False, True):
-        assert qbjax.replay(out, 6, plain=plain).bounds.upper[1] == pytest.approx(stored["kl.upper"][6], rel=1e-5)
-    with pytest.raises(qbjax.InputError, match="differs in draws"):
-        qbjax.run(replace(study, draws=2), out=out)
-    larger = replace(study, trials=8, bounds=["iid", "kl", "fast"])
-    extended = qbjax.run(larger, out=out).trials()
-    pd.testing.assert_frame_equal(extended[stored.columns], stored, check_exact=True)
-    pd.testing.assert_frame_equal(extended, qbjax.run(replace(larger, draws=1)).trials(), rtol=1e-5)
-    assert qbjax.simulate(study).y[0] != qbjax.simulate(replace(study, draws=1)).y[0]
+@pytest.mark.parametrize("store", EXPECTED)
+def test_it_opens_whole(store, tmp_path):
+    stored = qbjax.load_result(copied(store, tmp_path)[1])
+    for row, expected in zip(stored.rows(), EXPECTED[store], strict=True):
+        assert row["condition"] == expected["condition"] and row["precision"] == "float32"
+        withheld = ["informative", "tightness", "tightness_error"] * (0 < (row["trials"] or 0) < 1 / row["delta"])
+        assert [row[key] for key in withheld] == [None] * len(withheld)
+        kept = expected.keys() - {"condition", *withheld}
+        assert {key: row[key] for key in kept} == pytest.approx({key: expected[key] for key in kept})
+    assert len(stored.trials()) >= max(row["trials"] or 0 for row in EXPECTED[store])
 
 
-def test_comments_may_change_once_it_has_been_resumed(tmp_path):
-    study, out = copied("function", tmp_path)
-    source = (RELEASED / "studies/plugins.py").read_bytes()
-    (tmp_path / "plugins.py").write_bytes(source + b"# edited\n")
-    with pytest.raises(qbjax.InputError, match="run once with the file as it was"):
-        qbjax.run(replace(study, folder=tmp_path), trials=8, out=out)
-    qbjax.run(study, trials=8, out=out)
-    assert qbjax.run(replace(study, folder=tmp_path), trials=9, out=out).rows()[0]["trials"] == 9
+@pytest.mark.parametrize(
+    "name", ["ar1", *(pytest.param(name, marks=pytest.mark.slow) for name in ("arx", "function", "fast_tanh"))]
+)
+def test_a_store_of_format_2_grows_into_a_fresh_run(name, tmp_path):
+    study, out = copied(f"released_2/{name}", tmp_path)
+    parts, fresh = contents(out / "trials"), qbjax.run(study, trials=30).trials()
+    extended = qbjax.run(study, trials=30, out=out)
+    assert parts.items() < contents(out / "trials").items() and extended.manifest["format_version"] == 3
+    assert qbjax.load_result(out).rows() == extended.rows()
+    same = ["trial", "iid.empirical", "iid.upper", "iid.outcome"]
+    pd.testing.assert_frame_equal(extended.trials()[same], fresh[same], rtol=1e-4)
+    assert extended.trials()["iid.risk"].tolist() == pytest.approx(fresh["iid.risk"].tolist(), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        "released/independent",
+        "released_2/tanh",
+        *(pytest.param(f"released_2/{name}", marks=pytest.mark.slow) for name in ("guess", "heavy")),
+    ],
+)
+def test_a_store_of_other_draws_takes_no_more_trials_and_says_how_to_go_on(store, tmp_path):
+    study, out = copied(store, tmp_path)
+    before, stored = contents(out), qbjax.load_result(out)
+    trials = stored.manifest["study"]["trials"]
+    with pytest.raises(qbjax.InputError, match=r"came from other draws.*new folder"):
+        qbjax.run(study, trials=trials + 1, out=out)
+    again = qbjax.run(study, trials=trials, out=out)
+    assert again.rows() == stored.rows() and "other draws" in again.notes()[0] and contents(out) == before
+
+
+def test_nor_does_it_take_a_bound_or_replay_a_trial(tmp_path):
+    study, out = copied("released/independent", tmp_path)
+    with pytest.raises(qbjax.InputError, match="other draws"):
+        qbjax.run(replace(study, trials=8, bounds=["iid", "kl", "fast"]), out=out)
+    done = cli("replay", out, "--trial=0")
+    assert done.returncode == 2 and "other draws" in done.stderr
+
+
+def test_a_study_file_that_asks_for_the_old_draws_is_told_what_to_do():
+    with pytest.raises(qbjax.InputError, match=r"draws.*[Dd]elete"):
+        qbjax.load_study({"n": 100, "draws": 1})

@@ -33,6 +33,7 @@ def check(
     from qbjax.study.check import Finding, check_system
     from qbjax.study.design.conditions import system_of
     from qbjax.study.design.mixing_sources import missing_beta
+    from qbjax.study.design.plugins import Plugins
     from qbjax.study.design.spec import sweep_point
 
     study = qbjax.load_study(target) if target.lower().endswith(".toml") else None
@@ -40,9 +41,10 @@ def check(
         raise InputError("--arg is for a simulator given by name; put the arguments in the study file")
     alone = {**dict(map(_key_and_value, arg or ())), "kind": target}
     notes: list[str] = []
-    with redirect_stdout(sys.stderr):
-        plugin = system_of(study or qbjax.Study(n=2, system=alone), 0)
-        findings = check_system(plugin)
+    whole = study or qbjax.Study(n=2, system=alone)
+    with redirect_stdout(sys.stderr), Plugins(whole.folder) as plugins:
+        plugin = system_of(whole, plugins, 0)
+        findings = check_system(plugin, notes)
         with suppress(InputError):  # the findings have it
             system = adapt_system(plugin)
             knows_beta = system.beta or system.lipschitz is not None or (study and sweep_point(study, 0)[1].mixing)
@@ -68,7 +70,8 @@ def check(
 def _try_trials(study: "qbjax.Study") -> tuple[str | None, list[str]]:
     """What went wrong, if anything, and the notes on the model."""
     from qbjax.study.design.conditions import resolve_one
-    from qbjax.study.results.audit_notes import DISAGREES, DRIFTS
+    from qbjax.study.design.effort import Effort
+    from qbjax.study.results.result import doubts_of
 
     try:
         result = qbjax.run(replace(study, trials=2), progress=False)
@@ -78,9 +81,10 @@ def _try_trials(study: "qbjax.Study") -> tuple[str | None, list[str]]:
     if failed := ", ".join(row["bound"] for row in result.rows() if row["failed"]):
         problem = f"the fit, a prediction or a bound is not finite, or a risk is outside [0, M], for {failed}"
     else:
-        problem = next((note for note in result.notes() if DISAGREES in note or DRIFTS in note), None)
+        problem = next((doubt.note for doubts in doubts_of(result) for doubt in doubts if doubt.bounds), None)
     condition = resolve_one(study, 0)
-    return problem, [note for note in condition.notes if note.startswith(condition.setup.model.name)]
+    on_model = [note for note in condition.notes if note.startswith(condition.setup.model.name)]
+    return problem, on_model + Effort(**result.manifest["conditions"][0]["effort"]).notes
 
 
 def _key_and_value(text: str) -> tuple[str, Any]:

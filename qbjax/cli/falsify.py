@@ -79,12 +79,12 @@ def _show(found: "Falsification") -> None:
         _say(f"BROKEN: {found.subject}. {found.counterexample.description}")
     elif found.closest:
         _say(f"SURVIVED: {found.subject}, which is no proof. The closest case: {found.closest.description}")
-        share = found.needed_share
-        _say(
-            f"With {share:.2%} of its width it would be broken, so it could shrink by at most {1 - share:.2%}."
-            if share
-            else "No case broke it even with a thousandth of its width, so it may be vacuous."
-        )
+        if share := found.needed_share:
+            _say(f"With {share:.2%} of its width it would be broken, so it could shrink by at most {1 - share:.2%}.")
+        elif share is None:
+            _say("No point had the 1/δ trials that show how much of its width it needs.")
+        else:
+            _say("No case broke it even with a thousandth of its width, so it may be vacuous.")
 
 
 def _show_profile(found: "Falsification", key: str) -> None:

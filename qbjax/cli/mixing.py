@@ -79,11 +79,17 @@ def constants_of_study(path: Path, name: str, bound: "Bound") -> dict[str, Any]:
 
 
 def _condition(path: Path, index: int, *, needs_mixing: bool = True) -> "Condition":
-    from qbjax.study.design.conditions import resolve_one
+    from qbjax.study.design.conditions import resolve
+    from qbjax.study.design.effort import Effort
     from qbjax.study.design.mixing_sources import missing_beta
+    from qbjax.study.design.plugins import Plugins
 
     with redirect_stdout(sys.stderr):
-        condition = resolve_one(qbjax.load_study(path), index)
+        study = qbjax.load_study(path)
+        # Left open until the command ends, since a β may import a neighbour when it is called.
+        (condition,) = resolve(study, Plugins(study.folder), {index: Effort()})
+    if condition.mixing.measured and (problem := condition.problem):
+        raise InputError(f"{problem.headline}, so the mixing cannot be measured: {problem.detail}")
     if needs_mixing and not condition.mixing.is_known:
         raise InputError(" ".join([f"{missing_beta(condition.setup.system)}.", *condition.setup.system.notes]))
     return condition
@@ -93,7 +99,10 @@ def _measured(condition: "Condition", confidence: float, lags: list[int]) -> dic
     """At these spacings, or else at each that `auto` tries."""
     from qbjax.study.design.restarts import Restarts
 
-    restarts, rows = Restarts(condition.setup, condition.n, condition.delta, confidence), []
+    restarts, rows = (
+        Restarts(condition.setup, condition.n, condition.delta, confidence, closest=condition.mixing.closest),
+        [],
+    )
     for spacing in lags or restarts.rungs():
         rows.append(restarts.measure(spacing, condition.delta if lags else condition.delta / 2))
         if not lags and rows[-1].failures is not None:

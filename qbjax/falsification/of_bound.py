@@ -26,6 +26,7 @@ _MOST_LISTED_LOSSES = 10**4
 
 def falsify_bound(
     entry: Any,
+    plugins: Plugins,
     families: list[Family],
     *,
     assumes_independence: bool,
@@ -35,7 +36,6 @@ def falsify_bound(
     folder: Path | None,
 ) -> Falsification:
     entry = next((name for name, listed in BOUNDS.items() if entry is listed or entry is listed.function), entry)
-    plugins = Plugins(Path.cwd())
     name, bound = named_bound(entry, plugins, "the bound to falsify")
     families = _lawful(families, name, bound, assumes_independence or "independence" in bound.needs)
     export = folder and Export(folder, {"bounds": [entry]}, plugins.sources, {PLUGIN.name: PLUGIN.read_bytes()})

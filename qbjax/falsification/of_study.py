@@ -1,6 +1,6 @@
 """Falsifying through a study: the verdict on each of its bounds, from a survey of its [search] table's region."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +53,7 @@ def falsify_study(study: Study, name: str, budget: Budget, folder: Path | None) 
         families=outcomes,
         counterexample=worst.counterexample,
         closest=None if worst.counterexample else worst.worst,
-        needed_share=None if worst.counterexample else max(outcome.needed_share or 0 for outcome in outcomes),
+        needed_share=None if worst.counterexample else _largest(own.needed_share for own in outcomes),
         failure=_failure(failing) if failing.without_number else None,
         notes=list(dict.fromkeys([*survey.notes, *_notes(survey, outcomes)])),
         points=[{key: visit.row[key] for key in _COUNTS + _MEASURES} for visit in survey.visits if visit.is_judged],
@@ -64,9 +64,10 @@ def falsify_study(study: Study, name: str, budget: Budget, folder: Path | None) 
 
 def _judged(survey: Survey, visits: list[Visit], tail: float) -> tuple[FamilyOutcome, Visit]:
     """Of one bound, from its visits, the worst first; and the visit that shows it."""
-    shown, failing = survey.confirmed(visits[0]), max(visits, key=lambda visit: len(visit.without_number))
+    shown = survey.confirmed(visits[0])
+    failing = max(visits, key=lambda visit: len(visit.without_number))
     row, worst, counterexample = shown.row, _case(shown.row), None
-    # The verdict is no `violated` where the audit disagrees.
+    # The verdict is no `violated` where the study has a doubt.
     if row["verdict"] == "violated" and _exceeds_delta(row["violations"], row, tail):
         counterexample = worst
     elif _exceeds_delta(len(failing.without_number), failing.row, tail / len(visits)):
@@ -80,9 +81,15 @@ def _judged(survey: Survey, visits: list[Visit], tail: float) -> tuple[FamilyOut
         worst_ratio=row["rate"] / row["delta"],
         worst=worst,
         counterexample=counterexample,
-        needed_share=None if counterexample else min(1.0, max(0.0, *(visit.harm[1] for visit in visits))),
+        needed_share=None if counterexample else _largest(visit.row["tightness"] for visit in visits),
     )
     return outcome, shown
+
+
+def _largest(shares: Iterable[float | None]) -> float | None:
+    """Within [0, 1]; or None if there were too few trials to know any."""
+    known = [share for share in shares if share is not None]
+    return min(1.0, max(0.0, *known)) if known else None
 
 
 def _exceeds_delta(count: int, row: Row, tail: float) -> bool:
@@ -110,11 +117,11 @@ def _failure(visit: Visit) -> dict[str, Any]:
 
 def _sources(survey: Survey) -> dict[str, Source]:
     """Building a condition loads its plug-ins. Some points may be refused before the last is loaded."""
-    plugins = Plugins(survey.study.folder)
-    for place in survey.region.spread(32, np.random.default_rng(0)):
-        with suppress(InputError):
-            resolve(survey.study_at(survey.region.at(place)), plugins)
-            break
+    with Plugins(survey.study.folder) as plugins:
+        for place in survey.region.spread(32, np.random.default_rng(0)):
+            with suppress(InputError):
+                resolve(survey.study_at(survey.region.at(place)), plugins)
+                break
     return plugins.sources
 
 

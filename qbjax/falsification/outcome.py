@@ -1,5 +1,6 @@
 """What a search found."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -105,4 +106,4 @@ def heights(points: list[dict[str, Any]]) -> tuple[str, list[float]]:
     """What to draw at the points of a study's region: above 1, a bound fails. With no violation, rates show nothing."""
     if any(point["violations"] for point in points):
         return RATE, [point["rate"] / point["delta"] for point in points]
-    return "share of width needed", [max(point["tightness"], 0) for point in points]
+    return "share of width needed", [math.nan if p["tightness"] is None else max(p["tightness"], 0) for p in points]

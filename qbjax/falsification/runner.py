@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -15,7 +16,7 @@ from qbjax.falsification.families import FAMILIES
 from qbjax.falsification.of_bound import falsify_bound
 from qbjax.falsification.of_study import falsify_study
 from qbjax.falsification.outcome import Falsification
-from qbjax.study.design.plugins import is_plugin
+from qbjax.study.design.plugins import Plugins, is_plugin
 from qbjax.study.design.spec import Study, StudyLike, load_study, with_seed
 from qbjax.study.execution.schedule import Clock
 
@@ -56,7 +57,7 @@ def falsify(
     folder = None if out is None else path_of("out", out)
     is_file = isinstance(subject, PathLike) or (isinstance(subject, str) and subject.lower().endswith(".toml"))
 
-    with Console(stderr=True).status("compiling") as status:
+    with Console(stderr=True).status("compiling") as status, Plugins(Path.cwd()) as plugins:
         budget = Budget(effort, seconds, time.monotonic() + seconds, status.update)
         if is_file or isinstance(subject, Study | Mapping):
             for name, given in {"assume": assume, "delta": delta, "families": families}.items():
@@ -69,6 +70,7 @@ def falsify(
         names = FAMILIES if families is None else instance("families", families, list | tuple, "a list of names")
         return falsify_bound(
             subject,
+            plugins,
             [FAMILIES[choice("an entry of families", name, FAMILIES)] for name in dict.fromkeys(map(str, names))],
             assumes_independence=assume is not None and bool(choice("assume", assume, ("independent",))),
             delta=None if delta is None else number("delta", delta, least=1e-30, below=1),

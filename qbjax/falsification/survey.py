@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from qbjax.arrays import Array
 from qbjax.errors import InputError
@@ -13,10 +14,10 @@ from qbjax.falsification.budget import Budget
 from qbjax.falsification.region import Region
 from qbjax.falsification.rerun import trials_to_tell
 from qbjax.study.design.spec import Study, sweep_points, with_values
-from qbjax.study.results.audit_notes import DISAGREES, DRIFTS
 from qbjax.study.results.manifest import loss_max_of
-from qbjax.study.results.result import Result
+from qbjax.study.results.result import Result, doubts_of
 from qbjax.study.runner import run
+from qbjax.study.trial.verdict import needed_share
 
 _SEARCHING_SHARE = 0.7
 _POINTS_FOR_A_RANGE = 16
@@ -32,18 +33,18 @@ class Visit(NamedTuple):
     study: Study
     """Fixed at that point."""
     row: Row
-    """Of the summary, with n and M too."""
+    """Of the summary, with n and M too, and the `share` of the width that leads the search."""
     without_number: list[int]
     """The trials in which the record was sound, and yet the bound gave no number."""
 
     @property
     def is_judged(self) -> bool:
-        return bool(self.row["failed"] < self.row["trials"])
+        return bool(self.row["failed"] < self.row["trials"] and self.row["mean_risk"] is not None)
 
     @property
     def harm(self) -> tuple[float, float]:
         """Where there are no violations, the share of the width that was needed still points the way."""
-        return self.row["rate"] / self.row["delta"], self.row["tightness"] if self.is_judged else -math.inf
+        return (self.row["rate"] / self.row["delta"], self.row["share"]) if self.is_judged else (0, -math.inf)
 
 
 @dataclass
@@ -56,6 +57,7 @@ class Survey:
     inadmissible: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     was_cut_short: bool = False
+    _has_doubted: bool = False
     _seen: set[tuple[float, ...]] = field(default_factory=set)
 
     def run(self) -> None:
@@ -119,18 +121,31 @@ class Survey:
                 self.was_cut_short = True
 
     def _keep_notes(self, result: Result) -> None:
-        """Those on its plug-ins, and the first on an audit that disagrees or a system that drifts."""
+        """Those on its plug-ins, and the first on a verdict that was withheld."""
         self.notes += [note for condition in result.manifest["conditions"] for note in condition["notes"]]
-        self.notes += [note for note in self.notes + result.notes() if DISAGREES in note or DRIFTS in note][:1]
+        withheld = [doubt.note for doubts in doubts_of(result) for doubt in doubts]
+        if withheld and not self._has_doubted:
+            self.notes.append(next(note for note in result.notes() if note.endswith(withheld[0])))
+            self._has_doubted = True
 
 
 def _rows(result: Result) -> list[tuple[int, Row]]:
     """Each with the number of its condition."""
-    conditions = result.manifest["conditions"]
-    return [
-        (index, row | {"n": conditions[index]["n"], "loss_max": loss_max_of(conditions[index])})
-        for index, row in zip(result.summary().condition, result.rows(), strict=True)
-    ]
+    rows = []
+    for index, row in zip(result.summary().condition, result.rows(), strict=True):
+        condition = result.manifest["conditions"][index]
+        share = _largest_share(result.trials(index), row) if row["tightness"] is None else row["tightness"]
+        rows.append((index, row | {"n": condition["n"], "loss_max": loss_max_of(condition), "share": share}))
+    return rows
+
+
+def _largest_share(trials: pd.DataFrame, row: Row) -> float:
+    """Too few trials to give a tightness can still point the way."""
+    if not row["trials"]:
+        return -math.inf
+    ends = (trials[f"{row['bound']}.{end}"].to_numpy(float) for end in ("empirical", "upper", "risk"))
+    with np.errstate(invalid="ignore"):  # failed trials
+        return float(np.fmax.reduce(needed_share(*ends), initial=-math.inf))
 
 
 def _without_number(result: Result, condition: int, bound: str) -> list[int]:

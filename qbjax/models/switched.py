@@ -1,6 +1,6 @@
 """Switched linear regression: k-means-style descent from several starts, then exact least squares."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -54,7 +54,6 @@ class Switched(LinearModes):
     steps: int = 60
     optimizer: Any = "adam"
     learning_rate: float = 0.15
-    _exchanges_modes: bool = field(default=True, init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,7 +118,7 @@ class Switched(LinearModes):
         indices = jnp.arange(-(-self.steps // _ROUNDS) * _ROUNDS).reshape(_ROUNDS, -1)
         (weights, _), errors = lax.scan(descend_and_reseed, (starts, optimizer.init(starts)), indices)
         errors = errors[-1]
-        if self.modes > _FEW_MODES and self._exchanges_modes and y.ndim == 1:
+        if self.modes > _FEW_MODES and y.ndim == 1:
             keys = jax.random.split(jax.random.fold_in(key, 1), self.restarts)
             exchange = partial(exchanged, x=x, y=y)
             weights, errors = lax.map(lambda own: exchange(*own), (keys, weights), batch_size=_SIDE_BY_SIDE)
@@ -175,5 +174,5 @@ def _refine(weights: Array, pairs: Pairs, most: Array = _MOST_REFITS) -> Array:
         better = weights + correction(inverses, moment)
         return count + 1, abs(better - weights).max() / (abs(weights).max() + 1e-30), better, inverses
 
-    start = jnp.int32(0), jnp.float32(jnp.inf), weights, jnp.zeros((len(weights), *[pairs.shape[0]] * 2))
+    start = jnp.int32(0), jnp.array(jnp.inf, weights.dtype), weights, jnp.zeros((len(weights), *[pairs.shape[0]] * 2))
     return lax.while_loop(is_moving, advance, start)[2]

@@ -133,10 +133,11 @@ def _mark_risks(ax: Axes, lines: Sequence[Row | None], colour_of: ColourOf) -> N
     rows = {place: row for place, row in enumerate(lines) if row and row["mean_upper"] is not None}
     for place, row in rows.items():
         shade, span = colour_of(row["bound"]), [place - 0.5, place + 0.5]
-        ax.plot([row["mean_risk"], row["mean_upper"]], [place] * 2, color=shade, linewidth=1, alpha=0.5)
         ax.plot(row["mean_upper"], place, "D", color=shade, clip_on=False, in_layout=False)
-        ax.plot([row["mean_risk"]] * 2, span, color="black", linewidth=1)
-        if row["target"] != CLAIM:
+        if row["mean_risk"] is not None:
+            ax.plot([row["mean_risk"], row["mean_upper"]], [place] * 2, color=shade, linewidth=1, alpha=0.5)
+            ax.plot([row["mean_risk"]] * 2, span, color="black", linewidth=1)
+        if row["baseline_risk"] is not None:
             ax.plot([row["baseline_risk"]] * 2, span, color=GREY, linestyle=":", linewidth=1.3)
     claims = [row for row in rows.values() if row["target"] == CLAIM]
     is_signed = any(min(row["mean_risk"], row["mean_upper"]) <= 0 for row in claims)

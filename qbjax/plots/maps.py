@@ -19,7 +19,7 @@ from qbjax.study.results.labels import bound_labels
 from qbjax.study.results.result import Result
 
 _MOST_PAIRS = 8
-_KEY = "Grey: inadmissible or not measured. Boxed: violated."
+_KEY = "Grey: inadmissible, withheld or not measured. Boxed: violated."
 
 
 class _Quantity(NamedTuple):
@@ -66,7 +66,7 @@ def draw_maps(result: Result, panels: Sequence[Panel], keys: Sequence[str], inch
         bar.ax.tick_params(labelsize=7)
         bar.set_label(wrapped(quantity.name, width + 0.2), fontsize=8)
     figure.supylabel(literal(keys[1], 0.7 * figure.get_figheight()), fontsize=9)
-    if any(row["verdict"] == "violated" or not row["trials"] for row in rows):
+    if any(row["verdict"] == "violated" or row["tightness"] is None for row in rows):
         figure.supxlabel(_KEY, fontsize=7)
     own_up_to_cut(figure, len(shown), len(pairs), "pairs of maps")
     return figure
@@ -98,7 +98,12 @@ def _danger(rows: Sequence[Row]) -> _Quantity:
     if not any(row["violations"] for row in rows):
         return _Quantity("tightness; no trial violated", lambda row: row["tightness"], Normalize(0, 2), (0, 1, 2))
     top = max(2, *(math.ceil(row["rate"] / row["delta"]) for row in rows if row["trials"]))
-    return _Quantity("violation rate / δ", lambda row: row["rate"] / row["delta"], TwoSlopeNorm(1, 0, top), (0, 1, top))
+    return _Quantity("violation rate / δ", _rate_over_delta, TwoSlopeNorm(1, 0, top), (0, 1, top))
+
+
+def _rate_over_delta(row: Row) -> float | None:
+    says_nothing = (row["ci_low"], row["ci_high"]) == (0, 1)
+    return None if says_nothing else row["rate"] / row["delta"]
 
 
 def _draw_map(

@@ -1,9 +1,8 @@
 """One trial again, from its number, to look inside it."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,14 +12,17 @@ from qbjax.arrays import PyTree
 from qbjax.errors import InputError, integer, truth
 from qbjax.random import Stream
 from qbjax.study.adapters.parameters import entry
-from qbjax.study.design.conditions import Condition, resolve_one, setup_to_simulate, system_of
-from qbjax.study.design.plugins import is_plugin
+from qbjax.study.adapters.setup import Setup
+from qbjax.study.design.conditions import Condition, resolve, simulating_setup
+from qbjax.study.design.effort import Effort
+from qbjax.study.design.plugins import Plugins, names_code
 from qbjax.study.design.spec import MOST_TRIALS, Study, StudyLike, load_study, sweep_point, with_seed
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.record import Record
 from qbjax.study.results.store import open_store
 from qbjax.study.trial import simulation
 from qbjax.study.trial.plain import plain_trial
+from qbjax.study.trial.row import Row
 from qbjax.study.trial.verdict import OUTCOME_NAMES
 from qbjax.xla.memory import needing_memory
 
@@ -44,18 +46,37 @@ def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: 
 
     With `plain` it is done by the plain trial, in float64 on the host, and not by the engine that studies use.
     """
-    trial, chosen = _checked(trial), resolve_one(_study_of(study, seed), condition)
-    with _needing_memory(chosen.n):
-        return _replayed(chosen, trial, truth("plain", plain))
+    trial, (whole, effort) = _checked(trial), _study_of(study, seed, condition)
+    with Plugins(whole.folder) as plugins:
+        (chosen,) = resolve(whole, plugins, {condition: effort or Effort()})
+        with _needing_memory(chosen.n):
+            if truth("plain", plain):
+                return _shown(chosen, *plain_trial(chosen, trial))
+            if effort is None and chosen.may_widen and _needs_float64(chosen, trial):
+                (chosen,) = resolve(whole, plugins, {condition: Effort(is_float64=True)})
+            evaluator = _evaluator(chosen)
+            row = entry(evaluator.settle(np.array([trial]), evaluator.plan), 0)
+            return _shown(chosen, _record(chosen.setup, chosen.seed, trial, chosen.n), row)
 
 
-def _replayed(chosen: Condition, trial: int, plain: bool) -> Trial:
-    if plain:
-        record, row = plain_trial(chosen, trial)
-    else:
-        record = simulation.simulate(chosen.setup, chosen.seed, Stream.RECORD, trial, chosen.n)
-        evaluator = Evaluator(chosen, jax.local_devices()[0], trials=1, batch=1)
-        row = entry(evaluator.settle(np.array([trial]), evaluator.plan), 0)
+def _evaluator(chosen: Condition) -> Evaluator:
+    return Evaluator(chosen, jax.local_devices()[0], trials=1, batch=1)
+
+
+def _needs_float64(chosen: Condition, trial: int) -> bool:
+    """A study audits its first trial, and one that violates. So this goes by the first, and by this one."""
+    evaluator = _evaluator(chosen)
+    findings = [
+        found for own in (trial, 0)[: 1 + bool(trial)] for found in evaluator.rows(range(own, own + 1)).findings
+    ]
+    return any(finding.is_of_audit and finding.disagrees for finding in findings)
+
+
+def _record(setup: Setup, seed: int, trial: int, n: int) -> Record:
+    return simulation.simulate(setup, seed, Stream.RECORD, trial, n, is_float64=setup.is_float64)
+
+
+def _shown(chosen: Condition, record: Record, row: Row) -> Trial:
     table = pd.DataFrame({"bound": [planned.name for planned in chosen.bounds], **row.judgement._asdict()})
     table["outcome"] = [OUTCOME_NAMES[code] for code in row.judgement.outcome]
     table = table[[planned.is_admissible for planned in chosen.bounds]]
@@ -65,12 +86,12 @@ def _replayed(chosen: Condition, trial: int, plain: bool) -> Trial:
 
 def simulate(study: StudyLike, trial: int = 0, *, seed: int | None = None, condition: int = 0) -> pd.DataFrame:
     """The record of one trial, with the columns of `Trial.record`. Nothing is fitted, and no β is needed."""
-    trial, whole = _checked(trial), _study_of(study, seed)
+    trial, (whole, effort) = _checked(trial), _study_of(study, seed, condition)
+    whole = replace(whole, precision="float64") if effort and effort.is_float64 else whole
     point = sweep_point(whole, condition)[1]
     assert point.n is not None
-    setup = setup_to_simulate(system_of(whole, condition), point).setup
-    with _needing_memory(point.n):
-        return _frame(simulation.simulate(setup, point.seed, Stream.RECORD, trial, point.n))
+    with Plugins(whole.folder) as plugins, _needing_memory(point.n):
+        return _frame(_record(simulating_setup(whole, plugins, condition), point.seed, trial, point.n))
 
 
 def _needing_memory(n: int) -> AbstractContextManager[None]:
@@ -86,19 +107,22 @@ def _frame(record: Record) -> pd.DataFrame:
     return pd.DataFrame({f"x{index}": row for index, row in enumerate(record.x)} | outputs)
 
 
-def _study_of(source: StudyLike, seed: int | None) -> Study:
-    if isinstance(source, str | Path) and Path(source).is_dir():
-        # The number of trials does not matter here, and in a store that has grown it may be past the limit.
-        folder, source = source, open_store(Path(source)).manifest["study"] | {"trials": 1}
-        if _names_code(source):
-            raise InputError(
-                f"{folder} was made with plug-ins, and stored results never run code; "
-                f"give the study file instead, with seed {source['seed']} and draws = {source['draws']}"
-            )
-    return with_seed(load_study(source), seed)
-
-
-def _names_code(value: Any) -> bool:
-    if isinstance(value, dict):
-        return "python" in value or _names_code(list(value.values()))
-    return any(map(_names_code, value)) if isinstance(value, list) else is_plugin(value)
+def _study_of(source: StudyLike, seed: int | None, condition: int) -> tuple[Study, Effort | None]:
+    """With the effort that the condition ran at, if the study is a stored one."""
+    if not (isinstance(source, str | Path) and Path(source).is_dir()):
+        return with_seed(load_study(source), seed), None
+    manifest = open_store(Path(source)).manifest
+    if names_code(manifest["study"]):
+        raise InputError(
+            f"{source} was made with plug-ins, and stored results never run code; "
+            f"give the study file instead, with seed {manifest['seed']}"
+        )
+    if manifest["draws"] == 1:
+        raise InputError(
+            f"the numbers in {source} came from other draws, those of an earlier qbjax, so its trials cannot be "
+            "replayed. Give the study file for today's"
+        )
+    entries = manifest["conditions"]
+    effort = Effort(**entries[integer("condition", condition, least=0, most=len(entries) - 1)]["effort"])
+    # The number of trials does not matter here, and in a store that has grown it may be past the limit.
+    return with_seed(load_study(manifest["study"] | {"trials": 1}), seed), effort

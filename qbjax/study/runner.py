@@ -1,6 +1,7 @@
 """Running a study from its specification to its result."""
 
 import sys
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
@@ -9,19 +10,21 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from qbjax.errors import integer, path_of, truth
+from qbjax.errors import InputError, integer, path_of, truth
 from qbjax.study.design.conditions import Condition, resolve
-from qbjax.study.design.plugins import Plugins
-from qbjax.study.design.spec import NEWEST_DRAWS, StudyLike, load_study, with_seed
+from qbjax.study.design.effort import Effort
+from qbjax.study.design.plugins import Plugins, names_code
+from qbjax.study.design.reads import Reads, watching
+from qbjax.study.design.spec import StudyLike, load_study, stated_values, with_seed
 from qbjax.study.engine.layout import MOST_BATCH
 from qbjax.study.execution.progress import progress_bar
 from qbjax.study.execution.schedule import Batch, Clock, Pace
 from qbjax.study.execution.workers import LocalWorkers, Workers
+from qbjax.study.results.description import describe
 from qbjax.study.results.keeping import InMemory, OnDisk
-from qbjax.study.results.manifest import make_manifest
-from qbjax.study.results.recheck import require_same_trials
-from qbjax.study.results.result import Result
-from qbjax.study.results.store import holds_store, locked, open_store
+from qbjax.study.results.manifest import DRAWS, make_manifest
+from qbjax.study.results.result import Result, doubts_of
+from qbjax.study.results.store import locked
 from qbjax.study.trial.row import Measured
 from qbjax.xla.programs import Cache
 
@@ -57,48 +60,92 @@ def run(
     """
     clock, study = Clock(max_time), with_seed(load_study(study), seed)
     out = None if out is None else path_of("out", out)
-    study = replace(study, trials=study.trials if trials is None else trials, draws=study.draws or _draws_in(out))
+    study = replace(study, trials=study.trials if trials is None else trials)
     batch = None if batch is None else integer("batch", batch, least=1, most=MOST_BATCH)
     is_shown = sys.stderr.isatty() if progress is None else truth("progress", progress)
-    plugins = Plugins(study.folder)
-    conditions = resolve(study, plugins)
 
     with ExitStack() as stack:
-        workers: Workers
-        if scheduler is None:
-            workers = LocalWorkers(conditions, study.trials, batch)
-        else:
+        plugins, reads = stack.enter_context(Plugins(study.folder)), Reads(study.folder, out or Path())
+        if out is not None and names_code(describe(stated_values(study))):
+            stack.enter_context(watching(reads))
+        conditions = resolve(study, plugins)
+
+        make_workers: Callable[..., Workers] = LocalWorkers
+        if scheduler is not None:
             from qbjax.study.execution.cluster import ClusterWorkers, connected
 
-            workers = ClusterWorkers(stack.enter_context(connected(scheduler)), conditions, study.trials, batch)
+            make_workers = partial(ClusterWorkers, stack.enter_context(connected(scheduler)))
+        keeper = InMemory() if out is None else OnDisk(out, stack.enter_context(locked(out)), plugins, reads)
 
-        manifest = make_manifest(study, conditions, plugins.sources, workers.devices())
-        keeper: InMemory | OnDisk
-        if out is None:
-            keeper = InMemory(manifest)
-        else:
-            verify = partial(require_same_trials, conditions, workers)
-            keeper = OnDisk(out, stack.enter_context(locked(out)), manifest, plugins.sources, verify)
+        # Each round runs what is missing. A condition whose doubts more effort can mend is then run anew.
+        while True:
+            workers = make_workers(conditions, study.trials, batch)
+            manifest = make_manifest(study, conditions, plugins.sources, devices := workers.devices())
+            has_float64 = not any(device.startswith("TPU") for device in devices)
+            if not has_float64 and any(condition.setup.is_float64 for condition in conditions):
+                raise InputError('a TPU has no float64; leave precision at "auto", or run on a CPU or a GPU')
+            may_widen = [condition.may_widen and has_float64 for condition in conditions]
+            if not (raised := _raised(conditions, keeper.efforts_reached(manifest))):
+                missing = keeper.begin(manifest, conditions, workers)
+                is_paced = batch is None or max_time is not None
+                _run_batches(missing, conditions, workers, keeper, clock, may_widen, is_paced, is_shown)
+                if clock.has_run_out:
+                    return keeper.result([f"The run stopped at its time limit of {clock.limit:,g} s."])
+                result = keeper.result([])
+                is_todays = result.manifest["draws"] == DRAWS
+                if not (raised := _raised(conditions, _efforts_that_mend(result, may_widen)) if is_todays else {}):
+                    return result
+            for index, condition in zip(raised, resolve(study, plugins, raised), strict=True):
+                conditions[index] = condition
 
-        total = sum(len(gap.trials) for gap in keeper.missing)
-        advance = stack.enter_context(progress_bar(total, is_shown))
-        kept, pace_of = set(), partial(_pace_of, conditions, Cache(most=None))
 
-        def keep(done: Batch, measured: Measured) -> None:
-            keeper.keep(done, measured)
-            kept.add(done)
-            pace_of(done).learn(len(done.trials), measured)
-            advance(len(done.trials))
+def _run_batches(
+    missing: list[Batch],
+    conditions: list[Condition],
+    workers: Workers,
+    keeper: InMemory | OnDisk,
+    clock: Clock,
+    may_widen: list[bool],
+    is_paced: bool,
+    is_shown: bool,
+) -> None:
+    """Run the missing trials. A condition that is seen to need float64 is left unfinished."""
+    total, done, given_up = sum(len(gap.trials) for gap in missing), 0, set[int]()
+    pace_of = partial(_pace_of, conditions, Cache(most=None))
 
-        allowed = pace_of if batch is None or max_time is not None else lambda _: Pace(affordable=2 * MOST_BATCH)
+    def keep(batch: Batch, measured: Measured) -> None:
+        nonlocal done
+        keeper.keep(batch, measured)
+        done += len(batch.trials)
+        pace_of(batch).learn(len(batch.trials), measured)
+        advance(len(batch.trials))
+        if may_widen[batch.condition] and any(own.is_of_audit and own.disagrees for own in measured.findings):
+            given_up.add(batch.condition)
+
+    allowed = pace_of if is_paced else lambda _: Pace(affordable=2 * MOST_BATCH)
+    with progress_bar(total, is_shown) as advance:
+        batches = clock.batches(missing, workers.sizes, allowed, workers.slots())
         try:
-            workers.run(clock.batches(keeper.missing, workers.sizes, allowed, workers.slots()), keep)
+            workers.run((batch for batch in batches if batch.condition not in given_up), keep)
         except KeyboardInterrupt as interrupt:
-            if out is not None:
-                count = sum(len(done.trials) for done in kept)
-                interrupt.add_note(f"this run stored {count:,} of its {total:,} trials, and running it again resumes")
+            if isinstance(keeper, OnDisk):
+                interrupt.add_note(f"this run stored {done:,} of its {total:,} trials, and running it again resumes")
             raise
-        return keeper.result([f"The run stopped at its time limit of {clock.limit:,g} s."] if clock.has_run_out else [])
+
+
+def _efforts_that_mend(result: Result, may_widen: list[bool]) -> dict[int, Effort]:
+    """Float64 comes first, since rounding may be behind any other doubt."""
+    efforts = {}
+    for index, doubts in enumerate(doubts_of(result)):
+        widens = may_widen[index] and any(doubt.mended_by.is_float64 for doubt in doubts)
+        efforts[index] = Effort(widens, not widens and any(doubt.mended_by.is_enlarged for doubt in doubts))
+    return efforts
+
+
+def _raised(conditions: list[Condition], wanted: Mapping[int, Effort]) -> dict[int, Effort]:
+    """The new effort of each condition that lacks some of what is wanted."""
+    efforts = {index: conditions[index].effort.with_that_of(effort) for index, effort in wanted.items()}
+    return {index: effort for index, effort in efforts.items() if effort != conditions[index].effort}
 
 
 def _pace_of(conditions: list[Condition], of_this_run: Cache, batch: Batch) -> Pace:
@@ -107,11 +154,4 @@ def _pace_of(conditions: list[Condition], of_this_run: Cache, batch: Batch) -> P
     if not own.setup.is_tuned:
         return of_this_run.get(batch[:2], partial(Pace, seconds=0.5))
     members = own.total_bits if own.event == "uniform" else None
-    return _PACES.get((own.setup.identity, own.n, members, own.reference_points, batch.bounds), Pace)
-
-
-def _draws_in(out: Path | None) -> int:
-    """A store goes on with the draws that it began with."""
-    if out is None or not holds_store(out):
-        return NEWEST_DRAWS
-    return int(open_store(out).manifest["study"]["draws"])
+    return _PACES.get((own.setup.identity, own.n, members, own.sampling.points, batch.bounds), Pace)

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from scipy.special import betainc
 
 from qbjax import random
@@ -37,6 +38,10 @@ class _UnimodalAR1(Autoregression, ABC):
 
     def beta(self, lag: int) -> float:
         return unimodal_ar1_beta(self.theta, lag - 1, self._within)
+
+    def _pair_root(self) -> Array:
+        """L, where LLᵀ holds the second moments of (x, y)."""
+        return np.array([[self._std, 0], [self.theta * self._std, self.noise_std]])
 
 
 class LaplaceAR1(_UnimodalAR1):

@@ -136,6 +136,17 @@ class SwitchedARX:
             return sum(risks) / len(risks)
         return sum(chance * risk for chance, risk in zip(jnp.asarray(self.transition)[state[-1]], risks, strict=True))
 
+    def _pair_root(self) -> Array:
+        """L, where LLᵀ holds the second moments of (x, y). It has some columns for each mode, and one for the noise."""
+        dynamics = self._dynamics(self.noise_std)
+        if len(self.coefficients) == 1:
+            roots = [gaussian_dynamics(dynamics.matrices[0], np.diag(dynamics.noise)).root]
+        else:
+            variances, directions = np.linalg.eigh(dynamics.moments_by_mode())
+            roots = list(directions * np.sqrt(variances.clip(0))[:, None])
+        by_mode = [np.vstack([root, row @ root]) for root, row in zip(roots, self.coefficients, strict=True)]
+        return np.hstack([*by_mode, self.noise_std * np.eye(len(by_mode[0]))[:, -1:]])
+
     def _dynamics(self, noise_std: float) -> LinearDynamics:
         size = self.na + self.nb
         matrices = np.tile(np.eye(size, k=-1), (len(self.coefficients), 1, 1))

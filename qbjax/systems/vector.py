@@ -1,11 +1,14 @@
 """Linear systems of several variables, with normal noise. Both start in their stationary law."""
 
+import operator
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import block_diag
 
 from qbjax import random
 from qbjax.arrays import Array
@@ -20,7 +23,7 @@ _LEVELS: dict[str, Any] = {"least": 1e-12, "most": 1e12}
 _MOST_REGRESSORS = 128
 
 
-class _LinearGaussian:
+class _LinearGaussian(ABC):
     """s ← F s + G ε, where a pair is a function of the states before and after its step."""
 
     affine = True
@@ -43,6 +46,16 @@ class _LinearGaussian:
 
     def maximal_correlation(self, lag: int) -> float:
         return float(gaussian_dynamics(self._matrix, self._noise).correlations(lag - 1).max())
+
+    @abstractmethod
+    def _stepped(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Vector, Vector, Vector]:
+        """The next state, x and y, each as separate numbers. It is linear, so it serves rows of a matrix too."""
+
+    def _pair_root(self) -> Array:
+        """L, where LLᵀ holds the second moments of (x, y)."""
+        rows = list(block_diag(self._root, np.eye(self._noise.shape[1])))
+        _, x, y = self._stepped(rows[: len(self._root)], rows[len(self._root) :])
+        return np.array(x + y)
 
 
 class VAR(_LinearGaussian):
@@ -67,9 +80,13 @@ class VAR(_LinearGaussian):
         super().__init__(self.matrix, noise)
 
     def step(self, state: Vector, noise: Vector) -> tuple[Vector, tuple[Array, Array]]:
+        following, x, y = self._stepped(state, noise)
+        return following, (jnp.stack(x), jnp.stack(y))
+
+    def _stepped(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Vector, Vector, Vector]:
         shocks = times(self._noise, noise) if self.noise_std is None else [self.noise_std * own for own in noise]
-        y = tuple(map(jnp.add, times(self.matrix, state), shocks))
-        return y, (jnp.stack(state), jnp.stack(y))
+        y = tuple(map(operator.add, times(self.matrix, state), shocks))
+        return y, tuple(state), y
 
 
 class StateSpace(_LinearGaussian):
@@ -115,10 +132,14 @@ class StateSpace(_LinearGaussian):
         super().__init__(both[:, :size], both[:, size:])
 
     def step(self, state: Vector, noise: Vector) -> tuple[Vector, tuple[Array, Array]]:
+        following, x, y = self._stepped(state, noise)
+        return following, (jnp.stack(x), jnp.stack(y) if y[1:] else y[0])
+
+    def _stepped(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Vector, Vector, Vector]:
         following, (outputs, inputs) = self._advance(state, noise), (len(self.C), self.B.shape[1])
         (_, y_lags, u_lags), (_, y, u) = _parts(state, self._sizes), _parts(following, self._sizes)
         x = y_lags[: self.na * outputs] + (u_lags if self.D is None else u)[: self.nb * inputs]
-        return following, (jnp.stack(x), jnp.stack(y[:outputs]) if outputs > 1 else y[0])
+        return following, x, y[:outputs]
 
     def _advance(self, state: Sequence[Array], noise: Sequence[Array]) -> Vector:
         """It is linear, so on unit vectors it gives the rows of F and G."""

@@ -1,1 +1,1 @@
-"""All that leans on XLA's behaviour or on JAX's private names. Look here first when a new JAX breaks or slows qbjax."""
+"""All that leans on XLA's behaviour. Look here first when a new JAX breaks or slows qbjax."""

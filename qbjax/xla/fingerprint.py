@@ -1,6 +1,7 @@
 """Telling whether two pieces of code compute the same, from their traces. Far quicker than lowering them."""
 
 import hashlib
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,6 +20,29 @@ def fingerprint(function: Callable[..., PyTree], *inputs: PyTree) -> bytes:
     for piece in _pieces(traced):
         digest.update(hashlib.sha256(piece.encode() if isinstance(piece, str) else piece).digest())
     return digest.digest()
+
+
+def constants_in(traced: Any) -> Iterator[Any]:
+    """The numbers and arrays that are written into a trace, at any depth, in order."""
+    yield from getattr(traced, "consts", ())
+    jaxpr = getattr(traced, "jaxpr", traced)
+    for step in jaxpr.eqns:
+        yield from (given.val for given in step.invars if isinstance(given, Literal))
+        for value in jax.tree.leaves(list(step.params.values())):
+            if hasattr(value, "eqns"):
+                yield from constants_in(value)
+    yield from (given.val for given in jaxpr.outvars if isinstance(given, Literal))
+
+
+def constants_of(function: Callable[[], PyTree]) -> list[np.ndarray]:
+    """Whatever numbers the function computes with, wherever it took them from: a global, a file or a generator."""
+
+    def plain(value: Any) -> np.ndarray:
+        is_key = isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)
+        return np.array(jax.random.key_data(value) if is_key else value)
+
+    # A new function each time, or JAX would answer from the last trace.
+    return [plain(value) for value in constants_in(jax.make_jaxpr(lambda: function())())]
 
 
 def _pieces(value: Any) -> Iterator[str | bytes]:
@@ -64,3 +88,7 @@ def _operations(jaxpr: Any) -> Iterator[str | bytes]:
             elif not name.startswith("custom_") or hasattr(value, "eqns"):  # rules for vmap and jvp show once applied
                 yield from _pieces(value)
     yield from named(jaxpr.outvars)
+
+
+def has_loop(function: Callable[[], Any]) -> bool:
+    return bool(re.search(r"= (while|scan)\[", str(jax.make_jaxpr(function)())))

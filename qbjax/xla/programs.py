@@ -13,7 +13,7 @@ from qbjax.arrays import PyTree
 from qbjax.xla.code_space import CodeSpace
 from qbjax.xla.memory import require_host_memory
 from qbjax.xla.platform import tracing_for
-from qbjax.xla.precisions import keep_precisions_apart
+from qbjax.xla.precisions import lowered_apart, with_constants_inside
 from qbjax.xla.settings import compiled, trial_settings
 from qbjax.xla.traces import remembered
 
@@ -68,10 +68,6 @@ class Programs:
     device: Any
     is_float64: bool = False
 
-    def __post_init__(self) -> None:
-        if self.is_float64:
-            keep_precisions_apart()
-
     def put(self, values: PyTree) -> PyTree:
         """On the device. NumPy's floats are brought to the precision."""
         with jax.enable_x64(self.is_float64):
@@ -99,7 +95,13 @@ class Programs:
             return self._program(function, subject, jax.tree.map(outline, inputs), static)
 
     def _in_precision(self, values: PyTree) -> PyTree:
-        return jax.tree.map(_widened, values) if self.is_float64 else values
+        def converted(leaf: Any) -> Any:
+            if self.is_float64 and isinstance(leaf, np.ndarray | np.generic) and leaf.dtype == np.float32:
+                return leaf.astype(float)
+            # JAX goes by an array's identity, and could hand over what another thread made of it in its precision.
+            return leaf.view() if isinstance(leaf, np.ndarray) else leaf
+
+        return jax.tree.map(converted, values)
 
     def _program(
         self, function: Callable[..., PyTree], subject: Subject, inputs: PyTree, static: dict[str, Hashable]
@@ -107,10 +109,14 @@ class Programs:
         def traced(numbers: PyTree, *arguments: PyTree) -> PyTree:
             return function(subject.with_numbers(numbers), *arguments, **static)
 
+        def lower(jitted: Any) -> Any:
+            return with_constants_inside(jitted, inputs, self.device).lower(*inputs)
+
         def compile_() -> Program:
             _CODE_SPACE.make_room()
             with trial_settings(is_float64=self.is_float64), tracing_for(self.device.platform):
-                lowered = jax.jit(remembered(key, traced, inputs, self.device), keep_unused=True).lower(*inputs)
+                runnable = remembered(key, traced, inputs, self.device)
+                lowered = lowered_apart(runnable, inputs, lower)
                 executable = compiled(lowered, self.device)
             buffers = executable.memory_analysis()
             return Program(executable, buffers.temp_size_in_bytes + buffers.output_size_in_bytes)
@@ -123,7 +129,3 @@ class Programs:
 
 def on_host(*, is_float64: bool = False) -> Programs:
     return Programs(jax.local_devices(backend="cpu")[0], is_float64)
-
-
-def _widened(leaf: Any) -> Any:
-    return leaf.astype(float) if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype == np.float32 else leaf

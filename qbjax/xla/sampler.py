@@ -8,8 +8,6 @@ them in several short loops, whose turns it can overlap.
 import math
 from collections.abc import Callable
 from enum import IntEnum
-from functools import cache, partial
-from typing import Any
 
 import jax
 import jax.extend.random
@@ -17,9 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
-from jax.extend.core import Literal
 
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array
 from qbjax.xla.platform import is_for_cpu
 from qbjax.xla.walls import fence, materialize, materialize_together
 
@@ -60,50 +57,13 @@ def normal(key: Array, shape: tuple[int, ...]) -> Array:
     return _draw(_box_muller, jax.random.key_data(key)[:2], _Use.NORMAL, tuple(shape))
 
 
-def with_fast_normals(sampler: Callable[[Array], PyTree], key: Array) -> PyTree:
-    """`sampler(key)`, with `normal` in place of its direct calls of `jax.random.normal`. The law is the same.
-
-    A call on a key that does not come from `key` is left alone: it makes a constant, which other code may share.
-    """
-    traced, shapes = jax.make_jaxpr(sampler, return_shape=True)(key)
-    random, steps = set(traced.jaxpr.invars), []
-    for step in traced.jaxpr.eqns:
-        if is_random := any(not isinstance(given, Literal) and given in random for given in step.invars):
-            random.update(step.outvars)
-        steps.append(_swapped(step) if is_random and _is_plain_normal(step) else step)
-    swapped = traced.jaxpr.replace(eqns=steps)
-    return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(swapped, traced.consts, key))
-
-
-def _is_plain_normal(step: Any) -> bool:
-    """JAX's own function, on one key. Under `vmap`, a trace does not say which axes are the keys'."""
-    takes_one_key = [given.aval.shape for given in step.invars] == [()]
-    gives_floats = [drawn.aval.dtype for drawn in step.outvars] == [np.float32]
-    return step.params.get("name") == "_normal" and takes_one_key and gives_floats and _place(step) == _stock_place()
-
-
-def _swapped(step: Any) -> Any:
-    fast = jax.make_jaxpr(partial(normal, shape=step.outvars[0].aval.shape))(step.invars[0].aval)
-    return step.replace(params=step.params | {"jaxpr": fast})
-
-
-def _place(step: Any) -> str:
-    """The name, file and line of the jitted function that a step calls."""
-    return str(step.params["jaxpr"].jaxpr.debug_info.func_src_info)
-
-
-@cache
-def _stock_place() -> str:
-    return _place(jax.make_jaxpr(lambda: jax.random.normal(fast_key(np.zeros(2, np.uint32))))().eqns[-1])
-
-
 def fast_key(words: Array) -> Array:
-    """A key that the functions of `jax.random` accept, from two uint32."""
+    """A key for qbjax's own code, from two uint32. Splitting it and drawing from it use the hash above."""
     return jax.random.wrap_key_data(words, impl=_IMPLEMENTATION)
 
 
 def stock_key(key: Array) -> Array:
-    """The same key in JAX's default implementation, on which `jax.random.poisson` insists."""
+    """An ordinary JAX key with the same words. Users' code gets these, so that it draws what it would draw anywhere."""
     return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")
 
 

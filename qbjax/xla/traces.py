@@ -1,4 +1,4 @@
-"""Keeping traces in JAX's persistent cache, beside its programs.
+"""Keeping traces on disk, beside the programs in JAX's persistent cache.
 
 JAX looks a program up by its lowered text, and getting that far takes most of a small study's second run. So the
 text is stored too, under the key by which a process knows the program, and all else that a trace could depend on.
@@ -15,39 +15,71 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import FunctionType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from qbjax.arrays import PyTree
+from qbjax.files import write_atomically
 
 ARE_KEPT = threading.Event()
 """Set by the command line, whose code cannot be patched between runs."""
 
 _LIBRARIES = ("jax", "jaxlib", "ml_dtypes", "numpy", "optax", "scipy")
+_MOST_BYTES = 2**27
 
 
 def remembered(key: Hashable, function: Callable[..., PyTree], inputs: PyTree, device: Any) -> Callable[..., PyTree]:
     """`function` for these inputs, as it was traced before. What cannot be named, read or written is traced anew."""
-    if not ARE_KEPT.is_set():
-        return function
     import jax
-    from jax._src import compilation_cache
 
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    if not (ARE_KEPT.is_set() and folder and Path(folder).is_dir()):
+        return function
     with suppress(Exception):
-        store: Any = compilation_cache._get_cache(device.client)
-        name = f"qbjax-{hashlib.sha256(lasting_text((_surroundings(), device.platform, key)).encode()).hexdigest()}"
-        if (stored := store.get(name)) is None:
-            # That call is not promised to last from one release of JAX to the next, and need not.
-            unchecked = [jax.export.DisabledSafetyCheck.custom_call("AllocateBuffer")]
-            exported = jax.export.export(
-                jax.jit(function, keep_unused=True),
-                platforms=[device.client.platform.replace("gpu", "cuda")],
-                disabled_checks=unchecked,
-            )(*inputs)
-            store.put(name, stored := pickle.dumps(dataclasses.replace(exported, _get_vjp=None)))
-        return cast(Callable[..., PyTree], pickle.loads(stored).call)
+        name = hashlib.sha256(lasting_text((_surroundings(), device.platform, key)).encode()).hexdigest()
+        path = Path(folder, "qbjax-traces", name)
+        with suppress(Exception):
+            return _restored(path.read_bytes())
+        _store(path, stored := _exported(function, inputs, device))
+        return _restored(stored)
     return function
+
+
+def _exported(function: Callable[..., PyTree], inputs: PyTree, device: Any) -> bytes:
+    """JAX serialises a function of arrays. The pytrees around them are pickled beside it."""
+    import jax
+
+    from qbjax.xla.precisions import exported, lowered_apart
+
+    leaves, input_layout = jax.tree.flatten(inputs)
+    output_layouts = []
+
+    def of_arrays(*arrays: Any) -> list[Any]:
+        outputs, layout = jax.tree.flatten(function(*jax.tree.unflatten(input_layout, arrays)))
+        output_layouts.append(layout)
+        return outputs
+
+    program = lowered_apart(of_arrays, leaves, lambda jitted: exported(jitted, leaves, device))
+    return pickle.dumps((program.serialize(), output_layouts[-1]))
+
+
+def _restored(stored: bytes) -> Callable[..., PyTree]:
+    import jax
+
+    serialised, output_layout = pickle.loads(stored)
+    exported = jax.export.deserialize(serialised)
+    return lambda *inputs: output_layout.unflatten(exported.call(*jax.tree.leaves(inputs)))
+
+
+def _store(path: Path, content: bytes) -> None:
+    """Write one trace, and delete the oldest if there are too many."""
+    path.parent.mkdir(0o700, exist_ok=True)
+    write_atomically(path, content)
+    size = 0
+    for entry in sorted(path.parent.iterdir(), key=os.path.getmtime, reverse=True):
+        if (size := size + entry.stat().st_size) > _MOST_BYTES:
+            entry.unlink()
 
 
 def lasting_text(value: Any) -> str:

@@ -36,10 +36,11 @@ def record(command, folder, *flags):
 def test_a_second_run_adds_nothing_and_an_edit_or_a_damaged_entry_does_no_harm(command, tmp_path):
     folder = tmp_path / "cache/qbjax"
     first, _ = record(command, tmp_path)
-    entries = set(folder.glob("*-cache"))
+    programs, traces = (set(folder.glob(pattern)) for pattern in ("*-cache", "qbjax-traces/*"))
+    entries = programs | traces
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    assert {path.name[:3] for path in entries} == {"jit", "qbj"}
-    assert record(command, tmp_path)[0] == first and set(folder.glob("*-cache")) == entries
+    assert programs and traces and record(command, tmp_path)[0] == first
+    assert {*folder.glob("*-cache"), *folder.glob("qbjax-traces/*")} == entries
 
     for path in entries:
         path.write_bytes(path.read_bytes()[:40])

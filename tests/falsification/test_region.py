@@ -45,6 +45,7 @@ def study(tmp_path):
     return tmp_path / "coins.toml"
 
 
+@pytest.mark.slow
 def test_it_finds_the_worst_point_and_confirms_it_on_fresh_trials(study):
     found = qbjax.falsify(study, max_time="1h", out=study.parent / "out")
     case, heads = found.counterexample, found.counterexample.condition["system.heads"]
@@ -124,7 +125,7 @@ def test_a_bound_that_gives_nan_is_broken_and_a_system_that_diverges_is_noted():
     def nan_for_large_delta(losses, terms):
         return losses.mean() + terms.loss_max * jnp.sqrt(terms.confidence - 3)
 
-    small = {"n": 100, "system": Growing, "mixing": "ignore", "reference_points": 640}
+    small = {"n": 100, "system": Growing, "mixing": "ignore", "reference_points": 640, "precision": "float32"}
     ranges = {"delta": [0.01, 0.2], "system.gain": [0.5, 1.9]}
     found = qbjax.falsify(small | {"bounds": ["kl", nan_for_large_delta], "search": ranges}, effort=0.05, max_time="1h")
     assert {f.name: f.verdict for f in found.families} == {"kl": "survived", "nan_for_large_delta": "broken"}

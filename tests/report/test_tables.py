@@ -87,7 +87,8 @@ def test_a_result_shows_its_short_table(swept):
     assert header.split()[:2] == ["condition", "bound"] and len(re.split(r"\s{2,}", header)) < 15
     for line, row in zip(lines, swept.rows(), strict=False):
         assert row["bound"] in line and row["verdict"] in line
-    assert lines[18] == "In every row: δ = 0.05, event = fitted." and lines[19].startswith("note: ")
+    assert lines[18] == "In every row: δ = 0.05, event = fitted, burn-in = 0, precision = float32."
+    assert lines[19].startswith("note: ")
     assert swept._repr_html_().count("<tr>") == 19
     long = relabelled(swept, "<b>", range(30))
     assert "The first 60 of 90 rows" in repr(long) and "<b>" not in long._repr_html_()

@@ -14,6 +14,8 @@ from qbjax.study.trial.verdict import OUTCOME_NAMES, judge
 from qbjax.systems import AR1
 from tests.support import SMALL, Offset, Tanh, cli, cli_json, disagreements
 
+SMALL = SMALL | {"precision": "float32"}
+
 
 def just_the_mean(losses, terms):
     return losses.mean()
@@ -21,15 +23,16 @@ def just_the_mean(losses, terms):
 
 def with_fault(monkeypatch, change):
     """`change(row, trials)` edits what the engine gives."""
-    attempt = Evaluator._attempt
+    settle = Evaluator.settle
 
-    def faulty(self, trials, *rest):
-        row = attempt(self, trials, *rest)
+    def faulty(self, trials, plan):
+        row = settle(self, trials, plan)
         row = row._replace(judgement=jax.tree.map(np.array, row.judgement))
         change(row, trials)
-        return row._replace(judgement=judge(*row.judgement[:4], 36))
+        judgement = judge(*row.judgement[:4], 36)
+        return row._replace(judgement=judgement, first_judgement=judgement)
 
-    monkeypatch.setattr(Evaluator, "_attempt", faulty)
+    monkeypatch.setattr(Evaluator, "settle", faulty)
 
 
 def test_a_sound_study_is_audited_and_says_nothing():
@@ -75,9 +78,10 @@ def test_false_convictions_late_in_a_study_are_audited_and_the_store_remembers(m
     assert "The audit disagrees" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [1e5, 1e6, 1e8])
 def test_a_signal_that_float32_cannot_hold_is_reported(offset):
-    result = qbjax.run(Offset.study(offset))
+    result = qbjax.run(Offset.study(offset) | {"precision": "float32"})
     assert result.rows()[0]["verdict"] == "inconclusive"
     assert "float32 has too few digits" in result.notes()[-1]
 
@@ -88,15 +92,16 @@ def test_so_is_one_that_overflows_and_check_says_it_too(tmp_path):
         return rng.random((n, 1)), 1e39 * rng.random(n)
 
     study = {"n": 200, "trials": 4, "system": huge, "mixing": "ignore", "bounds": ["iid"], "reference_points": 640}
-    assert "finite in float64" in qbjax.run(study).notes()[-1]
+    assert "in float64" in qbjax.run(study | {"precision": "float32"}).notes()[-1]
     (tmp_path / "study.toml").write_text(
         'n = 2000\nbounds = ["iid"]\nloss = {kind = "truncated", tolerance = 0.1}\nmodel = {intercept = true}\n'
-        'system = {kind = "tests.support:Offset", offset = 1e5}'
+        'system = {kind = "tests.support:Offset", offset = 1e5}\nprecision = "float32"'
     )
     done = cli("check", tmp_path / "study.toml")
     assert done.returncode == 2 and "float32 has too few digits" in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_so_is_one_from_a_function():
     def simulate(rng, n, offset):
         x = rng.standard_normal((n, 1))
@@ -104,8 +109,9 @@ def test_so_is_one_from_a_function():
 
     study = {"n": 2000, "trials": 100, "system": simulate, "mixing": "ignore", "bounds": ["kl"]}
     study |= {"model": {"intercept": True}, "loss": {"kind": "truncated", "tolerance": 1}, "reference_points": 6400}
-    summary = qbjax.run(study | {"sweep": {"system.offset": [1e3, 4e6]}}).summary()
-    assert summary.verdict.tolist() == ["holds", "inconclusive"]
+    study |= {"sweep": {"system.offset": [1e3, 4e6]}}
+    assert qbjax.run(study | {"precision": "float32"}).summary().verdict.tolist() == ["holds", "inconclusive"]
+    assert qbjax.run(study).summary().precision.tolist() == ["float32", "float64"]
 
 
 class Logistic(Tanh):
@@ -125,17 +131,12 @@ class DrawsAsItSteps(Tanh):
         return super().step(state, jax.random.normal(key))
 
 
-def ignores_its_generator(rng, n, own=np.random.default_rng(0)):  # noqa: B008
-    x = own.standard_normal((n, 1))
-    return x, x[:, 0] + own.standard_normal(n)
-
-
-@pytest.mark.parametrize("system", [Logistic(), DrawsAsItSteps(), ignores_its_generator], ids=["chaos", "key", "state"])
+@pytest.mark.parametrize("system", [Logistic(), DrawsAsItSteps()], ids=["chaos", "key"])
 @pytest.mark.slow
 def test_a_record_that_takes_another_course_in_float64_is_no_fault(system):
     study = {"n": 2000, "trials": 100, "system": system, "mixing": "ignore", "reference_points": 6400, "spacing": 20}
-    on_path = [] if system is ignores_its_generator else [Bound(just_the_mean, target="path")]
-    result = qbjax.run(study | {"bounds": ["kl", *on_path], "sweep": {"seed": [0, 1, 2]}})
+    result = qbjax.run(study | {"bounds": ["kl", Bound(just_the_mean, target="path")], "sweep": {"seed": [0, 1, 2]}})
+    assert set(result.summary().precision) == {"float32"}
     assert "record" in set(result.audit().quantity) and not disagreements(result)
     assert set(result.summary().query("bound == 'kl'").verdict) == {"holds"}
 
@@ -148,7 +149,7 @@ def test_the_uniform_event_audits_the_model_that_convicts():
 
 
 @pytest.mark.slow
-def test_a_plugin_for_float32_alone_still_runs_and_a_numpy_constant_serves_both():
+def test_a_plugin_for_float32_alone_is_audited_and_a_numpy_constant_serves_both():
     weights = np.array([0.5, -0.2])
     weighted = jax.jit(lambda state: (weights * state).sum())
 
@@ -163,7 +164,7 @@ def test_a_plugin_for_float32_alone_still_runs_and_a_numpy_constant_serves_both(
     study = {"n": 200, "trials": 100, "bounds": ["iid"], "reference_points": 640}
     either, narrow = (qbjax.run(study | {"system": Narrow(is_narrow=choice)}) for choice in (False, True))
     assert len(either.audit()) and not disagreements(either) and either.rows() == narrow.rows()
-    assert narrow.audit().empty and "not audited" in narrow.notes()[-1]
+    assert len(narrow.audit()) and not disagreements(narrow) and narrow.notes() == either.notes()
     assert jax.jit(lambda x: x * weights)(jnp.ones(2)).dtype == np.float32
 
 

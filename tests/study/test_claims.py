@@ -130,7 +130,7 @@ def test_a_store_grows_by_a_claim_and_notices_one_that_changed(tmp_path):
         qbjax.run(study, out=tmp_path).trials(), qbjax.run(study).trials(), rtol=1e-4, check_like=True
     )
     offset[0] = 0.5
-    with pytest.raises(InputError, match="comes out otherwise"):
+    with pytest.raises(InputError, match="differs in offset"):
         qbjax.run(study, trials=20, out=tmp_path)
 
 
@@ -139,7 +139,8 @@ def test_the_audit_doubts_a_claim_that_rounding_decides_and_not_one_on_chaos():
     def lost_digits(trial, terms):
         return jnp.var(trial.y) - jnp.var(jax.lax.optimization_barrier(trial.y + 1e9) - 1e9), 0.5
 
-    (row,) = (result := qbjax.run({"n": 500, "trials": 100, "bounds": [Claim(lost_digits)]})).rows()
+    result = qbjax.run({"n": 500, "trials": 100, "bounds": [Claim(lost_digits)], "precision": "float32"})
+    (row,) = result.rows()
     assert (row["violations"], row["verdict"]) == (100, "inconclusive") and "risk" in disagreements(result)
     last = Claim(lambda trial, terms: (trial.x[-1, 0], 0.5))
     assert (

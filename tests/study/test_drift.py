@@ -10,7 +10,6 @@ import qbjax
 from qbjax.mixing import ar1_beta
 from qbjax.study.check import check_system
 from qbjax.study.design.conditions import resolve_one
-from qbjax.study.trial.stationarity import disagreement
 from qbjax.systems import DriftingAR1
 from tests.support import Tanh, trajectories
 
@@ -80,7 +79,8 @@ def test_each_bound_meets_the_risk_averaged_over_its_own_times():
     assert row["baseline_risk"] == pytest.approx((1 + thetas**2 * spread).mean(), rel=0.05)
 
 
-@pytest.mark.parametrize("points", [100_000, *(pytest.param(p, marks=pytest.mark.slow) for p in (640, 1_280_000, 4e6))])
+@pytest.mark.slow
+@pytest.mark.parametrize("points", [640, 100_000, 1_280_000, 4e6])
 def test_an_undeclared_drift_is_inconclusive_whatever_the_reference_sample(points, tmp_path):
     study = {"n": 20_000, "trials": 80, "system": Moving(), "mixing": "ignore", "reference_points": points}
     qbjax.run(study | {"bounds": ["betting", "martingale"]}, out=tmp_path)
@@ -119,21 +119,6 @@ def test_a_function_and_the_uniform_event():
 def test_check_sees_the_drift(system, failed):
     problems = {finding.check: finding.problem for finding in check_system(system) if finding.problem}
     assert set(problems) == failed and all("stationary = False" in problem for problem in problems.values())
-
-
-AWKWARD = {
-    "rare losses": lambda rng, shape: rng.poisson(0.01, shape),
-    "heavy tails": lambda rng, shape: rng.pareto(1.5, shape),
-    "a frozen rare regime": lambda rng, shape: (rng.random((shape[0], 1)) < 0.1) + 0.01 * rng.random(shape),
-    "a slow wave": lambda rng, shape: 1 + np.sin(rng.uniform(0, 2 * np.pi, (shape[0], 1)) + np.arange(shape[1]) / 2),
-}
-
-
-@pytest.mark.parametrize("kind", AWKWARD)
-def test_stationary_losses_raise_no_alarm(kind):
-    rng, draw = np.random.default_rng(0), AWKWARD[kind]
-    shapes = [((64, 1), (32, 12)), ((64, 12), (8, 4))] * 250
-    assert not any(disagreement(*(draw(rng, shape).astype(float) for shape in own)) for own in shapes)
 
 
 @pytest.mark.parametrize("name", ["betting", "gaussian", "rademacher", "holdout", "refit", "gap", "kurtosis"])

@@ -164,8 +164,11 @@ def test_what_is_no_time_is_refused(text):
 
 
 @pytest.mark.slow
-def test_rounding_that_chaos_magnifies_is_no_new_study(tmp_path):
+def test_rounding_that_chaos_magnifies_is_no_new_study(tmp_path, monkeypatch):
+    # The nudge stands for another machine's rounding, so it must pass for no input, and must reach the record.
     nudge = {"by": 0.0, "spared": -1.0}
+    monkeypatch.setattr("qbjax.study.results.keeping.inputs_of", lambda *_: {})
+    monkeypatch.setattr("qbjax.study.design.conditions.needs_runs", lambda system: False)
 
     class Logistic(Tanh):
         burn_in = 0

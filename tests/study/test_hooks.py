@@ -132,7 +132,7 @@ def test_what_a_subclass_states_again_or_leaves_alone_stands():
         pass
 
     class Abstract(Tanh):
-        burn_in = 7
+        burn_in = 77
 
         def step(self, state, noise):
             raise NotImplementedError
@@ -144,7 +144,7 @@ def test_what_a_subclass_states_again_or_leaves_alone_stands():
         0,
     )
     assert (renamed.mixing.standing, renamed.setup.system.has_risk, renamed.notes) == ("exact", True, ())
-    assert resolved(system=type("Mine", (Abstract,), {"step": Tanh.step})()).setup.system.burn_in == 7
+    assert resolved(system=type("Mine", (Abstract,), {"step": Tanh.step})()).setup.system.burn_in == 77
 
 
 def test_every_kind_of_inherited_claim_is_doubted():

@@ -69,7 +69,7 @@ def test_a_spacing_that_is_too_short_is_refused():
     for planned in condition.bounds:
         assert planned.terms.spacing == first and 0.025 < planned.terms.delta < 0.04
     assert np.ptp([planned.terms.delta for planned in condition.bounds]) < 1e-12
-    assert f"measured, not proved: at spacing {first}" in condition.notes[0]
+    assert f"measured, not proved: at spacing {first}" in condition.notes[-1]
 
 
 @pytest.mark.slow
@@ -95,7 +95,7 @@ def test_a_system_that_never_forgets_is_left_one_point():
         burn_in = 128
 
         def initial(self, key):
-            return 0.0, 0.0
+            return 0.0, jax.random.uniform(key, maxval=2 * np.pi)
 
         def step(self, state, noise):
             y = 0.5 * state[0] + jnp.sin(state[1]) + noise

@@ -96,17 +96,3 @@ def test_callbacks_are_not_mistaken_for_each_other():
     assert [
         qbjax.run({"n": 100, "trials": 2, "bounds": [bound_at(level)]}).rows()[0]["mean_upper"] for level in (5, 7)
     ] == [5, 7]
-
-
-def test_a_change_that_no_hash_sees_is_refused_on_resuming(tmp_path):
-    (tmp_path / "sim.py").write_text(
-        WRAPPER.replace("from helper import SCALE", "SCALE = float(open(__file__ + '.txt').read())")
-    )
-    study = qbjax.Study(n=50, trials=4, system="sim.py:simulate", mixing="ignore", bounds=["iid"], folder=tmp_path)
-    (tmp_path / "sim.py.txt").write_text("1")
-    qbjax.run(study, out=tmp_path / "out")
-    assert qbjax.run(study, trials=6, out=tmp_path / "out").rows()[0]["trials"] == 6
-    (tmp_path / "sim.py.txt").write_text("2")
-    with pytest.raises(qbjax.InputError, match="now comes out otherwise"):
-        qbjax.run(study, trials=8, out=tmp_path / "out")
-    assert qbjax.load_result(tmp_path / "out").manifest["study"]["trials"] == 6

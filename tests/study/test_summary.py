@@ -23,6 +23,7 @@ def row_for(delta, risk=2.0, **counts):
         }
     )
     condition = {"values": {}, "event": "fitted", "delta": delta, "total_bits": 8}
+    condition |= {"precision": "float32", "burn_in": 0, "reference_points": None}
     return summary_row(
         condition,
         {"bound": "b", "target": "stationary", "spacing": 1, "mixing": "exact", "first_admissible_spacing": None},
@@ -66,7 +67,7 @@ def test_a_class_is_judged_by_its_gravest_model_wherever_that_stands():
 @pytest.mark.parametrize(("risk", "informative"), [(1.99, False), (2.0, True), (3.5, True)])
 def test_a_row_is_informative_if_half_the_width_would_have_failed(risk, informative):
     assert row_for(0.05, risk=risk, covered=100)["informative"] is informative
-    assert row_for(0.05, failed=100)["informative"] is False
+    assert row_for(0.05, failed=100)["informative"] is None
 
 
 def test_only_plus_infinity_is_a_bound():
@@ -94,3 +95,9 @@ def test_weak_and_vacuous_verdicts_are_shown_as_such(event, tmp_path):
     labels = [text.get_text() for text in coverage_figure(result).axes[0].texts]
     assert "qbjax falsify" in page and 'class="weak">holds (weak)<' in page
     assert latex.count("holds (weak)") == sum("holds (weak)" in label for label in labels) == 2
+
+
+@pytest.mark.parametrize(("trials", "is_known"), [(19, False), (20, True)])
+def test_the_tightness_takes_one_over_delta_trials(trials, is_known):
+    row = row_for(0.05, covered=trials)
+    assert [row[key] is not None for key in ("tightness", "tightness_error", "informative")] == [is_known] * 3

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+import qbjax
+
 
 class Tanh:
     """y = gain · tanh(previous y) + noise. It describes one trajectory; qbjax does the batching."""
@@ -20,7 +22,7 @@ class Tanh:
 
     def noise(self, key: jax.Array, steps: int) -> Any:
         """Everything random, i.i.d. along a leading axis of length `steps`."""
-        return jax.random.normal(key, (steps,))
+        return qbjax.random.normal(key, (steps,))  # a faster jax.random.normal; any sampler of JAX's works too
 
     def step(self, state: Any, noise: Any) -> Any:
         """The next state, and the pair (x of shape (d,), scalar y)."""

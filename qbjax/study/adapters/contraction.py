@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from qbjax.arrays import Array, PyTree
 from qbjax.mixing.coefficients import lipschitz_beta
 from qbjax.random import seed_words
-from qbjax.study.adapters.noise_memory import NOISE_HAS_MEMORY, noise_has_memory
+from qbjax.study.adapters.noise_sample import NOISE_HAS_MEMORY, noise_has_memory
 from qbjax.study.adapters.parameters import entry, is_float
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.system import SystemAdapter

@@ -5,9 +5,11 @@ quick, and programs are kept under a fingerprint of that trace.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -22,7 +24,7 @@ from qbjax.models.gradient import started
 from qbjax.random import BLOCK, Stream, seed_words
 from qbjax.study.adapters.affinity import require_affine
 from qbjax.study.adapters.bound import BoundAdapter, as_traced
-from qbjax.study.adapters.floats import floats_of, is_built_in, structure
+from qbjax.study.adapters.floats import floats_of, is_built_in, key_for, structure
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.learner import with_host_fit
 from qbjax.study.adapters.model import ModelAdapter
@@ -30,9 +32,11 @@ from qbjax.study.adapters.model_class import ClassShape
 from qbjax.study.adapters.modules import with_arrays_alone
 from qbjax.study.adapters.parameters import entry, outline
 from qbjax.study.adapters.setup import Setup
+from qbjax.study.adapters.state_types import FLOAT_INTO_INTEGERS
 from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
 from qbjax.study.adapters.view import Seen
-from qbjax.xla.fingerprint import fingerprint
+from qbjax.xla.fingerprint import constants_of, fingerprint
+from qbjax.xla.precisions import lowered_apart
 from qbjax.xla.programs import Cache
 from qbjax.xla.sampler import fast_key
 from qbjax.xla.settings import trial_settings
@@ -110,6 +114,11 @@ class Examiner:
             setup, traced = self._trace_plugins(setup, use, d, key)
             ours = tuple(structure(thing) if is_built_in(thing) else None for thing in setup.objects)
             setup = replace(setup, identity=(signatures, ours, traced.fingerprint))
+            if system.has_states and not is_built_in(system.plugin):
+                known_by = "float32", structures[0], setup.traces_plugins
+                if self._found.get(known_by, lambda: _fails_in_float64(setup)):
+                    narrow = replace(system, keeps_float32=True)
+                    setup = replace(setup, system=narrow, identity=(setup.identity, "float32"))
             if system.is_affine and not is_built_in(system.plugin):
                 self._found.get(("affine", id(system.plugin)), lambda: require_affine(setup))
             return Examined(setup, d, traced.shape)
@@ -140,7 +149,7 @@ class Examiner:
                 if isinstance(system, FunctionSystem):
                     record = system.record(0, Stream.RECORD, 0, min(n, 1000))
                     return PairShape(len(record.x), record.y.shape[:-1])
-                x, y = jax.eval_shape(lambda: _call_system(cast(SteppedSystem, system), fast_key(seed_words(0)))[-1][1])
+                x, y = jax.eval_shape(partial(_first_pair, cast(SteppedSystem, system)))
                 return PairShape(len(x), y.shape)
 
         key = "pair", structure(system.plugin) if system.has_states else id(system)
@@ -161,13 +170,40 @@ class Examiner:
         return frozen, self._found.get((key, values), lambda: _trace(frozen, use, d))
 
 
+def constants_of_system(system: SteppedSystem) -> list[np.ndarray]:
+    """The numbers that `initial`, `noise` and `step` compute with at this moment."""
+
+    def call() -> PyTree:
+        key = fast_key(seed_words(0))
+        return system.step(system.first_state(key), entry(system.noise(key, BLOCK), 0))
+
+    with trial_settings():
+        return constants_of(call)
+
+
+def _fails_in_float64(setup: Setup) -> bool:
+    """Code that was written for float32 may, for one, choose between a state and a float32 constant."""
+
+    def take_a_step(numbers: PyTree, seed: Array) -> PyTree:
+        system, key = setup.with_numbers(numbers).stepped, fast_key(seed)
+        return system.step(system.first_state(key), entry(system.noise(key, BLOCK), 0))
+
+    inputs = setup.numbers(), seed_words(0)
+    with suppress(Exception), trial_settings(is_float64=True):
+        lowered_apart(take_a_step, inputs, lambda jitted: jitted.lower(*inputs))
+        return False
+    return True
+
+
 def _trace(setup: Setup, use: Use, d: int) -> _Traced:
     found: list[Any] = []
 
     def call_everything(numbers: PyTree, seed: Array) -> PyTree:
         traced, key = setup.with_numbers(numbers), fast_key(seed)
-        stepped = _call_system(traced.stepped, key) if setup.system.has_states else None
-        state = stepped and jax.tree.map(jnp.asarray, stepped[-1][0])
+        stepped = state = None
+        if setup.system.has_states:
+            state = traced.stepped.first_state(key)
+            stepped = _call_system(traced.stepped, key, state)
         if is_built_in(setup.model.plugin):  # its fit is slow to trace, and known by its structure
             known_by = structure(setup.model.plugin), d, setup.y_shape
             shape = _OF_BUILT_INS.get(known_by, lambda: _shape_of_fit(setup, d, use.n))
@@ -180,9 +216,16 @@ def _trace(setup: Setup, use: Use, d: int) -> _Traced:
     return _Traced(fingerprint(call_everything, setup.numbers(), seed_words(0)), *found)
 
 
-def _call_system(system: SteppedSystem, key: Array) -> tuple[PyTree, PyTree, PyTree]:
-    """What `initial`, `noise` and `step` return."""
-    name, noise, state = system.name, system.noise(key, BLOCK), system.initial(key)
+def _first_pair(system: SteppedSystem) -> tuple[Array, Array]:
+    key = fast_key(seed_words(0))
+    with warnings.catch_warnings():  # the state is not yet in its lasting types, which need sound shapes
+        warnings.filterwarnings("ignore", FLOAT_INTO_INTEGERS)
+        return _call_system(system, key, system.initial(key))[-1][1]  # type: ignore[no-any-return]
+
+
+def _call_system(system: SteppedSystem, key: Array, state: PyTree) -> tuple[PyTree, PyTree, PyTree]:
+    """The state, the noise, and what `step` returns for them."""
+    name, noise = system.name, system.noise(key, BLOCK)
     # A second length exposes an array whose leading axis is right by chance.
     for steps, drawn in ((7, jax.eval_shape(lambda: system.noise(key, 7))), (BLOCK, noise)):
         if not jax.tree.leaves(drawn) or any(leaf.shape[:1] != (steps,) for leaf in jax.tree.leaves(drawn)):
@@ -219,7 +262,8 @@ def _call_model(setup: Setup, key: Array, d: int, use: Use) -> tuple[ClassShape,
     elif model.fits_by == "numpy":
         params = jax.tree.map(jnp.zeros_like, model.outline)
     elif model.fits_by == "init":
-        params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), started(model.plugin, key, d, setup.y_shape))
+        start = started(model.plugin, key_for(model.plugin, key), d, setup.y_shape)
+        params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), start)
     else:
         params = model.fit(key, setup.blank_record(d, use.n))
     if not jax.tree.leaves(params):

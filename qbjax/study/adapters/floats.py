@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from qbjax.arrays import Array
+from qbjax.xla.sampler import stock_key
 
 
 def floats_of(thing: Any) -> list[Array]:
@@ -45,6 +46,11 @@ def is_built_in(thing: Any) -> bool:
     if thing is None:
         return True
     return type(thing).__module__.startswith("qbjax.") and not any(map(callable, _flatten(thing)[0]))
+
+
+def key_for(plugin: Any, key: Array) -> Array:
+    """The key as this system or model is to get it: qbjax's own keep the fast kind, and users' get JAX's."""
+    return key if plugin.__module__.startswith("qbjax.") else stock_key(key)
 
 
 def _flatten(thing: Any, without: str | None = None) -> tuple[list[Any], Any]:

@@ -1,6 +1,5 @@
 """Simulators written as a plain function, with no JAX in them."""
 
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from qbjax.arrays import Array
-from qbjax.errors import InputError, blaming_plugins
+from qbjax.errors import InputError
 from qbjax.interfaces import DEFAULT_BURN_IN, SYSTEM_HOOKS
 from qbjax.random import Stream, stream_generator
+from qbjax.study.adapters.global_generators import seeded_like
 from qbjax.study.adapters.hooks import read_hooks
 from qbjax.study.adapters.system import SystemAdapter
 from qbjax.study.record import Record
-
-# Existing simulators often keep global state, so only one call runs at a time in a process.
-_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,14 +26,14 @@ class FunctionSystem(SystemAdapter):
 
     def record(self, seed: int, stream: Stream, index: int, n: int, dtype: Any = np.float32) -> Record:
         # The stretches of a reference sample are short, so any transient at their start would weigh heavily.
-        dropped = DEFAULT_BURN_IN if stream == Stream.REFERENCE else 0
+        dropped = max(self.burn_in, DEFAULT_BURN_IN if stream == Stream.REFERENCE else 0)
         x, y = self._pairs(stream_generator(seed, stream, index), dropped + n, dtype)
         return Record(x[dropped:].T, y[dropped:].T)
 
     def _pairs(self, rng: np.random.Generator, n: int, dtype: Any) -> tuple[Array, Array]:
         name = getattr(self.simulate, "__name__", "simulate")
         wanted = f"{name} must return (x, y) with shapes (n, d) and (n,), or (n, q) for a vector y, here for n = {n}"
-        with _ONE_AT_A_TIME, blaming_plugins():
+        with seeded_like(rng):
             returned = self.simulate(rng, n, **self.arguments)
             try:
                 with np.errstate(over="ignore"):  # what float32 cannot hold is infinite, and fails its trial

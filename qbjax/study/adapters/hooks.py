@@ -5,7 +5,7 @@ import inspect
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from qbjax.errors import InputError
 from qbjax.interfaces import Hook, as_scalar
@@ -68,10 +68,28 @@ def replaced_under(plugin: Any, hook: str, methods: Iterable[str]) -> list[str]:
 
 
 def _is_placeholder(method: Any) -> bool:
-    """A base class that leaves a method to its subclasses speaks for them."""
-    names = getattr(getattr(method, "__code__", None), "co_names", ())
-    is_protocol = getattr(method, "__module__", None) == Hook.__module__
-    return method is None or is_protocol or "NotImplementedError" in names or hasattr(method, "__isabstractmethod__")
+    """Whether a base class leaves this method to its subclasses, so that its hooks speak for them.
+
+    It does if the method is absent or abstract, or raises `NotImplementedError` before it looks at any argument.
+    """
+    if (
+        method is None
+        or getattr(method, "__module__", None) == Hook.__module__
+        or hasattr(method, "__isabstractmethod__")
+    ):
+        return True
+    try:
+        method(*(_Untouchable() for _ in inspect.signature(method).parameters))
+    except Exception as error:
+        return isinstance(error, NotImplementedError)
+    return False
+
+
+class _Untouchable:
+    """An argument that stops any code which looks at it, even through `isinstance`."""
+
+    def __getattribute__(self, name: str) -> NoReturn:
+        raise LookupError(name)
 
 
 def _near_misses(plugin: Any, name: str, declared: Mapping[str, Hook]) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import threading
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,16 +12,16 @@ import numpy as np
 from jax import lax
 
 from qbjax.arrays import Array, PyTree
-from qbjax.errors import InputError, blaming_plugins
+from qbjax.errors import InputError
 from qbjax.random import Stream, seed_words, stream_generator, stream_key
 from qbjax.study.adapters.function import FunctionSystem
+from qbjax.study.adapters.global_generators import seeded_like
 from qbjax.study.adapters.model import ModelAdapter
 from qbjax.study.adapters.parameters import is_float, outline
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
+from qbjax.xla.sampler import stock_key
 
-# Each fit has a copy of the learner, but existing code often keeps global state too.
-_ONE_AT_A_TIME = threading.Lock()
 _COMPARED = 64
 _NARROWED = {"float64": np.float32, "int64": np.int32, "uint64": np.uint32}
 
@@ -35,7 +34,7 @@ def with_host_fit(setup: Setup, d: int, n: int) -> ModelAdapter:
 
     def trace(key: jax.Array) -> None:
         record = setup.blank_record(d, n)
-        copy.deepcopy(model.plugin).fit(key, record.x.T, record.y.T)
+        copy.deepcopy(model.plugin).fit(stock_key(key), record.x.T, record.y.T)
 
     with suppress(Exception):
         jax.eval_shape(trace, key)
@@ -85,7 +84,7 @@ def _fitted(model: ModelAdapter, seed: int, trial: int, record: Record) -> tuple
     """A copy of the learner after its fit, and the parameters."""
     rng = stream_generator(seed, Stream.FIT, trial)
     x, y = (np.array(np.transpose(part), float, order="C") for part in (record.x, record.y))
-    with _ONE_AT_A_TIME, blaming_plugins():
+    with seeded_like(rng):
         learner = copy.deepcopy(model.plugin)
         params = jax.tree.map(np.array, learner.fit(rng, x, y))
     if strangers := [leaf for leaf in jax.tree.leaves(params) if leaf.dtype.kind not in "biuf"]:

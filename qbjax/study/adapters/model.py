@@ -16,7 +16,7 @@ from qbjax.models.linear import Linear, LinearModes
 from qbjax.models.modules import Rebuild
 from qbjax.models.pairs import Pairs
 from qbjax.models.switched import Switched
-from qbjax.study.adapters.floats import is_built_in
+from qbjax.study.adapters.floats import is_built_in, key_for
 from qbjax.study.adapters.hooks import read_hooks
 from qbjax.study.record import Record
 
@@ -76,7 +76,7 @@ class ModelAdapter:
         """The unquantized parameters, by the model's own fit or by descent."""
         if self.fits_by == "fit" and not self.ignores_order:  # the other two ways are given positions
             record = record.ordered()
-        x, y = record.x.T, record.y.T
+        key, x, y = key_for(self.plugin, key), record.x.T, record.y.T
         if self.fits_by == "init":
             return gradient_fit(self.plugin, key, x, y, position=record.position)
         if self.fits_by == "fit_shuffled":
@@ -84,6 +84,7 @@ class ModelAdapter:
         return jax.tree.map(jnp.asarray, self.plugin.fit(key, x, y))
 
     def fit_in_passes(self, key: Array, pairs: Pairs) -> PyTree:
+        key = key_for(self.plugin, key)
         return descended(self.plugin, key, pairs) if self.fits_by == "init" else self.plugin._fit_in_passes(key, pairs)
 
 

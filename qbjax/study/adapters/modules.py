@@ -13,11 +13,9 @@ import jax
 from qbjax.arrays import Array, PyTree
 from qbjax.models.gradient import started
 from qbjax.models.modules import split
-from qbjax.random import seed_words
 from qbjax.study.adapters.floats import is_built_in
 from qbjax.study.adapters.model import ModelAdapter
 from qbjax.study.adapters.setup import Setup
-from qbjax.xla.sampler import fast_key
 
 GIVEN_BY_THE_STUDY = ("key", "d", "q")
 """To the constructor of a module, if it names them."""
@@ -63,7 +61,7 @@ def with_arrays_alone(setup: Setup, d: int, n: int) -> ModelAdapter:
         given = {"init": (key, d), "fit": pairs, "fit_shuffled": (*pairs, record.position), "members": ()}
         found.append(split(makers[model.fits_by](*given[model.fits_by]))[1])
 
-    jax.eval_shape(make, fast_key(seed_words(0)))
+    jax.eval_shape(make, jax.random.key(0))
     if not (rebuild := found[0]):
         return model
 

@@ -42,6 +42,8 @@ class Setup:
     is_bounded: bool = True
     horizon: Horizon | None = None
     """None for forecasts of one step."""
+    is_float64: bool = False
+    """The precision of its trials."""
 
     @property
     def signature(self) -> tuple[Any, ...]:
@@ -80,9 +82,14 @@ class Setup:
         return cast(SteppedSystem, self.system)
 
     @property
+    def has_tuned_records(self) -> bool:
+        """Whether the engine simulates its records. A function's, and those in float64, come from the plain trial."""
+        return self.system.has_states and not self.is_float64
+
+    @property
     def is_tuned(self) -> bool:
-        """Whether the engine simulates its trials. If not, the host makes each record, and hands it over."""
-        return self.system.is_tuned and self.model.fits_by != "numpy"
+        """Whether the engine runs whole trials. If not, the host makes each record, and hands it over."""
+        return self.has_tuned_records and self.model.fits_by != "numpy"
 
     @property
     def standings(self) -> dict[str, str]:

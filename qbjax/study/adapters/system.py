@@ -12,10 +12,10 @@ from qbjax.errors import InputError, choice, integer, number
 from qbjax.interfaces import DEFAULT_BURN_IN, MOST_BURN_IN, SYSTEM_HOOKS
 from qbjax.mixing.spacing import Beta, Correlation
 from qbjax.random import BLOCK
-from qbjax.study.adapters.floats import in_float32
+from qbjax.study.adapters.floats import in_float32, key_for
 from qbjax.study.adapters.hooks import Hooks, read_hooks, replaced_under
 from qbjax.study.adapters.parameters import entry
-from qbjax.xla.sampler import stock_key, with_fast_normals
+from qbjax.study.adapters.state_types import in_lasting_types, in_type_of, narrowed
 from qbjax.xla.steps import states_after
 from qbjax.xla.walls import materialize
 
@@ -43,6 +43,8 @@ class SystemAdapter:
     standings: Mapping[str, str] = field(default_factory=dict)
     """The needs of bounds that it meets, each as `exact` or `assumed`."""
     is_affine: bool = False
+    keeps_float32: bool = False
+    """Its step fails in float64. A trial in float64 then takes that step in float32, as it was written."""
     has_risk: bool = False
     has_conditional_risk: bool = False
     has_forecast_risk: bool = False
@@ -50,14 +52,13 @@ class SystemAdapter:
 
     has_states: ClassVar[bool] = False
     """Whether it is run by its `step`, so that the state before each pair is known."""
-    is_tuned: ClassVar[bool] = False
-    """Whether the engine simulates it. If not, its records come from the plain simulation."""
     ways_to_state_beta: ClassVar[str] = ""
 
     @property
     def signature(self) -> tuple[Any, ...]:
         """What shapes a program, besides the plug-in's code."""
-        return type(self), self.is_affine, self.has_risk, self.has_conditional_risk, self.has_forecast_risk
+        risks = self.has_risk, self.has_conditional_risk, self.has_forecast_risk
+        return type(self), self.is_affine, self.keeps_float32, *risks
 
     def without_exact_risks(self) -> Self:
         return replace(self, has_risk=False, has_conditional_risk=False, has_forecast_risk=False)
@@ -72,7 +73,6 @@ class SteppedSystem(SystemAdapter):
     """
 
     has_states = True
-    is_tuned = True
     ways_to_state_beta = "give it a constant `lipschitz` or a method beta(k), or "
 
     def start(self, key: Array) -> tuple[PyTree, Array]:
@@ -113,26 +113,38 @@ class SteppedSystem(SystemAdapter):
         return self.noise_between(key, 0, n, origin)
 
     def initial(self, key: Array) -> PyTree:
-        return _draw(in_float32(self.plugin).initial, key)
+        return self._in_float32(lambda plugin: plugin.initial(key_for(plugin, key)))
 
     def noise(self, key: Array, steps: int) -> PyTree:
-        plugin = in_float32(self.plugin)
-        return _draw(lambda key: plugin.noise(key, steps), key)
+        return self._in_float32(lambda plugin: plugin.noise(key_for(plugin, key), steps))
 
     def first_state(self, key: Array) -> PyTree:
-        """`initial`, in the types that `step` returns: a scan refuses to start from 0 and carry on with floats."""
-        state = self.initial(key)
-        noise = jax.eval_shape(lambda: entry(self.noise(key, BLOCK), 0))
-        return jax.tree.map(_in_type_of, state, jax.eval_shape(self.plugin.step, state, noise)[0])
+        """`initial`, in the types that the state has once it has been stepped. A scan needs one type throughout."""
+
+        def typed(plugin: Any) -> PyTree:
+            noise = jax.eval_shape(lambda: entry(self.noise(key, BLOCK), 0))
+            return in_lasting_types(self.initial(key), lambda state: jax.eval_shape(plugin.step, state, noise)[0])
+
+        return self._in_float32(typed)
 
     def step(self, state: PyTree, noise: PyTree, keep_state: bool = False) -> tuple[PyTree, PyTree]:
         """The next state, and one point of a `Record`: x, y, and the state before them if it is to be kept."""
-        following, (x, y) = self.plugin.step(state, noise)
+        if self.keeps_float32:
+            following, (x, y) = self._in_float32(lambda plugin: plugin.step(*narrowed((state, noise))))
+        else:
+            following, (x, y) = self.plugin.step(state, noise)
         point = jnp.asarray(x, float), jnp.asarray(y, float), state if keep_state else None
-        return jax.tree.map(_in_type_of, following, state), point
+        return jax.tree.map(in_type_of, following, state), point
+
+    def _in_float32(self, call: Callable[[Any], PyTree]) -> PyTree:
+        """`call(plugin)` in float32, with its result in the trial's precision. In float64, JAX draws other numbers."""
+        plugin = in_float32(self.plugin)
+        with jax.enable_x64(False):
+            result = jax.tree.map(jnp.asarray, call(plugin))
+        return jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype == jnp.float32 else leaf, result)
 
 
-def system_hooks(plugin: Any) -> Hooks:
+def _system_hooks(plugin: Any) -> Hooks:
     for method in ("initial", "noise", "step"):
         if not callable(getattr(plugin, method, None)):
             name = type(plugin).__name__
@@ -140,12 +152,12 @@ def system_hooks(plugin: Any) -> Hooks:
     return read_hooks(plugin, SYSTEM_HOOKS)
 
 
-def stated_burn_in(hooks: Hooks) -> int:
+def _stated_burn_in(hooks: Hooks) -> int:
     return integer("burn_in", hooks.stated.get("burn_in", DEFAULT_BURN_IN), least=0, most=MOST_BURN_IN)
 
 
 def adapt_stepped(plugin: Any) -> SteppedSystem:
-    hooks = system_hooks(plugin)
+    hooks = _system_hooks(plugin)
     own, stated = hooks.own, hooks.stated
     needs = {"independence": "independent", "decoupling": "decoupling"}
     lipschitz = None if "beta" in stated else own.get("lipschitz")
@@ -155,7 +167,7 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
     return SteppedSystem(
         name=type(plugin).__name__,
         plugin=plugin,
-        burn_in=max(stated_burn_in(hooks), DEFAULT_BURN_IN if "burn_in" in hooks.inherited else 0),
+        burn_in=max(_stated_burn_in(hooks), DEFAULT_BURN_IN if "burn_in" in hooks.inherited else 0),
         beta=stated.get("beta"),
         mixing=choice("the system's mixing", mixing, ("exact", "estimated", "assumed")),
         proved_beta=own.get("proved_beta") if "beta" in own else None,
@@ -182,7 +194,7 @@ def _inheritance_note(plugin: Any, hooks: Hooks) -> tuple[str, ...]:
     outcomes = {
         "counted as assumed": ("beta", "independent", "decoupling"),
         "not used": ("affine", "lipschitz", "risk", "conditional_risk"),
-        f"raised to {DEFAULT_BURN_IN:,} steps": ("burn_in",) if stated_burn_in(hooks) < DEFAULT_BURN_IN else (),
+        f"raised to {DEFAULT_BURN_IN:,} steps": ("burn_in",) if _stated_burn_in(hooks) < DEFAULT_BURN_IN else (),
     }
     doubted = [name for name, value in hooks.inherited.items() if value or name == "burn_in"]
     affected = {outcome: [name for name in names if name in doubted] for outcome, names in outcomes.items()}
@@ -194,18 +206,3 @@ def _inheritance_note(plugin: Any, hooks: Hooks) -> tuple[str, ...]:
         f"{type(plugin).__name__} replaces {' and '.join(sorted(replaced))}, so what its parent states is not proved "
         f"of it: {'; '.join(effects)}. State again in the class whatever still holds.",
     )
-
-
-def _draw(sampler: Callable[[Array], PyTree], key: Array) -> PyTree:
-    """In float32 even for a trial in float64, where JAX would draw other numbers; then in the trial's precision."""
-    with jax.enable_x64(False):
-        try:
-            drawn = with_fast_normals(sampler, key)
-        except NotImplementedError:  # jax.random.poisson takes JAX's own kind of key alone
-            drawn = sampler(stock_key(key))
-        drawn = jax.tree.map(jnp.asarray, drawn)
-    return jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype == jnp.float32 else leaf, drawn)
-
-
-def _in_type_of(value: Array, like: Array) -> Array:
-    return value if jnp.issubdtype(like.dtype, jax.dtypes.prng_key) else jnp.asarray(value, like.dtype)

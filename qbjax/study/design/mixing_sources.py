@@ -42,6 +42,8 @@ class Mixing(NamedTuple):
     standing: str
     """exact, estimated, measured, assumed or none."""
     measured: MeasuredMixing | None = None
+    closest: float = 0
+    """Closer spacings than this are not worth measuring, since the system is known to remember longer."""
 
     @property
     def is_known(self) -> bool:

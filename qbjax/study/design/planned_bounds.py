@@ -91,7 +91,8 @@ def plan_bound(
     training = training_pairs(study.training, study.n) if bound.is_held_out else 0
     n, spacing, correlation = study.n - training - (study.horizon - 1), Spacing(1, 0.0), math.nan
     if bound.needs_mixing and mixing.measured:
-        spacing = Restarts(setup, n, delta, mixing.measured.confidence, bound.is_held_out).spacing(bound, study.spacing)
+        restarts = Restarts(setup, n, delta, mixing.measured.confidence, bound.is_held_out, mixing.closest)
+        spacing = restarts.spacing(bound, study.spacing)
     elif bound.needs_mixing and mixing.beta:
         spacing = spacing_from_beta(bound, mixing.beta, study.spacing, n=n, bits=bits, delta=delta)
     if "correlation" in bound.needs and setup.system.correlation:

@@ -2,10 +2,11 @@
 
 import importlib
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from qbjax.errors import InputError, PluginError, blaming_plugins, suggestion
 from qbjax.study.design.source import Source
@@ -15,17 +16,47 @@ def is_plugin(kind: Any) -> bool:
     return isinstance(kind, str) and ":" in kind
 
 
+def names_code(value: Any) -> bool:
+    """Whether a study, as a manifest describes it, names a plug-in or holds a Python object."""
+    if isinstance(value, dict):
+        return "python" in value or names_code(list(value.values()))
+    return any(map(names_code, value)) if isinstance(value, list) else is_plugin(value)
+
+
 @dataclass
 class Plugins:
-    """The plug-ins of one study, each run once, with every source file of theirs.
+    """The plug-ins of one study, each run once, with every source file of theirs. Use it in a `with` statement.
 
-    A plug-in and the modules beside it that it imports are kept out of `sys.modules`. So an edit takes
-    effect in the next study, two folders may use one module name, and a cluster is sent their code.
+    A plug-in may import its neighbours as it runs, so its folder is on `sys.path` until that statement ends. It and
+    they are then in neither `sys.path` nor `sys.modules`. So an edit takes effect in the next study, two folders may
+    use one module name, and a cluster is sent their code.
     """
 
     folder: Path
-    sources: dict[str, Source] = field(default_factory=dict)
+    _sources: dict[str, Source] = field(default_factory=dict)
     _modules: dict[str, ModuleType] = field(default_factory=dict)
+    _homes: list[Path] = field(default_factory=list)
+    """The folders that hold them."""
+    _added_paths: list[str] = field(default_factory=list)
+    _earlier_modules: set[str] = field(default_factory=lambda: set(sys.modules))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._take_neighbours()
+        for entry in self._added_paths:
+            if entry in sys.path:
+                sys.path.remove(entry)
+            sys.path_importer_cache.pop(entry, None)
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """Of the plug-ins, and of the neighbours that they have imported so far."""
+        for name, module in self._neighbours():
+            if name not in self._sources:
+                self._remember(name, module)
+        return self._sources
 
     def find(self, reference: str) -> Any:
         home, _, name = reference.rpartition(":")
@@ -42,9 +73,8 @@ class Plugins:
         is_file = home.endswith(".py")
         if is_file and not path.is_file():
             raise InputError(f"there is no plug-in file {path}; its path is relative to the study file")
-        beside, known = (path.parent if is_file else self.folder).resolve(), set(sys.modules)
-        if str(beside) not in sys.path:
-            sys.path.append(str(beside))  # for good: a plug-in may import its neighbours as it runs
+        beside, earlier_path = (path.parent if is_file else self.folder).resolve(), list(sys.path)
+        self._homes.append(beside)
         sys.path.insert(0, str(beside))
         importlib.invalidate_caches()
         try:
@@ -58,17 +88,35 @@ class Plugins:
             raise InputError(f"cannot import {home!r} ({error}); write file.py:Name or package.module:Name") from None
         finally:
             sys.path.remove(str(beside))
-            for name in sys.modules.keys() - known:
-                source = Path(getattr(sys.modules[name], "__file__", None) or "").resolve()
-                is_library = "site-packages" in source.parts or name.partition(".")[0] == "qbjax"
-                if source.suffix == ".py" and source.is_relative_to(beside) and not is_library:
-                    self._remember(source.relative_to(beside).as_posix(), sys.modules.pop(name))
+            if str(beside) not in sys.path:
+                sys.path.append(str(beside))  # last, where it hides no library
+            self._added_paths += [entry for entry in sys.path if entry not in earlier_path]
+            self._take_neighbours()
         self._remember(home, module)
         return module
 
+    def _neighbours(self) -> Iterator[tuple[str, ModuleType]]:
+        """The modules that came from beside a plug-in, each with the name of its file."""
+        for name in sys.modules.keys() - self._earlier_modules if self._homes else ():
+            source = Path(getattr(module := sys.modules[name], "__file__", None) or "").resolve()
+            is_library = "site-packages" in source.parts or name.partition(".")[0] in (
+                "qbjax",
+                *sys.stdlib_module_names,
+            )
+            home = next((home for home in reversed(self._homes) if source.is_relative_to(home)), None)
+            if source.suffix == ".py" and home and not is_library:
+                yield source.relative_to(home).as_posix(), module
+            else:
+                self._earlier_modules.add(name)
+
+    def _take_neighbours(self) -> None:
+        for name, module in list(self._neighbours()):
+            self._remember(name, module)
+            sys.modules.pop(module.__name__, None)
+
     def _remember(self, name: str, module: ModuleType) -> None:
         if source := getattr(module, "__file__", None):
-            self.sources[name] = Source(Path(source).read_bytes(), is_python=source.endswith(".py"))
+            self._sources[name] = Source(Path(source).read_bytes(), is_python=source.endswith(".py"))
 
 
 def _run_file(path: Path) -> ModuleType:

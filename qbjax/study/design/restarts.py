@@ -24,7 +24,7 @@ from qbjax.errors import InputError
 from qbjax.mixing.spacing import too_near_its_training
 from qbjax.random import BLOCK, Stream, seed_words, stream_keys
 from qbjax.study.adapters.floats import floats_of
-from qbjax.study.adapters.noise_memory import NOISE_HAS_MEMORY, noise_has_memory
+from qbjax.study.adapters.noise_sample import NOISE_HAS_MEMORY, noise_has_memory
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.system import SteppedSystem
 from qbjax.study.design.mixing_sources import Spacing
@@ -62,6 +62,8 @@ class Restarts:
     confidence: float
     follows_training: bool = False
     """Then time 0 stands for the last pair of the training part, and the n pairs follow it."""
+    closest: float = 0
+    """`auto` tries no closer spacing."""
 
     def spacing(self, bound: Bound, given: int | str) -> Spacing:
         """By `auto`, the first rung that leaves half of δ."""
@@ -78,14 +80,15 @@ class Restarts:
                 f"limit is {MOST_STEPS:.0e}; lower n or its burn_in, or raise δ or the spacing"
             )
         floats = tuple(values.tobytes() for values in floats_of(self.setup.system.plugin))
-        system = self.setup.identity, floats, self.setup.system.burn_in
+        system = self.setup.identity, floats, self.setup.system.burn_in, self.setup.is_float64
         key = system, self.n, self.follows_training, self.delta, self.confidence, spacing, most_cost
         return _MEASURED.get(key, partial(self._measured, spacing, most_cost))
 
     def rungs(self, above: int = 0) -> Iterator[int]:
         """Close spacings are passed over where their many burn-ins would take minutes."""
         affordable = max(_USUAL_STEPS, 2 * self._steps(self.n))
-        return (spacing for spacing in _RUNGS if above < spacing <= self.n // 2 and self._steps(spacing) <= affordable)
+        fitting = (spacing for spacing in _RUNGS if max(above, self.closest) < spacing <= self.n // 2)
+        return (spacing for spacing in fitting if self._steps(spacing) <= affordable)
 
     def _first(self, bound: Bound, above: int) -> Spacing:
         widest = bound.widest_spacing(self.n)
@@ -133,10 +136,11 @@ class Restarts:
         blocks = -(-steps // BLOCK)
         most_blocks = max(1, int(_STEPS_OF_A_CALL * blocks * records / _SIDE_BY_SIDE / self._steps(spacing)))
         groups = np.arange(records, dtype=np.uint32).reshape(-1, _SIDE_BY_SIDE)
-        copies, done = [on_host().call(_begin, self.setup, group) for group in groups], 0
+        host = on_host(is_float64=self.setup.is_float64)
+        copies, done = [host.call(_begin, self.setup, group) for group in groups], 0
 
         def advance(span: Array, group: Array, own: _Copies) -> _Copies:
-            return jax.block_until_ready(on_host().call(_advance, self.setup, group, own, span))  # type: ignore[no-any-return]
+            return jax.block_until_ready(host.call(_advance, self.setup, group, own, span))  # type: ignore[no-any-return]
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             while done < blocks:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
+_ASSIGNMENTS = ast.Assign, ast.AnnAssign, ast.With
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,12 @@ class Source:
         taken = {node.id for statement in kept for node in ast.walk(statement) if isinstance(node, ast.Name)}
         taken.update(*map(_defined_by, kept))
         return len(kept) == len(earlier) and all(names and not names & taken for names in map(_defined_by, added))
+
+    def texts_in_assignments(self) -> list[str]:
+        """At the top level, where a module reads its data."""
+        assignments = [own for own in self._statements if isinstance(own, _ASSIGNMENTS)] if self.is_python else []
+        constants = (node.value for own in assignments for node in ast.walk(own) if isinstance(node, ast.Constant))
+        return [value for value in constants if isinstance(value, str)]
 
     @cached_property
     def _statements(self) -> list[ast.stmt]:

@@ -21,11 +21,16 @@ MOST_TRIALS = 10**8
 MOST_CONDITIONS = 10**4
 MOST_FILE_BYTES = 10**7
 MOST_HORIZON = 1000
-NEWEST_DRAWS = 2
 
 TABLES = ("system", "model", "quantizer", "loss", "mixing")
 LIST_EACH_VALUE = "list a bound or a claim in bounds once for each value of its own arguments"
-LATER_KEYS = {"training": DEFAULT_TRAINING, "epsilon": DEFAULT_EPSILON, "kappa": None, "horizon": 1}
+LATER_KEYS = {
+    "training": DEFAULT_TRAINING,
+    "epsilon": DEFAULT_EPSILON,
+    "kappa": None,
+    "horizon": 1,
+    "precision": "auto",
+}
 """With their defaults, which a stored study leaves out."""
 _SWEEPABLE = ("n", "delta", "seed", "spacing", "event", "reference_points", *LATER_KEYS, *TABLES)
 
@@ -54,12 +59,12 @@ class Study:
     mixing: Any = None
     sweep: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     folder: Path = field(default_factory=Path.cwd)
-    draws: int | None = None
     search: Mapping[str, Sequence[float]] = field(default_factory=dict)
     training: float = DEFAULT_TRAINING
     epsilon: float = DEFAULT_EPSILON
     kappa: float | None = None
     horizon: int = 1
+    precision: str = "auto"
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -72,6 +77,7 @@ class Study:
             "epsilon": number("epsilon", self.epsilon, least=0, most=1e12),
             "kappa": None if self.kappa is None else number("kappa", self.kappa, least=1, most=1e12),
             "horizon": integer("horizon", self.horizon, least=1, most=MOST_HORIZON),
+            "precision": choice("precision", self.precision, ("auto", "float32", "float64")),
             "quantizer": _with_format_named(self.quantizer),
             "sweep": _checked_sweep(self.sweep),
             "folder": path_of("folder", self.folder),
@@ -80,8 +86,6 @@ class Study:
             checked["n"] = integer("n", self.n, least=2, most=MOST_POINTS)
         elif "n" not in checked["sweep"]:
             raise InputError("n is missing; give the number of pairs in a record, such as n = 200_000")
-        if self.draws is not None:
-            checked["draws"] = integer("draws", self.draws, least=1, most=NEWEST_DRAWS)
         if not (isinstance(self.spacing, str) and self.spacing == "auto"):
             checked["spacing"] = integer('spacing, if not "auto",', self.spacing, least=1, most=MOST_POINTS)
         if self.bounds is not None and (not isinstance(self.bounds, list | tuple) or not self.bounds):
@@ -109,6 +113,8 @@ def load_study(source: StudyLike) -> Study:
     table, folder = (source, Path.cwd()) if isinstance(source, Mapping) else _read(Path(source))
     for key in table:
         known = (*KEYS, "search")
+        if key == "draws":
+            raise InputError("draws is no key any more, since there is one way to draw; delete that line")
         if key not in known:
             raise InputError(f"unknown key {key!r}; {suggestion(key, known)}")
     return Study(**table, folder=folder)

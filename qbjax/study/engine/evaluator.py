@@ -16,7 +16,6 @@ from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError
 from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.adapters.bound import as_traced
-from qbjax.study.adapters.learner import fit_on_host
 from qbjax.study.adapters.model_class import list_members
 from qbjax.study.adapters.parameters import count_of, entry, stacked
 from qbjax.study.adapters.setup import Setup
@@ -27,12 +26,13 @@ from qbjax.study.engine.layout import Layout, Load, accelerator_layout, cpu_layo
 from qbjax.study.engine.segments import whole_records
 from qbjax.study.engine.simulate import Simulator
 from qbjax.study.engine.stepping import Stepping, choose_stepping, stepwise
+from qbjax.study.engine.witness import MOST_WITNESSED_TRIALS, Witness, needs_witness
 from qbjax.study.record import Record
 from qbjax.study.targets import Estimate, ModelTarget, RecordTarget, Target, find_target, maxima, stationary
 from qbjax.study.trial.audit import Auditor
+from qbjax.study.trial.host import Host
 from qbjax.study.trial.row import Measured, Row, as_table
 from qbjax.study.trial.simulation import simulate_each
-from qbjax.study.trial.stationarity import doubts_on_stationarity
 from qbjax.study.trial.verdict import FAILED, Judgement, judge, settle
 from qbjax.xla.batching import padded
 from qbjax.xla.memory import is_out_of_memory
@@ -57,13 +57,15 @@ class Evaluator:
         memory: int | None = None,
     ) -> None:
         """`memory` is for an accelerator that is only described, and so cannot be asked."""
-        self.condition, self._programs, self._trials, self._stop = condition, Programs(device), trials, stop
+        self.condition, self._trials, self._stop = condition, trials, stop
         setup = condition.setup
+        self._programs = Programs(device, setup.is_float64)
         self.scene = condition.scene(self._programs, self._records)
         self._risks = cast("stationary.ExactRisks", self.scene.estimator(cast(ModelTarget, condition.baseline_target)))
         self._targets = tuple(planned.target for planned in condition.bounds)
         self._members = list_members(setup, condition.shape) if condition.event == "uniform" else None
-        self._member_values = Cache()
+        self._member_values, self._once = Cache(), Cache()
+        self._witness: Witness | None = None
         self._auditor = Auditor(condition, self.scene, self._members, trials, self._until_stopped)
         self._memory = memory
         stepping, self.warm_up = choose_stepping(setup, condition.n, condition.d, device.platform)
@@ -81,11 +83,12 @@ class Evaluator:
             for numbers, row in self._within_memory(trials):
                 ready.result()
                 risks = self._risks
-                frames.append(as_table(self.condition.bounds, numbers, row, risks.baseline, risks.lost_stretches))
+                table = as_table(self.condition.bounds, numbers, row, risks.baseline, risks.lost_stretches)
+                frames.append(table.assign(**self._witness.columns(numbers, row)) if self._witness else table)
                 if is_audited:
                     findings += self._auditor.findings(numbers, row, audited)
-                if is_audited and numbers[0] == 0:
-                    findings += doubts_on_stationarity(self.condition, self.scene, row, self._members, self._trials)
+                if is_audited and self._witness and numbers[0] == 0:
+                    findings += self._witness.findings_on_tails()
         return Measured(pd.concat(frames, ignore_index=True), findings, time.monotonic() - began, self.fewest)
 
     def _prepare(self, audited: list[int]) -> float:
@@ -101,6 +104,8 @@ class Evaluator:
             layout = plan.layout
             numbers = np.arange(trials.start, trials[: layout.batch].stop)
             try:
+                if needs_witness(self.condition):
+                    self._witness = self._once.get(Witness, partial(self._first_model, plan))
                 row = self.settle(numbers, plan)
             except Exception as error:
                 if not is_out_of_memory(error):
@@ -116,44 +121,72 @@ class Evaluator:
 
     def settle(self, trials: Array, plan: kernel.Plan) -> Row:
         """Run the trials, then run the undecided ones again with more precise true values."""
+        first_run = self._run(trials, plan, self._targets, 0)
+        row = self._judged(first_run, self._targets, 0)
+        taken = np.zeros(row.judgement.outcome.shape, int)
 
         def again(is_open: Array, enlargements: int) -> Judgement:
+            taken[is_open] = enlargements
             wanted = [target if is_any else None for target, is_any in zip(self._targets, is_open.any(0), strict=True)]
-            return self._attempt(trials[is_open.any(1)], plan, wanted, enlargements).judgement
+            if self._members is None and not any(isinstance(target, RecordTarget) for target in wanted):
+                run = entry(first_run, is_open.any(1))  # only the risks of its models change
+            else:
+                run = self._run(trials[is_open.any(1)], plan, wanted, enlargements)
+            return self._judged(run, wanted, enlargements).judgement
 
-        row = self._attempt(trials, plan, self._targets, 0)
-        return row._replace(judgement=settle(row.judgement, again), first_judgement=row.judgement)
+        return row._replace(judgement=settle(row.judgement, again), first_judgement=row.judgement, enlargements=taken)
+
+    def _first_model(self, plan: kernel.Plan) -> Witness:
+        """The witness is the first trial's model; or, where nothing is fitted, the member with the least risk."""
+        if self._members is None:
+            params = entry(self._run(np.zeros(1, int), plan, self._targets, 0).params, 0)
+        else:
+            place = next(iter(self.condition.witnessed_bounds), 0)
+            params = entry(
+                self._members, np.nan_to_num(self._values_of_members(self._targets, 0)[0][:, place]).argmin()
+            )
+        return Witness(self.condition, self.scene, params)
 
     def compiled(self, plan: kernel.Plan) -> Program:
         """The program of a batch. Nothing is run."""
         blank = np.zeros((1, len(self._targets)), np.float32)
         numbers, records = padded((np.zeros(1, np.uint32), self._from_host([0])), plan.layout.batch)
-        inputs = self._shared(plan, (blank, blank), 0), numbers, np.int32(0), records
+        inputs = self._shared(plan, (blank, blank), 0, False), numbers, np.int32(0), records
         return self._programs.compile(kernel.run_batch, self.condition.setup, *inputs, plan=plan)
 
     def program_inputs(
         self, trials: Array, plan: kernel.Plan, wanted: Sequence[Target | None] | None = None, enlargements: int = 0
     ) -> tuple[Any, ...]:
         """The arguments of `kernel.run_batch` after the setup. Only the `wanted` targets are worth enlarging."""
-        wanted, values = tuple(wanted or self._targets), None
-        if self._members is not None:
-            values = self._member_values.get(
-                (wanted, enlargements), lambda: self.scene.model_values(wanted, self._members, enlargements)
-            )
+        wanted = tuple(wanted or self._targets)
+        values = None if self._members is None else self._values_of_members(wanted, enlargements)
         numbers, records = padded((trials.astype(np.uint32), self._from_host(trials)), plan.layout.batch)
         along = enlargements * any(isinstance(target, RecordTarget) for target in wanted)
-        return self._shared(plan, values, along), numbers, np.int32(len(trials)), records
+        is_witnessed = not enlargements and trials[0] < MOST_WITNESSED_TRIALS
+        return self._shared(plan, values, along, is_witnessed), numbers, np.int32(len(trials)), records
 
-    def _shared(self, plan: kernel.Plan, member_values: Estimate | None, enlargements: int) -> kernel.Shared:
+    def _values_of_members(self, wanted: tuple[Target | None, ...], enlargements: int) -> Estimate:
+        values = partial(self.scene.model_values, wanted, self._members, enlargements)
+        return self._member_values.get((wanted, enlargements), values)
+
+    def _shared(
+        self, plan: kernel.Plan, member_values: Estimate | None, enlargements: int, is_witnessed: bool
+    ) -> kernel.Shared:
         members, together = None, plan.layout.members
         if self._members is not None and member_values:
             length = -(-count_of(self._members) // together) * together
             members = kernel.Members(*padded((self._members, *member_values), length))
-        terms = tuple(as_traced(planned.terms) for planned in self.condition.bounds)
-        warm_up = self.warm_up if plan.stepping.has_lanes else None
-        return kernel.Shared(seed_words(self.condition.seed), terms, np.int32(enlargements), members, warm_up)
+        floats = np.float64 if self._programs.is_float64 else np.float32
+        terms = tuple(as_traced(planned.terms, floats) for planned in self.condition.bounds)
+        warm_up, witness = self.warm_up if plan.stepping.has_lanes else None, None
+        if plan.witnessed_bounds:
+            params = self._witness.params if self._witness else self.condition.shape.blank
+            witness = np.bool_(is_witnessed and self._witness is not None), params
+        return kernel.Shared(seed_words(self.condition.seed), terms, np.int32(enlargements), members, warm_up, witness)
 
-    def _attempt(self, trials: Array, plan: kernel.Plan, wanted: Sequence[Target | None], enlargements: int) -> Row:
+    def _run(self, trials: Array, plan: kernel.Plan, wanted: Sequence[Target | None], enlargements: int) -> Row:
+        """What the kernel gives. Trials whose lanes do not join are run again, one step after another."""
+
         def run(trials: Array, plan: kernel.Plan) -> Row:
             inputs = self.program_inputs(trials, plan, wanted, enlargements)
             batch = self._programs.call(kernel.run_batch, self.condition.setup, *inputs, plan=plan)
@@ -169,9 +202,14 @@ class Evaluator:
             )
             self.fewest = slower.layout.width
             jax.tree.map(lambda old, new: old.__setitem__(is_unjoined, new), row, run(trials[is_unjoined], slower))
-            if is_unjoined.mean() > _UNJOINED_SHARE and not setup.system.is_affine:  # whose lanes round otherwise
+            # An affine system keeps its lanes, which round otherwise. One trial alone shows no share.
+            if is_unjoined.sum() > max(1, _UNJOINED_SHARE * len(trials)) and not setup.system.is_affine:
                 self.plan = slower
-        found = row.judgement
+        return row
+
+    def _judged(self, row: Row, wanted: Sequence[Target | None], enlargements: int) -> Row:
+        """The kernel's rows, with the true risks of their models added and each bound judged."""
+        found, setup = row.judgement, self.condition.setup
         if self._members is None:
             # Each column is zero in all but one of these and the row's own.
             values = [
@@ -189,14 +227,17 @@ class Evaluator:
         condition, setup = self.condition, self.condition.setup
         if setup.is_tuned:
             return None
-        address = condition.seed, Stream.RECORD, self._until_stopped(trials)
-        records = simulate_each(setup, *address, condition.n, keep_states=condition.needs_states)
-        if setup.model.fits_by != "numpy" or self._members is not None:
+        options = {"keep_states": condition.needs_states, "is_float64": setup.is_float64}
+        numbers = self._until_stopped(trials)
+        records = simulate_each(setup, condition.seed, Stream.RECORD, numbers, condition.n, **options)
+        # A fit other than least squares may be written for float32 alone, so the plain trial runs it in that.
+        fits_on_host = setup.model.fits_by == "numpy" or (setup.is_float64 and not setup.model.is_least_squares)
+        if not fits_on_host or self._members is not None:
             return kernel.FromHost(records)
 
         def fits(records: Record) -> PyTree:
-            fit = partial(fit_on_host, setup.model, condition.seed)
-            return stacked([fit(trial, entry(records, at)) for at, trial in enumerate(self._until_stopped(trials))])
+            numbered = enumerate(self._until_stopped(trials))
+            return stacked([Host(condition, trial).fit(entry(records, at)) for at, trial in numbered])
 
         return kernel.FromHost(
             records, fits(records), fits(records.head(condition.training)) if condition.training else None
@@ -204,8 +245,8 @@ class Evaluator:
 
     def _records(self, stream: Stream, indices: Array, n: int) -> Record:
         setup, seed = self.condition.setup, self.condition.seed
-        if not setup.system.is_tuned:
-            return simulate_each(setup, seed, stream, self._until_stopped(indices), n)
+        if not setup.has_tuned_records:
+            return simulate_each(setup, seed, stream, self._until_stopped(indices), n, is_float64=setup.is_float64)
         address = seed_words(seed), np.uint32(stream), indices.astype(np.uint32)
         run, platform = (
             partial(self._programs.call, _records_in_order, setup, *address, n=n),
@@ -237,7 +278,13 @@ class Evaluator:
         load = Load(self._values, 1 if self._members is None else count_of(self._members), self._trials, batch)
         bounds = tuple(planned.adapter for planned in condition.bounds)
         targets = tuple(find_target(target.name) for target in self._targets)  # their times shape no program
-        plan = partial(kernel.Plan, condition.n, bounds, targets, stepping=stepping, training=condition.training)
+
+        def plan(layout: Layout) -> kernel.Plan:
+            training, witnessed = condition.training, condition.witnessed_bounds
+            return kernel.Plan(
+                condition.n, bounds, targets, layout, stepping, training=training, witnessed_bounds=witnessed
+            )
+
         is_stepwise = is_tuned and not stepping.lane_steps
         if device.platform == "cpu":
             return plan(cpu_layout(load, is_stepwise=is_stepwise))

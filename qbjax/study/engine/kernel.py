@@ -20,7 +20,7 @@ from qbjax.study.adapters.parameters import entry, is_float
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.layout import Layout
-from qbjax.study.engine.measures import Question, measure
+from qbjax.study.engine.measures import Question, measure, measure_witness
 from qbjax.study.engine.segments import Segments
 from qbjax.study.engine.series import unfolded
 from qbjax.study.engine.simulate import Simulator, Start, trimmed
@@ -46,6 +46,7 @@ class Plan:
     layout: Layout
     stepping: Stepping
     training: int = 0
+    witnessed_bounds: tuple[int, ...] = ()
 
     @property
     def needs_states(self) -> bool:
@@ -69,6 +70,8 @@ class Shared(NamedTuple):
     """For the targets that follow the record."""
     members: Members | None
     warm_up: Forgetting | None
+    witness: tuple[Array, PyTree] | None = None
+    """Whether this batch measures the witness, and its parameters."""
 
 
 class FromHost(NamedTuple):
@@ -173,10 +176,19 @@ def _assess(
         # Each column is zero in one of the two.
         return found._replace(risk=found.risk + member.risk, risk_error=found.risk_error + member.risk_error)
 
+    witnessed = None
+    if shared.witness is not None:
+        is_wanted, witness = shared.witness
+        asked = [questions[place] for place in plan.witnessed_bounds]
+        skipped = (jnp.zeros(len(asked)),) * 2
+        witnessed = lax.cond(
+            is_wanted, lambda: measure_witness(setup, asked, witness, record, redraw_key), lambda: skipped
+        )
+
     if shared.members is not None:
         found = _in_turn(of_member, shared.members, plan.layout.members)
         found = judge(found.empirical, found.upper, found.risk, found.risk_error, maxima(plan.targets, setup))
-        return Row(worst(found), member=neediest(found))
+        return Row(worst(found), member=neediest(found), witness=witnessed)
 
     def quantized_fit(given: PyTree, pairs: Record | Segments) -> Covered:
         own = fit(setup, fit_key, pairs) if given is None else given
@@ -198,7 +210,7 @@ def _assess(
         held_out = held_out_models(kinds, first, refitted, shared.terms[0].epsilon)
     models = {WHOLE: whole} | held_out
     found = _in_order_of(kinds, {kind: of_fit(models[kind], kind) for kind in dict.fromkeys(kinds)})
-    return Row(found, whole.params, whole.fitted, setup.saturated(whole.fitted), held_out=held_out)
+    return Row(found, whole.params, whole.fitted, setup.saturated(whole.fitted), held_out=held_out, witness=witnessed)
 
 
 def _in_order_of(kinds: list[str], found: dict[str, Judgement]) -> Judgement:

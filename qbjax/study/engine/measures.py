@@ -7,8 +7,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from qbjax.arrays import Array
-from qbjax.bounds import Losses, Terms
+from qbjax.arrays import Array, PyTree
+from qbjax.bounds import Bound, Losses, Terms
 from qbjax.study.adapters.bound import BoundAdapter
 from qbjax.study.adapters.covered import Covered
 from qbjax.study.adapters.setup import Setup
@@ -95,11 +95,24 @@ def measure(
         if energy is not None:
             terms = terms._replace(regressor_energy=energy / terms.size)
         losses = _losses_for(adapter.bound.points, terms, plain_sum, values)
-        ends.append([jnp.asarray(end, jnp.float32) for end in adapter.ends(setup, losses, terms, seen)])
+        ends.append([jnp.asarray(end, float) for end in adapter.ends(setup, losses, terms, seen)])
     empirical, upper, claimed = map(jnp.stack, zip(*ends, strict=True))
     least = [t.least_error(setup, n, enlargements) if isinstance(t, MeanTarget) else 0.0 for _, _, t in questions]
     errors = jnp.maximum(setup.loss_unit * jnp.sqrt(sums.variances), jnp.array(least))
     return Judgement(empirical, upper, sums.risks + claimed, errors)
+
+
+def measure_witness(
+    setup: Setup, questions: list[Question], params: PyTree, record: Record | Segments, redraw_key: Array
+) -> tuple[Array, Array]:
+    """For each bound, a fixed model's mean loss on the points that it uses, and that model's path risk or else 0."""
+    bare = [own._replace(adapter=BoundAdapter(Bound(_zero, own.adapter.bound.points), None, True)) for own in questions]
+    result = measure(setup, bare, Covered(params, params), record, redraw_key, 0)
+    return result.empirical, result.risk
+
+
+def _zero(losses: Losses, terms: Terms) -> Array:
+    return 0.0
 
 
 def _energy(setup: Setup, question: Question, segment: Record, origin: Array) -> Array | None:

@@ -3,14 +3,17 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from qbjax.errors import InputError
 from qbjax.study.design.components import with_defaults
+from qbjax.study.design.effort import Effort
+from qbjax.study.design.reads import file_digest
 from qbjax.study.design.source import Source
 from qbjax.study.design.spec import KEYS, LATER_KEYS, TABLES
 from qbjax.study.results.formats import checksum
-from qbjax.study.results.manifest import Manifest, bound_descriptions
+from qbjax.study.results.manifest import DRAWS, Manifest, bound_descriptions
 from qbjax.study.results.store import Store
 
 _POINT_KEYS = [key for key in KEYS if key not in ("trials", "bounds", "sweep")]
@@ -36,7 +39,11 @@ def merge(store: Store, wanted: Manifest, sources: Mapping[str, Source]) -> Merg
     if any(old_cells[cell][0] != new_cells[cell][0] for cell in shared):
         _refuse(store, ["bounds"])
     _require_same_sources(store, sources)
-    if any(old_cells[cell][1] != new_cells[cell][1] for cell in shared):
+    for point in old.keys() & new.keys():
+        _require_same_simulator(store, stored["conditions"][old[point]], wanted["conditions"][new[point]])
+    # A condition that has been raised starts afresh, and may measure another spacing.
+    comparable = [cell for cell in shared if old_cells[cell][2] == new_cells[cell][2]]
+    if any(old_cells[cell][1] != new_cells[cell][1] for cell in comparable):
         _refuse(store, ["the bounds or spacings that it resolves to"])
 
     larger, numbers = (wanted, new) if is_extension else (stored, old)
@@ -44,6 +51,7 @@ def merge(store: Store, wanted: Manifest, sources: Mapping[str, Source]) -> Merg
     manifest = stored | {
         "study": larger["study"] | {"trials": max(stored["study"]["trials"], wanted["study"]["trials"])},
         "seed": larger["seed"],
+        "files": wanted["files"] | stored["files"],
         "conditions": larger["conditions"],
         "series": [series | {"condition": moved[series["condition"]]} for series in stored["series"]],
         "runs": stored["runs"] + [run for run in wanted["runs"] if run not in stored["runs"]],
@@ -54,12 +62,19 @@ def merge(store: Store, wanted: Manifest, sources: Mapping[str, Source]) -> Merg
     return Merged(manifest, [numbers[point] for point in new])
 
 
-def salt_for(manifest: Manifest, condition: int, bounds: list[str]) -> str:
+def as_stored(stored: Manifest, wanted: Manifest) -> dict[int, dict[str, Any]]:
+    """For each wanted condition that the store has too: its entry there."""
+    old, new = _numbered_points(stored), _numbered_points(wanted)
+    return {new[point]: stored["conditions"][old[point]] for point in old.keys() & new.keys()}
+
+
+def salt_for(manifest: Manifest, condition: int, bounds: list[str], effort: Effort) -> str:
     """The same wherever the same series is computed, and different for any other."""
     entry = manifest["conditions"][condition]
     described = bound_descriptions(manifest, entry)
     point = _point(manifest, entry)
-    return checksum([point, [(name, described[name]) for name in bounds], manifest["plugin_statements"]])[:16]
+    code = manifest["plugin_statements"], manifest["files"], entry["inputs"]
+    return checksum([point, [(name, described[name]) for name in bounds], code, effort, manifest["draws"]])[:16]
 
 
 def _point(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
@@ -88,15 +103,15 @@ def _numbered_points(manifest: Manifest) -> dict[tuple[str, int], int]:
     return numbers
 
 
-def _cells(manifest: Manifest, points: dict[tuple[str, int], int]) -> dict[Any, tuple[Any, Any]]:
-    """For each condition and bound: what the study says of the bound, and what it resolved to."""
+def _cells(manifest: Manifest, points: dict[tuple[str, int], int]) -> dict[Any, tuple[Any, Any, Any]]:
+    """For each condition and bound: what the study says of the bound, what it resolved to, and at what effort."""
     cells = {}
     for point, condition in zip(points, manifest["conditions"], strict=True):
         described = bound_descriptions(manifest, condition)
         for entry in condition["bounds"]:
             is_admissible = entry["first_admissible_spacing"] is None
             resolved = entry["spacing"], entry["target"], is_admissible, condition["total_bits"], condition["loss_max"]
-            cells[point, entry["bound"]] = described[entry["bound"]], resolved
+            cells[point, entry["bound"]] = described[entry["bound"]], resolved, condition["effort"]
     return cells
 
 
@@ -110,16 +125,37 @@ def _differing_keys(stored: Manifest, wanted: Manifest) -> list[str]:
     return [key for key in old if old[key] != new[key]] or ["sweep"]
 
 
+def _require_same_simulator(store: Store, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+    """Of one condition, as each manifest has it."""
+    inputs = stored["inputs"].keys() & wanted["inputs"].keys()
+    if changed := sorted(name.partition("|")[0] for name in inputs if stored["inputs"][name] != wanted["inputs"][name]):
+        _refuse(store, list(dict.fromkeys(changed)), "Put back what changed, or give another --out")
+    raised = {entry["is_burn_in_raised"] and entry["burn_in"] for entry in (stored, wanted)}
+    if stored["effort"] == wanted["effort"] and len(raised) > 1:
+        if store.manifest["draws"] < DRAWS:
+            refuse_other_draws(store)
+        _refuse(store, [f"the burn-in that it needs, which is now {wanted['burn_in']:,} steps"])
+
+
+def require_same_files(store: Store, folder: Path) -> None:
+    """The files that the plug-ins read must be as they were. `folder` is the study's."""
+    files = store.manifest["files"]
+    if changed := [name for name, digest in files.items() if digest not in (None, file_digest(folder / name))]:
+        remedy = "A plug-in reads that; put back what it held, or give another --out"
+        _refuse(store, [f"the file {name}" for name in changed], remedy)
+
+
+def refuse_other_draws(store: Store) -> NoReturn:
+    raise InputError(
+        f"the numbers in {store.folder} came from other draws, those of an earlier qbjax, so no trial can be added to "
+        "them. They still open with `qbjax report`. To go on, run the study into a new folder with --out"
+    )
+
+
 def _require_same_sources(store: Store, sources: Mapping[str, Source]) -> None:
     hashes, statements = store.manifest["plugin_hashes"], store.manifest["plugin_statements"]
     edited = [name for name in sorted(sources) if hashes.get(name, sources[name].sha256) != sources[name].sha256]
-    if unknown := [name for name in edited if name not in statements]:
-        remedy = (
-            "Format 1 kept only a hash of the file's bytes: run once with the file as it was, and from then on "
-            "its comments may change. Or give another --out"
-        )
-        _refuse(store, [f"the source of {name}" for name in unknown], remedy)
-    if changed := [name for name in edited if not sources[name].keeps(statements[name])]:
+    if changed := [name for name in edited if name not in statements or not sources[name].keeps(statements[name])]:
         _refuse(store, [f"the source of {name}" for name in changed])
 
 

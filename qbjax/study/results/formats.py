@@ -4,6 +4,7 @@ import hashlib
 import json
 from typing import Any
 
+from qbjax.study.design.effort import Effort
 from qbjax.study.results.manifest import Manifest, measured_bounds
 
 _PATH_NOTE = "`{}` is judged against the path risk, the expected loss along each record's own states."
@@ -16,6 +17,7 @@ def checksum(value: Any) -> str:
 def identity(manifest: Manifest) -> str:
     """A hash of all that gives the stored rows their meaning."""
     keys = ["plugin_hashes", "conditions"] + (["plugin_statements", "series"] if manifest["format_version"] > 1 else [])
+    keys += ["draws", "files"] if manifest["format_version"] > 2 else []
     return checksum([manifest["study"] | {"trials": None}, *(manifest[key] for key in keys)])
 
 
@@ -33,10 +35,27 @@ def require_unhashed_keys(manifest: Manifest) -> None:
 
 
 def upgraded(manifest: Manifest) -> Manifest:
-    """With every key of format 2. No part changes, and `format_version` still says what is on the disk."""
-    if manifest["format_version"] > 1:
-        return manifest
+    """With every key of today's format. No part changes, and `format_version` still says what is on the disk."""
+    for version, upgrade in enumerate((_from_format_1, _from_format_2), start=1):
+        manifest = upgrade(manifest) if manifest["format_version"] <= version else manifest
+    return manifest
 
+
+def _from_format_2(manifest: Manifest) -> Manifest:
+    """It ran in float32, and kept neither its burn-in nor anything that its plug-ins read."""
+    study, effort = dict(manifest["study"]), Effort()._asdict()
+    unknown = dict.fromkeys(("burn_in", "reference_points", "memory", "problem"))
+    later = unknown | {"precision": "float32", "effort": effort, "is_burn_in_raised": False, "inputs": {}}
+    return manifest | {
+        "draws": study.pop("draws"),
+        "study": study,
+        "files": {},
+        "conditions": [condition | later for condition in manifest["conditions"]],
+        "series": [series | {"effort": effort} for series in manifest["series"]],
+    }
+
+
+def _from_format_1(manifest: Manifest) -> Manifest:
     def with_notes(condition: dict[str, Any]) -> dict[str, Any]:
         on_path = [entry["bound"] for entry in condition["bounds"] if entry["target"] == "path"]
         notes = [_PATH_NOTE.format(name) for name in on_path if name in measured_bounds(condition)]

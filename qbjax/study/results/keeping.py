@@ -1,34 +1,59 @@
 """Where a run's rows go, and so which trials are still to be done."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from qbjax.study.design.source import Source
+from qbjax.study.design.conditions import Condition
+from qbjax.study.design.effort import Effort
+from qbjax.study.design.plugins import Plugins
+from qbjax.study.design.reads import Reads
 from qbjax.study.execution.schedule import Batch
-from qbjax.study.results.extension import Merged, merge, salt_for
-from qbjax.study.results.manifest import Manifest, measured_bounds
+from qbjax.study.execution.workers import Workers
+from qbjax.study.results.extension import (
+    Merged,
+    as_stored,
+    merge,
+    refuse_other_draws,
+    require_same_files,
+    salt_for,
+)
+from qbjax.study.results.inputs import inputs_of
+from qbjax.study.results.manifest import DRAWS, Manifest, measured_bounds
+from qbjax.study.results.recheck import has_same_draws
 from qbjax.study.results.result import Result, stored_result
 from qbjax.study.results.staleness import mark_stale
 from qbjax.study.results.store import Part, Store, begin_writing, numbered
 from qbjax.study.trial.findings import Finding
 from qbjax.study.trial.row import Measured
 
-Verify = Callable[[dict[Batch, Part]], None]
-"""Sees the first stored part of each series, and may refuse the store."""
+_OTHER_DRAWS = (
+    "These numbers came from other draws, those of an earlier qbjax, which tested less of what a verdict rests on. "
+    "Run the study into a new folder to have today's."
+)
 
 
 class InMemory:
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
-        self._frames: dict[int, dict[int, pd.DataFrame]] = defaultdict(dict)
-        self._findings: dict[int, list[Finding]] = defaultdict(list)
-        everything = range(manifest["study"]["trials"])
-        measured = enumerate(map(measured_bounds, manifest["conditions"]))
-        self.missing = [Batch(index, tuple(bounds), everything) for index, bounds in measured if bounds]
+    def __init__(self) -> None:
+        self._frames: dict[int, dict[int, pd.DataFrame]] = {}
+        self._findings: dict[int, list[Finding]] = {}
+        self._efforts: dict[int, Any] = {}
+
+    def efforts_reached(self, wanted: Manifest) -> dict[int, Effort]:
+        return {}
+
+    def begin(self, wanted: Manifest, conditions: list[Condition], workers: Workers) -> list[Batch]:
+        """The trials that are to be done. A condition whose effort has changed starts afresh."""
+        self._manifest, missing = wanted, []
+        for index, condition in enumerate(wanted["conditions"]):
+            if self._efforts.get(index) != condition["effort"]:
+                self._efforts[index], self._frames[index], self._findings[index] = condition["effort"], {}, []
+                missing.append(Batch(index, tuple(measured_bounds(condition)), range(wanted["study"]["trials"])))
+        return [batch for batch in missing if batch.bounds]
 
     def keep(self, batch: Batch, measured: Measured) -> None:
         self._frames[batch.condition][batch.trials.start] = measured.rows
@@ -45,53 +70,100 @@ class InMemory:
 class OnDisk:
     """Nothing in the folder changes until the study is known to belong there."""
 
-    def __init__(
-        self, folder: Path, stored: Store | None, wanted: Manifest, sources: Mapping[str, Source], verify: Verify
-    ) -> None:
-        anew = Merged(wanted | {"series": []}, list(range(len(wanted["conditions"]))))
-        manifest, self._places = merge(stored, wanted, sources) if stored else anew
-        self._wanted, store = wanted, Store(folder, manifest)
-        self._parts, damaged = store.parts()
-        by_place = store.by_condition(self._parts)
-        held = [[(part, self._bounds_in(store, part, i)) for part in by_place[p]] for i, p in enumerate(self._places)]
-        firsts = [{names: part for part, names in reversed(parts) if names} for parts in held]
-        verify({Batch(i, names, part.trials): part for i, own in enumerate(firsts) for names, part in own.items()})
+    def __init__(self, folder: Path, stored: Store | None, plugins: Plugins, reads: Reads) -> None:
+        self._folder, self._stored, self._plugins, self._reads = folder, stored, plugins, reads
+        self._notes: list[str] = []
+        self._on_report: list[str] = []
+        if stored:
+            require_same_files(stored, plugins.folder)
 
+    def efforts_reached(self, wanted: Manifest) -> dict[int, Effort]:
+        """A store goes on at the effort that it has reached."""
+        entries = as_stored(self._stored.manifest, wanted) if self._stored else {}
+        return {index: Effort(**entry["effort"]) for index, entry in entries.items()}
+
+    def begin(self, wanted: Manifest, conditions: list[Condition], workers: Workers) -> list[Batch]:
+        """The trials that are to be done. Refuses a study that does not belong here."""
+        stored, wanted = self._stored, self._with_inputs(wanted, conditions)
+        anew = Merged(wanted | {"series": []}, list(range(len(conditions))))
+        manifest, self._places = merge(stored, wanted, self._plugins.sources) if stored else anew
+        self._wanted, self._store = wanted, Store(self._folder, manifest)
+        self._parts, damaged = self._store.parts()
+        held = [[(part, self._bounds_in(part, i)) for part in parts] for i, parts in enumerate(self._wanted_parts())]
         trials = wanted["study"]["trials"]
         measured = [tuple(measured_bounds(condition)) for condition in wanted["conditions"]]
-        self.missing = [batch for i, bounds in enumerate(measured) for batch in _missing(i, bounds, held[i], trials)]
-        self._series = {(s["condition"], frozenset(s["bounds"])): i for i, s in enumerate(manifest["series"])}
+        missing = [batch for i, bounds in enumerate(measured) for batch in _missing(i, bounds, held[i], trials)]
+
+        firsts = [{names: part for part, names in reversed(parts) if names} for parts in held]
+        to_repeat = {Batch(i, names, part.trials): part for i, own in enumerate(firsts) for names, part in own.items()}
+        if stored and not has_same_draws(stored, conditions, workers, to_repeat):
+            # Its trials cannot be repeated, so there is no telling whether they read the same files.
+            if missing or wanted["files"] or any(condition.problem for condition in conditions):
+                refuse_other_draws(stored)
+            self._notes, entries = [_OTHER_DRAWS], as_stored(stored.manifest, wanted)
+            self._wanted["conditions"] = [
+                entries[index] | {key: entry[key] for key in ("values", "bounds")}
+                for index, entry in enumerate(wanted["conditions"])
+            ]
+            return []
+
+        self._series = {_series_key(**series): number for number, series in enumerate(manifest["series"])}
+        manifest["draws"] = DRAWS
         # A new store has a series for every condition, even one with no rows, so that the two share their numbers.
-        for condition, bounds in (batch[:2] for batch in self.missing) if stored else enumerate(measured):
-            self._add_series(manifest, self._places[condition], bounds)
-        is_wider = stored is not None and _extent(manifest) != _extent(stored.manifest)
-        self._on_report = mark_stale(folder) if is_wider else []
-        self._store = begin_writing(folder, manifest)
+        for condition, bounds in (batch[:2] for batch in missing) if stored else enumerate(measured):
+            self._add_series(manifest, condition, bounds)
+        if stored and _extent(manifest) != _extent(stored.manifest):
+            self._on_report = mark_stale(self._folder)
+        self._stored = self._store = begin_writing(self._folder, manifest)
         for path in damaged:
             self._store.set_aside(path)
-        self._notes = [f"{p} was damaged; it was moved to damaged/ and its trials were recomputed." for p in damaged]
+        self._notes += [f"{p} was damaged; it was moved to damaged/ and its trials were recomputed." for p in damaged]
+        return missing
 
     def keep(self, batch: Batch, measured: Measured) -> None:
-        series = self._series[self._places[batch.condition], frozenset(batch.bounds)]
-        self._on_report = mark_stale(self._store.folder)  # each time, since a report may be written during a run
+        manifest = self._store.manifest
+        if (files := self._reads.digests()).keys() - manifest["files"].keys():  # some trial has read a further one
+            self._stored = self._store = begin_writing(self._folder, manifest | {"files": files | manifest["files"]})
+        self._on_report = mark_stale(self._folder)  # each time, since a report may be written during a run
+        series = self._series[self._key(batch.condition, batch.bounds)]
         self._parts.append(self._store.add(series, batch.trials, measured.rows, measured.findings))
 
     def result(self, notes: list[str]) -> Result:
         """Of the study that was asked for, which may be less than the store holds."""
-        by_place = self._store.by_condition(self._parts)
         manifest = self._store.manifest | {key: self._wanted[key] for key in ("study", "seed", "conditions")}
-        notes = self._notes + self._on_report + notes
-        return stored_result(manifest, [by_place[place] for place in self._places], notes)
+        return stored_result(manifest, self._wanted_parts(), self._notes + self._on_report + notes)
 
-    def _bounds_in(self, store: Store, part: Part, condition: int) -> tuple[str, ...]:
-        stored = store.manifest["series"][part.series]["bounds"]
+    def _with_inputs(self, wanted: Manifest, conditions: list[Condition]) -> Manifest:
+        for source in self._plugins.sources.values():
+            for text in source.texts_in_assignments():
+                self._reads.note_if_file(text)
+        entries = [
+            entry | {"inputs": inputs_of(own, self._reads)} if own.has_plugins else entry
+            for entry, own in zip(wanted["conditions"], conditions, strict=True)
+        ]
+        return wanted | {"conditions": entries, "files": self._reads.digests()}
+
+    def _wanted_parts(self) -> list[list[Part]]:
+        return self._store.of_conditions(self._parts, list(zip(self._places, self._wanted["conditions"], strict=True)))
+
+    def _bounds_in(self, part: Part, condition: int) -> tuple[str, ...]:
+        stored = self._store.manifest["series"][part.series]["bounds"]
         return tuple(name for name in measured_bounds(self._wanted["conditions"][condition]) if name in stored)
 
-    def _add_series(self, manifest: Manifest, place: int, bounds: tuple[str, ...]) -> None:
-        if (place, frozenset(bounds)) not in self._series:
-            self._series[place, frozenset(bounds)] = len(manifest["series"])
-            names = list(bounds)
-            manifest["series"].append({"condition": place, "bounds": names, "salt": salt_for(manifest, place, names)})
+    def _key(self, condition: int, bounds: Iterable[str]) -> Hashable:
+        return _series_key(self._places[condition], bounds, self._wanted["conditions"][condition]["effort"])
+
+    def _add_series(self, manifest: Manifest, condition: int, bounds: tuple[str, ...]) -> None:
+        if (key := self._key(condition, bounds)) not in self._series:
+            self._series[key] = len(manifest["series"])
+            place, names = self._places[condition], list(bounds)
+            effort = self._wanted["conditions"][condition]["effort"]
+            salt = salt_for(manifest, place, names, Effort(**effort))
+            manifest["series"].append({"condition": place, "bounds": names, "effort": effort, "salt": salt})
+
+
+def _series_key(condition: int, bounds: Iterable[str], effort: dict[str, bool], salt: str = "") -> Hashable:
+    return condition, frozenset(bounds), Effort(**effort)
 
 
 def _extent(manifest: Manifest) -> int:

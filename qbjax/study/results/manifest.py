@@ -15,7 +15,9 @@ from qbjax.version import __version__
 if TYPE_CHECKING:
     from qbjax.study.design.conditions import Condition
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+DRAWS = 3
+"""Which random numbers trial i gets. In 1 they depended on n. In 2, users' code got qbjax's own kind of key."""
 
 Manifest = dict[str, Any]
 
@@ -28,6 +30,8 @@ def make_manifest(
         "format_version": FORMAT_VERSION,
         "study": describe(stated_values(study) | tables),
         "seed": study.seed,
+        "draws": DRAWS,
+        "files": {},
         "plugin_hashes": {name: source.sha256 for name, source in sources.items()},
         "plugin_statements": {name: source.statement_hashes() for name, source in sources.items()},
         "conditions": [_condition_entry(condition) for condition in conditions],
@@ -58,6 +62,9 @@ def _versions() -> dict[str, str]:
 
 
 def _condition_entry(condition: "Condition") -> dict[str, Any]:
+    from qbjax.study.targets.stationary import is_sampled
+
+    sampling = condition.sampling
     return {
         "values": describe(condition.label),
         "n": condition.n,
@@ -67,11 +74,20 @@ def _condition_entry(condition: "Condition") -> dict[str, Any]:
         "loss_max": condition.setup.loss.maximum if condition.setup.is_bounded else None,
         "has_own_loss": condition.has_own_loss,
         "notes": list(condition.notes),
+        "precision": "float64" if condition.setup.is_float64 else "float32",
+        "effort": condition.effort._asdict(),
+        "burn_in": int(condition.setup.system.burn_in),
+        "is_burn_in_raised": condition.is_burn_in_raised,
+        "reference_points": sampling.points * 4**sampling.least_enlargements if is_sampled(condition.setup) else None,
+        "memory": sampling.memory if sampling.memory < math.inf else None,
+        "problem": condition.problem and condition.problem._asdict(),
+        "inputs": {},
         "bounds": [
             {
                 "bound": planned.name,
                 "target": planned.target.name,
                 "spacing": planned.terms.spacing if planned.bound.has_spacing else None,
+                "size": planned.terms.size,
                 "mixing": planned.mixing,
                 "first_admissible_spacing": planned.first_admissible_spacing,
             }

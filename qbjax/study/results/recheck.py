@@ -1,49 +1,90 @@
-"""Users' code can change where no hash sees it, in a global or a data file. So stored trials are repeated."""
+"""Whether a store's trials are the ones that would be run today. Some are repeated to see."""
 
+import jax
 import numpy as np
 
 from qbjax.arrays import Array
 from qbjax.errors import InputError
-from qbjax.random import Stream
+from qbjax.random import BLOCK, Stream, seed_words, stream_key
 from qbjax.study.design.conditions import Condition
 from qbjax.study.execution.schedule import Batch
 from qbjax.study.execution.workers import Workers
-from qbjax.study.results.store import Part, read_rows
+from qbjax.study.results.manifest import DRAWS
+from qbjax.study.results.store import Part, Store, read_rows
 from qbjax.study.trial.row import Measured
 from qbjax.study.trial.simulation import have_parted, simulate
+from qbjax.study.trial.verdict import DECISIVE_ERRORS
+from qbjax.study.truth.diagnosis import needs_runs
+from qbjax.xla.sampler import stock_key
+from qbjax.xla.settings import trial_settings
 
 _CHAOTIC_REPEATS = 8
 
 
-def require_same_trials(conditions: list[Condition], workers: Workers, stored: dict[Batch, Part]) -> None:
-    def agreement(batch: Batch, again: Measured, endings: tuple[str, ...], tolerance: float = 1e-3) -> Array:
-        """For each trial."""
-        rows = read_rows([parts[batch[:2]]], batch.bounds, batch.trials.stop)
-        columns = [name for name in rows if name.endswith(endings)]
-        is_same = np.isclose(again.rows[columns], rows[columns], rtol=tolerance, atol=0, equal_nan=True).all(1)
-        for claim in (
-            p.name for p in conditions[batch.condition].bounds if p.bound.is_claim and p.name in batch.bounds
-        ):
-            value, limit = (rows[f"{claim}.{end}"].to_numpy() for end in ("risk", "upper"))
-            scale = np.nan_to_num(abs(limit), posinf=0)  # a value near 0 has few digits of its own
-            is_same &= np.isclose(again.rows[f"{claim}.risk"], value, tolerance, tolerance * scale, equal_nan=True)
-        return is_same
+def has_same_draws(store: Store, conditions: list[Condition], workers: Workers, firsts: dict[Batch, Part]) -> bool:
+    """False if an earlier release made the trials, and they now come out otherwise. If this one did, that is an error.
 
-    parts = {batch[:2]: part for batch, part in stored.items() if conditions[batch.condition].has_plugins}
-    firsts = (Batch(*series, part.trials[:1], is_audited=False) for series, part in parts.items())
-    repeated = workers.all_of(firsts).items()
-    changed = [b for b, again in repeated if not agreement(b, again, (".empirical", ".upper", "baseline_risk"))[0]]
-    for batch in changed:
-        # Another layout may round a last bit otherwise, which chaos magnifies. One trial that agrees closely will do.
-        part = parts[batch[:2]]
-        if _is_chaotic(conditions[batch.condition], batch.trials.start):
-            (several,) = workers.all_of([batch._replace(trials=part.trials[:_CHAOTIC_REPEATS])]).items()
-            if agreement(*several, (".empirical", ".upper"), tolerance=1e-5).any():
-                continue
+    Args:
+        firsts: the first stored part of each series.
+    """
+    draws = store.manifest["draws"]
+    if draws == 1 or (draws < DRAWS and any(map(_minds_the_kind_of_key, conditions))):
+        return False
+    # Users' code can change where no hash sees it.
+    parts = {
+        batch[:2]: part for batch, part in firsts.items() if draws < DRAWS or conditions[batch.condition].has_plugins
+    }
+    trial = _first_changed(conditions, workers, parts)
+    if trial is not None and draws == DRAWS:
         raise InputError(
-            f"{part.path.parents[1]} holds a different study: its trial {batch.trials.start} now comes out otherwise, "
+            f"{store.folder} holds a different study: its trial {trial} now comes out otherwise, "
             "so a plug-in or something that it reads has changed; give another --out"
         )
+    return trial is None
+
+
+def _first_changed(
+    conditions: list[Condition], workers: Workers, parts: dict[tuple[int, tuple[str, ...]], Part]
+) -> int | None:
+    def agreement(batch: Batch, again: Measured, tolerance: float = 1e-3) -> Array:
+        """For each trial."""
+        rows, is_same = read_rows([parts[batch[:2]]], batch.bounds, batch.trials.stop), True
+        for planned in (own for own in conditions[batch.condition].bounds if own.name in batch.bounds):
+            columns = [f"{planned.name}.{field}" for field in ("empirical", "upper", "risk", "risk_error")]
+            old, new = (own[columns].to_numpy(float).T for own in (rows, again.rows))
+            # A claim's value near 0 has few digits of its own. A risk may have come from another sample.
+            on_risk = tolerance * np.nan_to_num(abs(old[1]), posinf=0) * planned.bound.is_claim
+            on_risk += DECISIVE_ERRORS * np.nan_to_num(old[3] + new[3])
+            is_same &= np.isclose(new[:2], old[:2], tolerance, 0, equal_nan=True).all(0)
+            is_same &= np.isclose(new[2], old[2], tolerance, on_risk, equal_nan=True)
+        return is_same
+
+    firsts = (Batch(*series, part.trials[:1], is_audited=False) for series, part in parts.items())
+    for batch, again in workers.all_of(firsts).items():
+        if agreement(batch, again)[0]:
+            continue
+        # Another layout may round a last bit otherwise, which chaos magnifies. One trial that agrees closely will do.
+        if _is_chaotic(conditions[batch.condition], batch.trials.start):
+            (several,) = workers.all_of([batch._replace(trials=parts[batch[:2]].trials[:_CHAOTIC_REPEATS])]).items()
+            if agreement(*several, tolerance=1e-5).any():
+                continue
+        return batch.trials.start
+    return None
+
+
+def _minds_the_kind_of_key(condition: Condition) -> bool:
+    """Whether a user's class draws other numbers from JAX's keys than it did from qbjax's, in format 2."""
+    system, fast = condition.setup.system, stream_key(seed_words(0), Stream.RECORD, np.uint32(0))
+    if not (system.has_states and needs_runs(system)):
+        return False
+    try:
+        with trial_settings():
+            old, new = (
+                (system.plugin.initial(key), system.plugin.noise(key, BLOCK)) for key in (fast, stock_key(fast))
+            )
+            return not all(jax.tree.leaves(jax.tree.map(np.array_equal, old, new)))
+    except InputError:  # it takes no other kind, and so got keys that are not today's either
+        return True
 
 
 def _is_chaotic(condition: Condition, trial: int) -> bool:

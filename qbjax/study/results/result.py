@@ -1,27 +1,38 @@
 """What a study found."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from html import escape
 from itertools import starmap
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from qbjax.bounds.bound import CLAIM
 from qbjax.errors import integer, path_of
-from qbjax.study.results.audit_notes import notes_on_audit, notes_on_stationarity
+from qbjax.study.results.doubts import Doubt, doubts_on, notes_on_unaudited
 from qbjax.study.results.labels import as_cells, condition_label
 from qbjax.study.results.manifest import Manifest, loss_max_of, measured_bounds
 from qbjax.study.results.store import Part, numbered, open_store, read_findings, read_rows
 from qbjax.study.results.summary import impossible_risks, summary_row
 from qbjax.study.results.table import at_a_prompt, short_table
-from qbjax.study.trial.findings import STATIONARITY, Finding
+from qbjax.study.trial.findings import WITNESS_FIELDS, Finding
 from qbjax.study.trial.verdict import is_weak
 
-_COUNTS = ("spacing", "trials", "failed", "undecided", "violations", "saturated", "first_admissible_spacing")
+_COUNTS = (
+    "spacing",
+    "trials",
+    "failed",
+    "undecided",
+    "violations",
+    "saturated",
+    "first_admissible_spacing",
+    "burn_in",
+    "reference_points",
+)
 
 
 class Result:
@@ -57,13 +68,13 @@ class Result:
 
     def rows(self) -> list[dict[str, Any]]:
         """The summary as plain dicts, as `--json` prints it."""
-        return [dict(row) for rows in self._summarised[0] for row in rows]
+        return [dict(row) for rows in self._summarised.rows for row in rows]
 
     def summary(self) -> pd.DataFrame:
         """A row for each condition and bound, and a column for each swept key. `condition` counts from 0."""
         rows = [
             {"condition": index, **as_cells(row["condition"])} | row | {"condition": index}
-            for index, rows in enumerate(self._summarised[0])
+            for index, rows in enumerate(self._summarised.rows)
             for row in rows
         ]
         return pd.DataFrame(rows).astype(dict.fromkeys(_COUNTS, "Int64") | {"informative": "boolean"})
@@ -73,7 +84,8 @@ class Result:
         conditions = dict(enumerate(self.manifest["conditions"]))
         wanted = conditions if condition is None else [integer("condition", condition, least=0, most=max(conditions))]
         frames = [self._rows_of(index).assign(**as_cells(conditions[index]["values"])) for index in wanted]
-        return pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
+        trials = pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
+        return trials.drop(columns=[name for name in trials if name.rpartition(".")[2] in WITNESS_FIELDS])
 
     def audit(self) -> pd.DataFrame:
         """A row for each number that was computed again in float64: `engine`, `plain`, and whether it `agrees`."""
@@ -81,13 +93,13 @@ class Result:
             (index, *finding, not finding.disagrees)
             for index, findings in enumerate(self._findings)
             for finding in findings
-            if finding.tolerance is not None and finding.quantity != STATIONARITY
+            if finding.tolerance is not None and finding.is_of_audit
         ]
         return pd.DataFrame(rows, columns=["condition", *Finding._fields, "agrees"])
 
     def notes(self) -> list[str]:
         """What a reader of the summary should know: assumptions, failures, saturation, missing trials."""
-        return list(dict.fromkeys(self._notes + self._summarised[1]))
+        return list(dict.fromkeys(self._notes + self._summarised.notes))
 
     @cached_property
     def _findings(self) -> list[list[Finding]]:
@@ -101,15 +113,30 @@ class Result:
         return list(starmap(wanted, enumerate(self.manifest["conditions"])))
 
     @cached_property
-    def _summarised(self) -> tuple[list[list[dict[str, Any]]], list[str]]:
-        summaries, notes = [], []
+    def _summarised(self) -> "_Summaries":
+        summaries = _Summaries([], [], [])
         for index, condition in enumerate(self.manifest["conditions"]):
             trials, findings = self._rows_of(index), self._findings[index]
-            summaries.append([summary_row(condition, bound, trials, findings) for bound in condition["bounds"]])
-            notes += condition["notes"] + _notes_on(summaries[-1], trials, self.manifest, condition)
-            on_audit = notes_on_stationarity(findings) + notes_on_audit(findings, measured_bounds(condition), index)
-            notes += [_where(condition["values"]) + note for note in on_audit]
-        return summaries, notes
+            doubts = doubts_on(condition, index, trials, findings)
+            rows = [summary_row(condition, bound, trials, doubts) for bound in condition["bounds"]]
+            on_checks = notes_on_unaudited(findings) + [doubt.note for doubt in doubts]
+            summaries.rows.append(rows)
+            summaries.doubts.append(doubts)
+            summaries.notes.extend(condition["notes"] + _notes_on(rows, trials, self.manifest, condition, doubts))
+            summaries.notes.extend(_where(condition["values"]) + note for note in on_checks)
+        return summaries
+
+
+class _Summaries(NamedTuple):
+    rows: list[list[dict[str, Any]]]
+    """For each condition, as are the doubts."""
+    doubts: list[list[Doubt]]
+    notes: list[str]
+
+
+def doubts_of(result: Result) -> list[list[Doubt]]:
+    """For each condition, the reasons for which verdicts were withheld."""
+    return result._summarised.doubts
 
 
 def load_result(folder: str | PathLike[str]) -> Result:
@@ -117,7 +144,9 @@ def load_result(folder: str | PathLike[str]) -> Result:
     store = open_store(path_of("folder", folder))
     parts, damaged = store.parts()
     notes = [f"{path} is damaged and was left out; run the study again to recompute it." for path in damaged]
-    return stored_result(store.manifest, store.by_condition(parts), notes)
+    return stored_result(
+        store.manifest, store.of_conditions(parts, list(enumerate(store.manifest["conditions"]))), notes
+    )
 
 
 def stored_result(manifest: Manifest, parts: list[list[Part]], notes: list[str]) -> Result:
@@ -139,7 +168,7 @@ def _where(values: dict[str, Any]) -> str:
 
 
 def _notes_on(
-    rows: list[dict[str, Any]], trials: pd.DataFrame, manifest: Manifest, condition: dict[str, Any]
+    rows: list[dict[str, Any]], trials: pd.DataFrame, manifest: Manifest, condition: dict[str, Any], doubts: list[Doubt]
 ) -> list[str]:
     wanted, is_stored = manifest["study"]["trials"], "series" in manifest
     where, loss_max, notes = _where(rows[0]["condition"]), loss_max_of(condition), []
@@ -164,6 +193,8 @@ def _notes_on(
             count = row["failed"] - impossible
             also = f"a loss outside [0, its maximum = {loss_max:g}], or " if condition.get("has_own_loss") else ""
             notes.append(f"{where}{count:,} trials met {also}a value that is not finite, and are counted as failed.")
+        if row["verdict"] == "inconclusive" and not any(name in doubt.bounds for doubt in doubts):
+            notes += [where + note for note in _on_open_verdict(row)]
         if row["mean_upper"] == np.inf:
             count = ((trials[f"{name}.upper"] == np.inf) & (trials[f"{name}.outcome"] == "covered")).sum()
             notes.append(f"{where}In {count:,} trials `{name}` is +∞: they count as covered, and are vacuous.")
@@ -188,3 +219,21 @@ def _notes_on(
     if rows[0]["event"] == "fitted" and any(row["target"] != CLAIM for row in rows):
         notes.append("The event is that the fitted model violates: a lower bound on the rate at which any model does.")
     return notes
+
+
+def _on_open_verdict(row: dict[str, Any]) -> list[str]:
+    """Why a row that nothing casts doubt on is inconclusive. Failed trials have a note of their own."""
+    if not row["trials"] or row["failed"]:
+        return []
+    if row["undecided"] and row["risk_error"]:
+        return [
+            f"In {row['undecided']:,} trials `{row['bound']}` is too close to call: the true risk is known to "
+            f"±{row['risk_error']:.2g}, allowing for any rare regime that the sample has missed. Raise "
+            "reference_points, or give the simulator an exact risk."
+        ]
+    if row["undecided"]:
+        return [f"In {row['undecided']:,} trials `{row['bound']}` is too close to call: it is met to within rounding."]
+    needed = math.ceil(math.log(0.025) / math.log1p(-row["delta"]))
+    remedy = f"`holds` takes at least {needed:,}" if row["trials"] < needed else "run more"
+    tightness = " The tightness takes 1/δ." if row["tightness"] is None else ""
+    return [f"{row['trials']:,} trials are too few to tell a rate from δ = {row['delta']:g}; {remedy}.{tightness}"]

@@ -9,11 +9,13 @@ import hashlib
 import io
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import filelock
 import pandas as pd
@@ -22,9 +24,10 @@ import pyarrow.parquet as pq
 
 from qbjax.errors import InputError
 from qbjax.files import strict_json, write_atomically
+from qbjax.study.design.effort import Effort
 from qbjax.study.results.formats import identity, require_unhashed_keys, upgraded
 from qbjax.study.results.manifest import FORMAT_VERSION, Manifest
-from qbjax.study.trial.findings import Finding
+from qbjax.study.trial.findings import WITNESS_FIELDS, Finding
 from qbjax.study.trial.verdict import Judgement
 
 _PART = re.compile(r"c(\d+)-t(\d+)-(\d+)-([0-9a-f]{16})\.parquet")
@@ -58,12 +61,17 @@ class Store:
                 damaged.append(path)
         return sound, damaged
 
-    def by_condition(self, parts: Iterable[Part]) -> list[list[Part]]:
-        """For each condition its parts, in the order of their series and trials."""
-        found: list[list[Part]] = [[] for _ in self.manifest["conditions"]]
+    def of_conditions(self, parts: Iterable[Part], wanted: Sequence[tuple[int, dict[str, Any]]]) -> list[list[Part]]:
+        """The parts of some conditions, in the order of their series and trials.
+
+        Args:
+            wanted: the number of each in the store, and its entry in a manifest, which says at what effort it ran.
+        """
+        by_condition: dict[Any, list[Part]] = defaultdict(list)
         for part in sorted(parts, key=lambda part: (part.series, part.trials.start)):
-            found[self.manifest["series"][part.series]["condition"]].append(part)
-        return found
+            series = self.manifest["series"][part.series]
+            by_condition[series["condition"], Effort(**series["effort"])].append(part)
+        return [by_condition[number, Effort(**entry["effort"])] for number, entry in wanted]
 
     def set_aside(self, path: Path) -> None:
         """Move a damaged part to where no reader takes it for data."""
@@ -100,9 +108,13 @@ def read_rows(parts: Sequence[Part], bounds: Sequence[str], trials: int) -> pd.D
     frames = [frame.set_index("trial") for frame in frames if len(frame)]
     if not frames:
         return pd.DataFrame()
-    shared = [name for name in frames[0] if name != "condition" and name.rpartition(".")[2] not in Judgement._fields]
+    fields = *Judgement._fields, *WITNESS_FIELDS
+    shared = [name for name in frames[0] if name != "condition" and name.rpartition(".")[2] not in fields]
+    of_bounds = [
+        [f"{bound}.{field}" for field in own] for own in (Judgement._fields, WITNESS_FIELDS) for bound in bounds
+    ]
     groups = []
-    for columns in [*([f"{bound}.{field}" for field in Judgement._fields] for bound in bounds), shared]:
+    for columns in [*of_bounds, shared]:
         if holders := [frame[columns] for frame in frames if columns[0] in frame]:
             groups.append(holders[0] if len(holders) == 1 else _first_of_each(pd.concat(holders)))
     return pd.concat(groups, axis=1).sort_index().reset_index()
@@ -125,7 +137,10 @@ def _read_series(parts: list[Part], trials: int) -> pd.DataFrame:
         if start < stop:
             tables.append(pq.ParquetFile(part.path).read().slice(start - part.trials.start, stop - start))
             reached = stop
-    return pa.concat_tables(tables).to_pandas(split_blocks=True) if tables else pd.DataFrame()
+    if not tables:
+        return pd.DataFrame()
+    # Parts of format 2 lack the columns of the second estimate.
+    return pa.concat_tables(tables, promote_options="default").to_pandas(split_blocks=True)
 
 
 def holds_store(folder: Path) -> bool:

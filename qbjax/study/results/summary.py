@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qbjax.bounds.bound import CLAIM
-from qbjax.study.results.audit_notes import doubts
-from qbjax.study.trial.findings import Finding
+from qbjax.study.results.doubts import Doubt
 from qbjax.study.trial.verdict import INFORMATIVE_TIGHTNESS, coverage, needed_share
 
 _MEASURES = (
@@ -32,7 +31,7 @@ _MEASURES = (
 
 
 def summary_row(
-    condition: dict[str, Any], bound: dict[str, Any], rows: pd.DataFrame, findings: Sequence[Finding] = ()
+    condition: dict[str, Any], bound: dict[str, Any], rows: pd.DataFrame, doubts: Sequence[Doubt] = ()
 ) -> dict[str, Any]:
     """One bound of one condition, both as the manifest has them."""
     is_inadmissible = bound["first_admissible_spacing"] is not None
@@ -48,8 +47,8 @@ def summary_row(
         measures |= _measure(bound["bound"], condition["delta"], its_rows)
         if bound["target"] == CLAIM:
             measures |= dict.fromkeys(("mean_empirical", "baseline_risk"))
-        if doubts(findings, bound["bound"]):
-            measures["verdict"] = "inconclusive"
+        for doubt in doubts:
+            measures |= _withheld(doubt, bound)
     return {
         "condition": condition["values"],
         "bound": bound["bound"],
@@ -61,8 +60,29 @@ def summary_row(
         "mixing": bound["mixing"],
         "total_bits": condition["total_bits"],
         "first_admissible_spacing": bound["first_admissible_spacing"],
-        "informative": (measures["tightness"] or 0) >= INFORMATIVE_TIGHTNESS if measures["trials"] else None,
+        "informative": None if measures["tightness"] is None else measures["tightness"] >= INFORMATIVE_TIGHTNESS,
+        "precision": condition["precision"],
+        "burn_in": condition["burn_in"],
+        "reference_points": condition["reference_points"] if bound["target"] not in (CLAIM, "path") else None,
     }
+
+
+def has_quantile(trials: int, share: float) -> bool:
+    """Whether so many trials show the level that this share of them exceed. The largest of fewer lies below it."""
+    return trials * share >= 1 - 1e-9
+
+
+def _withheld(doubt: Doubt, bound: dict[str, Any]) -> dict[str, Any]:
+    """The figures of a row that a doubt replaces."""
+    changes: dict[str, Any] = {"baseline_risk": None} if doubt.voids_risk else {}
+    if bound["bound"] not in doubt.bounds:
+        return changes
+    changes["verdict"] = "inconclusive"
+    if doubt.voids_rate:
+        changes |= {"ci_low": 0.0, "ci_high": 1.0, "tightness": None, "tightness_error": None}
+    if doubt.voids_risk and bound["target"] != CLAIM:
+        changes |= {"mean_risk": None, "risk_error": None}
+    return changes
 
 
 def impossible_risks(rows: pd.DataFrame, bound: str, loss_max: float) -> int:
@@ -90,9 +110,11 @@ def _measure(name: str, delta: float, rows: pd.DataFrame) -> dict[str, Any]:
     empirical, upper, risk, error = (
         rows[f"{name}.{column}"].to_numpy(float)[is_sound] for column in ("empirical", "upper", "risk", "risk_error")
     )
+    if has_quantile(trials - failed, delta):
+        shares = needed_share(empirical, upper, risk)
+        measures["tightness"] = float(np.quantile(shares, 1 - delta, method="inverted_cdf"))
+        measures["tightness_error"] = float(np.median(error / np.maximum(upper - empirical, 1e-30)))
     return measures | {
-        "tightness": float(np.quantile(needed_share(empirical, upper, risk), 1 - delta, method="inverted_cdf")),
-        "tightness_error": float(np.median(error / np.maximum(upper - empirical, 1e-30))),
         "mean_empirical": float(empirical.mean()),
         "mean_upper": float(upper.mean()),
         "mean_risk": float(risk.mean()),

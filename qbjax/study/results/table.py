@@ -10,7 +10,7 @@ from qbjax.study.results.manifest import Manifest
 from qbjax.study.trial.verdict import verdict_text
 from qbjax.text import aligned, printable
 
-_OFTEN_COMMON = ("δ", "event", "target", "mixing", "risk of 0")
+_OFTEN_COMMON = ("δ", "event", "target", "mixing", "risk of 0", "burn-in", "precision")
 _OFTEN_EMPTY = ("condition", "failed", "undecided")
 _MOST_ROWS_AT_A_PROMPT, _MOST_NOTES_AT_A_PROMPT = 60, 10
 
@@ -57,6 +57,8 @@ def short_table(manifest: Manifest, rows: Sequence[dict[str, Any]]) -> ShortTabl
         ],
         **{key: [row[f"mean_{key}"] for row in rows] for key in ("empirical", "upper", "risk")},
         "risk of 0": [row["baseline_risk"] for row in rows],
+        "burn-in": [row["burn_in"] for row in rows],
+        "precision": [row["precision"] for row in rows],
     }
     shown = {name: list(map(cell, own)) for name, own in columns.items() if name not in _OFTEN_EMPTY or any(own)}
     common = {name: shown.pop(name)[0] for name in _OFTEN_COMMON if len(set(shown[name])) == 1}

@@ -1,6 +1,6 @@
 """The true values that bounds are judged against.
 
-Each module here is one target, which a bound names by the module's name. It holds the object `TARGET`.
+Each public module here is one target, which a bound names by the module's name. It holds the object `TARGET`.
 """
 
 import importlib
@@ -29,7 +29,11 @@ from qbjax.xla.programs import Cache, Programs, on_host
 Estimate = tuple[Array, Array]
 """A true value and its standard error. Each enlargement should halve that error."""
 
+STRETCHES = 64
+"""Independent runs in the first reference sample. Each enlargement has four times as many."""
+
 _MOST_HELD_VALUES = 2**24
+_LONG_MEMORY = 1024
 
 
 @dataclass(frozen=True)
@@ -98,17 +102,36 @@ class MeanTarget(RecordTarget, ABC):
 
 
 @dataclass(frozen=True)
+class Sampling:
+    """How large the reference sample is, and how much of the system it may have missed."""
+
+    points: int
+    """The study's `reference_points`."""
+    memory: float = 1
+    """About how many steps lie between points that are as good as independent."""
+    far_points: Record | None = None
+    """Pairs of any lasting regime. Without them, such a regime may have any loss up to M."""
+    is_enlarged: bool = False
+    """Whether the study has found its first sample too small."""
+
+    @property
+    def least_enlargements(self) -> int:
+        """Where a whole stretch is no more than one independent point, the usual 64 are too few to start from."""
+        return 2 if self.is_enlarged or self.memory > max(self.points / STRETCHES, _LONG_MEMORY) else 0
+
+
+@dataclass(frozen=True)
 class Scene:
     """What targets may use: the engine gives them its float32 programs, and the plain trial its float64 ones."""
 
     setup: Setup
     d: int
     shape: ClassShape
-    reference_points: int
+    sampling: Sampling
     programs: Programs
     records: Callable[[Stream, Array, int], Record]
     """For these indices of a stream, records of n pairs in time order, stacked."""
-    samples: Cache = field(default_factory=Cache)
+    samples: Cache = field(default_factory=lambda: Cache(most=None))
     """What targets have simulated and keep."""
     _estimators: Cache = field(default_factory=Cache)
 
@@ -139,5 +162,5 @@ class Scene:
 
 @cache
 def find_target(name: str) -> Target:
-    known = [module.name for module in pkgutil.iter_modules(__path__)]
+    known = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
     return cast(Target, importlib.import_module(f"{__name__}.{choice('a target', name, known)}").TARGET)

@@ -4,12 +4,13 @@ The sample is made of independent stretches of the process, so the scatter of th
 standard error that holds whatever the dependence within each.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from qbjax.arrays import Array, PyTree
@@ -17,21 +18,28 @@ from qbjax.random import Stream
 from qbjax.study.adapters.parameters import count_of, entry, stacked
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
-from qbjax.study.targets import Estimate, ModelTarget, Scene
+from qbjax.study.targets import STRETCHES, Estimate, ModelTarget, Scene
+from qbjax.study.targets._linear import LinearRisks, has_linear_risks
 from qbjax.xla.batching import map_in_groups, padded, power_of_two_within, side_by_side
 from qbjax.xla.memory import needing_memory
 from qbjax.xla.walls import materialize, total
 
-STRETCHES = 64
-"""In the first sample. Each enlargement has four times as many."""
-
 _MODELS_PER_CALL = 4096
 _ACCELERATOR_VALUES = 2**27
+_MOST_KEPT_VALUES = 2**25
+_TAIL_POINTS = (64, 256)
 
 
 class StationaryRisk(ModelTarget):
-    def estimator(self, scene: Scene) -> "ExactRisks | SampledRisks":
-        return ExactRisks(scene) if scene.setup.system.has_risk else SampledRisks(scene)
+    def estimator(self, scene: Scene) -> "ExactRisks | LinearRisks | SampledRisks":
+        if scene.setup.system.has_risk:
+            return ExactRisks(scene)
+        return LinearRisks(scene.setup) if has_linear_risks(scene.setup) else SampledRisks(scene)
+
+
+def is_sampled(setup: Setup) -> bool:
+    """Whether a model's risk comes from a reference sample."""
+    return not (setup.system.has_risk or has_linear_risks(setup))
 
 
 TARGET = StationaryRisk()
@@ -58,49 +66,73 @@ class SampledRisks:
     target: ModelTarget = TARGET
 
     def of(self, models: PyTree, enlargements: int) -> Estimate:
-        sums = squares = stretches = 0
-        for index in range(4**enlargements):
+        sampling, loss_max = self.scene.sampling, self.scene.setup.finite_maximum
+        sums = squares = stretches = drawn = 0
+        for sample, is_finite in self._samples(enlargements):
             with self._needing_memory():
-                sample, is_finite = self._first_sample if index == 0 else self._sample(index)
-                means = _for_each(self.scene, _stretch_means, models, sample)[:, is_finite].astype(float)
+                values = _for_each(self.scene, _stretch_means, models, (sample, sampling.far_points)).astype(float)
+            means, far_loss = values[:, :-1][:, is_finite], values[:, -1]
             sums, squares = sums + means.sum(1), squares + (means**2).sum(1)
-            stretches += means.shape[1]
-        if 2 * stretches < STRETCHES * 4**enlargements:
+            stretches, drawn = stretches + means.shape[1], drawn + STRETCHES
+        if 2 * stretches < drawn:
             return np.full(len(means), np.nan), np.full(len(means), np.nan)
         risks = sums / stretches
         errors = np.sqrt(np.maximum(squares / stretches - risks**2, 0) / (stretches - 1))
-        # A sample that saw no loss has no scatter, yet cannot rule out one loss of M.
-        return risks, np.maximum(errors, self.scene.setup.finite_maximum / (stretches * self._length))
+        # A sample that saw no loss has no scatter. Yet it cannot rule out one point with a loss of M, or one
+        # independent piece in a regime that lasts.
+        points = stretches * self._length
+        lasting_loss = loss_max if sampling.far_points is None else far_loss
+        unseen = np.maximum(loss_max, lasting_loss * min(sampling.memory, self._length)) / points
+        return risks, np.maximum(errors, unseen)
 
     @cached_property
     def baseline(self) -> float:
         """The risk of predicting zero."""
-        with self._needing_memory():
-            sample, is_finite = self._first_sample
-            y = np.asarray(sample.y, float).reshape(*sample.y.shape[:-1], STRETCHES, -1)[..., is_finite, :]
-            return float(self.scene.setup.loss(y, np.zeros_like(y)).mean()) if y.size else np.nan
+        total_loss, points = 0.0, 0
+        for sample, is_finite in self._samples(0):
+            with self._needing_memory():
+                y = np.asarray(sample.y, float).reshape(*sample.y.shape[:-1], STRETCHES, -1)[..., is_finite, :]
+                losses = self.scene.setup.loss(y, np.zeros_like(y)) if y.size else np.zeros(0)
+            total_loss, points = total_loss + float(losses.sum()), points + losses.size
+        return total_loss / points if points else np.nan
 
     @property
     def lost_stretches(self) -> int:
-        """How many stretches of the first sample were left out because they are not finite."""
-        return int((~self._first_sample[1]).sum())
+        """How many of the first 64 stretches were left out because they are not finite."""
+        return int((~next(self._samples(0))[1]).sum())
 
-    def losses(self, params: PyTree, index: int) -> Array:
-        """Of one model, with a row for each finite stretch of one sample."""
-        sample, is_finite = self._first_sample if index == 0 else self._sample(index)
-        losses = self.scene.programs.call(Setup.losses, self.scene.setup, params, sample)
-        return np.asarray(losses).reshape(STRETCHES, -1)[is_finite]
+    def tail_index(self, params: PyTree) -> float:
+        """Hill's estimate of α, where the chance that this model's loss exceeds t falls as t^−α.
+
+        Below 2 the loss has no variance. Rare outliers can look like such a tail over one range, so this is the
+        largest estimate over several.
+        """
+        largest = np.zeros(0)
+        for sample, is_finite in self._samples(0):
+            losses = np.asarray(self.scene.programs.call(Setup.losses, self.scene.setup, params, sample), float)
+            largest = np.sort(np.append(largest, losses.reshape(STRETCHES, -1)[is_finite]))[-max(_TAIL_POINTS) - 1 :]
+        if len(largest) <= max(_TAIL_POINTS) or not largest[0] > 0:
+            return np.inf
+        excesses = [np.log(largest[-count:] / largest[-count - 1]).mean() for count in _TAIL_POINTS]
+        return float(1 / min(excesses)) if min(excesses) > 0 else np.inf
 
     @property
     def _length(self) -> int:
-        return -(-self.scene.reference_points // STRETCHES)
+        return -(-self.scene.sampling.points // STRETCHES)
 
-    @property
-    def _first_sample(self) -> tuple[Record, Array]:
-        return self.scene.samples.get(self.target, lambda: self._sample(0))
+    def _samples(self, enlargements: int) -> Iterator[tuple[Record, Array]]:
+        """The pieces of the sample, of 64 stretches each. As many as fit are kept, since a burn-in may be long."""
+        values = self.scene.sampling.points * self.scene.setup.pair_size(self.scene.d)
+        for index in range(4 ** max(enlargements, self.scene.sampling.least_enlargements)):
+            with self._needing_memory():
+                make = partial(self._sample, index)
+                sample = (
+                    self.scene.samples.get((self.target, index), make) if index * values < _MOST_KEPT_VALUES else make()
+                )
+            yield sample
 
     def _needing_memory(self) -> AbstractContextManager[None]:
-        return needing_memory(f"a reference sample of {self.scene.reference_points:,} points", "reference_points")
+        return needing_memory(f"a reference sample of {self.scene.sampling.points:,} points", "reference_points")
 
     def _stretches(self, index: int) -> Record:
         return self.scene.records(Stream.REFERENCE, np.arange(index * STRETCHES, (index + 1) * STRETCHES), self._length)
@@ -118,14 +150,16 @@ _OfOneModel = Callable[[Setup, PyTree, PyTree], Array]
 """Its last argument is the same for all models."""
 
 
-def _stretch_means(setup: Setup, params: PyTree, sample: Record) -> Array:
-    sample = jax.tree.map(lambda leaf: leaf.astype(float), sample)  # an audit brings the engine's sample
+def _stretch_means(setup: Setup, params: PyTree, points: tuple[Record, Record | None]) -> Array:
+    """The model's mean loss on each stretch of a sample; and last, its largest loss on the far points."""
+    sample, far_points = jax.tree.map(lambda leaf: leaf.astype(float), points)  # an audit brings the engine's sample
     losses = materialize(setup.losses(params, sample)).reshape(STRETCHES, -1)
-    return total(losses) / losses.shape[1]
+    far_loss = 0.0 if far_points is None else jnp.nan_to_num(setup.losses(params, far_points)).max()
+    return jnp.append(total(losses) / losses.shape[1], far_loss)
 
 
 def _for_each(scene: Scene, value: _OfOneModel, models: PyTree, shared: PyTree) -> Array:
-    values = scene.reference_points * scene.setup.pair_size(scene.d) if isinstance(shared, Record) else 2**15
+    values = scene.sampling.points * scene.setup.pair_size(scene.d) if isinstance(shared, tuple) else 2**15
     room = (2**15 if scene.programs.device.platform == "cpu" else _ACCELERATOR_VALUES) // values
     width, results = min(_MODELS_PER_CALL, power_of_two_within(room)), []
     for start in range(0, count_of(models), _MODELS_PER_CALL):

@@ -10,8 +10,8 @@ import numpy as np
 
 from qbjax.random import Stream, stream_generator
 from qbjax.study.record import Record
-from qbjax.study.targets import ModelTarget, Scene
-from qbjax.study.targets.stationary import STRETCHES, SampledRisks
+from qbjax.study.targets import STRETCHES, ModelTarget, Scene
+from qbjax.study.targets.stationary import SampledRisks
 
 _MOST_STEPS_FOR_A_POINT = 256
 

@@ -12,14 +12,16 @@ from qbjax.arrays import Array, PyTree
 from qbjax.bounds.bound import WHOLE
 from qbjax.study.adapters.covered import Covered
 from qbjax.study.adapters.parameters import entry
+from qbjax.study.adapters.view import Seen
 from qbjax.study.design.conditions import Condition
 from qbjax.study.record import Record
 from qbjax.study.targets import Scene
 from qbjax.study.trial.findings import Finding
 from qbjax.study.trial.host import Host
+from qbjax.study.trial.plain import ends_of
 from qbjax.study.trial.redone import STRETCHES, Redone
 from qbjax.study.trial.row import Row
-from qbjax.study.trial.verdict import FAILED, VIOLATED
+from qbjax.study.trial.verdict import FAILED, VIOLATED, Judgement
 from qbjax.xla.batching import power_of_two_within
 from qbjax.xla.memory import is_out_of_memory
 from qbjax.xla.programs import Cache
@@ -33,6 +35,9 @@ _FEW_TRIALS, _MANY_TRIALS = 8, 2**12
 _POINTS_FOR_A_BIAS = 2**17
 _BLURRED = 1e-4
 _REHEARSED = Cache()
+
+Compare = Callable[..., Iterable[Finding]]
+"""A method of `Redone`, given the engine's numbers."""
 
 UntilStopped = Callable[[Iterable[int]], Iterable[int]]
 """Passes on trial numbers, and raises once the run is interrupted."""
@@ -75,7 +80,8 @@ class Auditor:
         is_judged = (outcomes != FAILED).any(1)
         violating = (self._claim(column, trials[own == VIOLATED]) for column, own in enumerate(outcomes.T))
         chosen = [trial for some in violating for trial in some]
-        chosen += [*trials[is_judged][: np.isin(trials, first).sum()], *self._claim("failed", trials[~is_judged])]
+        has_failed = (outcomes[:, [planned.is_admissible for planned in self._condition.bounds]] == FAILED).any(1)
+        chosen += [*trials[is_judged][: np.isin(trials, first).sum()], *self._claim("failed", trials[has_failed])]
         return [
             finding
             for trial in sorted(set(map(int, chosen)))
@@ -95,7 +101,7 @@ class Auditor:
         try:
             with np.errstate(all="ignore"):  # what is not finite is a disagreement
                 return [finding.storable() for finding in self._compared(trial, row)]
-        except Exception as error:  # a plug-in may be written for float32 alone, and its study must still run
+        except Exception as error:  # a model, a loss or a bound may fail in float64, and its study must still run
             cause = str(error).strip().partition("\n")[0]
             return [Finding(trial, None, "memory ran out" if is_out_of_memory(error) else f"in float64, {cause}")]
         finally:
@@ -103,20 +109,19 @@ class Auditor:
 
     def _compared(self, trial: int, row: Row) -> Iterator[Finding]:
         """A difference is put down to chance only if float32 is seen to simulate the system without bias."""
-        if (row.judgement.outcome == FAILED).all():
-            if self._record(trial).is_finite() and not self._host_of(trial).simulate(is_float64=False).is_finite():
-                yield Finding(trial, None, "their records are finite in float64, but too large or too fine for float32")
-            return
+        yield from self._on_failures(trial, row)
         on_simulation: list[Finding] = []
         for redone, compare in self._comparisons(trial, row):
-            found = list(compare())
-            if any(finding.disagrees or _is_blurred(finding) for finding in found):
+            found = list(compare(redone))
+            is_rounded = not self._condition.setup.is_float64
+            if is_rounded and any(finding.disagrees or _is_blurred(finding) for finding in found):
                 on_simulation = self._once.get("simulation", partial(self._on_simulation, trial, redone))
-                found = list(compare(allows_chance=not any(finding.disagrees for finding in on_simulation)))
+                if not any(finding.disagrees for finding in on_simulation):
+                    found = _with_chance(redone, compare)
             yield from found
         yield from (finding._replace(trial=trial) for finding in on_simulation)
 
-    def _comparisons(self, trial: int, row: Row) -> Iterator[tuple[Redone, Callable[..., Iterable[Finding]]]]:
+    def _comparisons(self, trial: int, row: Row) -> Iterator[tuple[Redone, Compare]]:
         host = self._host_of(trial)
         redo = partial(Redone, self._condition, host, self._record(trial))
 
@@ -125,14 +130,32 @@ class Auditor:
             model = row.models[kind]
             return redo(model if model.box else model._replace(params=host.quantize(model.fitted)), kind)
 
-        if row.fitted is not None and self._condition.setup.model.is_least_squares:
-            yield of_fit(WHOLE), partial(of_fit(WHOLE).compare_fit, row.fitted)
-        for column in np.flatnonzero(row.judgement.outcome != FAILED).tolist():
+        judged = np.flatnonzero(row.judgement.outcome != FAILED).tolist()
+        if judged and row.fitted is not None and self._condition.setup.model.is_least_squares:
+            yield of_fit(WHOLE), partial(Redone.compare_fit, fitted=row.fitted)
+        for column in judged:
             if row.fitted is None:
                 redone = redo(Covered(*[entry(self._members, row.member[column])] * 2))
             else:
                 redone = of_fit(self._condition.bounds[column].bound.covers)
-            yield redone, partial(redone.compare, column, entry(row.first_judgement, column))
+            yield redone, partial(Redone.compare, column=column, engine=entry(row.first_judgement, column))
+
+    def _on_failures(self, trial: int, row: Row) -> Iterator[Finding]:
+        """A number that overflows in float32 fails its trial, and yet may be finite in float64."""
+        engine = np.array(row.judgement[:3])
+        is_lost = (row.judgement.outcome == FAILED) & ~np.isfinite(engine).all(0)
+        columns = [column for column in np.flatnonzero(is_lost) if self._condition.bounds[column].is_admissible]
+        if not columns or self._condition.setup.is_float64 or not (record := self._record(trial)).is_finite():
+            return
+        host = self._host_of(trial)
+        model = host.quantized_fit(record) if self._members is None else Covered(*[entry(self._members, 0)] * 2)
+        losses = host.losses(model, record)
+        for column in columns:
+            planned = self._condition.bounds[column]
+            plain = ends_of(planned, self._condition, losses, Seen(record, model.fitted, model.params))
+            lost = np.flatnonzero(~np.isfinite(engine[: 2 + planned.bound.is_claim, column]))
+            if lost.size and np.isfinite(plain).all() and np.isfinite(losses).all():
+                yield Finding(trial, planned.name, Judgement._fields[lost[0]], None, plain[lost[0]], 0.0)
 
     def _on_simulation(self, trial: int, redone: Redone) -> list[Finding]:
         count = min(power_of_two_within(2 * _POINTS_FOR_A_BIAS // self._condition.n), STRETCHES)
@@ -141,6 +164,15 @@ class Auditor:
 
     def _record(self, trial: int) -> Record:
         return self._records.get(trial, self._host_of(trial).simulate)
+
+
+def _with_chance(redone: Redone, compare: Compare) -> list[Finding]:
+    """Where chaos has sent the two records apart, the engine is first held to the course that float32 takes."""
+    if redone.has_parted:
+        found = list(compare(redone.on_rounded_record()))
+        if not any(finding.disagrees for finding in found):
+            return found
+    return list(compare(redone, allows_chance=True))
 
 
 def _is_blurred(finding: Finding) -> bool:

@@ -4,7 +4,14 @@ import math
 from typing import NamedTuple
 
 STATIONARITY = "stationarity"
-"""A finding of this kind has, as `engine` and `plain`, one model's mean loss over two spans of time."""
+"""Found in stores of format 2. Its `engine` and `plain` are one model's mean loss over two spans of time."""
+TAIL = "tail"
+"""Its `engine` is the tail index of a loss with no maximum, and its `plain` the least that would do."""
+LIGHTEST_HEAVY_TAIL = 1.5
+"""Above this index, what a sample misses of a mean is within twice the standard error that it shows."""
+
+WITNESS_FIELDS = ("witness_loss", "witness_risk", "witness_error")
+"""The columns of a bound that hold the second estimate of a true risk."""
 
 
 class Finding(NamedTuple):
@@ -14,7 +21,7 @@ class Finding(NamedTuple):
     bound: str | None
     """None for a number that all the bounds rest on."""
     quantity: str
-    """One of `QUANTITIES`, or `STATIONARITY`; or, where there is no tolerance, why the trial could not be audited."""
+    """One of `QUANTITIES`, `STATIONARITY` or `TAIL`; or, with no tolerance, why the trial could not be audited."""
     engine: float | None = None
     plain: float | None = None
     tolerance: float | None = None
@@ -25,6 +32,10 @@ class Finding(NamedTuple):
             return self
         engine, plain, tolerance = (float(v) if v is not None and math.isfinite(v) else None for v in self[3:])
         return self._replace(engine=engine, plain=plain, tolerance=tolerance or 0.0)
+
+    @property
+    def is_of_audit(self) -> bool:
+        return self.quantity not in (STATIONARITY, TAIL)
 
     @property
     def disagrees(self) -> bool:
@@ -40,5 +51,6 @@ QUANTITIES = {
     "empirical": "the empirical risk",
     "upper": "the bound",
     "risk": "the true risk",
-    "margin": "the margin of a violation",
+    "margin": "the true risk less the bound",
+    "digits": "the true risk less the bound",
 }

@@ -32,6 +32,10 @@ class Row(NamedTuple):
     """Before any enlargement."""
     held_out: dict[str, Covered] | None = None
     """The models that start from the training part, by what `Bound.covers` calls them."""
+    witness: tuple[Array, Array] | None = None
+    """For each witnessed bound: a fixed model's mean loss on its points, and that model's path risk or else 0."""
+    enlargements: Array = None
+    """For each bound, how many its judgement took."""
 
     @property
     def models(self) -> dict[str, Covered]:
@@ -58,7 +62,8 @@ def as_table(
             found = Judgement(*(values[:, index] for values in rows.judgement))
             found = found._replace(outcome=pd.Categorical.from_codes(found.outcome, OUTCOME_NAMES))
             columns |= {f"{planned.name}.{name}": values for name, values in found._asdict().items()}
-    columns |= {"baseline_risk": np.float32(baseline_risk), "lost_reference_stretches": np.int8(lost_stretches)}
+    floats = rows.judgement.upper.dtype.type
+    columns |= {"baseline_risk": floats(baseline_risk), "lost_reference_stretches": np.int8(lost_stretches)}
     if rows.params is not None:
         columns["saturated"] = rows.saturated
         flat = np.hstack([leaf.reshape(len(trials), -1) for leaf in jax.tree.leaves(rows.params)])

@@ -72,9 +72,8 @@ def _drawn(setup: Setup, seed: int, stream: Stream, index: int, n: int) -> tuple
 
 
 def _drawn_burn_in(setup: Setup) -> int:
-    """Where noise is addressed by time, more may be drawn than is used, so that nearby systems share a program."""
-    burn_in = int(setup.system.burn_in)
-    return next(steps for steps in _DRAWN_BURN_INS if steps >= burn_in) if setup.system.is_tuned else burn_in
+    """More may be drawn than is used, so that nearby systems share a program."""
+    return next(steps for steps in _DRAWN_BURN_INS if steps >= setup.system.burn_in)
 
 
 def _draw(setup: Setup, seed: Array, stream: Array, index: Array, *, burn_in: int, n: int) -> PyTree:

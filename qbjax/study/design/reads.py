@@ -1,0 +1,99 @@
+"""The files that users' code reads. A store keeps their hashes, so that it never mixes the rows of two experiments.
+
+Python's audit events tell of each file that is opened, under any name and by any library that goes through Python.
+An audit hook changes no behaviour, but cannot be removed. So it is added only once a study with plug-ins is stored,
+and does nothing outside of one.
+"""
+
+import hashlib
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from qbjax.errors import LIBRARIES
+
+_NO_DATA = ("/proc", "/sys", "/dev", "/etc", "/usr/share", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_WRITING = os.O_WRONLY | os.O_TRUNC | os.O_APPEND
+_WATCHING: list["Reads"] = []
+
+
+class Reads:
+    """The files seen so far, each with the hash that it had when it was first listed."""
+
+    def __init__(self, folder: Path, out: Path) -> None:
+        """Files within the study's `folder` are named relative to it, so that it can move. Those in `out` are ours."""
+        self._folder, self._out = folder.resolve(), out.resolve()
+        self._read: set[str] = set()
+        self._written: set[str] = set()
+        self._digests: dict[str, tuple[str, str] | None] = {}
+
+    def note(self, path: str, *, is_written: bool = False) -> None:
+        (self._written if is_written else self._read).add(os.path.abspath(path))
+
+    def note_if_file(self, text: str | Path) -> None:
+        """For a text in a plug-in. Libraries such as those for HDF5 and Parquet open files without Python's help."""
+        for path in filter(os.path.isfile, (self._folder / text, text)):
+            self.note(os.fspath(path))
+
+    def digests(self) -> dict[str, str | None]:
+        """By name. A file that the code also writes, such as a log, has None."""
+        for path in self._read.copy() - self._digests.keys():
+            self._digests[path] = self._named_digest(Path(path))
+        return {own[0]: None if path in self._written else own[1] for path, own in self._digests.items() if own}
+
+    def _named_digest(self, path: Path) -> tuple[str, str] | None:
+        path = path.parent.resolve() / path.name  # a link may come to point elsewhere
+        is_within = path.is_relative_to(self._folder)
+        is_ours = path.is_relative_to(self._out) and (path.name == "manifest.json" or path.parent.name == "trials")
+        if is_ours or path.suffix in (".py", ".pyc") or any(map(path.is_relative_to, _NO_DATA)):
+            return None
+        digest = file_digest(path)
+        return ((path.relative_to(self._folder) if is_within else path).as_posix(), digest) if digest else None
+
+
+@contextmanager
+def watching(reads: Reads) -> Iterator[None]:
+    """Tell `reads` of the files that users' code opens meanwhile, in any thread."""
+    _add_hook()
+    _WATCHING.append(reads)
+    try:
+        yield
+    finally:
+        _WATCHING.remove(reads)
+
+
+def file_digest(path: Path) -> str:
+    """Its SHA-256; or nothing, if it is no file that can be read."""
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return ""
+
+
+@cache
+def _add_hook() -> None:
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if _WATCHING and event == "open" and not isinstance(arguments[0], int) and _is_called_by_a_plugin():
+        for reads in _WATCHING:
+            reads.note(os.fsdecode(arguments[0]), is_written=bool(arguments[2] & _WRITING))
+
+
+def _is_called_by_a_plugin() -> bool:
+    """Whether users' code lies between this call and qbjax. What a library reads as it is imported does not count."""
+    has_passed_user = False
+    for frame, _ in traceback.walk_stack(sys._getframe(2)):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package == "qbjax" or (package == "importlib" and not has_passed_user):
+            return has_passed_user
+        has_passed_user |= package not in LIBRARIES and "site-packages" not in frame.f_code.co_filename
+    return False

@@ -1,0 +1,75 @@
+"""The witness: one fixed model, whose mean loss on the trials' own records is a second estimate of its true risk.
+
+The records hold far more points than the reference sample, and are independent of it. results/second_estimate.py
+compares the two.
+"""
+
+import jax
+import numpy as np
+
+from qbjax.arrays import Array, PyTree
+from qbjax.study.adapters.parameters import stacked
+from qbjax.study.design.conditions import Condition
+from qbjax.study.targets import Scene, stationary
+from qbjax.study.trial.findings import LIGHTEST_HEAVY_TAIL, TAIL, WITNESS_FIELDS, Finding
+from qbjax.study.trial.row import Row
+from qbjax.xla.programs import Cache
+
+MOST_WITNESSED_TRIALS = 4096
+"""Later trials do not measure it, so a large study pays next to nothing."""
+
+
+def needs_witness(condition: Condition) -> bool:
+    return bool(condition.witnessed_bounds or _with_unknown_tails(condition))
+
+
+class Witness:
+    def __init__(self, condition: Condition, scene: Scene, params: PyTree) -> None:
+        """`params` are those of the first trial's model. If that failed, a model of zeros stands in."""
+        is_finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params))
+        self.params = params if is_finite else condition.shape.blank
+        self._condition, self._scene, self._values = condition, scene, Cache()
+
+    def columns(self, trials: Array, rows: Row) -> dict[str, Array]:
+        """Its loss, its risk and that risk's error, for each bound. The risk is as precise as the trial's own was."""
+        columns = {}
+        # The first trial's record is the one that it was fitted on.
+        is_counted = (trials > 0) & (trials < MOST_WITNESSED_TRIALS)
+        for column, place in enumerate(self._condition.witnessed_bounds):
+            assert rows.witness is not None
+            loss, path_risk = (values[:, column] for values in rows.witness)
+            counts, inverse = np.unique(rows.enlargements[:, place] * is_counted, return_inverse=True)
+            risk, error = np.array([self._risks(int(count))[:, place] for count in counts])[inverse].T
+            for name, values in zip(WITNESS_FIELDS, (loss, path_risk + risk, error), strict=True):
+                columns[f"{self._condition.bounds[place].name}.{name}"] = np.where(is_counted, values, np.nan)
+        return columns
+
+    def findings_on_tails(self) -> list[Finding]:
+        """A standard error means nothing if the loss has no variance, and a sample then misses much of its mean."""
+        if not (names := _with_unknown_tails(self._condition)):
+            return []
+        risks = self._scene.estimator(self._condition.baseline_target)  # type: ignore[arg-type]
+        assert isinstance(risks, stationary.SampledRisks)
+        if (index := risks.tail_index(self.params)) >= LIGHTEST_HEAVY_TAIL:
+            return []
+        return [Finding(0, name, TAIL, index, LIGHTEST_HEAVY_TAIL, 0.0) for name in names]
+
+    def _risks(self, enlargements: int) -> Array:
+        """(2, bounds): the risks, and their errors."""
+        targets = [planned.target for planned in self._condition.bounds]
+        return self._values.get(
+            enlargements,
+            lambda: np.array(self._scene.model_values(targets, stacked([self.params]), enlargements))[:, 0],
+        )
+
+
+def _with_unknown_tails(condition: Condition) -> list[str]:
+    """The bounds whose true risk is a sample's mean of a loss with no maximum."""
+    setup = condition.setup
+    if setup.is_bounded or not stationary.is_sampled(setup):
+        return []
+    return [
+        planned.name
+        for planned in condition.bounds
+        if not (planned.bound.is_claim or (planned.target.needs_states and setup.has_conditional_risk))
+    ]

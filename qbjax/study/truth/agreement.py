@@ -1,0 +1,112 @@
+"""Whether two sets of runs of a simulator have the same law, judged from the differences of paired runs.
+
+A *point* is a row of some regressors and then some outputs. All of this is NumPy.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qbjax.arrays import Array
+
+NEGLIGIBLE = 0.01
+"""A difference of this share of a signal's spread counts as none."""
+
+_MOST_REGRESSORS, _MOST_OUTPUTS = 16, 4
+_CRITICAL = 17
+"""For Chen and Qin's statistic. Chance passes it less than once in a million tests."""
+_LASTING_SHARE = 0.1
+_OVERFLOWING = 1e150
+
+
+def watched(values: Array, *, is_output: bool) -> Array:
+    """Of a long last axis, some entries that are spread evenly over it."""
+    return values[..., :: -(-values.shape[-1] // (_MOST_OUTPUTS if is_output else _MOST_REGRESSORS))]
+
+
+class Units(NamedTuple):
+    """Puts points on one scale, and adds the error of a linear predictor as a last column.
+
+    That error stands in for a model's loss. It shows a change of regime that is small beside the output itself.
+    """
+
+    weights: Array
+    centre: Array
+    spread: Array
+
+    @classmethod
+    def of(cls, points: Array, regressors: int, widest: Array = 0.0) -> "Units":
+        """From ordinary points, of shape (…, columns).
+
+        Args:
+            regressors: how many of the columns are regressors.
+            widest: the largest spreads that were seen earlier. A signal that has died away is not magnified for ever.
+        """
+        rows = points.reshape(-1, points.shape[-1]).astype(float)
+        is_usable = (abs(rows) < _OVERFLOWING).all(1)
+        rows = rows[is_usable] if is_usable.any() else np.zeros_like(rows)
+        offsets = rows - rows.mean(0)
+        sizes = abs(offsets).max(0)
+        scaled = offsets / np.where(sizes > 0, sizes, 1)
+        slopes = np.linalg.lstsq(scaled[:, :regressors], scaled[:, -1], rcond=1e-6)[0]
+        weights = np.zeros(len(sizes))
+        weights[:regressors], weights[-1] = -slopes * sizes[-1] / np.where(sizes > 0, sizes, 1)[:regressors], 1
+        columns = np.column_stack([rows, rows @ weights])
+        centre = np.median(columns, 0)
+        # Below these, a difference is the rounding of float32.
+        rounding = np.append(1e-5 * abs(centre[:-1]), 1e-4 * (abs(rows) @ abs(weights)).mean())
+        spread = np.maximum(abs(columns - centre).mean(0), np.maximum(rounding, 1e-4 * widest))
+        return cls(weights, centre, np.maximum(spread, 1e-30))
+
+    def __call__(self, points: Array) -> Array:
+        points = points.astype(float)
+        return (np.concatenate([points, (points @ self.weights)[..., None]], -1) - self.centre) / self.spread
+
+
+def features(scaled: Array) -> Array:
+    """Bounded functions of a point: the level and the size of each column, and how it goes with the last output."""
+    level = scaled / (1 + abs(scaled))
+    return np.concatenate([level, abs(level), level * level[..., -2:-1]], -1)
+
+
+def means_differ(differences: Array) -> bool:
+    """Whether the mean over the runs is not zero, at some times or on average. The shape is (runs, times, features).
+
+    If it is zero, the differences of two runs are uncorrelated, whatever each does over time. Their inner products
+    are the test of Chen and Qin (2010).
+    """
+    runs = len(differences)
+    for series in (differences.mean(1, keepdims=True), differences):
+        by_feature = np.ascontiguousarray(np.moveaxis(series, -1, 0))
+        products = by_feature @ by_feature.mT * (1 - np.eye(runs)) / series.shape[1]
+        total, scatter = products.sum((1, 2)), np.sqrt(2 * (products**2).sum((1, 2)))
+        # Squashing about halves a difference.
+        if ((total > _CRITICAL * scatter) & (total > runs * (runs - 1) * (NEGLIGIBLE / 2) ** 2)).any():
+            return True
+    return False
+
+
+def differences_last(differences: Array) -> bool:
+    """Whether some pairs keep their difference over these times. The shape is (runs, times, features).
+
+    They do not if they have merged, or if they wander about each other as chaotic ones do.
+    """
+    means = differences.mean(1)
+    is_visible = abs(means).max(0) > NEGLIGIBLE / 2
+    return bool((is_visible & ((means**2).mean(0) > _LASTING_SHARE * (differences**2).mean((0, 1)))).any())
+
+
+def period_of(runs: Array) -> int | None:
+    """After how many steps the mean over the runs repeats, if it often does. The shape is (runs, times, features)."""
+    halves = [half.mean(0) - half.mean((0, 1)) for half in np.array_split(np.nan_to_num(runs), 2)]
+
+    def likeness(shift: int) -> float:
+        """Of one half's mean and the other's, since their noises are independent."""
+        return float((halves[0][shift:] * halves[1][: len(halves[1]) - shift]).mean())
+
+    likenesses = np.array([likeness(shift) for shift in range(runs.shape[1] // 2)])
+    if likenesses[0] <= 0 or not (is_low := likenesses < 0.5 * likenesses[0]).any():
+        return None
+    later = np.where(np.maximum.accumulate(is_low), likenesses, 0)
+    is_peak = (later > 0.7 * max(later.max(), 0.8 * likenesses[0])) & (later >= np.roll(later, -1))
+    return int(is_peak.argmax()) if is_peak.any() else None

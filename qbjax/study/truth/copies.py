@@ -1,0 +1,153 @@
+"""Copies of a simulator that begin far apart, and then meet the same noise.
+
+Noise is i.i.d. in time, so any sequence of its draws is possible. Holding one draw for a while therefore *pushes* a
+copy to a state that the system really has.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from qbjax.arrays import Array, PyTree
+from qbjax.random import BLOCK
+from qbjax.study.adapters.noise_sample import RUNS, columns_of, draw_noise, is_key, run_keys
+from qbjax.study.adapters.parameters import count_of, entry
+from qbjax.study.adapters.setup import Setup
+from qbjax.study.truth.agreement import watched
+from qbjax.study.truth.scouts import first_states, rarest_states
+from qbjax.xla.fingerprint import has_loop
+from qbjax.xla.programs import on_host
+from qbjax.xla.settings import trial_settings
+
+GROUPS = 8
+"""Of copies, each with one for every run. The first group is the ordinary one."""
+CHUNK = 1024
+"""The steps that are handed to the host at once. No copy begins earlier than this before time 0."""
+
+FRESH, SCOUTED = -1, -2
+"""In place of a draw: the copy meets fresh noise, from a first state of its own; or it starts from a scout's state."""
+
+_WORK_OF_SEARCHES, _MOST_SEARCHES, _WORK_OF_A_LOOP = 2**24, 64, 64
+_MOST_EXTREMES, _DRAWS_OF_KEYS = 128, 256
+
+
+class Starts(NamedTuple):
+    """How each copy comes to time 0. The arrays have the shape (groups, runs)."""
+
+    lead: Array
+    """The steps that it takes before then."""
+    draw: Array
+    """Which of the far draws it meets at each of those steps, or `FRESH`, or `SCOUTED`."""
+
+
+class Chunk(NamedTuple):
+    points: Array
+    """(steps, groups, runs, columns): the watched regressors, then the watched outputs."""
+    have_merged: bool
+    """Whether all the copies of each run have ended in the same state, so that they can never differ again."""
+
+
+class Copies:
+    """Finds the draws and the states that lead far off, and then runs groups of copies from any choice of them."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self._programs, work = setup, on_host(is_float64=setup.is_float64), _work_of_a_step(setup)
+        with ThreadPoolExecutor(1) as helper:  # both of these mostly compile
+            scouted = helper.submit(rarest_states, setup, work)
+            self._like = draw_noise(setup, 0)
+            self._draws = self._far_draws(work)
+        self._scouted, self.draw_count = scouted.result(), count_of(self._draws)
+
+    def run(self, starts: Starts) -> Iterator[Chunk]:
+        """One chunk after another, from time 0 on."""
+        is_held = starts.draw >= 0
+        variants = np.where(is_held | (starts.lead == 0), 0, starts.lead).astype(np.uint32)
+        states = self._programs.call(_first_states, self.setup, variants, starts.draw == SCOUTED, self._scouted)
+        held = jax.tree.map(_like, entry(self._draws, starts.draw), self._like)
+        before, steps = self._programs.put((starts.lead.astype(np.int32), is_held, held)), count_of(self._like)
+        for first in count(-CHUNK, CHUNK):
+            pieces = []
+            for time in range(first, first + CHUNK, steps):
+                noise = draw_noise(self.setup, time // BLOCK)
+                states, points, have_merged = self._programs.call(
+                    _advance, self.setup, states, noise, np.int32(time), *before
+                )
+                pieces.append(np.asarray(points))
+            if first >= 0:
+                yield Chunk(np.concatenate(pieces) if pieces[1:] else pieces[0], bool(have_merged))
+
+    def _far_draws(self, work: int) -> PyTree:
+        """Of millions of draws, the least and the greatest in each number; then ordinary ones, as keys have no ends."""
+        steps, columns = count_of(self._like), sum(array.shape[-1] for array in columns_of(self._like))
+        searches = np.clip(_WORK_OF_SEARCHES // (steps * RUNS * work), 1, _MOST_SEARCHES) * bool(columns)
+        records, extremes = np.full(2 * columns, -np.inf), _flat(self._like, np.zeros(2 * columns, int))
+        for search in range(searches):
+            noise = draw_noise(self.setup, search * steps // BLOCK)
+            values = np.concatenate(columns_of(noise), -1).reshape(-1, columns).T
+            places = np.concatenate([values.argmax(1), values.argmin(1)])
+            heights = np.concatenate([values.max(1), -values.min(1).astype(float)])
+            is_new = heights > records
+            records[is_new] = heights[is_new]
+            jax.tree.map(lambda old, new, at=is_new: old.__setitem__(at, new[at]), extremes, _flat(noise, places))
+        extremes = entry(extremes, np.arange(2 * columns).reshape(2, -1).T.ravel()[:_MOST_EXTREMES])
+        has_keys = any(is_key(leaf) or leaf.dtype == np.uint32 for leaf in jax.tree.leaves(self._like))
+        total = _DRAWS_OF_KEYS if has_keys else -(-max(count_of(extremes), 1) // RUNS) * RUNS
+        ordinary = _flat(self._like, np.arange(total - count_of(extremes)))
+        return jax.tree.map(lambda *parts: np.concatenate(parts), extremes, ordinary)
+
+
+def _work_of_a_step(setup: Setup) -> int:
+    """The numbers in its state and its noise, and more if it loops, as solvers and rejection samplers do."""
+
+    def first_arguments() -> PyTree:
+        return system.first_state(key := run_keys()[0]), entry(system.noise(key, BLOCK), 0)
+
+    system = setup.stepped
+    with trial_settings():
+        numbers = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(first_arguments)))
+        return int(numbers) + _WORK_OF_A_LOOP * has_loop(lambda: system.step(*first_arguments()))
+
+
+def _flat(noise: PyTree, places: Array) -> PyTree:
+    """The draws at these places among all steps and runs, in NumPy. A key is given by its words."""
+
+    def picked(leaf: Array) -> Array:
+        values = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+        return values[np.divmod(places, RUNS)]
+
+    return jax.tree.map(picked, noise)
+
+
+def _like(values: Array, leaf: Array) -> Array:
+    return jax.random.wrap_key_data(values, impl=jax.random.key_impl(leaf)) if is_key(leaf) else values
+
+
+def _first_states(setup: Setup, variants: Array, is_scouted: Array, scouted: PyTree) -> PyTree:
+    def chosen(usual: Array, far: Array) -> Array:
+        return jnp.where(is_scouted.reshape(*is_scouted.shape, *[1] * (usual.ndim - 2)), _like(far, usual), usual)
+
+    return jax.tree.map(chosen, first_states(setup, variants), scouted)
+
+
+def _advance(
+    setup: Setup, states: PyTree, noise: PyTree, first_time: Array, lead: Array, is_held: Array, held: PyTree
+) -> tuple[PyTree, Array, Array]:
+    def step_one(state: PyTree, noise: PyTree, time: Array, lead: Array, is_held: Array, held: PyTree) -> PyTree:
+        noise = jax.tree.map(lambda pushed, fresh: jnp.where(is_held & (time < 0), pushed, fresh), held, noise)
+        following, (x, y, _) = setup.stepped.step(state, noise)
+        following = jax.tree.map(lambda new, old: jnp.where(time >= -lead, new, old), following, state)
+        return following, jnp.concatenate([watched(x, is_output=False), watched(y.reshape(-1), is_output=True)])
+
+    def step_all(states: PyTree, given: PyTree) -> PyTree:
+        over_runs = jax.vmap(step_one, (0, 0, None, 0, 0, 0))
+        noise, time = given
+        return jax.vmap(over_runs, (0, None, None, 0, 0, 0))(states, noise, time, lead, is_held, held)
+
+    states, points = lax.scan(step_all, states, (noise, first_time + jnp.arange(count_of(noise))))
+    return states, points, jnp.array([(leaf == leaf[:1]).all() for leaf in jax.tree.leaves(states)], bool).all()

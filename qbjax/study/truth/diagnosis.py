@@ -1,0 +1,94 @@
+"""Everything that is tested of a simulator before its trials run. Studies and `qbjax check` share it."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+from qbjax.study.adapters.examiner import Examined, constants_of_system
+from qbjax.study.adapters.floats import floats_of, is_built_in
+from qbjax.study.adapters.function import FunctionSystem
+from qbjax.study.adapters.noise_sample import fault_of_noise
+from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
+from qbjax.study.truth.copies import Copies
+from qbjax.study.truth.far_starts import forgetting_of_class
+from qbjax.study.truth.forgetting import RANDOMNESS, Forgetting, not_random
+from qbjax.study.truth.function_runs import fault_of_function, forgetting_of_function
+from qbjax.xla.programs import Cache
+
+_SHORT_LOOK = 2**14
+"""Steps, where only the memory is wanted: a stretch of the reference sample is seldom longer."""
+_FAINT, _LAGS_OF_BETA = 1e-6, [2**power for power in range(10, 18)]
+_OF_CLASSES = Cache()
+
+
+def needs_runs(system: SystemAdapter) -> bool:
+    """Whether it is a user's. The built-in systems start in their stationary law, or have a proved burn-in."""
+    return not (system.has_states and is_built_in(system.plugin))
+
+
+def diagnose(probed: Examined, *, trusts_start: bool) -> Forgetting:
+    """Test a user's simulator, which `probed` simulates. The result follows from the simulator alone.
+
+    Args:
+        trusts_start: it gives an exact risk, which says what its law is. Far starts then matter only if its own start
+            is seen not to be stationary. The trials' own records test that risk.
+    """
+    setup, system = probed.setup, probed.setup.system
+    if isinstance(system, FunctionSystem):
+        fault = fault_of_function(system)
+        return forgetting_of_function(system) if system.is_stationary and not fault else Forgetting(problem=fault)
+    if _OF_CLASSES.get(setup.identity, lambda: _traces_differ(setup.stepped)):
+        detail = (
+            "initial, noise or step has randomness that ignores the key, such as NumPy's, and compiling freezes it; "
+            "draw everything from the key, in noise or initial"
+        )
+        return Forgetting(problem=not_random(detail))
+    floats = tuple(values.tobytes() for values in floats_of(system.plugin))
+    key = setup.identity, floats, system.burn_in, system.is_stationary, setup.is_float64, trusts_start
+    return _OF_CLASSES.get(key, lambda: _of_class(probed, trusts_start))
+
+
+def with_stated_memory(result: Forgetting, system: SystemAdapter) -> Forgetting:
+    """With the memory that the system's own β shows, if that is far longer: no push may have reached its cause."""
+    if system.beta is None or system.mixing == "estimated" or system.noise_kurtosis:  # a linear one has no regimes
+        return result
+    with suppress(Exception):  # a β that fails is named where a bound needs it
+        lag = next((lag for lag in _LAGS_OF_BETA if system.beta(lag) <= _FAINT), math.inf)
+        if lag > _LAGS_OF_BETA[0] and (memory := lag / -math.log(_FAINT)) > 4 * result.memory:
+            return replace(result, memory=memory, far_points=None)
+    return result
+
+
+def needs_longer_burn_in(system: SystemAdapter, result: Forgetting) -> bool:
+    """The measured burn-in is a power of two with a margin in it, so 1,000 steps do for 1,024."""
+    return not result.problem and result.burn_in > 1.1 * system.burn_in
+
+
+def note_on_burn_in(system: SystemAdapter, steps: int) -> str:
+    if not system.has_states:
+        return (
+            f"The function may not start in its stationary law, so the first {steps:,} pairs of each call are dropped. "
+            "If its start is meant, give it `stationary = False`."
+        )
+    return (
+        f"{system.name} may not forget its start within its burn-in of {system.burn_in:,} steps, so {steps:,} are "
+        "used. If its start is meant, give it `stationary = False`."
+    )
+
+
+def _of_class(probed: Examined, trusts_start: bool) -> Forgetting:
+    copies, system = Copies(probed.setup), probed.setup.system
+    if fault := fault_of_noise(probed.setup):
+        return Forgetting(problem=not_random(fault))
+    if trusts_start or not system.is_stationary:
+        look = forgetting_of_class(copies, probed.d, _SHORT_LOOK)
+        if look.problem and look.problem.check == RANDOMNESS:
+            return look
+        if not system.is_stationary or look.transient <= system.burn_in:
+            return Forgetting(memory=look.memory, far_points=look.far_points)
+    return forgetting_of_class(copies, probed.d)
+
+
+def _traces_differ(system: SteppedSystem) -> bool:
+    first, second = ([array.tobytes() for array in constants_of_system(system)] for _ in range(2))
+    return first != second

@@ -1,0 +1,185 @@
+"""Whether a simulator that is a class reaches one stationary law, and how soon.
+
+Groups of copies meet the same noise from time 0. One is ordinary. Two have run for a while already, and so differ
+from it if the law changes with time. The others start far off: one where the scouts have been, and the rest where
+pushes took them. Time is cut into windows that double in length, and a group is *settled* in a window where neither
+its law nor its single copies differ from the ordinary ones.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from qbjax.arrays import Array
+from qbjax.study.adapters.noise_sample import RUNS
+from qbjax.study.record import Record
+from qbjax.study.truth import forgetting
+from qbjax.study.truth.agreement import Units, differences_last, features, means_differ, period_of, watched
+from qbjax.study.truth.copies import CHUNK, FRESH, GROUPS, SCOUTED, Copies, Starts
+from qbjax.study.truth.forgetting import Forgetting, Problem
+from qbjax.study.truth.pushes import Pushes, slowest_pushes
+
+MOST_STEPS = 2**21
+
+_LEADS = (1, 1021)
+"""Of the groups that have run already. No period but their own divides both, since they are prime."""
+_AHEAD, _FAR = slice(len(_LEADS)), slice(len(_LEADS), None)
+_PATIENCE = 2**15
+"""From here on, the test goes on only while the groups draw closer."""
+_TIMES_IN_A_WINDOW = 256
+_FAR_TIMES = 8
+_ESCAPED = 1e6
+
+
+def forgetting_of_class(copies: Copies, d: int, most_steps: int = MOST_STEPS) -> Forgetting:
+    """Run far starts for up to `most_steps`, which is a power of two."""
+    regressors = len(watched(np.zeros(d), is_output=False))
+
+    def pushes_after(steps: int) -> Pushes:
+        return slowest_pushes(copies, regressors, steps, GROUPS - 2 - len(_LEADS))
+
+    with np.errstate(all="ignore"):  # a copy that overflows is left out
+        pushes = pushes_after(CHUNK)
+        race = _Race(copies, regressors, pushes, most_steps).run()
+        if race.settled_at > CHUNK:
+            # A slow mode may have hidden a slower one, or kept a winding angle from showing what it is.
+            later = pushes_after(min(race.settled_at, _PATIENCE))
+            if later[:2] != pushes[:2]:
+                again = _Race(copies, regressors, later, most_steps).run()
+                has_wound = np.isfinite(later.turns).any()
+                race = again if has_wound or again.settled_at >= race.settled_at else race
+        result = race.result(d, copies.setup.y_shape)
+    if not pushes.moves and race.varies_in_time:
+        remedy = "take all of its randomness from the key, in `noise` or `initial`"
+        return replace(result, problem=forgetting.not_random(f"every trial gives the same record; {remedy}"))
+    return result
+
+
+@dataclass
+class _Window:
+    end: int
+    laws_differ: Array
+    """For each group but the ordinary, as are the next two."""
+    are_unsettled: Array
+    distances: Array
+    """The mean distance from the ordinary copies, in each column."""
+    spread: Array
+    lost: int
+    """Ordinary copies that are not finite."""
+    points: Array
+    """A few of every copy."""
+
+
+@dataclass
+class _Race:
+    copies: Copies
+    regressors: int
+    pushes: Pushes
+    most_steps: int
+    windows: list[_Window] = field(default_factory=list)
+    varies_in_time: bool = False
+    _last_chunk: Array = None
+
+    def run(self) -> "_Race":
+        """Until all groups have stayed settled for three times as long as that took, or there is no hope of it."""
+        for end, points in self._windows():
+            self.windows.append(self._judged(end, points))
+            if end >= 2 * CHUNK and (end >= 4 * self.settled_at or self._is_hopeless):
+                break
+        return self
+
+    @property
+    def settled_at(self) -> int:
+        return max((window.end for window in self.windows if window.are_unsettled.any()), default=0)
+
+    def result(self, d: int, y_shape: tuple[int, ...]) -> Forgetting:
+        last = self.windows[-1]
+        transient = max((window.end for window in self.windows if window.laws_differ[_AHEAD].any()), default=0)
+        memory, burn_in = max(1, self.settled_at / 4), 2 * self.settled_at
+        if last.are_unsettled.any():
+            # Runs that each keep a trait of their own, such as a mass drawn by `initial`, are stationary all the same.
+            others = (w.end for w in self.windows if (w.are_unsettled & ~last.are_unsettled).any())
+            memory, burn_in = math.inf, max(2 * max(others, default=0), min(64 * transient, last.end))
+        window = next(window for window in self.windows if 2 * window.end >= self.settled_at)
+        far_points = _as_record(window.points, d, y_shape) if memory > 1 else None
+        return Forgetting(burn_in, transient, memory, far_points, self._problem())
+
+    def _problem(self) -> Problem | None:
+        last = self.windows[-1]
+        if 2 * last.lost > RUNS:
+            return forgetting.not_finite(last.lost, RUNS)
+        if not last.are_unsettled.any():
+            return None
+        if (last.spread > 1.5 * self.windows[-3].spread)[:-1].any() and not last.laws_differ[_AHEAD].any():
+            return forgetting.grows(last.end)
+        if last.laws_differ[_AHEAD].any():
+            ordinary = self._last_chunk[:, 0].swapaxes(0, 1)
+            return forgetting.drifts(last.end, period_of(features(Units.of(ordinary, self.regressors)(ordinary))))
+        scouted, *pushed = last.laws_differ[_FAR]
+        if scouted and not any(pushed):  # scouts have merely run for longer
+            return forgetting.drifts(last.end, None)
+        return forgetting.out_of_reach(last.end) if last.are_unsettled[_FAR].any() else None
+
+    @property
+    def _is_hopeless(self) -> bool:
+        before, last = self.windows[-2:]
+        if 2 * last.lost > RUNS:
+            return True
+        earlier, later = ((w.distances[last.are_unsettled] / last.spread).sum() for w in (before, last))
+        return last.end >= _PATIENCE and last.are_unsettled.any() and not later < 0.95 * earlier
+
+    def _windows(self) -> Iterator[tuple[int, Array]]:
+        """The end of each window, and the points at some of its times."""
+        leads = np.array([0, *_LEADS, 0, *self.pushes.holds])
+        draws = np.array([*[FRESH] * (1 + len(_LEADS)), SCOUTED, *self.pushes.draws])
+        chunks = self.copies.run(Starts(*(np.repeat(own[:, None], RUNS, 1) for own in (leads, draws))))
+        start, end, taken = 0, 1, []
+        for first, chunk in zip(range(0, self.most_steps, CHUNK), chunks, strict=False):
+            self._last_chunk = chunk.points
+            self.varies_in_time |= not first and bool((chunk.points[:, 0] != chunk.points[0, 0]).any())
+            while start < first + CHUNK:
+                # An odd stride, so that the times meet every phase of a short period.
+                times = np.arange(start, end, (end - start) // _TIMES_IN_A_WINDOW | 1) - first
+                taken.append(chunk.points[times[(times >= 0) & (times < CHUNK)]])
+                if end > first + CHUNK:
+                    break
+                yield end, np.concatenate(taken)
+                if chunk.have_merged and end == first + CHUNK and not self.windows[-1].are_unsettled.any():
+                    return
+                start, end, taken = end, 2 * end, []
+
+    def _judged(self, end: int, points: Array) -> _Window:
+        ordinary = points[:, 0]
+        if end <= _TIMES_IN_A_WINDOW:  # too few points to fit a scale to
+            ordinary = self._last_chunk[:_TIMES_IN_A_WINDOW, 0]
+        widest = np.max([window.spread for window in self.windows], 0) if self.windows else 0.0
+        units = Units.of(ordinary, self.regressors, widest)
+        scaled = np.moveaxis(units(points), 0, 2)  # (groups, runs, times, columns)
+        gaps = abs(scaled[1:] - scaled[0]).mean(2)
+        is_counted = np.isfinite(gaps).all(-1)
+        gaps = np.nan_to_num(gaps, posinf=0) * units.spread
+        is_counted[_FAR] &= (gaps[_FAR, :, :-1] < self.pushes.turns / 2).all(-1)
+        is_counted[_FAR] &= (gaps[_FAR] < _ESCAPED * np.maximum(units.spread, units.spread.max())).all(-1)
+
+        laws_differ, last = np.zeros((2, GROUPS - 1), bool)
+        usual = features(scaled[0])
+        for group in np.flatnonzero(gaps.any((1, 2))):
+            differences = np.where(is_counted[group, :, None, None], features(scaled[group + 1]) - usual, 0)
+            laws_differ[group], last[group] = means_differ(differences), differences_last(differences)
+        few = points[np.linspace(0, len(points) - 1, _FAR_TIMES).astype(int)]
+        few[:, 1:] = np.where(is_counted[..., None], few[:, 1:], few[:, :1])
+        lost = int((~np.isfinite(points[-1, 0]).all(-1)).sum())
+        distances = (gaps * is_counted[..., None]).mean(1)
+        return _Window(end, laws_differ, laws_differ | last, distances, units.spread, lost, few)
+
+
+def _as_record(points: Array, d: int, y_shape: tuple[int, ...]) -> Record | None:
+    """None if only some of the columns were watched."""
+    rows = points.reshape(-1, points.shape[-1])
+    is_finite = np.isfinite(rows).all(1)
+    if rows.shape[1] != d + math.prod(y_shape) or not is_finite.any():
+        return None
+    rows = np.where(is_finite[:, None], rows, rows[is_finite.argmax()])
+    return Record(rows[:, :d].T, rows[:, d:].T.reshape(*y_shape, -1))

@@ -1,0 +1,78 @@
+"""What the runs of a simulator show of its stationary law, and the words for it when they show none."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from qbjax.study.record import Record
+
+RANDOMNESS, FINITE, GROWTH, DRIFT, BASINS = "randomness", "finite output", "no divergence", "no drift", "one law"
+"""The checks, as `qbjax check` names them."""
+
+_IF_MEANT = "If that is meant, give it `stationary = False`"
+
+
+class Problem(NamedTuple):
+    """A reason to withhold a verdict."""
+
+    check: str
+    headline: str
+    detail: str
+    """The cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Forgetting:
+    """How a simulator forgets its start. The defaults are for one that needs no time to."""
+
+    burn_in: int = 0
+    """Steps that are enough, with a margin."""
+    transient: int = 0
+    """Steps for which its own start was plainly not stationary."""
+    memory: float = 1
+    """About how many steps lie between points that are as good as independent. It may be infinite."""
+    far_points: Record | None = None
+    """Pairs that it gave while far starts were still felt. A regime that lasts is among them."""
+    problem: Problem | None = None
+
+
+def not_random(detail: str) -> Problem:
+    return Problem(RANDOMNESS, "The trials are not independent draws under the seed", detail)
+
+
+def not_finite(count: int, runs: int) -> Problem:
+    detail = (
+        f"{count} of {runs} trajectories have non-finite values (NaN or infinity); the system diverges, or leaves the "
+        "domain of a function. Mend its step"
+    )
+    return Problem(FINITE, "The system has no stationary law", detail)
+
+
+def grows(steps: int) -> Problem:
+    detail = (
+        f"the spread of its signals is still growing after {steps:,} steps, so it diverges, or takes too long to "
+        f"forget its start. {_IF_MEANT}"
+    )
+    return Problem(GROWTH, "The system is not stationary", detail)
+
+
+def drifts(steps: int, period: int | None) -> Problem:
+    if period:
+        detail = (
+            f"it is periodic. The law of its pairs repeats every {period:,} steps, so spaced points may all meet one "
+            f"phase. Start it at a random phase. {_IF_MEANT}"
+        )
+    else:
+        detail = (
+            f"the law of its pairs still changes with time after {steps:,} steps, so it drifts or is periodic. "
+            f"{_IF_MEANT}"
+        )
+    return Problem(DRIFT, "The system is not stationary", detail)
+
+
+def out_of_reach(steps: int) -> Problem:
+    detail = (
+        f"runs from starts that lie far apart still differ after {steps:,} steps, so it has several basins, or takes "
+        "too long to forget its start. Start it in its stationary law and give it an exact `risk`. If one basin is "
+        "what you mean, give it `stationary = False`"
+    )
+    return Problem(BASINS, "The stationary law is out of reach", detail)
