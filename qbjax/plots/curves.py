@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.transforms import offset_copy
 
 from qbjax.bounds.bound import CLAIM
 from qbjax.plots.panels import Panel, Row, own_up_to_cut
@@ -18,9 +17,11 @@ from qbjax.plots.scales import label_logarithmically, number_text, scale_for_rat
 from qbjax.plots.style import GREY, colours, literal, told_apart
 from qbjax.study.results.labels import bound_labels, built_in_kinds
 from qbjax.study.results.result import Result
+from qbjax.study.results.summary import has_quantile
 
 _MOST_PANELS, _MOST_LINES, _MOST_BOUNDS, _MOST_MARKED = 6, 3, 14, 16
 _PAGE_INCHES = 8.6
+_OUTSIDE_THE_BAND = 0.025
 _BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
 _LINES: dict[str, dict[str, Any]] = {
     "true risk": {"color": "black"},
@@ -39,7 +40,7 @@ class _Curve(NamedTuple):
     x: np.ndarray
     rows: list[Row]
     trials: dict[str, np.ndarray]
-    """For `upper` and `risk`: the limits of the central 95% of the trials."""
+    """For `upper` and `risk`: the limits of the central 95% of the trials, or NaN where too few trials show them."""
     look: dict[str, Any]
 
     def of(self, field: str) -> np.ndarray:
@@ -87,13 +88,15 @@ def draw_curves(result: Result, panels: Sequence[Panel], keys: Sequence[str], in
 def _curves(result: Result, panel: Panel, key: str, looks: dict[str, dict[str, Any]]) -> list[_Curve]:
     numbers = {row["number"] for rows in panel.rows.values() for row in rows}
     limits = {number: _central_ranges(result, number) for number in numbers}
-    curves = []
+
+    def band(row: Row, field: str) -> np.ndarray:
+        is_withheld = row[f"mean_{field}"] is None
+        return unknown if is_withheld else limits[row["number"]].get(f"{row['bound']}.{field}", unknown)
+
+    curves, unknown = [], np.full(2, np.nan)
     for name, rows in panel.rows.items():
         if name in looks:
-            trials = {
-                field: np.array([limits[row["number"]].get(f"{name}.{field}", [np.nan] * 2) for row in rows]).T
-                for field in ("upper", "risk")
-            }
+            trials = {field: np.array([band(row, field) for row in rows]).T for field in ("upper", "risk")}
             look = looks[name] | {"markersize": 3.5, "markevery": 1 + len(rows) // _MOST_MARKED}
             curves.append(_Curve(np.array([row["condition"][key] for row in rows], float), rows, trials, look))
     return curves
@@ -103,8 +106,9 @@ def _central_ranges(result: Result, condition: int) -> dict[str, np.ndarray]:
     trials, ranges = result.trials(condition), {}
     for name in (column.removesuffix(".outcome") for column in trials if column.endswith(".outcome")):
         is_sound = trials[f"{name}.outcome"].notna() & (trials[f"{name}.outcome"] != "failed")
-        for column in (f"{name}.upper", f"{name}.risk") if is_sound.any() else ():
-            ranges[column] = np.quantile(trials[column][is_sound].to_numpy(float), [0.025, 0.975], method="nearest")
+        for column in (f"{name}.upper", f"{name}.risk") if has_quantile(is_sound.sum(), _OUTSIDE_THE_BAND) else ():
+            shares = _OUTSIDE_THE_BAND, 1 - _OUTSIDE_THE_BAND
+            ranges[column] = np.quantile(trials[column][is_sound].to_numpy(float), shares, method="nearest")
     return ranges
 
 
@@ -114,7 +118,11 @@ def _draw_risks(ax: Axes, curves: Sequence[_Curve], is_logarithmic: bool) -> Leg
         curve for curve in curves if curve.rows[0]["target"] != CLAIM and np.isfinite(curve.of("mean_risk")).any()
     ]
     of_risks.sort(key=lambda curve: curve.rows[0]["target"] != "stationary")  # which wins a tie
-    usual = max(of_risks, key=lambda own: sum(_shared_points(own, other) for other in of_risks), default=None)
+
+    def shared_with_others(curve: _Curve) -> int:
+        return sum(_shared_points(curve, other) for other in of_risks if other is not curve)
+
+    usual = max(of_risks, key=shared_with_others, default=None)
     legend: Legend = {}
     if usual:
         for name, field in (("true risk", "mean_risk"), ("predicting zero", "baseline_risk")):
@@ -134,7 +142,9 @@ def _draw_risks(ax: Axes, curves: Sequence[_Curve], is_logarithmic: bool) -> Leg
         ax.set_yscale("log")
         label_logarithmically(ax.yaxis)
     ax.grid()
-    return legend | {"95% of the trials": Patch(color="black", **_BAND)}
+    if any(np.isfinite(curve.trials["upper"]).any() for curve in curves):
+        legend["95% of the trials"] = Patch(color="black", **_BAND)
+    return legend
 
 
 def _span_a_wide_range(curves: Sequence[_Curve]) -> bool:
@@ -149,19 +159,21 @@ def _shared_points(curve: _Curve, other: _Curve) -> int:
 
 def _draw_rates(ax: Axes, curves: Sequence[_Curve]) -> Legend:
     legend: Legend = {}
-    middle, apart = (len(curves) - 1) / 2, min(3, 10 / len(curves))
     for place, curve in enumerate(curves):
         rate = curve.of("rate")
         errors = [rate - curve.of("ci_low"), curve.of("ci_high") - rate]
-        # Equal rates are common, so each bound stands a little to one side.
-        aside = offset_copy(ax.transData, cast(Figure, ax.figure), (place - middle) * apart, units="points")
-        ax.errorbar(curve.x, rate, errors, linewidth=0.9, capsize=1, clip_on=False, transform=aside, **curve.look)
+        # Equal rates are common, so each bound is drawn smaller than the last. To move it aside would misstate its x.
+        size = 1 + min(0.45, 1.2 / len(curves)) * (len(curves) - 1 - place)
+        look: dict[str, Any] = curve.look | {"markersize": 3 * size, "elinewidth": 0.7 * size**2, "capsize": 1.5 * size}
+        ax.errorbar(curve.x, rate, errors, linewidth=0.9, clip_on=False, **look)
         if lacking := [x for x, row in zip(curve.x, curve.rows, strict=True) if row["verdict"] == "inadmissible"]:
             heights = [0.95 - 0.5 * place / len(curves)] * len(lacking)
             ax.plot(lacking, heights, color=curve.look["color"], transform=ax.get_xaxis_transform(), **_INADMISSIBLE)
             legend["inadmissible"] = Line2D([], [], color=GREY, **_INADMISSIBLE)
     longest = max(curves, key=lambda curve: len(curve.x))
-    ax.plot(longest.x, longest.of("delta"), **_LINES["δ"])
+    is_swept = np.array_equal(longest.x, longest.of("delta"))
+    x = np.geomspace(longest.x.min(), longest.x.max(), 100) if is_swept else longest.x  # the two scales differ
+    ax.plot(x, x if is_swept else longest.of("delta"), **_LINES["δ"])
     scale_for_rates(ax.yaxis, [row for curve in curves for row in curve.rows if row["trials"]])
     ax.set_ylim(0, 1)
     thin_out(ax.yaxis, 5)

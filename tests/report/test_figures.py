@@ -144,3 +144,17 @@ def test_labels_that_differ_only_where_they_are_cut_stay_apart(swept):
 
 def test_panels_fit_a_page(swept):
     assert sweep_figure(swept, over="quantizer.bits").get_figheight() * 25.4 < 220
+
+
+def test_a_swept_delta_is_drawn_where_it_is_and_few_trials_get_no_band():
+    deltas = [0.01, 0.05, 0.2]
+    figure = sweep_figure(qbjax.run({"n": 500, "trials": 30, "spacing": 15, "sweep": {"delta": deltas}}))
+    risks, rates = figure.axes
+    figure.draw_without_rendering()
+    marked = [line for line in rates.lines if line.get_marker() != "None" and len(line.get_xdata()) == 3]
+    for line in marked:
+        drawn = line.get_transform().transform(np.array(line.get_data(), float).T)
+        assert rates.transData.inverted().transform(drawn)[:, 0] == pytest.approx(deltas)
+    (level,) = (line for line in rates.lines if line.get_linestyle() == "--")
+    assert len(marked) >= 4 and len(level.get_xdata()) > 50 and np.array_equal(*level.get_data())
+    assert not any(band.get_paths() for band in risks.collections)
