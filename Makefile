@@ -6,7 +6,7 @@ PINS ?=
 DEVICE ?=
 BIN := $(VENV)/bin
 
-.PHONY: test test-all lint reproduce-figures benchmark check-device compile-devices planted-faults
+.PHONY: test test-all lint reproduce-figures benchmark check-device compile-devices verdicts planted-faults
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -q -m "not slow"
@@ -35,6 +35,9 @@ compile-devices:
 		$(MAKE) VENV=.venv-$$extra .venv-$$extra/.$$extra && \
 		unshare --map-root-user --net .venv-$$extra/bin/python -m experiments.devices $$extra || exit 1; \
 	done
+
+verdicts: $(VENV)/.base
+	$(BIN)/python -m tests.verdicts
 
 planted-faults: $(VENV)/.dev
 	$(BIN)/python -m experiments.planted_faults

@@ -12,6 +12,7 @@ BOUNDS, ENGINE, RISK = "tests/bounds", "tests/study/test_engine.py", "tests/stud
 STORE, CERTIFY, MIXING = "tests/study/test_store.py", "tests/certification/test_certify.py", "tests/mixing"
 PLAIN, AWKWARD, AUDIT = (f"tests/study/test_{name}.py" for name in ("plain_trial", "awkward_systems", "audit"))
 LANES, LONG, LOWERING = (f"tests/study/test_{name}.py" for name in ("lanes", "long_records", "lowering"))
+LAW = "tests/study/test_stationary_law.py"
 RATES, VERDICTS = (f"tests/falsification/test_{name}.py" for name in ("rates", "verdicts"))
 
 # What goes wrong, the file, its right text, the wrong text, and the tests that should notice.
@@ -21,7 +22,7 @@ FAULTS = [
     ("a masked value is a sample", "records/array_reader.py", ".mask(np.ma.getmaskarray(column))", "", "tests/records/test_instruments.py -k mask"),
     ("a formula starts after a blank", "report/spreadsheet.py", '[\\s"]*', "", "tests/report/test_tables.py -k formula"),
     ("a name earns the theorem's credit", "study/results/labels.py", "name: kind if isinstance(kind, str) and kind in BOUNDS else None", "name: name if name in BOUNDS else None", "tests/report/test_tables.py -k credited"),
-    ("more trials leave a report current", "study/results/keeping.py", "mark_stale(self._store.folder)", "[]", "tests/report/test_tables.py -k stale"),
+    ("more trials leave a report current", "study/results/keeping.py", "mark_stale(self._folder)  # each", "[]  # each", "tests/report/test_tables.py -k stale"),
     ("the simulator truncates where the C rounds", "deployment/integer_model.py", "total + 2 ** (GUARD_BITS - 1) >>", "total >>", "tests/deployment/test_c.py -k cubic"),
     ("scales see the held-out part", "certification/deployed.py", "signal_for(values[:stop])", "signal_for(values)", "tests/deployment/test_fit.py -k before"),
     ("a certified horizon counts as one step", "certification/guarantees.py", "horizon=settings.horizon", "horizon=1", "tests/certification/test_questions.py -k loop"),
@@ -54,7 +55,7 @@ FAULTS = [
     ("collinear regressors stay so", "models/collinearity.py", "is_weak.any() & (rounds < most_rounds)", "is_weak.any() & (rounds < 0)", f"{AWKWARD} -k large_offset"),
     ("a narrow interval takes the closed form", "normal_law.py", "width < self.std", "width < 0", "tests/test_float32.py -k normal_law"),
     ("the audit passes over violations", "study/trial/audit.py", "own == VIOLATED", "own == FAILED", f"{AUDIT} -k false_convictions"),
-    ("a disagreement leaves the verdict", "study/results/summary.py", 'if doubts(findings, bound["bound"]):', "if False:", f"{AUDIT} -k two_percent"),
+    ("a disagreement leaves the verdict", "study/results/summary.py", 'if bound["bound"] not in doubt.bounds:', "if True:", f"{AUDIT} -k two_percent"),
     ("the model is left unquantized", "study/engine/kernel.py", "materialize(setup.quantize(own))", "own", f"{ENGINE} -k plain_numpy"),
     ("spaced points start one late", "study/engine/windows.py", "(first - self._origin) % stride", "(first + 1 - self._origin) % stride", f"{PLAIN} -k markov"),
     ("a fit's minibatches follow the lanes", "study/adapters/model.py", "(key, x, y, record.position)", "(key, x, y, lambda times: times)", "tests/study/test_draws.py -k retuning"),
@@ -63,7 +64,12 @@ FAULTS = [
     ("a subclass inherits its parent's proofs", "study/adapters/hooks.py", "inherited if replaced_under(plugin, name, hook.rests_on) else own", "own", "tests/study/test_hooks.py -k doubted"),
     ("a fingerprint ignores constants", "xla/fingerprint.py", "np.asarray(variable.val).tobytes()", 'b""', "tests/study/test_reuse.py -k global"),
     ("an edited constant is no new study", "study/design/source.py", "len(kept) == len(earlier) and ", "", "tests/study/test_extension.py -k edit"),
-    ("format 1 resumes with the new draws", "study/results/formats.py", '{"draws": 1}', '{"draws": 2}', "tests/test_released_stores.py -k markov"),
+    ("a store of other draws grows", "study/results/keeping.py", "if stored and not has_same_draws(", "if False and not has_same_draws(", "tests/test_released_stores.py -k other_draws"),
+    ("a store forgets the files that were read", "study/results/keeping.py", '"files": self._reads.digests()}', '"files": {}}', "tests/study/test_store_inputs.py -k data_file"),
+    ("a slow system keeps its burn-in", "study/truth/diagnosis.py", "result.burn_in > 1.1 *", "result.burn_in > 1e9 *", f"{LAW} -k slow_system"),
+    ("the scouts' states are not used", "study/truth/copies.py", "starts.draw == SCOUTED", "starts.draw < SCOUTED", f"{LAW} -k whatever_draw"),
+    ("the records never contradict a risk", "study/results/second_estimate.py", "if abs(loss - risk) <= slack:", "if True:", f"{LAW} -k records"),
+    ("opposite sides of a bound agree", "study/trial/redone.py", "np.sign(plain_margin) else 0.0", "np.sign(plain_margin) else 1.0", "tests/study/test_float64.py -k opposite"),
     ("the uniform event looks at one model", "study/trial/verdict.py", "models.outcome.max(0)", "models.outcome[0]", "tests/study/test_summary.py"),
     ("NaN counts as covered", "study/trial/verdict.py", "[FAILED, COVERED, VIOLATED", "[COVERED, COVERED, VIOLATED", "tests/study/test_summary.py"),
     ("failed trials leave the interval alone", "study/results/summary.py", "failed + undecided, trials", "undecided, trials", "tests/study/test_summary.py"),
