@@ -3,6 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+import qbjax
+
 
 class Loop:
     """The model identifies the plant from inside the loop: x is its output and its input, and y its next output."""
@@ -17,7 +19,7 @@ class Loop:
 
     def noise(self, key, steps):
         setpoint_key, disturbance_key = jax.random.split(key)
-        return jax.random.normal(setpoint_key, (steps,)), 0.2 * jax.random.normal(disturbance_key, (steps,))
+        return qbjax.random.normal(setpoint_key, (steps,)), 0.2 * qbjax.random.normal(disturbance_key, (steps,))
 
     def step(self, state, noise):
         setpoint, disturbance = noise

@@ -3,6 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+import qbjax
+
 
 class Pendulum:
     burn_in = 500
@@ -15,7 +17,7 @@ class Pendulum:
 
     def noise(self, key, steps):
         torque_key, sensor_key = jax.random.split(key)
-        return jax.random.uniform(torque_key, (steps,), minval=-1, maxval=1), jax.random.normal(sensor_key, (steps,))
+        return jax.random.uniform(torque_key, (steps,), minval=-1, maxval=1), qbjax.random.normal(sensor_key, (steps,))
 
     def step(self, state, noise):
         torque, sensor = noise

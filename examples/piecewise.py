@@ -1,8 +1,9 @@
 """A piecewise affine system with two outputs. It states a Lipschitz constant, and gets its β from that."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+
+import qbjax
 
 
 class Piecewise:
@@ -19,7 +20,7 @@ class Piecewise:
         return jnp.zeros(2)
 
     def noise(self, key, steps):
-        return self.noise_std * jax.random.normal(key, (steps, 2))
+        return self.noise_std * qbjax.random.normal(key, (steps, 2))
 
     def step(self, state, noise):
         y = jnp.where(state[0] < 0, self.pieces[0] @ state, self.pieces[1] @ state) + noise

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from experiments.benchmarks.workloads import qbjax_trials
 
-COMMIT = "d0383cf"
+COMMIT = "ae8aff8"
 
 
 @contextmanager

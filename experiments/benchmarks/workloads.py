@@ -14,7 +14,7 @@ MATRIX = np.array([[0.5, 0.2, -0.1, 0.1], [-0.1, 0.6, 0.2, -0.1], [0.1, -0.2, 0.
 
 @dataclass
 class Tanh:
-    """A user's simulator, with no help from qbjax."""
+    """A user's simulator, with no hooks. It draws its normals as the starter does."""
 
     gain: float = 0.8
 
@@ -24,9 +24,9 @@ class Tanh:
         return jnp.zeros(())
 
     def noise(self, key, steps):
-        import jax
+        import qbjax
 
-        return jax.random.normal(key, (steps,))
+        return qbjax.random.normal(key, (steps,))
 
     def step(self, state, noise):
         import jax.numpy as jnp
