@@ -14,7 +14,7 @@ import qbjax
 from qbjax.study.design.conditions import resolve_one
 from tests.support import ENVIRONMENT, ROOT, cli
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
 
 
