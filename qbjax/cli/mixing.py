@@ -38,7 +38,7 @@ def mixing(
     no_cache: NoCache = False,
     sheet: Annotated[str | None, typer.Option(help="For a record, as in certify.")] = None,
     time: Annotated[str | None, typer.Option(help="For a record, as in certify.")] = None,
-    split_at_breaks: Annotated[bool, typer.Option("--split-at-breaks", help="For a record, as in certify.")] = False,
+    split_at_breaks: Annotated[bool | None, typer.Option(help="For a record, as in certify.")] = None,
 ) -> None:
     """Show β(k) and the admissible spacings."""
     lags = [integer("lag", value, least=1) for value in lag or ()]

@@ -11,18 +11,23 @@ import numpy as np
 import pandas as pd
 
 from qbjax.errors import InputError
+from qbjax.records.channel_files import hdf5_datasets, tdms_channels
+from qbjax.records.options import Reading
 
-ARRAY_ENDINGS = (".mat", ".npy", ".npz", ".parquet")
+_CHANNEL_READERS = {".h5": hdf5_datasets, ".hdf5": hdf5_datasets, ".hdf": hdf5_datasets, ".tdms": tdms_channels}
+ARRAY_ENDINGS = (".mat", ".npy", ".npz", ".parquet", *_CHANNEL_READERS)
 
 _OBJECT = np.uint32(0xDD000000)
 """In v7.3 a datetime or a table is a few integers, which start so."""
 
 
-def load_arrays(path: Path) -> Any:
+def load_arrays(path: Path, reading: Reading) -> Any:
     from scipy.io.matlab import MatReadError
 
     damage = (ValueError, TypeError, LookupError, EOFError, OSError, MatReadError, zipfile.BadZipFile, zlib.error)
     try:
+        if reader := _CHANNEL_READERS.get(path.suffix.lower()):
+            return reader(path, reading)
         if path.suffix.lower() == ".mat":
             return _matlab_variables(path)
         if path.suffix.lower() == ".parquet":

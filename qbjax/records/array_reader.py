@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from qbjax.errors import InputError, choice, suggestion
 from qbjax.records.cells import as_numbers
-from qbjax.records.clock import clock_columns
 from qbjax.records.columns import find_signals, index_in, matches, require_few_rows
 from qbjax.records.options import Reading
+from qbjax.records.side_columns import side_columns
 from qbjax.records.table import Table
 
 
@@ -41,17 +41,29 @@ def read_arrays(data: Any, reading: Reading) -> Table:
     if any(own.dtype.kind in "cmM" for own in signals):
         raise InputError("a chosen column holds complex numbers or times; choose columns of real numbers")
 
-    # A vector of another length belongs to another record, as a second raster of dSPACE does.
     names, columns = names + [name for name, _ in beside], columns + [own for _, own in beside]
+
+    def is_of_this_record(name: str, column: Any) -> bool:
+        """A vector of another length, as a second raster of dSPACE is, or in another group of the file, is not."""
+        group = name.rpartition("/")[0] + "/" if name.startswith("/") else ""
+        return len(column) == rows and (not names[places[0]] or names[places[0]].startswith(group))
+
     offered = [
-        name if len(own) == rows or reading.time is not None else "other"
+        name if len(own) == rows or matches(str(reading.time), [name]) else "other"
         for name, own in zip(names, columns, strict=True)
     ]
-    clocks = [_as_series(columns[p]).rename(names[p]) for p in clock_columns(offered, len(columns), places, reading)]
-    if reading.time is not None and clocks and len(clocks[0]) != rows:
-        raise InputError(f"{reading.time!r} has {len(clocks[0]):,} values for {rows:,} samples; give another --time")
-    usable = [own for own in clocks if len(own) == rows and own.dtype.kind != "c"]
-    return Table(np.stack(list(map(as_numbers, signals))), usable, None, [], [names[place] for place in places])
+    side = side_columns(offered, len(columns), places, reading)
+    if reading.time is not None and side.clocks and (length := len(columns[side.clocks[0]])) != rows:
+        raise InputError(f"{reading.time!r} has {length:,} values for {rows:,} samples; give another --time")
+    usable = [p for p in side.clocks if is_of_this_record(names[p], columns[p]) or reading.time is not None]
+    side = side._replace(clocks=[place for place in usable if columns[place].dtype.kind != "c"])
+    return Table(
+        np.stack(list(map(as_numbers, signals))),
+        side.map(lambda place: _as_series(columns[place]).rename(names[place])),
+        None,
+        [],
+        [names[place] for place in places],
+    )
 
 
 def _is_arrow_table(data: Any) -> bool:
@@ -91,7 +103,8 @@ def _columns_among(variables: dict[str, Any], reading: Reading, variable: str | 
     }
     vectors = {name: array for name, array in arrays.items() if array.ndim == 1}
     matrices = [name for name, array in arrays.items() if array.ndim == 2]
-    if variable is None and all(index_in(column) is None for column in reading.signals):
+    are_named = [index_in(column) is None or matches(column, list(vectors)) for column in reading.signals]
+    if variable is None and all(are_named):
         if any(matches(column, matrices) for column in reading.signals) or not vectors:
             raise InputError(f"its matrices are {matrices}; give --variable NAME, and columns by index from 0")
         if matrices and (absent := [own for own in reading.signals if not matches(own, list(vectors))]):
@@ -102,7 +115,8 @@ def _columns_among(variables: dict[str, Any], reading: Reading, variable: str | 
         return _Columns(list(vectors), list(vectors.values()))
     if variable is None and len(matrices or vectors) != 1:
         raise InputError(f"it holds {list(arrays)}; give vectors by name, or a matrix by --variable NAME")
-    chosen = next(iter(matrices or vectors)) if variable is None else choice("variable", variable, arrays)
+    found = [list(arrays)[place] for place in matches(variable, list(arrays))] if variable else [*(matrices or vectors)]
+    chosen = found[0] if len(found) == 1 else choice("variable", variable, arrays)
     beside = tuple((name, own) for name, own in vectors.items() if name != chosen)
     return _columns_of(arrays[chosen], reading, None)._replace(beside=beside)
 

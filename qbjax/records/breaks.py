@@ -8,6 +8,7 @@ from qbjax.arrays import Array
 
 _GAP = 1.5
 _SPREADS = 3
+_FEWEST_BEATS, _LONGEST_BEAT = 10, 50
 _COARSE = 0.05
 """A clock that stands still in this share of the rows is slower than the sampling."""
 
@@ -22,6 +23,8 @@ class Pace(NamedTuple):
     """The 10% and 90% points of the steps, if they are far apart."""
     rows_a_tick: float | None = None
     """If the clock is slower than the sampling."""
+    is_rounded: bool = False
+    """Whether it is a little faster than the sampling, so that every so many steps take one tick more."""
 
 
 def runs_backwards(times: Array) -> bool:
@@ -48,6 +51,19 @@ def pace_of(times: Array) -> Pace:
     each = steps / (np.maximum(lengths[:-1], lengths[1:]) if is_coarse else lengths[:-1])
     low, first, usual, third, high = np.quantile(each[each > 0], [0.1, 0.25, 0.5, 0.75, 0.9])
     is_break = (each <= 0) | (each > max(_GAP * usual, third + _SPREADS * (third - first)))
-    is_uneven = high > _GAP * low and not is_coarse
+    is_double = is_break & np.isclose(each, 2 * usual, rtol=0.1, atol=0)
+    is_rounded = _is_a_beat(np.diff(np.flatnonzero(is_double)))
+    is_break &= ~(is_double & is_rounded)
+    is_uneven = high > _GAP * low and not is_coarse and not is_rounded
     rows_a_tick = float(lengths.mean()) if is_coarse else None
-    return Pace(rows[is_break], known[moves][is_break], usual, (low, high) if is_uneven else None, rows_a_tick)
+    return Pace(
+        rows[is_break], known[moves][is_break], usual, (low, high) if is_uneven else None, rows_a_tick, is_rounded
+    )
+
+
+def _is_a_beat(intervals: Array) -> bool:
+    """Samples are lost at random, but a rounded clock beats against the sampling at short, even intervals."""
+    if len(intervals) < _FEWEST_BEATS:
+        return False
+    low, usual, high = np.quantile(intervals, [0.1, 0.5, 0.9])
+    return bool(usual <= _LONGEST_BEAT and high - low <= max(1, 0.3 * usual))

@@ -10,6 +10,12 @@ from qbjax.arrays import Array
 GAP = re.compile(r"[+-]?(nan|inf(inity)?)|n/?a|nat|<NA>|null|none|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
 STAMP = re.compile(r"\d[-/.]\d+[-/.]\d|\d:\d\d")
 """Found in a date or a time of day."""
+SETTING = re.compile(
+    r"\b(range|offset|gain|scal\w+|factor|units?|probe|rate|interval|period|increment|resolution|sensitivity|"
+    r"calib\w*|zero|min\w*|max\w*|limit|channels?|length|points|level|filter|serial)\b",
+    re.IGNORECASE,
+)
+"""Found in the label of an instrument's setting."""
 
 _LETTER = re.compile(r"[^\W\d_]")
 _EXPONENT = re.compile(r"[+-]?[\d.,]+[eE][+-]?\d+")

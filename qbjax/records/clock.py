@@ -56,21 +56,29 @@ class Clock(NamedTuple):
 def clock_columns(names: Sequence[str], count: int, signals: Sequence[int], reading: Reading) -> list[int]:
     """The one that `time` names; or else the first, and those whose names suggest it."""
     if reading.time is not None:
-        return [] if reading.time == NO_TIME else [find_column(reading.time, names, count)]
+        return [find_column(reading.time, names, count)]
     named = sorted((p for p, name in enumerate(names) if name and _rank(name)), key=lambda p: -_rank(names[p]))
     return [place for place in dict.fromkeys([*named[:_MOST_CANDIDATES], 0]) if place not in signals]
+
+
+def is_named_as_time(name: str) -> bool:
+    return _rank(name) == _Name.SURE
+
+
+def may_name_a_clock(name: str) -> bool:
+    return _rank(name) > _Name.OTHER
 
 
 def find_clock(candidates: Sequence[pd.Series], reading: Reading) -> tuple[Clock | None, list[str]]:
     """With a note if a column is named as the time, yet cannot be it."""
     if reading.time not in (None, NO_TIME):
-        if not np.any(_steps(values := _values_of(candidates[0]))):
+        if not np.any(_steps(values := times_in(candidates[0]))):
             raise InputError(f"column {reading.time!r} holds no times that move; give another --time, or --time none")
         return Clock(candidates[0], values, True), []
     found = []
     for cells in _with_their_dates(candidates):
         rank, has_stamps = _rank(str(cells.name)), is_stamped(cells)
-        steps = _steps(values := _values_of(cells)) if rank or has_stamps else np.zeros(0)
+        steps = _steps(values := times_in(cells)) if rank or has_stamps else np.zeros(0)
         moves = steps[steps != 0]
         if len(moves) and abs(np.sign(moves).mean()) >= 0.5 and (rank > _Name.COUNTER or has_stamps or _is_even(steps)):
             # Of a date and a time of day, the one that moves most.
@@ -118,7 +126,7 @@ def _rank(name: str) -> _Name:
     def words(text: str) -> str:
         return " ".join(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))).lower()
 
-    bare = re.sub(r"\(.*?\)|\[.*?\]", "", name)
+    bare = re.sub(r"\(.*?\)|\[.*?\]|^/.*/", "", name)
     if words(bare) == "t" and "T" in bare and not re.search(r"\bm?s\b", name):  # as often a temperature
         return _Name.COUNTER
     if _SURE.fullmatch(words(bare.rstrip(". ").rpartition(".")[2])):
@@ -138,7 +146,8 @@ def _is_even(steps: Array) -> bool:
     return bool(usual and np.isclose(steps, usual, rtol=0.02, atol=0).mean() >= 0.8)
 
 
-def _values_of(cells: pd.Series) -> Array:
+def times_in(cells: pd.Series) -> Array:
+    """As numbers, in any unit, with NaN where a cell gives no time."""
     if cells.dtype.kind in "mM":
         return _seconds(cells)
     if not is_stamped(cells):

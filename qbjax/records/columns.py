@@ -1,11 +1,12 @@
 """Finding a column by its name or its index."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from qbjax.errors import InputError, suggestion
 from qbjax.records.options import Column
 
 MOST_ROWS = 5 * 10**7
+MOST_FILE_BYTES = 4 * 10**9
 
 
 def index_in(column: Column) -> int | None:
@@ -14,33 +15,35 @@ def index_in(column: Column) -> int | None:
 
 
 def matches(column: Column, names: Sequence[str]) -> list[int]:
-    """Where this name stands: as spelt, or else in another letter case."""
-    if not isinstance(column, str):
-        return []
-    exact = [place for place, name in enumerate(names) if name.split() == column.split()]
-    return exact or [place for place, name in enumerate(names) if name.casefold().split() == column.casefold().split()]
+    """Where this name stands: as spelt, or else in another letter case, or else at the end of a path."""
+    wanted = " ".join(str(column).split())
+    spelt = [" ".join(name.split()) for name in names]
+    tests: list[Callable[[str], bool]] = [
+        lambda name: name == wanted,
+        lambda name: name.casefold() == wanted.casefold(),
+        lambda name: name.startswith("/") and name.casefold().endswith(f"/{wanted.casefold()}"),
+    ]
+    return next(filter(None, ([place for place, name in enumerate(spelt) if test(name)] for test in tests)), [])
 
 
 def find_column(column: Column, names: Sequence[str], count: int) -> int:
-    """The index of a column among `count`, of which the first have these names."""
-    named, index = matches(column, names), index_in(column)
-    is_index = index is not None and index < count
+    """The index of a column among `count`, of which the first have these names. A name comes before an index."""
+    named, index, words = matches(column, names), index_in(column), [name for name in names if name]
     if len(named) > 1:
+        if len(options := {names[place]: place for place in named}) > 1:
+            raise InputError(f"{column!r} may be {' or '.join(map(repr, options))}; give the whole name")
         raise InputError(f"columns {' and '.join(map(str, named))} are all named {column!r}; give an index from 0")
-    if named and is_index and named != [index]:
-        raise InputError(f"{column!r} is the name of column {named[0]} and the index of another; rename that column")
     if named:
         return named[0]
-    if index is not None and is_index:
+    if 2 * sum(index_in(name) is not None for name in words) >= len(words) > 0:
+        # Were a number an index here, asking for a channel that is absent would give its neighbour.
+        raise InputError(f"there is no column {column!r}; the header numbers them, so {suggestion(column, words)}")
+    if index is not None and index < count:
         return index
     by_index = f"an index from 0 to {count - 1}"
-    if index is not None or not any(names):
-        raise InputError(
-            f"there is no column {column!r}{'' if any(names) else ', and no header of words'}; give {by_index}"
-        )
-    raise InputError(
-        f"there is no column {column!r}; {suggestion(column, [name for name in names if name])}, or {by_index}"
-    )
+    if index is not None or not words:
+        raise InputError(f"there is no column {column!r}{'' if words else ', and no header of words'}; give {by_index}")
+    raise InputError(f"there is no column {column!r}; {suggestion(column, words)}, or {by_index}")
 
 
 def find_signals(wanted: Sequence[Column], names: Sequence[str], count: int) -> list[int]:

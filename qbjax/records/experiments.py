@@ -8,12 +8,16 @@ import numpy as np
 from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.records.breaks import Pace, pace_of, runs_backwards
-from qbjax.records.clock import Clock, find_clock
+from qbjax.records.clock import Clock, find_clock, times_in
 from qbjax.records.options import Reading
-from qbjax.records.table import Table, place_of
+from qbjax.records.rates import require_same_times
+from qbjax.records.table import Interruption, Table, place_of
 
 _LARGEST_VALUE = 1e100
 _MOST_LISTED = 5
+_MOST_CHANGES = 0.2
+"""A column that changes in a larger share of the rows counts samples, and not runs."""
+_FEW_PAUSES, _MOST_PAUSES = 5, 0.02
 
 
 class Experiments(NamedTuple):
@@ -39,21 +43,29 @@ def experiments_in(table: Table, reading: Reading) -> Experiments:
             f"column {reading.signals[is_empty.argmax()]!r} holds no numbers; choose another, or check --delimiter, "
             "--decimal, and that each cell holds a number alone"
         )
-    clock, notes = find_clock(table.clocks, reading)
-    chosen = reading.row_range()
+    require_same_times(table.headers, list(map(times_in, table.beside.channel_times)))
+    clock, notes = find_clock(table.beside.clocks, reading)
+    chosen, splits = reading.row_range(), reading.split_at_breaks is not False
     rows = np.arange(table.values.shape[1])[chosen.start : chosen.stop]
-    is_bad, is_first, step = ~(abs(table.values) < _LARGEST_VALUE).all(0), np.arange(len(rows)) == 0, np.nan
+    is_first, step = np.arange(len(rows)) == 0, np.nan
     if clock:
-        is_bad[clock.labelled_rows()] = True
         if is_backwards := runs_backwards(clock.values[rows]):
             notes.append(_on_reversal(table, clock, rows))
             rows = rows[::-1] if clock.is_sure else rows
         pace = pace_of(-clock.values[rows] if is_backwards and not clock.is_sure else clock.values[rows])
         notes += _on_pace(table, clock, rows, pace, reading)
-        is_first[pace.breaks], step = reading.split_at_breaks, pace.step
+        is_first[pace.breaks], step = splits, pace.step
     elif reading.split_at_breaks:
         notes.append("No time column was found to split at. If there is one, name it by --time.")
-    if reading.split_at_breaks and (is_gap := is_bad[rows]).any():
+    for after, cause, _ in _interruptions(table, clock):
+        places = np.flatnonzero(np.diff(np.searchsorted(after, rows, "right"))) + 1
+        if len(places := places[~is_first[places]]):
+            more = f", and at {len(places) - 1:,} more places" * (len(places) > 1)
+            notes.append(f"{cause} before {table.where(rows[places[0]])}{more}. {_outcome(reading)}")
+            is_first[places] = splits
+
+    is_bad, is_left_out = _unusable_rows(table, clock, reading)
+    if (is_gap := is_left_out[rows]).any():
         notes.append(
             f"Rows with a gap or a non-number were left out, and end an experiment: {is_gap.sum():,}, "
             f"the first at {table.where(rows[is_gap][0])}."
@@ -67,6 +79,36 @@ def experiments_in(table: Table, reading: Reading) -> Experiments:
     if is_bad[rows].any():
         raise _gap_error(table, clock, int(rows[is_bad[rows]].min()), reading)
     return Experiments(table.values[:, rows], ages, step, table.notes + notes, table.headers, rows, table.lines)
+
+
+def _interruptions(table: Table, clock: Clock | None) -> Iterator[Interruption]:
+    """The breaks that the time does not show. A clock that runs on overrules a blank line."""
+    yield from (own for own in table.interruptions if not clock or (own.is_timed and not clock.is_sure))
+    for labels in table.beside.run_labels:
+        # Some write a run's label in its first row alone.
+        changes = np.flatnonzero(np.diff(labels.ffill().factorize()[0])) + 1
+        if len(changes) < _MOST_CHANGES * len(labels):
+            yield Interruption(changes, f"Column {labels.name!r} starts another run")
+
+
+def _unusable_rows(table: Table, clock: Clock | None, reading: Reading) -> tuple[Array, Array]:
+    """The rows that are no whole sample; and the rows to leave out, where the others of them are errors."""
+    is_missing = ~(abs(table.values) < _LARGEST_VALUE)
+    is_bad, is_left_out = is_missing.any(0), np.any(list(map(np.isin, table.values, reading.missing_values())), 0)
+    if clock:
+        is_bad[clock.labelled_rows()] = True
+    if reading.split_at_breaks is not None:
+        return is_bad, is_left_out | (is_bad & reading.split_at_breaks)
+    # A row with no signal at all is a pause. But a great many pauses are more likely a column that was misread.
+    is_pause = is_missing.all(0)
+    pauses = np.count_nonzero(is_pause & ~np.roll(is_pause, 1))
+    return is_bad, is_left_out | (is_pause & (pauses <= _FEW_PAUSES + _MOST_PAUSES * len(is_pause)))
+
+
+def _outcome(reading: Reading) -> str:
+    if reading.split_at_breaks is False:
+        return "Pairs across a break are false, and can ruin the fit: leave out --no-split-at-breaks."
+    return "The record was split there."
 
 
 def _gap_error(table: Table, clock: Clock | None, row: int, reading: Reading) -> InputError:
@@ -101,12 +143,12 @@ def _on_pace(table: Table, clock: Clock, rows: Array, pace: Pace, reading: Readi
     if count := len(pace.breaks):
         listed = map(described, rows[pace.breaks[:_MOST_LISTED]], rows[pace.before[:_MOST_LISTED]])
         more = f"; and breaks at {count - _MOST_LISTED:,} more places" * (count > _MOST_LISTED)
-        outcome = (
-            "The record was split there."
-            if reading.split_at_breaks
-            else "Pairs across a break are false, and can ruin the fit: give --split-at-breaks to leave them out."
+        yield f"The time in {clock.name} {'; '.join(listed)}{more}. {_outcome(reading)}"
+    if pace.is_rounded:
+        yield (
+            f"The time in {clock.name} skips a tick at regular intervals, which was taken for a rounded clock. "
+            "If samples are missing there, the model is fitted across the gaps."
         )
-        yield f"The time in {clock.name} {'; '.join(listed)}{more}. {outcome}"
     if pace.rows_a_tick:
         yield (
             f"Each time in {clock.name} stands for about {pace.rows_a_tick:.3g} rows, which were taken as evenly "

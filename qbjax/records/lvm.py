@@ -9,7 +9,9 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from qbjax.errors import InputError
+from qbjax.records.columns import find_signals
 from qbjax.records.options import Reading
+from qbjax.records.rates import Timing, require_one_timing
 from qbjax.records.text_rows import Row
 
 SIGNATURE = "LabVIEW Measurement"
@@ -27,11 +29,12 @@ def lvm_table(lines: Iterator[Row], reading: Reading) -> tuple[Iterator[Row], Re
     )
     delimiter = separator[1] if separator else "\t"
     stated = replace(reading, delimiter=delimiter, decimal=reading.decimal or (decimal[1] if decimal else None))
-    return _without_settings(chain(head, lines), delimiter, stated.decimal or "."), stated
+    return _without_settings(chain(head, lines), delimiter, stated), stated
 
 
-def _without_settings(lines: Iterator[Row], delimiter: str, decimal: str) -> Iterator[Row]:
-    names, blanks, settings, is_special, count = None, list[Row](), dict[str, str](), False, 0
+def _without_settings(lines: Iterator[Row], delimiter: str, reading: Reading) -> Iterator[Row]:
+    names, blanks, settings, is_special = None, list[Row](), dict[str, list[str]](), False
+    timing, count = None, 0
     for number, line in lines:
         first, _, rest = line.partition(delimiter)
         if not line.strip(delimiter + " \n"):
@@ -43,22 +46,29 @@ def _without_settings(lines: Iterator[Row], delimiter: str, decimal: str) -> Ite
                 raise InputError(
                     f"the segment at line {number:,} has other channels than the first; save it on its own"
                 )
+            timing = _shared_timing(line.rstrip().split(delimiter), settings, reading)
             blanks.clear()
         elif is_special or _SETTING.match(first):
             is_special = (is_special or "Start_Special" in first) and "End_Special" not in first
-            settings[first], count = rest.partition(delimiter)[0], 0 if first == "X0" else count
+            settings[first], count = rest.replace(delimiter, " ").split(), 0 if first == "X0" else count
             blanks.clear()
         else:
             yield from blanks
             blanks.clear()
-            yield number, line if first else _time(settings, count).replace(".", decimal) + line
+            if timing and not first and settings.get("X_Columns") == ["No"]:
+                line = repr(timing.start + count * timing.step).replace(".", reading.decimal or ".") + line
+            yield number, line
             count += 1
 
 
-def _time(settings: dict[str, str], count: int) -> str:
-    """Of a row that has no X value of its own."""
+def _shared_timing(names: list[str], settings: dict[str, list[str]], reading: Reading) -> Timing | None:
+    """What a segment's header states of the chosen channels, which must agree. None if it states nothing."""
+    channels = [place for place, name in enumerate(names) if name != "X_Value"]
     try:
-        start, step = (float(settings[key].replace(",", ".")) for key in ("X0", "Delta_X"))
+        starts, steps = ([float(own.replace(",", ".")) for own in settings[key]] for key in ("X0", "Delta_X"))
     except (KeyError, ValueError):
-        return ""
-    return repr(start + count * step) if settings.get("X_Columns", "").strip() == "No" else ""
+        return None
+    stated = dict(zip(channels, map(Timing, starts, steps), strict=False))
+    chosen = find_signals(reading.signals, names, len(names))
+    require_one_timing({names[place]: stated[place] for place in chosen if place in stated})
+    return next((stated[place] for place in chosen if place in stated), None)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from qbjax.errors import InputError
+from qbjax.errors import InputError, choice
 
 Column = str | int
 
@@ -24,14 +24,30 @@ class Reading:
     variable: str | None = None
     sheet: str | None = None
     time: Column | None = None
-    split_at_breaks: bool = False
+    split_at_breaks: bool | None = None
+    """None splits the record at its breaks, True at every missing value too, and False nowhere."""
+    missing: tuple[str, ...] = ()
+    """Each a value, or COLUMN=VALUE."""
 
     def __post_init__(self) -> None:
         self.row_range()
+        self.missing_values()
 
     @property
     def signals(self) -> list[Column]:
         return [self.output, *self.input]
+
+    def missing_values(self) -> list[list[float]]:
+        """For each signal, the values that stand for no reading."""
+        names, values = [str(column) for column in self.signals], [list[float]() for _ in self.signals]
+        for column, _, text in (entry.rpartition("=") for entry in self.missing):
+            try:
+                value = float(text)
+            except ValueError:
+                raise InputError(f"missing holds {text!r}; give values parted by commas, such as -127,y=85") from None
+            for place in [names.index(choice("a column of missing", column, names))] if column else range(len(names)):
+                values[place].append(value)
+        return values
 
     def row_range(self) -> slice:
         """Data rows count from 0, and the stop is left out, as in Python."""

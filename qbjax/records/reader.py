@@ -1,9 +1,9 @@
 """Measured records, from files or from memory: the output and the inputs of one experiment or several."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,15 +14,13 @@ from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.records.array_files import ARRAY_ENDINGS, load_arrays
 from qbjax.records.array_reader import is_table, read_arrays
-from qbjax.records.columns import require_few_rows
+from qbjax.records.columns import MOST_FILE_BYTES, require_few_rows
 from qbjax.records.experiments import Experiments, experiments_in
 from qbjax.records.joining import differences, overlap_in
 from qbjax.records.options import Reading
 from qbjax.records.table import Table
 from qbjax.records.text_reader import read_text
 from qbjax.records.workbook import WORKBOOK_ENDINGS, read_workbook
-
-MOST_FILE_BYTES = 4 * 10**9
 
 
 class Source(NamedTuple):
@@ -41,6 +39,8 @@ class MeasuredRecord:
     rows_read: int
     sources: list[Source]
     notes: list[str]
+    where: Callable[[int], str] = field(compare=False)
+    """The file and the line of a row, in words."""
 
     @property
     def experiments(self) -> int:
@@ -87,6 +87,7 @@ def read_record(record: Any, reading: Reading) -> MeasuredRecord:
         sum(own.rows for own in parts),
         [own.source for own in parts],
         [*notes, *differences([own.name for own in parts], [own.found for own in parts])],
+        lambda row: _place_of(row, parts),
     )
 
 
@@ -120,7 +121,7 @@ def _table_in(path: Path, reading: Reading) -> Table:
     if path.stat().st_size > MOST_FILE_BYTES:
         raise InputError(f"it is over {MOST_FILE_BYTES:,} bytes; save a shorter or a decimated copy")
     if path.suffix.lower() in ARRAY_ENDINGS:
-        return read_arrays(load_arrays(path), reading)
+        return read_arrays(load_arrays(path, reading), reading)
     return (read_workbook if path.suffix.lower() in WORKBOOK_ENDINGS else read_text)(path, reading)
 
 
@@ -129,4 +130,4 @@ def _place_of(row: int, parts: list[_Read]) -> str:
         if row < len(part.found.ages):
             break
         row -= len(part.found.ages)
-    return part.found.where(row) + f" of {part.name}" * bool(part.name)
+    return part.found.where(row) + f" of {part.name}" * (len(parts) > 1)

@@ -1,54 +1,22 @@
 """How a text table is laid out, judged from its first lines: separator, decimal mark, header, first row."""
 
-import csv
-import re
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
 from qbjax.errors import InputError
-from qbjax.records.cells import GAP, STAMP, is_label
-from qbjax.records.columns import index_in, matches
+from qbjax.records.cells import SETTING, STAMP, is_label
+from qbjax.records.columns import matches
+from qbjax.records.dialect import BLANKS, Dialect
 from qbjax.records.options import Reading
+from qbjax.records.text_header import Body, header_of
 from qbjax.records.text_rows import COMMENT
 
-BLANKS = " "
-
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": BLANKS, "blank": BLANKS, "comma": ",", "semicolon": ";"}
-_NUMBER = {
-    mark: re.compile(rf"[+-]?(\d+({re.escape(mark)}\d+|\.)?|{re.escape(mark)}\d+|\d+\.(?=[eE]))([eE][+-]?\d+)?")
-    for mark in ".,"
-}
-_SETTING = re.compile(
-    r"\b(range|offset|gain|scal\w+|factor|units?|probe|rate|interval|period|increment|resolution|sensitivity|"
-    r"calib\w*|zero|min\w*|max\w*|limit|channels?|length|points|level|filter|serial)\b",
-    re.IGNORECASE,
-)
-_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _JUDGED_LINES = 200
-_SOLID_ROWS = 30
+_FEWEST_TO_COMPARE = 20
 _MOST_NOTES = 10
-
-
-@dataclass(frozen=True)
-class Dialect:
-    delimiter: str
-    decimal: str
-
-    def cells(self, line: str) -> list[str]:
-        """Without the empty ones at the end."""
-        text = (line.strip().replace("\t", " ") if self.delimiter == BLANKS else line).replace("\n", " ")
-        cells = [cell.strip() for cell in next(csv.reader([text], delimiter=self.delimiter, skipinitialspace=True), [])]
-        while cells and not cells[-1]:
-            cells.pop()
-        return cells
-
-    def is_number(self, cell: str) -> bool:
-        return bool(_NUMBER[self.decimal].fullmatch(cell))
-
-    def numeric_columns(self, line: str) -> set[int]:
-        return {place for place, cell in enumerate(self.cells(line)) if self.is_number(cell) or GAP.fullmatch(cell)}
 
 
 @dataclass(frozen=True)
@@ -79,13 +47,6 @@ def layout_of(head: dict[int, str], reading: Reading) -> TextLayout:
             f"the row {sample[-1].strip()[:60]!r} can be read in more than one way; "
             "give --delimiter , if commas part its columns, or --decimal , if they mark decimals"
         )
-    dialect = fitting[0].dialect
-    with_commas = [cell for line in rows for cell in dialect.cells(line) if "," in cell and dialect.is_number(cell)]
-    if reading.decimal is None and with_commas and all(map(_COULD_BE_THOUSANDS.fullmatch, with_commas)):
-        raise InputError(
-            f"in {with_commas[0]!r} the comma may mark decimals or thousands; "
-            "give --decimal , for decimals, or save the file without thousands separators"
-        )
     return fitting[0]
 
 
@@ -99,7 +60,8 @@ def _best_dialects(sample: list[str], reading: Reading) -> list[Dialect]:
     readings: dict[str, tuple[float, Dialect]] = {}
     delimiters = [mark for mark in "\t;|," if any(mark in line for line in sample)] + [BLANKS]
     for marks in product(delimiter or delimiters, reading.decimal or ".,"):
-        dialect = Dialect(*marks)
+        # Between blanks, 512,498,503 is more likely three columns than one number.
+        dialect = Dialect(*marks, may_group_thousands=marks[0] != BLANKS or reading.decimal is not None)
         cells = [cell for line in sample for cell in dialect.cells(line) if cell]
         numbers = [cell for cell in cells if dialect.is_number(cell)]
         is_split_at_decimals = marks == (",", ",") and delimiter is None and not any("," in cell for cell in numbers)
@@ -120,39 +82,24 @@ def _layout_in(dialect: Dialect, lines: dict[int, str], sample: list[str], readi
     whole = [number for number in rows if numeric <= samples.get(number, set())]
     if not whole:
         raise InputError("its rows of numbers all look like settings; give --skip-rows, or save the samples alone")
-    first_width = len(dialect.cells(rows[whole[0]]))
-
-    def names_in(line: str) -> list[str]:
-        comment = COMMENT.match(line)
-        cells = dialect.cells(line[comment.end() :] if comment else line)
-        # Under blanks, a name with a space in it would shift every later name.
-        fits = len(cells) in (usual_width, first_width) or (len(cells) > usual_width and dialect.delimiter != BLANKS)
-        return cells if fits and not numeric & dialect.numeric_columns(line) else []
-
-    def merit(number: int) -> tuple[int, bool, bool, int]:
-        named = (column for column in reading.signals if index_in(column) is None)
-        return sum(bool(matches(own, headers[number])) for own in named), number < whole[0], number in rows, number
-
-    # Settings above the names may be all numbers, so the names may stand anywhere before the data are under way.
-    under_way = whole[min(_SOLID_ROWS, len(whole) // 2)]
-    headers = {number: names for number, line in lines.items() if number < under_way and (names := names_in(line))}
-    headers = {n: own for n, own in headers.items() if n < whole[0] or (n in rows and len(set(own)) == len(own))}
-    header = max(headers, key=merit, default=0)
+    header, names = header_of(lines, Body(dialect, sample, whole, usual_width, numeric), reading)
     # A row below the header that has some of its numbers is data with a gap, which must be reported.
-    first = next(number for number, own in samples.items() if number > header and numeric & own)
+    first = next((number for number, own in samples.items() if number > header and numeric & own), whole[0])
+    if (
+        not names
+        and reading.skip_rows is None
+        and whole[1:]
+        and _is_the_tail_of_a_line(rows[first], sample, dialect, usual_width)
+    ):
+        first = next(number for number in whole if number > first)
     notes = [
         f"Line {number}, {line.strip()[:60]!r}, stands {'between the header and' if 0 < header < number else 'above'} "
         "the data and was not read as a row."
         for number, line in rows.items()
-        if number < first and (0 < header < number or numeric <= dialect.numeric_columns(line)) and dialect.cells(line)
+        if header != number < first
+        and (0 < header < number or numeric <= dialect.numeric_columns(line))
+        and dialect.cells(line)
     ]
-    counting = [str(place) for place in range(usual_width)]
-    if not header and reading.skip_rows is None and usual_width > 1 and dialect.cells(rows[first]) == counting:
-        raise InputError(
-            f"line {first} counts 0, 1, …, so it may be a header or data; "
-            f"give --skip-rows {first} if it is a header, or --skip-rows {first - 1} if not"
-        )
-    names = headers.get(header, [])
     width = max(usual_width, len(names), len(dialect.cells(rows[first])))
     return TextLayout(dialect, names, first, width, usual_width, numeric, notes[-_MOST_NOTES:])
 
@@ -164,9 +111,9 @@ def _settings_test(dialect: Dialect, sample: list[str], numeric: frozenset[int])
     def is_usual(holds: Callable[[list[str]], object]) -> bool:
         return 2 * sum(map(bool, map(holds, table))) > len(table)
 
-    firsts = [float(cells[0].replace(",", ".")) for cells in table if dialect.is_number(cells[0])]
+    firsts = [dialect.value(cells[0]) for cells in table if dialect.is_number(cells[0])]
     has_times = is_usual(lambda cells: STAMP.search(cells[0])) or (0 in numeric and firsts == sorted(firsts))
-    has_named_rows = is_usual(lambda cells: _SETTING.search(cells[0]))
+    has_named_rows = is_usual(lambda cells: SETTING.search(cells[0]))
     has_margin = min(numeric) > 1 and not is_usual(lambda cells: any(cells[:2]))
 
     def is_setting(line: str) -> bool:
@@ -175,9 +122,21 @@ def _settings_test(dialect: Dialect, sample: list[str], numeric: frozenset[int])
             return is_label(label) or (has_times and not label)
         # Tektronix and LeCroy write each setting beside a sample, in a margin of two columns.
         return (
-            bool(_SETTING.search(label))
+            bool(SETTING.search(label))
             and not has_named_rows
             and not (has_margin and numeric <= dialect.numeric_columns(line))
         )
 
     return is_setting
+
+
+def _is_the_tail_of_a_line(line: str, sample: list[str], dialect: Dialect, width: int) -> bool:
+    """As the first of a capture is: it lacks fields, or starts with digits that all other lines have after a mark."""
+    cells = dialect.cells(line)
+    if len(cells) < width and not line.rstrip("\n").endswith(dialect.delimiter):
+        return True
+    firsts = [own[0] for own in map(dialect.cells, sample) if own]
+    have_fractions = len(firsts) >= _FEWEST_TO_COMPARE and all(
+        own.lstrip("+-").find(dialect.decimal) > 0 for own in firsts
+    )
+    return have_fractions and cells[0] != "0" and cells[0].removeprefix(dialect.decimal).isdecimal()

@@ -5,6 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 
@@ -14,12 +15,16 @@ import pandas as pd
 from qbjax.arrays import Array
 from qbjax.errors import InputError, integer
 from qbjax.records import lvm
+from qbjax.records.captures import MonitorStamps, without_cut_end
 from qbjax.records.cells import as_numbers, is_stamped
-from qbjax.records.clock import clock_columns
 from qbjax.records.columns import find_signals, require_few_rows
+from qbjax.records.dialect import BLANKS, GROUPED, THOUSANDS_MARKS
+from qbjax.records.labelled import is_labelled, labelled_table
+from qbjax.records.number_marks import MarkCheck
 from qbjax.records.options import Reading
-from qbjax.records.table import Table
-from qbjax.records.text_layout import BLANKS, TextLayout, layout_of
+from qbjax.records.side_columns import side_columns
+from qbjax.records.table import Interruption, Table
+from qbjax.records.text_layout import TextLayout, layout_of
 from qbjax.records.text_rows import COMMENT, Row, is_open, lines_of, with_whole_cells
 
 _HEAD_LINES = 1000
@@ -42,11 +47,13 @@ def read_text(path: Path, reading: Reading) -> Table:
             first = next(lines := lines_of(file), (1, "\n"))
             if first[1].startswith(lvm.SIGNATURE):
                 return read_rows(*lvm.lvm_table(chain([first], lines), reading))
-            return read_rows(with_whole_cells(chain([first], lines)), reading)
+            stamps = MonitorStamps()
+            table = read_rows(with_whole_cells(stamps.removed_from(chain([first], lines))), reading)
+            return table._replace(interruptions=stamps.pauses(table.lines) or table.interruptions)
     except UnicodeError:
         raise InputError(
             f"it is not {reading.encoding.removesuffix('-sig')} text. If it is text, give --encoding (such as cp1252 "
-            "or utf-16); if not, save it as CSV, .xlsx, .mat, .npz or .parquet"
+            "or utf-16); if not, save it as CSV, .xlsx, .mat, .h5, .npz or .parquet"
         ) from None
     except csv.Error as error:
         raise InputError(f"it is not a text table ({error})") from None
@@ -54,22 +61,31 @@ def read_text(path: Path, reading: Reading) -> Table:
 
 def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
     skipped = integer("skip_rows", 0 if reading.skip_rows is None else reading.skip_rows, least=0, most=10**6)
-    head = dict(islice(rows := dropwhile(lambda row: row[0] <= skipped, rows), _HEAD_LINES))
-    layout = layout_of(head, reading)
+    head, notes = list(islice(rows := dropwhile(lambda row: row[0] <= skipped, rows), _HEAD_LINES)), list[str]()
+    if is_labelled(head):
+        head = list(islice(rows := labelled_table(head, rows, reading, notes), _HEAD_LINES))
+        reading = replace(reading, delimiter="tab")
+    layout = layout_of(dict(head), reading)
     signals = find_signals(reading.signals, layout.names, layout.width)
-    clocks = clock_columns(layout.names, layout.width, signals, reading)
-    rows = chain((row for row in head.items() if row[0] >= layout.first_line), rows)
+    side = side_columns(layout.names, layout.width, signals, reading)
+    marks = MarkCheck(layout.dialect, signals, is_stated=reading.decimal is not None)
+    rows = without_cut_end(chain((row for row in head if row[0] >= layout.first_line), rows), layout.dialect, notes)
     chunk_rows = max(_HEAD_LINES, _CHUNK_CHARACTERS // (16 * layout.width))
-    chunks, times, blanks, summaries, count = [], [], [], list[int](), 0
+    chunks, blanks, summaries, count = [], [], list[int](), 0
+    side_chunks: dict[int, list[pd.Series]] = {place: [] for place in chain(*side)}
     while chunk := list(islice(rows, chunk_rows)):
         blanks += [number for number, line in chunk if line.isspace()]
         if kept := [row for row in chunk if not row[1].isspace() and not COMMENT.match(row[1])]:
             numbers = np.array([number for number, _ in kept])
             table, is_filled = _parse([line for _, line in kept], numbers, layout)
-            chunks.append((np.stack([as_numbers(_column(table, own, layout)) for own in signals]), is_filled, numbers))
-            times.append([_column(table, own, layout) for own in clocks])
+            values = np.stack([as_numbers(_column(table, own, layout)) for own in signals])
+            marks.see(kept, values)
+            chunks.append((values, is_filled, numbers))
+            for place, parts in side_chunks.items():
+                parts.append(_column(table, place, layout))
             summaries += [number for number, line in kept[-_HEAD_LINES:] if _SUMMARY.search(line)]
             require_few_rows(count := count + len(kept))
+    marks.require_certainty()
 
     values, is_filled, numbers = (np.concatenate(parts, -1) for parts in zip(*chunks, strict=True))
     # Spreadsheets pad the end with rows of bare separators.
@@ -81,13 +97,13 @@ def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
             f"where it is data row {np.searchsorted(numbers, used[0])} from 0"
         )
     names = dict(enumerate(layout.names))
-    whole = (pd.concat(parts, ignore_index=True)[:end] for parts in zip(*times, strict=True))
     return Table(
         values[:, :end],
-        [cells.rename(names.get(place, "")) for place, cells in zip(clocks, whole, strict=True)],
+        side.map(lambda place: pd.concat(side_chunks[place], ignore_index=True)[:end].rename(names.get(place, ""))),
         numbers[:end],
-        layout.notes + _blank_notes(np.array(blanks), numbers[:end], layout),
+        layout.notes + notes,
         [names.get(place, "") for place in signals],
+        [_after_blank_lines(np.array(blanks), numbers[:end])],
     )
 
 
@@ -146,20 +162,17 @@ def _require_no_swallowed_rows(lines: list[str], numbers: Array, layout: TextLay
 
 
 def _column(table: pd.DataFrame, place: int, layout: TextLayout) -> pd.Series:
-    """With decimal points, also where some text has kept pandas from reading it as numbers."""
-    column = table.iloc[:, place]
-    if pd.api.types.is_numeric_dtype(column) or layout.dialect.decimal == "." or is_stamped(column):
+    """With decimal points and no marks for thousands, also where text has kept pandas from reading it as numbers."""
+    column, decimal = table.iloc[:, place], layout.dialect.decimal
+    if pd.api.types.is_numeric_dtype(column):
         return column.copy()
-    return column.astype(str).str.translate(str.maketrans(",.", ".,"))
+    texts = column.astype(str).str.strip().str.replace("−", "-")
+    is_grouped = texts.str.fullmatch(GROUPED[decimal].pattern, na=False)
+    texts = texts.mask(is_grouped, texts[is_grouped].str.translate(str.maketrans("", "", THOUSANDS_MARKS[decimal])))
+    return texts if decimal == "." or is_stamped(texts) else texts.str.translate(str.maketrans(",.", ".,"))
 
 
-def _blank_notes(blanks: Array, numbers: Array, layout: TextLayout) -> list[str]:
-    inside = blanks[blanks < numbers[-1]]
-    if not len(inside) or len(inside) == len(numbers) - 1 == (numbers[-1] - numbers[0]) / 2:  # double spacing
-        return []
-    if layout.usual_width == 1:
-        raise InputError(f"line {inside[0]:,} is empty, which in a single column is a gap; fill it or delete the line")
-    return [
-        f"{len(inside):,} blank lines, first line {inside[0]:,}, were not read as rows. "
-        "If samples are missing there, time has shifted."
-    ]
+def _after_blank_lines(blanks: Array, numbers: Array) -> Interruption:
+    rows = np.unique(np.searchsorted(numbers, blanks[blanks < numbers[-1]]))
+    is_double_spaced = len(rows) > 0.9 * (len(numbers) - 1)
+    return Interruption(rows[:0] if is_double_spaced else rows, "A line holds no sample")

@@ -49,6 +49,12 @@ def _has_the_names(sheet: "CalamineSheet", reading: Reading) -> bool:
 def _rows_of(sheet: "CalamineSheet") -> Iterator[Row]:
     """Counted from cell A1, as the user sees them."""
     for number, cells in enumerate(sheet.to_python(skip_empty_area=False), 1):
-        texts = (int(cell) if isinstance(cell, bool) else " ".join(str(cell).split()) for cell in cells)
+        texts = map(_text_of, cells)
         csv.writer(line := io.StringIO(), delimiter="\t", lineterminator="\n").writerow(texts)
         yield number, line.getvalue()
+
+
+def _text_of(cell: object) -> str:
+    if isinstance(cell, bool | float):
+        return repr(float(cell)).removesuffix(".0")
+    return " ".join(str(cell).split())

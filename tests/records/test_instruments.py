@@ -1,9 +1,11 @@
 """Files in the layouts of oscilloscopes, LabVIEW, spreadsheets and MATLAB."""
 
+import sys
 from datetime import datetime, timedelta
 from decimal import Decimal
 
 import h5py
+import nptdms
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -92,6 +94,60 @@ def test_labview_segments_that_start_again(tmp_path, x_columns):
         read(saved(tmp_path, text.replace("\tu\ty", "\ty\tu", 1)))
 
 
+@pytest.mark.parametrize("x_columns", ["No", "One", "Multi"])
+def test_labview_channels_of_different_rates_are_not_paired(tmp_path, x_columns):
+    path = saved(tmp_path, lvm(x_columns, 1).replace("0.001000\t0.001000", "0.001000\t0.010000"), name="run.lvm")
+    with pytest.raises(InputError, match=r"'y' and 'u' have different rates, with steps of 0\.01 and 0\.001"):
+        read(path)
+    assert read(path, input=()).y.tolist() == Y.tolist()
+
+
+def test_hdf5(tmp_path):
+    with h5py.File(path := tmp_path / "runs.h5", "w") as file:
+        file["first/time"], file["first/u"], file["first/y"] = np.arange(60), U, Y[:, None]
+        file["second/time"], file["second/y"] = np.r_[0:40, 0:20], -Y
+        file["table"], file["matrix"] = np.rec.fromarrays([U, Y], names="drive,force"), np.c_[U, Y]
+        file["camera"], file["operator"], file["rate"] = np.zeros((60, 4, 4)), "A. N. Other", 512
+    assert_clean(record := read(path, output="first/y"))
+    assert record.notes == []
+    assert read(path, output="/second/y", input=()).ages.tolist() == [*range(40), *range(20)]
+    assert_clean(read(path, output="force", input=("table/drive",)))
+    assert_clean(read(path, variable="matrix", output=1, input=(0,)))
+    with pytest.raises(InputError, match="'y' may be '/first/y' or '/second/y'"):
+        read(path)
+    with h5py.File(path, "r+") as file:
+        file["first/u"].attrs["sample_rate"], file["first/y"].attrs["dt"] = 10, 0.01
+    with pytest.raises(InputError, match="different rates"):
+        read(path, output="first/y")
+    with h5py.File(tmp_path / "vast.h5", "w") as file:
+        file.create_dataset("y", (10**12,), float, chunks=(1000,))
+    with pytest.raises(InputError, match="unpack to over"):
+        read(tmp_path / "vast.h5")
+    path.write_bytes(path.read_bytes()[:700])
+    with pytest.raises(InputError, match=r"no sound \.h5"):
+        read(path)
+
+
+def test_tdms(tmp_path, monkeypatch):
+    def channel(name, values, step=0.001, late=0):
+        start = np.datetime64("2024-01-01T10:00:00") + np.timedelta64(late, "ms")
+        return nptdms.ChannelObject("Rig", name, values, {"wf_increment": step, "wf_start_time": start})
+
+    with nptdms.TdmsWriter(path := tmp_path / "run.tdms") as writer:
+        for part in np.split(np.arange(60), 3):
+            writer.write_segment([channel("u", U[part]), channel("y", Y[part])])
+        writer.write_segment([channel("slow", U, step=0.01), channel("late", U, late=50)])
+    assert_clean(read(path, input=("Rig/u",)))
+    for name, message in (("slow", "different rates"), ("late", r"start 0\.05 apart")):
+        with pytest.raises(InputError, match=message):
+            read(path, input=(name,))
+    with pytest.raises(InputError, match=r"no sound \.tdms"):
+        read(saved(tmp_path, table("t", U), name="text.tdms"))
+    monkeypatch.setitem(sys.modules, "nptdms", None)
+    with pytest.raises(InputError, match=r"needs nptdms; install qbjax with its extra \[tdms\]"):
+        read(path)
+
+
 def workbook(path, sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():
@@ -114,6 +170,8 @@ def test_workbooks(tmp_path):
         read(path, output=3, input=(2,))
     with pytest.raises(InputError, match="did you mean 'Log'"):
         read(path, sheet="Logs")
+    channels = [["time", 2, 1], *(row[1:4] for row in rows)]
+    assert_clean(read(workbook(tmp_path / "scope.xlsx", {"Log": channels}), output=1, input=(2,)))
     rows[7][3] = "#DIV/0!"
     with pytest.raises(InputError, match="gap or a non-number at line 11"):
         read(workbook(path, {"Log": log}))
@@ -226,4 +284,4 @@ def test_a_refusal_names_the_matrix_or_the_column_of_text(tmp_path):
     with pytest.raises(InputError, match=r"no vector 'y'.*\['values'\] as --variable"):
         read({"time": np.arange(60), "values": np.c_[U, Y]})
     with pytest.raises(InputError, match="column 0 holds no numbers"):
-        read(saved(tmp_path, "".join(f"12:00:00.000 -> {row}\n" for row in ROWS)), output=1, input=(0,))
+        read(saved(tmp_path, "".join(f"sample {row}\n" for row in ROWS)), output=1, input=(0,))

@@ -32,6 +32,7 @@ FORMS = {
     "title": "Rig 4, run 2\nrate,512\n\n" + CLEAN,
     "comments": "% rig\n# u,y\n" + BODY.replace("\n", "\n# checked\n", 2),
     "units": "u,y\nV,m/s\n" + BODY,
+    "typeset minus signs": CLEAN.replace("-", "−"),
     "letter case": " U , Y \n" + BODY,
     "timestamps": "time,u,y\n" + "".join(f"2026-01-01 00:00:{i:02},{row}\n" for i, row in enumerate(ROWS)),
     "pandas index": pd.DataFrame({"u": U, "y": Y}).to_csv(),
@@ -49,7 +50,7 @@ def test_columns_by_index(tmp_path, text):
 
 
 @pytest.mark.parametrize("index", [0, 7, 59])
-@pytest.mark.parametrize("row", ["0.5,", "0.5,oops", "0.5,NaN", "#N/A,#N/A", "0.5,inf"])
+@pytest.mark.parametrize("row", ["0.5,", "0.5,oops", "0.5,NaN", "#N/A,0.5", "0.5,inf"])
 def test_a_gap_is_reported_with_its_row(tmp_path, index, row):
     with pytest.raises(InputError, match=rf"line {index + 2} \(data row {index} from 0\)"):
         read(saved(tmp_path, with_row(index, row)))
@@ -58,13 +59,14 @@ def test_a_gap_is_reported_with_its_row(tmp_path, index, row):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (with_row(7, ","), {}, "line 9"),
+        (with_row(7, ","), {"split_at_breaks": False}, "line 9"),
+        ("y\n" + "1.5\n2.5\n3.5 V\n" * 20, {"input": ()}, "line 4"),
         (with_row(7, "0,5,0,7"), {}, "line 9.*4 fields"),
         (with_row(7, "0.5").replace(",", " "), {}, "line 9.*1 fields"),
         ("1,5\n2,25\n3,75\n", {"output": 0, "input": ()}, "--delimiter.*--decimal"),
         ("u\ty\n1,250\t2,500\n3,750\t1,125\n", {}, "thousands"),
-        ("0,1\n" + BODY, {"output": 1, "input": (0,)}, "--skip-rows 1"),
-        ("y\n1.5\n2.5\n\n3.5\n4.5\n", {"input": ()}, "line 4 is empty"),
+        ("0,1\n" + "5,8\n7,3\n" * 30, {"output": 1, "input": (0,)}, "--skip-rows 1"),
+        ("1,2,3\n" + "5,8,4\n7,3,9\n" * 30, {"output": 2, "input": (1,)}, "may be a header of numbers, or data"),
         ("note,u,y\n" + "".join(f"x,{row}\n" for row in ROWS) + "Total,1.5,2.5", {}, "line 62 looks like a total"),
         ("y,y\n" + BODY, {}, "all named 'y'"),
         (CLEAN, {"output": "yy"}, "did you mean 'y'"),
@@ -88,8 +90,12 @@ def test_flags_settle_it(tmp_path):
     assert read(saved(tmp_path, with_row(7, "0.5,")), rows="8:20", decimate=3).y.tolist() == pytest.approx(Y[8:20:3])
 
 
-def test_a_blank_line_is_never_passed_over_in_silence(tmp_path):
-    assert "line 9" in read(saved(tmp_path, with_row(7, ""))).notes[0]
+@pytest.mark.parametrize("row", ["", ",", "#N/A,#N/A", "NaN,NaN", "u,y", "Rebooting"])
+@pytest.mark.parametrize("inputs", [(), ("u",)])
+def test_a_line_without_a_sample_is_a_break(tmp_path, row, inputs):
+    record = read(saved(tmp_path, with_row(7, row)), input=inputs)
+    assert record.y.tolist() == np.delete(Y, 7).tolist() and record.ages.tolist() == [*range(7), *range(52)]
+    assert ("before line 10" if not row else "at line 9") in record.notes[0]
 
 
 def test_binary_files_and_memory(tmp_path):

@@ -51,12 +51,12 @@ def test_a_steady_clock_is_passed_in_silence(tmp_path, name):
 
 @pytest.mark.parametrize("kind", BREAKS)
 @pytest.mark.parametrize("name", CLOCKS)
-def test_a_break_is_named_with_its_line_and_splits_on_request(tmp_path, name, kind):
+def test_a_break_is_named_with_its_line_and_splits_the_record(tmp_path, name, kind):
     path = saved(tmp_path, table(name, CLOCKS[name](BREAKS[kind])))
     (note,) = read(path).notes
-    assert kind in note and "line 37 " in note and "--split-at-breaks" in note
-    assert read(path).ages.tolist() == list(range(60))
-    assert read(path, split_at_breaks=True).ages.tolist() == [*range(35), *range(25)]
+    assert kind in note and "line 37 " in note and "was split" in note
+    assert read(path).ages.tolist() == [*range(35), *range(25)]
+    assert read(path, split_at_breaks=False).ages.tolist() == list(range(60))
     assert read(path, time="none").notes == read(path, rows="36:").notes == []
 
 
@@ -147,11 +147,11 @@ def test_a_list_is_several_experiments_unless_it_is_a_matrix(tmp_path):
         read([first, {"y": Y}])
 
 
-def test_the_mixing_of_a_record_can_follow_the_advice_to_split(tmp_path):
+def test_the_mixing_of_a_record_is_estimated_within_its_runs(tmp_path):
     """Experiments of 0, 0, 1, 1: two steps apart, a 1 follows every 0, so the earlier value tells nothing."""
     pd.DataFrame({"time": [0, 1, 2, 3] * 50, "y": [0, 0, 1, 1] * 50}).to_csv(path := tmp_path / "runs.csv", index=False)
-    whole, split = (cli_json("mixing", path, "--output=y", "--lag=2", *flags) for flags in ([], ["--split-at-breaks"]))
-    assert "restarts or steps back at line 6" in whole["warnings"][0] and "--split-at-breaks" in whole["warnings"][0]
+    whole, split = (cli_json("mixing", path, "--output=y", "--lag=2", *own) for own in (["--no-split-at-breaks"], []))
+    assert "restarts or steps back at line 6" in whole["warnings"][0] and "--no-split-at-breaks" in whole["warnings"][0]
     assert [own["beta"][0]["beta"] for own in (whole, split)] == pytest.approx([0.5, 0], abs=1e-3)
 
 
@@ -190,3 +190,41 @@ def test_files_with_other_columns_or_units_are_named():
     assert "The output is the column 'y' in table 0 from 0, but 'u' in table 1" in swapped.notes[0]
     (note,) = read([frame[:30], frame[30:] * [1000, 1]]).notes
     assert note.startswith("Input 1") and "units" in note
+
+
+def test_a_column_that_labels_the_runs_splits_them(tmp_path):
+    for labels in (STEPS // 35 + 1, np.where(STEPS < 35, "cold", "warm"), np.where(STEPS % 35, "", STEPS.astype(str))):
+        record = read(saved(tmp_path, table("Run no", labels)))
+        assert record.ages.tolist() == [*range(35), *range(25)] and "another run before line 37" in record.notes[0]
+    assert read({"trial": STEPS // 20, "time": STEPS, "u": U, "y": Y}).experiments == 3
+    assert read({"trial": STEPS, "u": U, "y": Y}).experiments == 1
+
+
+def test_a_steady_time_overrules_a_blank_line(tmp_path):
+    assert_clean(record := read(saved(tmp_path, table("time", STEPS).replace("\n7,", "\n\n7,"))))
+    assert (record.notes, record.experiments) == ([], 1)
+
+
+def test_channels_with_times_of_their_own_are_paired_only_if_those_agree():
+    channels = {"t1": STEPS / 3, "slow": U, "t2": STEPS / 10, "u": U, "t3": STEPS / 10 + 0.02, "y": Y}
+    assert_clean(record := read(channels))
+    assert record.notes == []
+    for other in (channels | {"t3": STEPS / 9}, channels | {"t3": STEPS / 10 + 0.3}):
+        with pytest.raises(InputError, match="'y' and 'u' have different rates or starts"):
+            read(other)
+    for u_time, u, y_time, y in (
+        ("time_u", "u", "time_y", "y"),
+        ("/a/t", "/a/u", "/b/t", "/b/y"),
+        ("u.t", "u.v", "y.t", "y.v"),
+    ):
+        with pytest.raises(InputError, match="different rates or starts"):
+            read({u_time: STEPS, y_time: STEPS / 10, u: U, y: Y}, output=y, input=(u,))
+
+
+def test_a_rounded_clock_is_not_split_but_samples_lost_at_random_are():
+    y = np.random.default_rng(0).standard_normal(400)
+    for times in (np.floor(1.1 * np.arange(400)), 15.625 * (18 * np.arange(400) // 15.625)):
+        record = read({"time": times, "y": y}, input=())
+        assert record.experiments == 1 and "rounded clock" in record.notes[0]
+    steps = 1 + (y > 1.2)
+    assert read({"time": np.cumsum(steps), "y": y}, input=()).experiments == 1 + (steps[1:] > 1).sum()

@@ -1,0 +1,84 @@
+"""HDF5 and TDMS files, whose channels lie in groups. Each is named by its path, such as /run 1/force."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qbjax.errors import InputError
+from qbjax.records.columns import MOST_FILE_BYTES, matches
+from qbjax.records.options import Reading
+from qbjax.records.rates import Timing, require_one_timing
+
+_RATE_OR_STEP = re.compile(
+    r"(?P<rate>fs|(sampl\w+[ _]?)?rate|sampl\w+[ _]?freq\w*)|dt|ts|\w*(increment|interval)", re.I
+)
+
+
+def hdf5_datasets(path: Path, reading: Reading) -> dict[str, Any]:
+    """Its vectors, matrices and tables of numbers. Images and text are passed over."""
+    with _needing("hdf5"):
+        import h5py
+
+    datasets: dict[str, Any] = {}
+
+    def collect(name: str, item: Any) -> None:
+        is_numeric = isinstance(item, h5py.Dataset) and (item.dtype.kind in "biufc" or item.dtype.names)
+        if is_numeric and 1 <= sum(length > 1 for length in item.shape or ()) <= 2:
+            datasets[f"/{name}"] = item
+
+    with h5py.File(path, "r") as file:
+        file.visititems(collect)
+        if sum(dataset.nbytes for dataset in datasets.values()) > MOST_FILE_BYTES:
+            raise InputError(f"its datasets unpack to over {MOST_FILE_BYTES:,} bytes; save the signals on their own")
+        stated = {name: _stated_step(datasets[name]) for name in _chosen(list(datasets), reading)}
+        require_one_timing({name: Timing(0, step) for name, step in stated.items() if step})
+        return dict(pair for name, dataset in datasets.items() for pair in _fields(name, dataset[()]))
+
+
+def tdms_channels(path: Path, reading: Reading) -> dict[str, Any]:
+    """With their scaling applied. The chosen ones must have been sampled together."""
+    with _needing("tdms"):
+        from nptdms import TdmsFile
+
+    groups = TdmsFile.read(path).groups()
+    channels = {f"/{group.name}/{own.name}": own for group in groups for own in group.channels() if len(own)}
+    chosen = _chosen(list(channels), reading)
+    waveforms = {name: channels[name].properties for name in chosen if "wf_increment" in channels[name].properties}
+    starts = [own["wf_start_time"] for own in waveforms.values() if "wf_start_time" in own]
+
+    def timing(properties: dict[str, Any]) -> Timing:
+        late = (properties["wf_start_time"] - starts[0]) / np.timedelta64(1, "s") if len(starts) == len(chosen) else 0
+        return Timing(late + properties.get("wf_start_offset", 0.0), properties["wf_increment"])
+
+    require_one_timing({name: timing(properties) for name, properties in waveforms.items()})
+    return {name: channel[:] for name, channel in channels.items()}
+
+
+def _chosen(names: list[str], reading: Reading) -> list[str]:
+    """Those that the signals name beyond doubt. The others get their error when the columns are chosen."""
+    found = [matches(column, names) for column in reading.signals]
+    return [names[places[0]] for places in found if len(places) == 1]
+
+
+def _stated_step(dataset: Any) -> float | None:
+    """HDF5 has no standard attribute for it, but these names are common."""
+    for key, value in dataset.attrs.items():
+        if (found := _RATE_OR_STEP.fullmatch(key)) and isinstance(value, np.number) and value > 0:
+            return 1 / float(value) if found["rate"] else float(value)
+    return None
+
+
+def _fields(name: str, array: Any) -> list[tuple[str, Any]]:
+    return [(f"{name}/{field}", array[field]) for field in array.dtype.names] if array.dtype.names else [(name, array)]
+
+
+@contextmanager
+def _needing(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(f"reading it needs {error.name}; install qbjax with its extra [{extra}]") from None

@@ -1,0 +1,144 @@
+"""Logs that label each value, such as `u:0.5,y:0.04` or `Drive = 12 %; Force = 3 N`, rewritten as a table."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from qbjax.errors import InputError
+from qbjax.records.columns import find_signals, matches
+from qbjax.records.options import Reading
+from qbjax.records.text_rows import COMMENT, Row
+
+_STAMP = r"\d+[-/]\d+[-/]\d+(?:[ T]\d+:[\d:.]*\d(?:Z|[+-]\d\d:?\d\d)?)?|\d+:\d\d:\d\d(?:\.\d+)?"
+_NUMBER = r"[+-]?(?:\d+(?:[.,]\d+)*\.?|\.\d+)(?:e[+-]?\d+)?|[+-]?(?:nan|inf|ovf|null)\b"
+_VALUE = re.compile(rf"""(?<!\s)["'\s]*[:=]["\s]*({_STAMP}|{_NUMBER})""", re.IGNORECASE)
+# What stands before a label and is no part of it: a number without a label, or a label without a number.
+_BEFORE_A_LABEL = re.compile(r"^(?:.*\s)?\S*(?:\d\.\d|[:=])\S*\s+")
+_LEADING_TIME = re.compile(r"\s*\[?\s*(\d[\d.:/-]*(?:[ T]\d+:[\d:.,]*\dZ?)?)\]?[\s,;|]+")
+_SEPARATOR = re.compile(r"[,;|\t]")
+_BARE_NUMBER = re.compile(r"(?:^|[,;|\t])\s*[+-]?[\d.]+\s*(?:[,;|\t]|$)")
+_PUNCTUATION = " \n\"'{}>"
+_USUAL = 0.4
+"""A kind of line is usual if it comes at least this often, as a share of the commonest kind."""
+
+
+class _Value(NamedTuple):
+    number: str
+    unit: str
+
+
+def is_labelled(head: Sequence[Row]) -> bool:
+    """Whether most lines hold labelled values, and no others. A table with a column of notes holds both."""
+    lines = [line for _, line in head if any(map(str.isdigit, line)) and not COMMENT.match(line)]
+    later = lines[len(lines) // 2 :]
+
+    def holds_only_labelled(line: str) -> bool:
+        lead = _LEADING_TIME.match(line)
+        texts = _VALUE.split(line[lead.end() :] if lead else line)[::2]
+        is_enough = len(texts) > 1 + bool(lead and not re.search("[:[]", lead[0]))
+        return is_enough and not any(_BARE_NUMBER.search(text) for text in texts) and "" not in _labels(texts)
+
+    return 2 * sum(map(holds_only_labelled, later)) > len(later)
+
+
+def labelled_table(head: Sequence[Row], rest: Iterator[Row], reading: Reading, notes: list[str]) -> Iterator[Row]:
+    """Tab-separated rows, under a header that is numbered 0. A line with no value becomes a blank one."""
+    parsed = [_values_in(line) for _, line in head]
+    # A message or a blank line shows where a sample starts, so the lines are taken in their order from there.
+    start = next((place + 1 for place, values in enumerate(parsed[: len(parsed) // 2]) if not values), 0)
+    kinds = Counter(tuple(values) for values in parsed[start:] + parsed[:start] if values)
+    usual = [kind for kind, count in kinds.items() if count >= _USUAL * max(kinds.values())]
+    # A sample may take several lines. This is the turn of each label's line within it.
+    turns = {label: turn for turn, kind in reversed(list(enumerate(usual))) for label in kind if label}
+    labels = list(dict.fromkeys(chain(*usual)))
+    names = [_name_of(label, labels, reading) for label in labels]
+    chosen = [labels[place] for place in find_signals(reading.signals, names, len(names))]
+    units = {own: Counter(row[own].unit for row in parsed if own in row).most_common(1)[0][0] for own in chosen}
+    is_start_in_doubt = len({turns.get(label) for label in chosen}) > 1 and not start and reading.skip_rows is None
+    doubt = f"takes several lines, and the log starts with {usual[0][-1]!r}"
+    if is_start_in_doubt:
+        notes.append(f"Each sample {doubt}. If it starts in the middle of one, pass over those lines by --skip-rows.")
+    # A message that comes with every sample is no break.
+    routine = {
+        line for line, count in Counter(line for _, line in head).items() if count >= _USUAL * max(kinds.values())
+    }
+    rows = (row for row in chain(head, rest) if row[1] not in routine or _values_in(row[1]))
+    yield 0, "\t".join(names) + "\n"
+    is_first = True
+    for number, sample, is_ended in _samples(rows, turns):
+        if is_start_in_doubt and not is_ended:
+            raise InputError(
+                f"each sample {doubt} but ends in mid-cycle, so which lines belong together is unclear; "
+                "give --skip-rows with the number of lines before the first whole sample, which may be 0"
+            )
+        for label, value in sample.items():
+            if is_ended and not is_first and value.unit != units.get(label, value.unit):
+                raise InputError(
+                    f"line {number:,} gives {label!r} in {value.unit!r}, and other lines in {units[label]!r}; "
+                    "convert the values to one unit"
+                )
+        if not sample:
+            yield number, "\n"
+        elif sample.keys() >= set(chosen) or (sample.keys() & chosen and not is_first):
+            cells = (sample[label].number if label in sample else "" for label in labels)
+            yield number, "\t".join(cells) + "\n" * is_ended
+            is_first = False
+
+
+def _samples(rows: Iterator[Row], turns: dict[str, int]) -> Iterator[tuple[int, dict[str, _Value], bool]]:
+    """Each with its first line's number, and whether it is known to be whole."""
+    first, sample, last_turn, is_ended = 0, dict[str, _Value](), -1, True
+    for number, line in rows:
+        values = _values_in(line)
+        turn = min((turns[label] for label in values if label in turns), default=None)
+        if COMMENT.match(line) or (turn is None and values):
+            continue
+        if turn is None or turn <= last_turn:
+            if sample:
+                yield first, sample, True
+            sample = {}
+        if turn is None:
+            yield number, {}, True
+        first, last_turn = first if sample else number, -1 if turn is None else turn
+        sample, is_ended = values | sample, line.endswith("\n")
+    if sample:
+        yield first, sample, is_ended and sample.keys() >= turns.keys()
+
+
+def _values_in(line: str) -> dict[str, _Value]:
+    """By label. A time at the start of the line has the empty one.
+
+    >>> _values_in("Drive: -0.69%, Top speed = 3 m/s")
+    {'Drive': _Value(number='-0.69', unit='%'), 'Top speed': _Value(number='3', unit='m/s')}
+    """
+    lead = _LEADING_TIME.match(line)
+    parts = _VALUE.split(line[lead.end() :] if lead else line)
+    texts, numbers = parts[::2], parts[1::2]
+    units = [_unit_and_label(text)[0] for text in texts[1:-1]] + [_unit_and_label(texts[-1] + ",")[0]]
+    values = {"": _Value(lead[1], "")} if lead and numbers else {}
+    for label, number, unit in zip(_labels(texts), numbers, units, strict=False):
+        while label in values:  # a repeated label must not hide the first value
+            label += "'"
+        values[label] = _Value(number, unit)
+    return values
+
+
+def _labels(texts: list[str]) -> list[str]:
+    """From the texts before, between and after the values."""
+    return [_unit_and_label(text)[1] for text in ["," + texts[0], *texts[1:-1]]]
+
+
+def _unit_and_label(between: str) -> tuple[str, str]:
+    """Of the text between two values. Without a separator, a unit is what touches the first value."""
+    pieces = _SEPARATOR.split(between) if _SEPARATOR.search(between) else between.split(" ", 1)
+    unit = pieces[0].strip(_PUNCTUATION).partition(" ")[0]
+    return "" if re.search("[:=]", unit) else unit, _BEFORE_A_LABEL.sub("", pieces[-1].rstrip()).strip(_PUNCTUATION)
+
+
+def _name_of(label: str, labels: list[str], reading: Reading) -> str:
+    """A label may carry words that are not its own, as in `INFO u: 1 V y: 2`. So its last word names it too."""
+    last_word = label.split()[-1:]
+    is_asked_for = any(matches(column, last_word) and not matches(column, labels) for column in reading.signals)
+    return last_word[0] if is_asked_for else label
