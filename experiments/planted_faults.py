@@ -18,13 +18,15 @@ RATES, VERDICTS = (f"tests/falsification/test_{name}.py" for name in ("rates", "
 # What goes wrong, the file, its right text, the wrong text, and the tests that should notice.
 FAULTS = [
     ("pairs span a break in time", "certification/regression.py", "self.record.ages >= self.start", "np.arange(len(self.record.y)) >= self.start", "tests/certification/test_experiments.py -k spans"),
+    ("a range for each input is free", "certification/candidates.py", "for group in _groups(self.pairs, self.orders))", "for group in _groups(self.pairs, self.orders)[:1])", f"{CERTIFY} -k charged"),
+    ("outliers are left out of the bound", "certification/regression.py", "ends_of_forecasts(self.judged_rows,", "ends_of_forecasts(self.measured_rows,", "tests/certification/test_defaults.py -k counts_them"),
     ("one missing row is no gap", "records/breaks.py", "_GAP = 1.5", "_GAP = 2.5", "tests/records/test_time.py"),
     ("a masked value is a sample", "records/array_reader.py", ".mask(np.ma.getmaskarray(column))", "", "tests/records/test_instruments.py -k mask"),
     ("a formula starts after a blank", "report/spreadsheet.py", '[\\s"]*', "", "tests/report/test_tables.py -k formula"),
     ("a name earns the theorem's credit", "study/results/labels.py", "name: kind if isinstance(kind, str) and kind in BOUNDS else None", "name: name if name in BOUNDS else None", "tests/report/test_tables.py -k credited"),
     ("more trials leave a report current", "study/results/keeping.py", "mark_stale(self._folder)  # each", "[]  # each", "tests/report/test_tables.py -k stale"),
     ("the simulator truncates where the C rounds", "deployment/integer_model.py", "total + 2 ** (GUARD_BITS - 1) >>", "total >>", "tests/deployment/test_c.py -k cubic"),
-    ("scales see the held-out part", "certification/deployed.py", "signal_for(values[:stop])", "signal_for(values)", "tests/deployment/test_fit.py -k before"),
+    ("scales see the held-out part", "certification/deployed.py", "pairs.rows[pairs.training - 1] + 1", "len(pairs.record.y)", "tests/deployment/test_fit.py -k before"),
     ("a certified horizon counts as one step", "certification/guarantees.py", "horizon=settings.horizon", "horizon=1", "tests/certification/test_questions.py -k loop"),
     ("refining is scored on the rows it saw", "deployment/fitting.py", "stretch.y)[is_unseen]", "stretch.y)[~is_unseen]", "tests/deployment/test_fit.py -k seldom"),
     ("holdout's first point touches its training part", "study/engine/windows.py", "terms.training + terms.spacing - 1", "terms.training", "tests/study/test_held_out.py -k numpy_on"),
@@ -82,7 +84,7 @@ FAULTS = [
     ("a claim sees the lanes' order", "study/adapters/view.py", ".ordered()", "", "tests/study/test_claims.py -k time_order"),
     ("a user's loss may exceed its maximum", "study/adapters/loss.py", "maximum), jnp.nan)", "maximum), 0)", "tests/study/test_own_parts.py -k outside"),
     ("the choice of tolerance is free", "certification/selection.py", "len(TOLERANCES) if", "1 if", f"{CERTIFY} -k charged"),
-    ("the fit sees the held-out part", "certification/selection.py", "pairs.settings, pairs.training", "pairs.settings, len(pairs.y)", f"{CERTIFY} -k held_out"),
+    ("the fit sees the held-out part", "certification/regression.py", "rows = self.rows[: self.training]", "rows = self.rows", f"{CERTIFY} -k held_out"),
 ]  # fmt: skip
 
 

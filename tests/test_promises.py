@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 
+import pandas as pd
 import pytest
 import typer
 
@@ -68,21 +69,28 @@ def test_a_stored_result_of_format_1_opens_whole():
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.rglob("certificate_*.json")), ids=lambda path: path.stem)
-def test_a_certificate_of_format_1_opens_and_is_reproduced(path):
+def test_a_certificate_of_format_1_opens_verifies_and_is_reproduced_by_the_changelogs_flags(path):
     certificate = qbjax.load_certificate(path)
     assert certificate.document == json.loads(path.read_bytes())
-    again = qbjax.certify(FIXTURES / "record.csv", **certificate.document["settings"])
+    stored = certificate.document
+    former = {"shared_range": stored["settings"]["quantizer"] == "fixed", "split_at_breaks": False}
+    again = qbjax.certify(FIXTURES / "record.csv", **stored["settings"] | former)
     assert again.upper == pytest.approx(certificate.upper)
-    assert again.document["quantized"]["integers"] == certificate.document["quantized"]["integers"]
-    if path.parent.name == "released":
-        # A held-out verdict claimed the whole record.
-        part = "the last 50% of " * bool(certificate.document["settings"]["holdout"])
-        assert again.verdict == certificate.verdict.replace("along this", f"along {part}this")
-        assert again.document["assumptions"] == certificate.document["assumptions"]
-    checked = qbjax.verify(certificate, FIXTURES / "record.csv", rows=certificate.document["settings"]["rows"]).document
-    if not certificate.document["settings"]["holdout"]:
-        assert checked["empirical"] == pytest.approx(certificate.document["bounds"][0]["empirical"])
-    assert again.document["bounds"] == [pytest.approx(entry) for entry in certificate.document["bounds"]]
+    assert again.document["quantized"]["integers"] == stored["quantized"]["integers"]
+    assert again.document["bounds"] == [pytest.approx(entry) for entry in stored["bounds"]]
+    assert certificate.verdict.partition(" along")[0].partition(" in the stationary")[0] in again.verdict
+    assert path.parent.name != "released" or again.document["assumptions"] == stored["assumptions"]
+    checked = qbjax.verify(certificate, FIXTURES / "record.csv", rows=stored["settings"]["rows"]).document
+    if not stored["settings"]["holdout"]:
+        assert checked["empirical"] == pytest.approx(stored["bounds"][0]["empirical"])
+
+
+def test_a_deployed_certificate_of_format_1_exports_the_same_c_and_is_verified_run_by_run(tmp_path):
+    path, record = FIXTURES / "released_2/deployed.json", pd.read_csv(FIXTURES / "record.csv")
+    assert qbjax.export(path, tmp_path / "m")[1].read_text() == (FIXTURES / "released_2/deployed.c").read_text()
+    stored = json.loads(path.read_bytes())
+    assert qbjax.verify(path, record).document["empirical"] == stored["bounds"][0]["empirical"] > 0
+    assert qbjax.verify(path, record.drop(index=200)).document["data"]["experiments"] == 2
 
 
 def test_using_qbjax_changes_no_jax_setting():

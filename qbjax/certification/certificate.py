@@ -8,42 +8,31 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from qbjax.arrays import Array
-from qbjax.certification import wording
+from qbjax.certification import identifiability, wording
+from qbjax.certification.assessment import assess
 from qbjax.certification.candidates import Candidate
-from qbjax.certification.diagnostics import warnings_for
-from qbjax.certification.guarantees import baselines, bits_paid, bound_entry, bound_names, least_tolerance
-from qbjax.certification.measured import rms_errors
+from qbjax.certification.diagnostics import on_instability, on_outliers, warnings_for
+from qbjax.certification.evidence import Evidence
+from qbjax.certification.fidelity import shortfall
+from qbjax.certification.guarantees import (
+    baselines,
+    bits_paid,
+    bound_entry,
+    bound_names,
+    least_tolerance,
+    trivial_forecasts,
+)
+from qbjax.certification.measured import rms_errors, rms_of
 from qbjax.certification.regression import Pairs
 from qbjax.certification.selection import choose
 from qbjax.certification.settings import Settings
+from qbjax.deployment.running import ends_of_forecasts
 from qbjax.errors import InputError, path_of, suggestion
 from qbjax.files import strict_json, write_atomically
-from qbjax.losses import Loss
 from qbjax.records.reader import read_record
 from qbjax.version import __version__
 
-FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What a fresh certificate was computed from."""
-
-    candidate: Candidate
-    loss: Loss
-
-    def bounds_against_bits(self, widths: list[int]) -> list[dict[str, Any]]:
-        """The verdict's bound if the same fit were held in fixed point of each width."""
-        settings = self.candidate.pairs.settings
-        return [
-            bound_entry(str(settings.bound), self.losses(own), self.loss, sum(bits_paid(own).values()), settings)
-            for own in map(self.candidate.with_bits, widths)
-        ]
-
-    def losses(self, candidate: Candidate) -> Array:
-        pairs, times = candidate.pairs, candidate.pairs.judged_times
-        return self.loss(pairs.record.y[times], candidate.model.forecasts(pairs.series, times, pairs.settings.horizon))
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -122,23 +111,40 @@ def load_certificate(path: str | PathLike[str]) -> Certificate:
 def _document(evidence: Evidence) -> dict[str, Any]:
     candidate, loss, pairs = evidence.candidate, evidence.loss, evidence.candidate.pairs
     settings, record = pairs.settings, pairs.record
-    losses, paid = evidence.losses(candidate), bits_paid(candidate)
+    losses, paid = evidence.losses(), bits_paid(candidate)
     bounds = [bound_entry(name, losses, loss, sum(paid.values()), settings) for name in bound_names(settings)]
-    upper = next(entry["upper"] for entry in bounds if entry["bound"] == settings.bound)
-    rivals, rms = baselines(pairs, loss), rms_errors(candidate.model, pairs.series, pairs.judged_rows)
+    entry = next(entry for entry in bounds if entry["bound"] == settings.bound)
+    rivals, rms, entries = baselines(pairs, loss), _rms(candidate), candidate.entries()
+    undetermined, assessment = identifiability.undetermined(candidate), assess(evidence, entry, rivals, rms)
+    # What could make the model the wrong one comes before the promise.
+    cautions = [
+        *filter(None, [shortfall(candidate)]),
+        *([identifiability.explanation(candidate, undetermined)] if undetermined else []),
+        *on_outliers(pairs),
+    ]
+    limits = list(on_instability(candidate.model))
+    promise = wording.promise(entry["upper"], loss, rivals, settings)
+    entries["model"] |= {"stable": candidate.model.is_stable}
+    entries["fit"] |= {"undetermined": [entries["model"]["regressors"][place] for place in undetermined]}
+    columns = [settings.output, *settings.input]
     return {
         "format_version": FORMAT_VERSION,
         "qbjax_version": __version__,
-        "verdict": wording.verdict(upper, loss, rivals, settings),
+        "verdict": " ".join([*cautions, *promise, *assessment.sentences, *limits]),
         "bound": settings.bound,
-        "upper": upper,
-        "vacuous": bool(wording.unbeaten(upper, rivals)),
+        "upper": entry["upper"],
+        # As the text gives the bound, so that 99.999% does not beat 100%.
+        "vacuous": wording.rounded_up(entry["upper"]) >= min(rivals.values()),
+        "remedy": assessment.remedy,
         "delta": settings.delta,
         "horizon": settings.horizon,
         "data": record.described(),
         "rows": record.rows_read,
-        "pairs": {"fitted": 0 if settings.coefficients else pairs.training, "judged": len(losses)},
-        **candidate.entries(),
+        "pairs": {"fitted": 0 if settings.coefficients else len(pairs.fitted_rows), "judged": len(losses)},
+        "outliers": [
+            {"column": columns[own.signal], "value": own.code, "count": len(own.rows)} for own in pairs.outliers
+        ],
+        **entries,
         "loss": {"kind": settings.loss, **vars(loss), "maximum": loss.maximum},
         "total_bits": sum(paid.values()),
         "bits_paid": paid,
@@ -146,7 +152,18 @@ def _document(evidence: Evidence) -> dict[str, Any]:
         "baselines": rivals,
         "rms": rms,
         "assumptions": wording.assumptions(settings, record.experiments),
-        "warnings": [*record.notes, *warnings_for(candidate, rms)],
+        "warnings": [*record.notes, *cautions, *limits, *warnings_for(candidate, rms)],
         "settings": asdict(settings),
         "command": wording.command([own.file for own in record.sources], settings),
+    }
+
+
+def _rms(candidate: Candidate) -> dict[str, Any]:
+    """The model's errors, and at the certificate's horizon those of its trivial rivals too."""
+    pairs, horizon = candidate.pairs, candidate.pairs.settings.horizon
+    times = ends_of_forecasts(pairs.measured_rows, horizon)
+    rivals = trivial_forecasts(pairs, times)
+    return rms_errors(candidate.model, pairs.series, pairs.measured_rows) | {
+        "at_horizon": rms_of(candidate.errors(times, horizon)),
+        "baselines": {name: rms_of(abs(pairs.record.y[times] - own).min(0)) for name, own in rivals.items()},
     }

@@ -1,6 +1,7 @@
 """The candidate of `--deploy`: an integer model, chosen from the training pairs alone."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -9,15 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qbjax.arrays import Array
-from qbjax.certification.candidates import Candidate
+from qbjax.certification.candidates import Candidate, Rounding
+from qbjax.certification.fidelity import is_precise_enough
+from qbjax.certification.outliers import mended
 from qbjax.certification.regression import Pairs
-from qbjax.deployment.fitting import PRODUCT_COUNTS, WORTHWHILE, Fit, best_fit, count_products
+from qbjax.deployment.fitting import PRODUCT_COUNTS, WORTHWHILE, Fit, best_fit, count_products, is_unstable_plant
 from qbjax.deployment.integer_model import ARITHMETIC, EXPONENTS, LARGEST_WEIGHT, IntegerModel, Term
 from qbjax.deployment.running import Orders, Series, ages_of
 from qbjax.deployment.search import CLOSE, Found, Search
 from qbjax.deployment.signals import CHOICE_BITS, ONE, Signal, signal_for
-from qbjax.deployment.stability import is_stable, pole_radius
-from qbjax.deployment.stretch import Polynomial, Stretch, mean_square
+from qbjax.deployment.stability import is_stable
+from qbjax.deployment.stretch import Polynomial, Stretch, mean_square, values_of
 from qbjax.errors import InputError
 
 MOST_FITTED_ROWS = 2**17
@@ -53,13 +56,19 @@ class Deployed(Candidate):
     def bits(self) -> int:
         return self.width
 
-    @property
-    def ignores_its_input(self) -> bool:
-        used = (index for term, own in zip(self.model.terms, self.model.integers, strict=True) if own for index in term)
-        return self.stretch.has_inputs and max(used, default=-1) < self.orders.na
-
     def with_bits(self, bits: int) -> "Deployed":
         return replace(self, width=bits)
+
+    def rounding(self) -> Rounding:
+        (na, nb, _), (terms, fitted), stretch = self.orders, self.fit.model, self.stretch
+        lags = [set(range(na + nb * place, na + nb * (place + 1))) for place in range(len(self.signals) - 1)]
+        columns = [[place for place, term in enumerate(terms) if own.intersection(term)] for own in lags]
+        unit = ONE * self.signals[0].step
+        return Rounding(values_of(terms, stretch.x), stretch.y, fitted[None], self.model.weights[None], columns, unit)
+
+    def harms_to_the_free_run(self) -> Iterator[str]:
+        if self.stretch.runs_freely and self.found.excess > 1:
+            yield f"multiply the error of the free run by about {(1 + self.found.excess) ** 0.5:.3g}"
 
     def charges(self) -> dict[str, float]:
         terms, offered = len(self.fit.model.terms), count_products(len(self.stretch.x), self.pairs.settings.degree)
@@ -74,7 +83,8 @@ class Deployed(Candidate):
     def entries(self) -> dict[str, Any]:
         pairs, model, (na, nb, _) = self.pairs, self.model, self.orders
         names, (output, *inputs) = pairs.names(na, nb), (signal._asdict() for signal in self.signals)
-        fit_mse = mean_square(self.stretch.one_step(self.fit.model) - self.stretch.y) * (ONE * model.output.step) ** 2
+        rounding = self.rounding()
+        fit_mse = rounding.mse(rounding.fitted) * rounding.unit**2
         method = "given" if pairs.settings.coefficients else "free run" if self.fit.is_refined else "one step"
         return {
             "model": {
@@ -87,7 +97,8 @@ class Deployed(Candidate):
             "fit": {"coefficients": self.fit.model.weights, "mse": fit_mse, "method": method},
             "quantized": {
                 "coefficients": model.weights,
-                "mse": mean_square(self.errors(pairs.rows[: pairs.training], 1)),
+                "in_units": model.in_units,
+                "mse": mean_square(self.errors(pairs.fitted_rows, 1)),
                 "integers": model.integers,
                 "exponents": model.exponents,
                 "format": {"kind": "scaled", "bits": self.width},
@@ -99,30 +110,33 @@ class Deployed(Candidate):
 
 def deployed(pairs: Pairs) -> Deployed:
     """Of the listed orders, the lowest that no other clearly beats; and the fewest bits that keep its errors."""
-    settings, seen = pairs.settings, pairs.rows[: pairs.training]
-    stop = seen[-1] + 1
-    signals = tuple(signal_for(values[:stop]) for values in (pairs.record.y, *pairs.record.inputs))
-    times = _liveliest([pairs.record.y, *pairs.record.inputs], seen)
+    settings, stop = pairs.settings, pairs.rows[pairs.training - 1] + 1
+    seen = mended(pairs.training_outliers, Series(pairs.record.y[:stop], pairs.record.inputs[:, :stop]))
+    signals, times = tuple(map(signal_for, seen)), _liveliest(seen, pairs.fitted_rows)
     rows = slice(times[0] - pairs.start, times[-1] + 1)
-    y, *inputs = (
-        signal.integers(values[rows]) / ONE
-        for signal, values in zip(signals, (pairs.record.y, *pairs.record.inputs), strict=True)
-    )
+    y, *inputs = (signal.integers(values[rows]) / ONE for signal, values in zip(signals, seen, strict=True))
     series, times = Series(y, np.array(inputs)), times - rows.start
 
     def fitted(orders: Orders) -> _Fitted:
         stretch = Stretch(orders.regressors(series, times), y[times], orders.na, ages_of(times))
-        fit = _given(pairs, stretch, signals) if settings.coefficients else best_fit(stretch, settings.degree)
-        return _Fitted(orders, stretch, fit)
+        if settings.coefficients:
+            stretch = stretch._replace(runs_freely=is_stable(np.array(settings.coefficients[: orders.na])))
+            return _Fitted(orders, stretch, _given(pairs, stretch, signals))
+        stretch = stretch._replace(runs_freely=settings.force_stable or not is_unstable_plant(stretch))
+        return _Fitted(orders, stretch, best_fit(stretch, settings.degree, at_any_cost=settings.force_stable))
 
     fits = [fitted(pairs.orders(*own)) for own in sorted(product(settings.na, settings.nb), key=sum)]
-    least = min(own.fit.unseen_error for own in fits)
-    orders, stretch, fit = next(own for own in fits if own.fit.unseen_error <= WORTHWHILE * least)
+    # Free runs can be compared only if every order has one.
+    by_free_run = all(own.stretch.runs_freely for own in fits)
+    errors = [own.fit.unseen_error if by_free_run else own.fit.unseen_one_step_error for own in fits]
+    orders, stretch, fit = next(
+        own for own, error in zip(fits, errors, strict=True) if error <= WORTHWHILE * min(errors)
+    )
     widest = Deployed(pairs, orders, signals, stretch, fit, Search(stretch, fit.model), max(settings.bits))
     # From the top down, since a search that must look far takes much longer.
     enough, chosen = widest.found.excess + (_FAITHFUL if settings.coefficients else CLOSE), widest
     for bits in reversed(settings.bits):
-        if (narrower := widest.with_bits(bits)).found.excess > enough:
+        if (narrower := widest.with_bits(bits)).found.excess > enough or not is_precise_enough(narrower):
             break
         chosen = narrower
     return chosen
@@ -140,11 +154,6 @@ def _given(pairs: Pairs, stretch: Stretch, signals: tuple[Signal, ...]) -> Fit:
     """The user's coefficients, for signals that are centred and scaled."""
     settings, (output, *inputs) = pairs.settings, signals
     slopes, intercept = np.split(np.array(settings.coefficients), [len(stretch.x)])
-    if not is_stable(slopes[: stretch.na]):
-        raise InputError(
-            f"your coefficients have a pole of modulus {pole_radius(slopes[: stretch.na]):.6g}, and a deployed model "
-            "is stable; leave them out, and one is fitted"
-        )
     offsets, steps = np.array([output] * stretch.na + [own for own in inputs for _ in range(settings.nb[0])]).T
     constant = (slopes @ offsets + intercept.sum() - output.offset) / (ONE * output.step)
     weights = np.append(slopes * steps / output.step, constant)
@@ -152,7 +161,7 @@ def _given(pairs: Pairs, stretch: Stretch, signals: tuple[Signal, ...]) -> Fit:
         raise InputError(
             "your coefficients would drive the output far beyond its range in the record; check their units"
         )
-    return Fit(Polynomial(stretch.linear_terms, weights), False, 0.0)
+    return Fit(Polynomial(stretch.linear_terms, weights), False, 0.0, 0.0)
 
 
 def _name(term: Term, names: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Warnings about what would make a certificate mislead. They change no number."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,9 +11,13 @@ from scipy.special import fdtrc
 from qbjax.arrays import Array
 from qbjax.certification.candidates import Candidate, Rounded
 from qbjax.certification.deployed import Deployed
+from qbjax.certification.outliers import described, mended
+from qbjax.certification.regression import Pairs
 from qbjax.deployment.integer_model import IntegerModel
-from qbjax.deployment.running import Series
-from qbjax.deployment.stability import has_stable_modes, pole_radius
+from qbjax.deployment.running import Runnable, Series
+from qbjax.deployment.signals import ONE
+from qbjax.deployment.stability import pole_radius
+from qbjax.deployment.stretch import least_squares, mean_square
 from qbjax.mixing import histogram_beta
 
 _SEGMENTS = 8
@@ -21,23 +26,25 @@ _OUTLYING = 50
 _FALSE_ALARM = 1e-4
 _REPEAT_CORRELATION = 0.97
 _PERIOD_POINTS = 2**22
+_OFFSET_POINTS = 2**17
+_SIGNIFICANT = 25
 
 
 def warnings_for(candidate: Candidate, rms: dict[str, Any]) -> Iterator[str]:
     settings, record, (na, nb, _) = candidate.pairs.settings, candidate.pairs.record, candidate.orders
-    signals = {"the output": record.y} | {
-        f"input {name!r}": u for name, u in zip(settings.input, record.inputs, strict=True)
-    }
+    names = ["the output", *(f"input {name!r}" for name in settings.input)]
+    # Outliers have been named already, and would pass for drift or for excitation.
+    signals = dict(zip(names, mended(candidate.pairs.outliers, candidate.pairs.series), strict=True))
     if np.ptp(record.y) == 0:
         yield "The output is constant, so the record says nothing about the system."
     if short := record.experiments - np.count_nonzero(record.ages == candidate.pairs.start):
         yield f"{short:,} of the {record.experiments:,} experiments are too short to give a pair."
-    yield from _drift(record.y)
+    yield from _drift(signals["the output"])
     for name, series in signals.items():
         distances = abs(series - np.median(series))
         if distances.max() > _OUTLYING * np.quantile(distances, 0.99, method="lower") > 0:
             row = int(distances.argmax())
-            yield f"An outlier can ruin the fit: {name} is {series[row]:g} in row {row:,} of those used, from 0."
+            yield f"An outlier can ruin the fit: {name} is {series[row]:g} at {record.where(row)}."
     for name, series in signals.items():
         if period := _period(series):
             yield (
@@ -47,14 +54,39 @@ def warnings_for(candidate: Candidate, rms: dict[str, Any]) -> Iterator[str]:
             break
     for name, series in list(signals.items())[1:]:
         if nb and not _excites(series, na + nb):
-            yield f"The {name} does not excite a model of this order, so its coefficients are not determined."
+            yield f"The {name} does not excite a model of this order, which may then fail on other inputs."
     if isinstance(candidate, Rounded):
         yield from _rounding(candidate)
+        yield from _missing_intercept(candidate)
     if isinstance(candidate, Deployed):
         yield from _deployment(candidate)
         yield from poor_free_run(candidate.model, rms)
     if settings.spacing is not None and settings.beta is not None:
         yield from _contradiction(record.y, settings.spacing, settings.beta, max(settings.na), max(settings.nb))
+
+
+def on_outliers(pairs: Pairs) -> Iterator[str]:
+    if not pairs.outliers:
+        return
+    columns = [pairs.settings.output, *pairs.settings.input]
+    # With its column, since the same value may be a true one in another.
+    codes = [f"{columns[own.signal]}={own.code!r}".removesuffix(".0") for own in pairs.outliers if own.code is not None]
+    declared = f"give --missing {shlex.quote(','.join(codes))}" if codes else "name them by --missing"
+    yield (
+        f"{described(pairs.outliers, pairs.series, columns, pairs.record.where)} The fit and the RMS errors leave "
+        f"them out, but the bound counts the errors that they cause. If they stand for no reading, {declared}; "
+        "if they are real, give --fit-outliers."
+    )
+
+
+def on_instability(model: Runnable) -> Iterator[str]:
+    if not model.is_stable:
+        radii = [pole_radius(feedback) for feedback in model.feedbacks]
+        which = "The model" if len(radii) == 1 else f"Mode {np.argmax(radii)} of the model"
+        yield (
+            f"{which} has a pole of modulus {max(radii):.6g}, so it is unstable in simulation: "
+            "it predicts from measured outputs, and cannot run freely."
+        )
 
 
 def _drift(y: Array) -> Iterator[str]:
@@ -105,8 +137,8 @@ def _period(series: Array) -> int | None:
 
 def _excites(u: Array, order: int) -> bool:
     """Persistent excitation: `order` consecutive samples of the input must span every direction."""
-    if np.count_nonzero(np.diff(u)) < order:
-        return False
+    if (changes := np.count_nonzero(np.diff(u))) < order:
+        return bool(changes)  # a step holds every frequency, and the sample of windows below might miss it
     windows = np.lib.stride_tricks.sliding_window_view(u - u.mean(), order)
     windows = windows[:: 1 + len(windows) // 200_003]
     variances = np.linalg.eigvalsh(windows.T @ windows)
@@ -114,74 +146,50 @@ def _excites(u: Array, order: int) -> bool:
 
 
 def _rounding(candidate: Rounded) -> Iterator[str]:
-    settings, (na, nb, _), weights = candidate.pairs.settings, candidate.orders, candidate.weights
-    names, finer, wider = np.array(candidate.pairs.names(na, nb)), _finer_format(candidate), _wider_range(candidate)
-    if settings.coefficients is not None and (change := abs(weights - candidate.fitted).max()):
+    settings, (na, nb, _) = candidate.pairs.settings, candidate.orders
+    if settings.coefficients is not None and (change := abs(candidate.weights - candidate.fitted).max()):
+        finer = "more --bits" if settings.bits else "--quantizer float32"
         yield (
             f"Your coefficients were rounded to {candidate.bits} bits, which moved one by {change:.3g}. "
-            "The certificate is for the rounded ones." + f" To move them less, give {finer}." * bool(finer)
+            "The certificate is for the rounded ones." + f" To move them less, give {finer}." * (candidate.bits < 32)
         )
-    if (is_saturated := candidate.quantizer.saturates(candidate.fitted).any(0)).any():
-        yield f"Coefficients saturated at the quantizer's range: {', '.join(names[is_saturated])}. {wider}."
-    if candidate.ignores_its_input:
+    columns = zip(candidate.pairs.names(na, nb), candidate.quantizers, candidate.fitted.T, strict=True)
+    if saturated := [name for name, quantizer, column in columns if quantizer.saturates(column).any()]:
+        # Advice names only flags that go with those that were given.
+        has_wider_float = not settings.bits and candidate.bits < 32
+        rescale = "Rescale the signals" + ", or give --quantizer float32" * has_wider_float
         yield (
-            "Every input coefficient rounds to zero, so the model ignores its input. "
-            f"Rescale the input{f', or give {finer}' * bool(finer)}."
-            + _deploying(candidate, "scales each coefficient on its own")
+            f"Coefficients saturated at the quantizer's range: {', '.join(saturated)}. "
+            f"{'Widen --range' if settings.range else rescale}."
         )
-    for mode, row in enumerate(weights):
-        if not has_stable_modes([row[:na]]):
-            which = "The quantized model" if len(weights) == 1 else f"Mode {mode} of the quantized model"
-            yield (
-                f"{which} has a pole of modulus {pole_radius(row[:na]):.6g}, so it is unstable in simulation. "
-                "The bound covers prediction from measured outputs only."
-                + _deploying(candidate, "gives a stable model")
-            )
 
 
-def _finer_format(candidate: Rounded) -> str:
-    """Advice names only flags that go with those that were given."""
-    if candidate.bits == 32:
-        return ""
-    return "more --bits" if candidate.pairs.settings.bits else "--quantizer float32"
-
-
-def _wider_range(candidate: Rounded) -> str:
-    settings = candidate.pairs.settings
-    if settings.range:
-        return "Widen --range"
-    return "Rescale the signals" + ", or give --quantizer float32" * (not settings.bits and candidate.bits < 32)
-
-
-def _deploying(candidate: Rounded, gain: str) -> str:
-    settings = candidate.pairs.settings
-    given = {
-        "--quantizer": not settings.bits,
-        "--bits": settings.bits and min(settings.bits) < 2,
-        "--range": settings.range,
-        "--coefficients": settings.coefficients,
-        "--independent": settings.independent,
-    }
-    refused = " and ".join(flag for flag, is_given in given.items() if is_given)
-    return f" `--deploy`{f', in place of {refused},' * bool(refused)} {gain}." * (settings.modes == 1)
+def _missing_intercept(candidate: Rounded) -> Iterator[str]:
+    settings, rounding = candidate.pairs.settings, candidate.rounding()
+    if settings.intercept or settings.modes > 1 or settings.coefficients is not None:
+        return
+    x, y = (own[..., :: 1 + len(rounding.y) // _OFFSET_POINTS] for own in (rounding.x, rounding.y))
+    without, with_one = (mean_square(y - least_squares(rows, y) @ rows) for rows in (x, np.vstack([x, 1 + 0 * y])))
+    if without > with_one * (1 + max(0.01, _SIGNIFICANT / len(y))) + 1e-16 * y.var():
+        yield (
+            "The signals have an offset that this model lacks, which biases it: --intercept would take the one-step "
+            f"RMS error from {without**0.5:.3g} to {with_one**0.5:.3g}."
+        )
 
 
 def _deployment(candidate: Deployed) -> Iterator[str]:
     if candidate.pairs.settings.coefficients is not None:
         yield f"Your coefficients were rescaled and moved to integers of {candidate.bits} bits. Those are certified."
-    if candidate.found.excess > 1:
-        growth = f"a factor of about {(1 + candidate.found.excess) ** 0.5:.3g}"
-        remedy = "A pole near 1 needs many; --decimate, or one more lag in --na, can help too"
-        yield f"{candidate.bits} bits are too few for this model: they raise its error by {growth}. {remedy}."
-    if len(candidate.stretch.y) < candidate.pairs.training:
+    if len(candidate.stretch.y) < len(candidate.pairs.fitted_rows):
         yield f"The model was fitted on {len(candidate.stretch.y):,} consecutive rows, where the signals vary most."
-    if candidate.ignores_its_input:
-        yield "Every input coefficient is zero, so the model ignores its input."
+    rounding = candidate.rounding()
+    if rounding.mse(rounding.fitted) * ONE**2 < 4 and 0 < np.ptp(rounding.y) < 1 / 16:
+        yield "The output's offset takes so many of its 28 bits that their rounding sets the error; subtract it."
     yield from saturation(candidate.model, candidate.pairs.series)
 
 
 def poor_free_run(model: IntegerModel, rms: dict[str, Any]) -> Iterator[str]:
-    if model.orders.nb and rms["free_running"] > rms["output_std"] > 0:
+    if model.orders.nb and model.is_stable and rms["free_running"] > rms["output_std"] > 0:
         escapes = " A model with products can escape to saturation; lower --degree." * (max(map(len, model.terms)) > 1)
         yield f"Running freely on this record, the model does worse than a constant.{escapes}"
 
@@ -189,7 +197,7 @@ def poor_free_run(model: IntegerModel, rms: dict[str, Any]) -> Iterator[str]:
 def saturation(model: IntegerModel, series: Series) -> Iterator[str]:
     signals = zip((model.output, *model.inputs), (series.y, *series.inputs), strict=True)
     if count := np.any([own.unsaturated(values) != own.integers(values) for own, values in signals], 0).sum():
-        yield f"In {count:,} rows a signal lies beyond the model's range, and saturates as it would on the device."
+        yield f"A signal lies beyond the model's range in {count:,} of the rows, and saturates as on the device."
 
 
 def _contradiction(y: Array, spacing: int, beta: float, na: int, nb: int) -> Iterator[str]:

@@ -20,7 +20,8 @@ def export(certificate: CertificateLike, out: str | PathLike[str]) -> list[Path]
         if not settings.get("deploy"):
             raise InputError("its bound is on exact arithmetic, which no integer code has; certify again with --deploy")
         columns = [settings["output"], *settings["input"]]
-        remarks = [document["verdict"], *(f"Warning: {warning}" for warning in document["warnings"])]
+        verdict = document["verdict"]
+        remarks = [verdict, *(f"Warning: {warning}" for warning in document["warnings"] if warning not in verdict)]
         files = c_files(IntegerModel.of_document(document), name, columns, remarks)
     paths = {folder / file: text for file, text in files.items()}
     for path in paths:

@@ -47,8 +47,13 @@ def bound_names(settings: Settings) -> list[str]:
     return [name for name in names if name != AFTER_TRAINING or settings.is_fixed_before_the_test]
 
 
-def bound_entry(name: str, losses: Array, loss: Loss, bits: float, settings: Settings) -> dict[str, Any]:
-    """One bound on the judged pairs' losses. `upper` is None, with the `reason`, if its spacing leaves no δ."""
+def bound_entry(
+    name: str, losses: Array, loss: Loss, bits: float, settings: Settings, scale: float = 1
+) -> dict[str, Any]:
+    """One bound on the judged pairs' losses. `upper` is None, with the `reason`, if its spacing leaves no δ.
+
+    With a `scale`, it is what so many times the losses would give. That is for advice, and is no bound.
+    """
     bound, delta = BOUNDS[name], settings.delta
     spacing, beta = (settings.spacing or 1, settings.beta or 0.0) if bound.needs_mixing else (1, 0.0)
     entry = {
@@ -75,7 +80,7 @@ def bound_entry(name: str, losses: Array, loss: Loss, bits: float, settings: Set
             raise
         return entry | {"reason": str(error)}
     # A held-out bound pays no bits of its own accord, yet `--risk` picks its tolerance on the points that test it.
-    terms = terms._replace(horizon=settings.horizon, complexity=bits * math.log(2))
+    terms = terms._replace(horizon=settings.horizon, complexity=bits * math.log(2), size=scale * terms.size)
     sample = ArrayLosses(losses[bound.selection(len(losses), spacing)])
     return entry | {
         "empirical": float(sample.mean()),
@@ -83,17 +88,21 @@ def bound_entry(name: str, losses: Array, loss: Loss, bits: float, settings: Set
     }
 
 
-def baselines(pairs: Pairs, loss: Loss) -> dict[str, float]:
-    """The same loss on the same pairs, for predictors that need no model."""
-    y = pairs.record.y[pairs.judged_times]
-    found = {
-        "mean": float(loss(y, np.broadcast_to(pairs.y[: pairs.training].mean(), y.shape)).mean()),
-        "last_output": float(loss(y, pairs.last_output(pairs.judged_times)).mean()),
+def baselines(pairs: Pairs, loss: Loss, part: slice = slice(None)) -> dict[str, float]:
+    """The same loss on the same pairs, or on a part of them, for predictors that need no model."""
+    times = pairs.judged_times[part]
+    return {
+        name: float(loss(pairs.record.y[times], own).mean()) for name, own in trivial_forecasts(pairs, times).items()
     }
+
+
+def trivial_forecasts(pairs: Pairs, times: Array) -> dict[str, Array]:
+    """By the predictor's name, each of shape (modes, times)."""
+    seen = pairs.record.y[pairs.fitted_rows]
+    forecasts = {"mean": seen.mean(keepdims=True)[:, None], "last_output": pairs.last_output(times)[None]}
     if pairs.settings.modes > 1:
-        levels = best_constants(pairs.y[: pairs.training], pairs.settings.modes)
-        found["constants"] = float(loss(y, np.broadcast_to(levels[:, None], (len(levels), len(y)))).mean())
-    return found
+        forecasts["constants"] = best_constants(seen, pairs.settings.modes)[:, None]
+    return {name: np.broadcast_to(own, (len(own), len(times))) for name, own in forecasts.items()}
 
 
 def best_constants(y: Array, count: int) -> Array:

@@ -1,11 +1,12 @@
 """ARX regressors of a record, and their fit in float64."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from qbjax.arrays import Array
+from qbjax.certification.outliers import Outlier, outliers_in, touches, without
 from qbjax.certification.settings import Settings
 from qbjax.deployment.running import Orders, Series, ends_of_forecasts
 from qbjax.errors import InputError
@@ -28,25 +29,33 @@ class Pairs:
 
     record: MeasuredRecord
     settings: Settings
+    _latest: dict[tuple[int, int], Array] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         size = self.settings.modes * len(self.names(max(self.settings.na), max(self.settings.nb)))
-        if len(self.y) <= size or self.training <= size or not len(self.training_times) or not len(self.judged_times):
-            parts = f" in {self.record.experiments:,} experiments" * (self.record.experiments > 1)
-            raise InputError(
-                f"{len(self.record.y):,} rows{parts} are too few for {size} coefficients"
-                f"{f' and a horizon of {self.settings.horizon:,}' * (self.settings.horizon > 1)}; "
-                "lower the orders, or check --rows, --decimate, --delay, --holdout and --horizon"
-            )
+        is_short = len(self.y) <= size or self.training <= size
         if len(self.y) * size > MOST_REGRESSOR_VALUES:
             raise InputError(
                 f"{len(self.y):,} rows times {size} coefficients is over {MOST_REGRESSOR_VALUES:,}; "
                 "lower the orders, or use --rows or --decimate"
             )
+        if is_short or not len(self.judged_times) or not len(self.training_times):
+            parts = f" in {self.record.experiments:,} experiments" * (self.record.experiments > 1)
+            raise InputError(
+                f"{len(self.record.y):,} rows{parts} are too few for {size} coefficients"
+                f"{f' and a horizon of {self.settings.horizon:,}' * (self.settings.horizon > 1)}; "
+                "lower the orders, or check --rows, --decimate, --delay, --holdout and --horizon"
+                + ". If the record has no real breaks, give --no-split-at-breaks"
+                * bool(parts)
+            )
 
     @property
     def start(self) -> int:
-        return self.orders(max(self.settings.na), max(self.settings.nb)).start
+        return self.longest.start
+
+    @property
+    def longest(self) -> Orders:
+        return self.orders(max(self.settings.na), max(self.settings.nb))
 
     def orders(self, na: int, nb: int) -> Orders:
         return Orders(na, nb, self.settings.delay)
@@ -69,6 +78,25 @@ class Pairs:
         """How many pairs, from the first, the fit and the choices may look at."""
         return round(len(self.y) * (1 - (self.settings.holdout or 0)))
 
+    @cached_property
+    def training_outliers(self) -> list[Outlier]:
+        """Found without a look at any held-out part."""
+        return self._outliers_among(self.rows[: self.training])
+
+    @cached_property
+    def outliers(self) -> list[Outlier]:
+        return self._outliers_among(self.rows) if self.settings.holdout else self.training_outliers
+
+    @cached_property
+    def fitted_rows(self) -> Array:
+        rows = self.rows[: self.training]
+        return rows[~touches(self.training_outliers, self.series, rows, self.longest)]
+
+    @cached_property
+    def measured_rows(self) -> Array:
+        """The judged rows that hold no outlier, on which the model's quality is measured."""
+        return without(self.outliers, self.series, self.judged_rows, self.longest, self.settings.horizon)
+
     @property
     def judged_rows(self) -> Array:
         return self.rows[self.training if self.settings.holdout else 0 :]
@@ -81,7 +109,7 @@ class Pairs:
     @cached_property
     def training_times(self) -> Array:
         """The rows of the forecasts that choices look at. Any rule is valid, so a long record gives a sample."""
-        times = ends_of_forecasts(self.rows[: self.training], self.settings.horizon)
+        times = ends_of_forecasts(self.fitted_rows, self.settings.horizon)
         if len(times) > _CHOICE_POINTS:
             return times[np.sort(np.random.default_rng(0).integers(len(times), size=_CHOICE_POINTS))]
         return times
@@ -94,8 +122,14 @@ class Pairs:
         return [name for name, _, _ in self._terms(na, nb)]
 
     def regressors(self, na: int, nb: int) -> Array:
-        """(d, pairs): the y lags, each input's lags, then any intercept."""
-        return np.stack([series[self.rows - lag] for _, series, lag in self._terms(na, nb)])
+        """(d, fitted rows): the y lags, each input's lags, then any intercept. Each width asks for them again."""
+        if (na, nb) not in self._latest:
+            self._latest.clear()
+            self._latest[na, nb] = np.stack([series[self.fitted_rows - lag] for _, series, lag in self._terms(na, nb)])
+        return self._latest[na, nb]
+
+    def _outliers_among(self, rows: Array) -> list[Outlier]:
+        return [] if self.settings.fit_outliers else outliers_in(self.series, rows, self.longest, self.settings.modes)
 
     def _terms(self, na: int, nb: int) -> list[tuple[str, Array, int]]:
         settings, record = self.settings, self.record

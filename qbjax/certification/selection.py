@@ -14,9 +14,9 @@ from qbjax.bounds import BOUNDS, ArrayLosses
 from qbjax.bounds.catalog import WITHOUT_MIXING
 from qbjax.certification.candidates import Candidate, Rounded, rounded
 from qbjax.certification.deployed import deployed
+from qbjax.certification.fidelity import is_precise_enough
 from qbjax.certification.regression import Pairs, fit
 from qbjax.deployment.running import FloatModel
-from qbjax.deployment.stability import has_stable_modes
 from qbjax.losses import Loss
 
 TOLERANCES = tuple(float(f"{digit}e{power}") for power in range(-12, 12) for digit in (1, 2, 5))
@@ -55,30 +55,35 @@ def choose(pairs: Pairs) -> tuple[Candidate, Loss]:
 
 
 def _best_rounded(pairs: Pairs) -> tuple[Rounded, Loss]:
-    settings, training, times = pairs.settings, pairs.training, pairs.training_times
-    y, candidates = pairs.record.y[times], []
-    for na, nb in product(settings.na, settings.nb):
-        if settings.coefficients is None:
-            fitted = fit(pairs.regressors(na, nb)[:, :training], pairs.y[:training], settings.modes)
-        else:
-            fitted = np.reshape(settings.coefficients, (settings.modes, -1))
-        candidates += [rounded(pairs, pairs.orders(na, nb), fitted, bits) for bits in settings.bits or [None]]
-    if settings.coefficients is not None:
-        candidates = list(filter(_is_faithful, candidates)) or candidates[-1:]
-
+    """Of the listed orders, each at the fewest bits that keep its fit, the one with the least bound."""
+    settings, times = pairs.settings, pairs.training_times
+    y, candidates = pairs.record.y[times], [_narrowest(pairs, *own) for own in product(settings.na, settings.nb)]
     predictions = [own.model.forecasts(pairs.series, times, settings.horizon) for own in candidates]
     loss = _loss_for(pairs, [abs(y - predicted).min(0) for predicted in predictions])
     trivial = min(loss(y, np.full_like(y, y.mean())).mean(), loss(y, pairs.last_output(times)).mean())
 
-    def rank(index: int) -> tuple[bool, bool, float]:
-        """By the bound. A loose bound favours few bits, so first ask for more than a trivial predictor."""
-        own, losses, bound = candidates[index], loss(y, predictions[index]), BOUNDS[WITHOUT_MIXING]
-        is_disguised = own.ignores_its_input and not has_stable_modes(own.weights[:, : own.orders.na])
-        terms = bound.terms(n=training, bits=sum(charges(own).values()), loss_max=loss.maximum, delta=settings.delta)
+    def rank(index: int) -> tuple[bool, float]:
+        """A loose bound favours few coefficients, so first ask for as much as a trivial predictor gives."""
+        losses, bound, bits = loss(y, predictions[index]), BOUNDS[WITHOUT_MIXING], charges(candidates[index])
+        terms = bound.terms(n=pairs.training, bits=sum(bits.values()), loss_max=loss.maximum, delta=settings.delta)
         upper = float(bound(ArrayLosses(losses), terms._replace(horizon=settings.horizon)))
-        return bool(is_disguised and losses.mean() >= trivial), bool(losses.mean() > trivial), upper
+        return bool(losses.mean() > trivial), upper
 
     return candidates[min(range(len(candidates)), key=rank) if candidates[1:] else 0], loss
+
+
+def _narrowest(pairs: Pairs, na: int, nb: int) -> Rounded:
+    """At the fewest listed bits that do the fit no harm, or else at the most."""
+    settings = pairs.settings
+    if settings.coefficients is None:
+        fitted = fit(pairs.regressors(na, nb), pairs.record.y[pairs.fitted_rows], settings.modes)
+    else:
+        fitted = np.reshape(settings.coefficients, (settings.modes, -1))
+    for bits in settings.bits or [None]:
+        candidate = rounded(pairs, pairs.orders(na, nb), fitted, bits)
+        if is_precise_enough(candidate) and (settings.coefficients is None or _is_faithful(candidate)):
+            break
+    return candidate
 
 
 def _loss_for(pairs: Pairs, errors: list[Array]) -> Loss:
@@ -89,8 +94,7 @@ def _loss_for(pairs: Pairs, errors: list[Array]) -> Loss:
 
 def _is_faithful(own: Rounded) -> bool:
     """Whether it predicts as the user's coefficients do, to a small share of their error, and keeps their kind."""
-    times, series, na = own.pairs.training_times, own.pairs.series, own.orders.na
-    given = FloatModel(own.orders, own.fitted).forecasts(series, times)
+    times, series, exact = own.pairs.training_times, own.pairs.series, FloatModel(own.orders, own.fitted)
+    given = exact.forecasts(series, times)
     change, error = (own.model.forecasts(series, times) - given) ** 2, ((series.y[times] - given) ** 2).min(0)
-    is_as_stable = has_stable_modes(own.weights[:, :na]) == has_stable_modes(own.fitted[:, :na])
-    return bool(change.mean() <= _FAITHFUL**2 * error.mean()) and is_as_stable and not own.ignores_its_input
+    return bool(change.mean() <= _FAITHFUL**2 * error.mean()) and own.model.is_stable == exact.is_stable

@@ -62,8 +62,12 @@ class Settings:
     horizon: int = 1
     risk: float | None = None
     time: Column | None = None
-    split_at_breaks: bool = False
+    split_at_breaks: bool | None = None
     sheet: str | None = None
+    missing: Any = ()
+    fit_outliers: bool = False
+    shared_range: bool = False
+    force_stable: bool = False
 
     def __post_init__(self) -> None:
         given = instance("input", self.input, str | int | Iterable | None, "a column, or a list of them")
@@ -71,10 +75,13 @@ class Settings:
         for name in ("loss", "bound", "rows", "delimiter", "decimal", "encoding", "variable", "sheet"):
             instance(name, getattr(self, name), str | None, "text")
         instance("time", self.time, str | int | None, "a column, or 'none'")
-        flag("split_at_breaks", self.split_at_breaks)
+        instance("split_at_breaks", self.split_at_breaks, bool | None, "true or false")
+        flag("fit_outliers", self.fit_outliers)
+        codes = self.missing.split(",") if isinstance(self.missing, str) else np.ravel(np.array(self.missing, object))
         object.__setattr__(self, "quantizer", format_name(self.quantizer))
         checked = {
             "input": inputs,
+            "missing": tuple(str(code).strip() for code in codes if code is not None),
             "na": _choices("na", self.na, 0, MOST_LAGS),
             "nb": _choices("nb", (2 if inputs else 0) if self.nb is None else self.nb, 0, MOST_LAGS),
             "delay": integer("delay", self.delay, least=0, most=10**6),
@@ -99,6 +106,11 @@ class Settings:
         return self.tolerance is None and self.clip is None
 
     @property
+    def has_one_range(self) -> bool:
+        """Otherwise the output's lags, each input's lags and the intercept each get a range of their own."""
+        return self.shared_range or self.range is not None
+
+    @property
     def is_fixed_before_the_test(self) -> bool:
         """The user's own coefficients may have seen the held-out part."""
         return self.holdout is not None and (self.coefficients is None or self.independent)
@@ -114,9 +126,12 @@ class Settings:
         return kind(tolerance if self.tolerance is None else self.tolerance)
 
     def _checked_bits(self) -> tuple[int, ...]:
+        flag("shared_range", self.shared_range)
         if choice("quantizer", self.quantizer, ("fixed", *FLOAT_FORMATS)) != "fixed":
-            if self.bits or self.range is not None:
-                raise InputError(f"{self.quantizer} fixes its own bits and range; leave out --bits and --range")
+            if self.bits or self.has_one_range:
+                raise InputError(
+                    f"{self.quantizer} fixes its own bits and range; leave out --bits, --range and --shared-range"
+                )
             return ()
         if self.range is not None:
             number("range", self.range, least=1e-25, most=1e25)
@@ -183,17 +198,23 @@ class Settings:
 
     def _check_deployment(self) -> None:
         if not flag("deploy", self.deploy):
+            if flag("force_stable", self.force_stable):
+                raise InputError("--force-stable is for a deployed model; give --deploy too")
             if self.degree > 1:
                 raise InputError("--degree adds products to a deployed model; give --deploy too")
             return
         regressors = max(self.na) + max(self.nb) * len(self.input)
         obstacles = {
             "has one mode, since a device cannot know the next; leave out --modes": self.modes > 1,
-            "scales each coefficient itself; leave out --quantizer and --range": self.range or not self.bits,
+            "scales each coefficient itself; leave out --quantizer, --range and --shared-range": (
+                self.has_one_range or not self.bits
+            ),
             "needs at least 2 bits, one of them for the sign": min(self.bits, default=2) < 2,
             f"keeps its past inputs, so --delay may be {MOST_DELAY:,} at most": self.delay > MOST_DELAY,
             "takes its scales and integers from the record; leave out --independent": self.independent,
-            "takes your coefficients as they are; leave out --degree": self.coefficients and self.degree > 1,
+            "takes your coefficients as they are; leave out --degree and --force-stable": (
+                (flag("force_stable", self.force_stable) or self.degree > 1) and self.coefficients
+            ),
             f"has from 1 to {MOST_DEPLOYED_REGRESSORS} regressors; change --na or --nb": (
                 regressors > MOST_DEPLOYED_REGRESSORS or min(self.na) + min(self.nb) == 0
             ),

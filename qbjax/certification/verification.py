@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,14 @@ from qbjax.certification import wording
 from qbjax.certification.certificate import CertificateLike, reading
 from qbjax.certification.diagnostics import poor_free_run, saturation
 from qbjax.certification.measured import rms_errors
+from qbjax.certification.outliers import described, outliers_in, without
 from qbjax.certification.settings import Settings
 from qbjax.deployment.integer_model import IntegerModel
 from qbjax.deployment.running import FloatModel, Orders, Runnable, Series, ends_of_forecasts
 from qbjax.errors import InputError, integer, number, suggestion
 from qbjax.files import strict_json
 from qbjax.losses import Loss
-from qbjax.records.options import Reading
+from qbjax.records.options import Column, Reading
 from qbjax.records.reader import read_record
 
 CARRIES_OVER, UNDECIDED, CONTRADICTED = "carries over", "undecided", "contradicted"
@@ -55,11 +56,18 @@ def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verific
         raise InputError(f"verify has no option {name!r}; {suggestion(name, known)}")
     with reading(certificate) as document:
         certified = Settings(**document["settings"])
-        model, promised = _model_of(document, certified), number("upper", document["upper"], least=0)
+        # In format 1, false stood for the default.
+        if document["format_version"] == 1 and not certified.split_at_breaks:
+            certified = replace(certified, split_at_breaks=None)
+        model, promised = model_of(document), number("upper", document["upper"], least=0)
         loss = certified.loss_at(document["loss"].get("tolerance", 1.0))
         digests = {own["sha256"] for own in document["data"].get("sources", [document["data"]])}
         is_vacuous = document["vacuous"]
     given: dict[str, Any] = {name: getattr(certified, name) for name in known} | {"rows": None} | options
+    if "missing" not in options:  # a value that the certificate gives for one column follows that column's new name
+        renamed = dict(zip(map(str, certified.reading().signals), _signals_of(given), strict=False))
+        entries = (entry.rpartition("=") for entry in certified.missing)
+        given["missing"] = [f"{renamed.get(column, column)}{sign}{value}" for column, sign, value in entries]
     columns = Settings(**given, na=1, nb=0).reading()
     if len(columns.input) != len(certified.input):
         raise InputError(f"the model's inputs number {len(certified.input)}, and those named {len(columns.input)}")
@@ -73,11 +81,17 @@ def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verific
     upper = float(BOUNDS[WITHOUT_MIXING](ArrayLosses(losses), terms._replace(horizon=steps)))
     lower = loss.maximum * lower_limit(losses / loss.maximum, steps, delta)
     outcome = CONTRADICTED if lower > promised else CARRIES_OVER if upper <= promised else UNDECIDED
-    rms, warnings = rms_errors(model, series, rows), list(data.notes)
+    outliers = [] if certified.fit_outliers else outliers_in(series, rows, model.orders, certified.modes)
+    rms, warnings = rms_errors(model, series, without(outliers, series, rows, model.orders, 1)), list(data.notes)
+    if outliers:
+        named = described(outliers, series, columns.signals, data.where)
+        warnings.append(
+            f"{named} The RMS errors leave them out, but the outcome counts them unless they are --missing."
+        )
     if isinstance(model, IntegerModel):
         warnings += [*saturation(model, series), *poor_free_run(model, rms)]
     if is_vacuous:
-        warnings.append("The certificate is vacuous, so keeping its promise says little.")
+        warnings.append("The certificate cannot tell its model from none, so keeping its promise says little.")
     if any(own.sha256 in digests for own in data.sources):
         warnings.append("This is the file that was certified. Rows that the model was fitted on flatter it.")
     found = {
@@ -97,13 +111,19 @@ def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verific
     return Verification(json.loads(strict_json(found)))
 
 
+def _signals_of(options: dict[str, Any]) -> list[Column]:
+    return Settings(output=options["output"], input=options["input"], na=1, nb=0).reading().signals
+
+
 def lower_limit(losses: Array, steps: int, delta: float) -> float:
     """On the path risk, for losses in [0, 1]: `martingale` with a bet on high losses, ∏(1 + γ·loss)/(1 + γ·c)."""
     budget = steps * math.log(len(_STAKES) / delta) / len(losses)
     return max(0.0, *(math.expm1(np.log1p(stake * losses).mean() - budget) / stake for stake in _STAKES))
 
 
-def _model_of(document: dict[str, Any], settings: Settings) -> Runnable:
+def model_of(document: dict[str, Any]) -> Runnable:
+    """The certified model, as a certificate of any format describes it."""
+    settings = Settings(**document["settings"])
     if settings.deploy:
         return IntegerModel.of_document(document)
     na, nb = (integer(name, document["model"][name], least=0) for name in ("na", "nb"))

@@ -8,7 +8,7 @@ from typing import Any
 from qbjax.certification.settings import STATIONARY_BOUNDS, Settings
 from qbjax.losses import Exceedance, Loss, Squared, Truncated
 
-_RIVALS = {
+RIVALS = {
     "mean": "predicting the mean",
     "last_output": "repeating the last output",
     "constants": "the best constant for each mode",
@@ -17,9 +17,9 @@ _IN_INTEGERS = "Predictions are those of the exported C, bit for bit, from signa
 _EXACT = "Predictions are taken in exact arithmetic from the quantized coefficients; rounding on the device is extra."
 
 
-def verdict(upper: float, loss: Loss, baselines: dict[str, float], settings: Settings) -> str:
-    ahead = "one" if settings.horizon == 1 else settings.horizon
-    error = f"{ahead}-step error" if settings.modes == 1 else "distance to the nearest mode"
+def promise(upper: float, loss: Loss, baselines: dict[str, float], settings: Settings) -> list[str]:
+    """The sentence that is certified, and one on the same loss without a model."""
+    error = f"{steps_ahead(settings)} error" if settings.modes == 1 else "distance to the nearest mode"
     part = "" if settings.holdout is None else f"the last {100 * settings.holdout:g}% of "
     where = "in the stationary regime" if settings.bound in STATIONARY_BOUNDS else f"on average along {part}this record"
     limit = shown(rounded_up(min(upper, loss.maximum)), loss)
@@ -30,18 +30,12 @@ def verdict(upper: float, loss: Loss, baselines: dict[str, float], settings: Set
             claim = f"The mean squared {error}, each capped at {loss.tolerance:g}², is at most {limit}"
         case Squared():
             claim = f"The mean squared {error}, with outputs clipped to ±{loss.clip:g}, is at most {limit}"
-    rivals = "; ".join(f"{_RIVALS[name]}, {shown(value, loss)}" for name, value in baselines.items())
-    sentences = [f"{claim} {where}, at {100 * (1 - settings.delta):.10g}% confidence.", f"Without a model: {rivals}."]
-    if {"mean", "last_output"} <= set(left := unbeaten(upper, baselines)):
-        sentences.append("The bound is vacuous: it beats neither the mean nor the last output.")
-    elif left:
-        sentences.append(f"The bound is vacuous: it does not beat {' or '.join(_RIVALS[name] for name in left)}.")
-    return " ".join(sentences)
+    rivals = "; ".join(f"{RIVALS[name]}, {shown(value, loss)}" for name, value in baselines.items())
+    return [f"{claim} {where}, at {100 * (1 - settings.delta):.10g}% confidence.", f"Without a model: {rivals}."]
 
 
-def unbeaten(upper: float, baselines: dict[str, float]) -> list[str]:
-    """By the bound as the text gives it, so that 99.999% does not beat 100%."""
-    return [name for name, value in baselines.items() if rounded_up(upper) >= value]
+def steps_ahead(settings: Settings) -> str:
+    return "one-step" if settings.horizon == 1 else f"{settings.horizon}-step"
 
 
 def on_rms(rms: dict[str, Any]) -> str:
@@ -55,10 +49,9 @@ def on_rms(rms: dict[str, Any]) -> str:
 
 
 def assumptions(settings: Settings, experiments: int) -> list[str]:
-    ahead = "one" if settings.horizon == 1 else settings.horizon
     lines = [
-        f"`martingale` assumes nothing about the system. It bounds the expected {ahead}-step loss, averaged over the "
-        "states that this record visited. It says nothing of other operating conditions, of the future, or of "
+        f"`martingale` assumes nothing about the system. It bounds the expected {steps_ahead(settings)} loss, averaged "
+        "over the states that this record visited. It says nothing of other operating conditions, of the future, or of "
         "free-running simulation.",
         "The settings that you gave cost no bits, so they must not have been tuned on this record. "
         "To try several, give a list, which is charged.",
@@ -78,6 +71,8 @@ def assumptions(settings: Settings, experiments: int) -> list[str]:
             + " The stationary bounds take them to share one law, and to be independent or in their order in time."
             * (settings.spacing is not None)
         )
+    if settings.missing:
+        lines.append("The bounds are on the steps at which no signal has a value that you declared missing.")
     if settings.modes > 1:
         lines.append(
             "The switching loss picks the mode after seeing the output. It measures fit, and cannot be had in advance."
@@ -101,8 +96,8 @@ def command(files: list[str | None], settings: Settings) -> str | None:
         value, option = getattr(settings, item.name), "--" + item.name.replace("_", "-")
         if item.name == "input":
             words += [f"{option}={column}" for column in value]
-        elif value is True:
-            words.append(option)
+        elif isinstance(value, bool) and value is not item.default:
+            words.append(option if value else option.replace("--", "--no-"))
         elif value != item.default and value != ():
             words.append(f"{option}={','.join(map(str, value)) if isinstance(value, tuple) else value}")
     return shlex.join(words)

@@ -16,7 +16,7 @@ from qbjax.files import apart_from
 Files = Annotated[
     list[Path],
     typer.Argument(
-        help="A text table, .lvm, .xlsx, .mat, .npy, .npz or .parquet; or several, one for each experiment."
+        help="A text table, .lvm, .xlsx, .mat, .h5, .tdms, .npy, .npz or .parquet; or several, one for each experiment."
     ),
 ]
 
@@ -41,7 +41,9 @@ def certify(
     bits: Annotated[
         str | None, typer.Option(help="Bits a coefficient, or a list [default: chosen, and charged].")
     ] = None,
-    range: Annotated[float | None, typer.Option(help="Of the fixed point [default: chosen, and charged].")] = None,
+    range: Annotated[
+        float | None, typer.Option(help="Of all coefficients [default: chosen for each column, and charged].")
+    ] = None,
     loss: Annotated[str | None, typer.Option(help="exceedance (the default) or truncated.")] = None,
     tolerance: Annotated[
         float | None, typer.Option(help="In the output's units [default: chosen, and charged].")
@@ -68,11 +70,14 @@ def certify(
     plot: Annotated[
         Path | None, typer.Option(help="Draw the fit, the free run and the bound against bits: .png, .pdf or .svg.")
     ] = None,
-    require: Annotated[float | None, typer.Option(metavar="LIMIT", help="Exit 1 if the bound is above this.")] = None,
+    require: Annotated[
+        float | None,
+        typer.Option(metavar="LIMIT", help="Exit 1 if the bound is above this. Needs --tolerance or --clip."),
+    ] = None,
     as_json: JsonFlag = False,
     no_cache: NoCache = False,
     deploy: Annotated[
-        bool, typer.Option("--deploy", help="Fit and certify a stable model in integer arithmetic, for export.")
+        bool, typer.Option("--deploy", help="Fit and certify a model in integer arithmetic, for export.")
     ] = False,
     degree: Annotated[int, typer.Option(help="With --deploy: 2 or 3 lets it add products of the regressors.")] = 1,
     horizon: Annotated[int, typer.Option(help="Certify the forecast this many steps ahead.")] = 1,
@@ -81,10 +86,20 @@ def certify(
     ] = None,
     time: Annotated[str | None, typer.Option(help="The time column, or none [default: found by its name].")] = None,
     split_at_breaks: Annotated[
-        bool, typer.Option("--split-at-breaks", help="Start a new experiment where time jumps or a value is missing.")
-    ] = False,
+        bool | None, typer.Option(help="Split at every missing value too, or nowhere [default: between runs].")
+    ] = None,
     sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook.")] = None,
     width: Annotated[str | None, typer.Option(help="Of --plot: column (84 mm), page (174 mm), or millimetres.")] = None,
+    missing: Annotated[str | None, typer.Option(help="Values that stand for no reading, such as -127,y=85.")] = None,
+    fit_outliers: Annotated[
+        bool, typer.Option("--fit-outliers", help="Fit values that lie far outside the rest too.")
+    ] = False,
+    shared_range: Annotated[
+        bool, typer.Option("--shared-range", help="Choose one range for all coefficients, and not one for each column.")
+    ] = False,
+    force_stable: Annotated[
+        bool, typer.Option("--force-stable", help="With --deploy: make the model stable even if the plant is not.")
+    ] = False,
 ) -> None:
     """Give a guarantee for a quantized model of a measured record."""
     options = dict(locals())
@@ -93,6 +108,11 @@ def certify(
     if coefficients is not None:
         options["coefficients"] = _numbers(coefficients)
     limit = None if require is None else number("require", require, least=0)
+    if limit is not None and tolerance is None and clip is None:
+        raise InputError(
+            "--require needs the --tolerance, or the --clip, that you require it at: "
+            "a tolerance that is chosen grows with the model's error, so any model could pass"
+        )
     for source, target in product(file, filter(None, (out, plot))):
         apart_from(source, target)
     if plot:
@@ -108,22 +128,10 @@ def certify(
         qbjax.plots.save_figure(qbjax.plots.certificate_figure(certificate, width=plot_width), plot)
     (print_json if as_json else _print_text)(certificate.document)
     for warning in certificate.document["warnings"]:
-        tell(f"warning: {warning}")
-    if limit is not None:
-        _require(certificate.document, limit, is_level_free=tolerance is None and clip is None)
-
-
-def _require(document: dict[str, Any], limit: float, *, is_level_free: bool) -> None:
-    if is_level_free:
-        tell(
-            f"warning: with no --tolerance, --require says little: the tolerance of {document['loss']['tolerance']:g} "
-            "was chosen to suit the model, so a worse model can pass. Give the --tolerance that you need."
-        )
-    if document["upper"] > limit:
-        tell(f"the bound, {document['upper']:.6g}, is above the required {limit:g}")
-        raise typer.Exit(1)
-    if is_level_free and document["vacuous"]:
-        tell("the certificate is vacuous, so it does not pass")
+        if as_json or warning not in certificate.verdict:
+            tell(f"warning: {warning}")
+    if limit is not None and certificate.upper > limit:
+        tell(f"the bound, {certificate.upper:.6g}, is above the required {limit:g}")
         raise typer.Exit(1)
 
 
@@ -150,16 +158,21 @@ def _print_text(document: dict[str, Any]) -> None:
         "given" if document["settings"]["coefficients"] else "fitted": document["fit"]["coefficients"],
         "quantized": deployed["coefficients"],
         "integer": deployed["integers"],
-    } | ({"exponent": deployed["exponents"]} if "exponents" in deployed else {})
+    }
+    if "exponents" in deployed:
+        columns |= {"exponent": deployed["exponents"], "in the record's units": deployed["in_units"]}
+    if isinstance(steps := deployed["format"].get("step"), list):
+        columns["step"] = steps * model["modes"]
     print_table(["regressor", *columns], zip(names, *(np.ravel(own).tolist() for own in columns.values()), strict=True))
-    print("\nformat: " + ", ".join(f"{key} {value}" for key, value in deployed["format"].items()))
+    shared = {key: value for key, value in deployed["format"].items() if not isinstance(value, list)}
+    print("\nformat: " + ", ".join(f"{key} {value}" for key, value in shared.items()))
     if signals := document.get("signals"):
         named = zip(
             [document["settings"]["output"], *document["settings"]["input"]],
             [signals["output"], *signals["inputs"]],
             strict=True,
         )
-        print("The coefficients above apply to the signals' integers, and not to their values.")
+        print("The last column applies to the signals less their offsets, and the others to the signals' integers.")
         say("signals: " + "; ".join(f"{name} = {own['offset']!r} + {own['step']!r} · integer" for name, own in named))
     print(
         f"K = {document['total_bits']:.4g} bits: "

@@ -53,6 +53,7 @@ def verify(
     time: AsInCertify = None,
     split_at_breaks: Annotated[bool | None, typer.Option(help="As in certify [default: the certificate's].")] = None,
     sheet: AsInCertify = None,
+    missing: AsInCertify = None,
 ) -> None:
     """Run a certified model on another record. Exits 1 if that contradicts the promise."""
     options = {name: value for name, value in locals().items() if value is not None}

@@ -1,4 +1,5 @@
-"""The best stable model in float64: fitted for one step or refined on its free run, with some products or none.
+"""The best model in float64, stable unless the plant is not:
+fitted for one step or refined on its free run, with some products or none.
 
 Each way of fitting is scored on parts of the stretch that it did not see. The winner is then run on all of it.
 """
@@ -28,6 +29,14 @@ _MOST_VALUES = 2**23
 _MOST_REFINEMENTS, _SETTLED = 40, 2e-4
 _OF_ONE_STEP = 0.3
 """The weight of its errors beside the free run's. With none, a zero that cancels a pole can cost it a factor of ten."""
+_MOST_SACRIFICED = 4
+"""A refined model's squared error, of one step or else of the free run, over that of one step by least squares."""
+_WHITENESS_LAGS, _NOT_WHITE = 10, 23.2
+"""White errors pass that value of χ² once in 100 times."""
+_SIGNIFICANT, _MOST_COST, _MOST_GROWTH = 9, 0.05, 3
+"""Of forcing stability: the rise in the sum of squared errors, in mean squared errors; the same as a share; and the
+logarithm of what the unstable pole would grow by over the stretch."""
+_NOISELESS = 1e-12
 _DAMPINGS = (0, *(10.0 ** np.arange(-8, 1.1, 0.5)))
 
 
@@ -35,7 +44,8 @@ class Fit(NamedTuple):
     model: Polynomial
     is_refined: bool
     unseen_error: float
-    """Mean squared, of the free run; or of one step, if there is no input to run on."""
+    """Mean squared, of the free run; or of one step, if the model cannot run freely or has no input to run on."""
+    unseen_one_step_error: float
 
 
 Family = Callable[[Stretch, Array, Sequence[Term]], Iterator[Polynomial]]
@@ -46,38 +56,73 @@ def count_products(regressors: int, degree: int) -> int:
     return sum(math.comb(regressors + power - 1, power) for power in range(2, degree + 1))
 
 
-def best_fit(stretch: Stretch, degree: int) -> Fit:
+def best_fit(stretch: Stretch, degree: int, *, at_any_cost: bool) -> Fit:
+    """The one that runs best. `at_any_cost` lets it give up its one-step predictions for that."""
     count = len(stretch.y)
     products = [
         own for power in range(2, degree + 1) for own in combinations_with_replacement(range(len(stretch.x)), power)
     ]
     sizes = sum(size <= min(len(products), count // 20) for size in PRODUCT_COUNTS)
-    families: list[Family] = [_for_one_step, *[_for_the_free_run] * (stretch.has_inputs and stretch.na > 0)]
-    run = stretch.free_run if stretch.has_inputs else stretch.one_step
+    can_run = stretch.has_inputs and stretch.runs_freely
+    refines = can_run and stretch.na > 0 and (at_any_cost or _may_gain_by_refining(stretch))
+    families: list[Family] = [_for_one_step, *[_for_the_free_run] * refines]
+    runs = [stretch.free_run if can_run else stretch.one_step, stretch.one_step]
 
     is_sturdy = _stress_test(stretch)
 
-    def errors(family: Family, fold: int) -> list[float]:
+    def errors(family: Family, fold: int) -> list[list[float]]:
         is_unseen = np.arange(count) * _FOLDS // count == fold
         models = islice(family(stretch, ~is_unseen, products), sizes)
-        return [mean_square((run(own) - stretch.y)[is_unseen]) if is_sturdy(own) else np.inf for own in models]
+        return [
+            [mean_square((run(own) - stretch.y)[is_unseen]) for run in runs] if is_sturdy(own) else [np.inf] * 2
+            for own in models
+        ]
 
     folds = range(_FOLDS) if count < _LONG else [_FOLDS - 1]
-    table = np.array([[errors(family, fold) for fold in folds] for family in families])
-    chosen, scores = (0, 0), table.mean(1)
+    # Each is indexed by family, fold and size.
+    table, one_step = np.moveaxis(np.array([[errors(family, fold) for fold in folds] for family in families]), -1, 0)
+    chosen, scores, one_step_scores = (0, 0), table.mean(1), one_step.mean(1)
+    is_sound = at_any_cost | (np.minimum(scores, one_step_scores) <= _MOST_SACRIFICED * one_step_scores[0, 0])
     for size in range(sizes):
         for family in range(len(families)):
             is_never_worse = (table[family, :, size] <= WORTHWHILE * table[chosen[0], :, chosen[1]]).all()
-            if WORTHWHILE * scores[family, size] < scores[chosen] and is_never_worse:
+            if WORTHWHILE * scores[family, size] < scores[chosen] and is_never_worse and is_sound[family, size]:
                 chosen = family, size
     models = list(islice(families[chosen[0]](stretch, np.ones(count, bool), products), chosen[1] + 1))
-    sound = [model for model in models if is_sturdy(model) and np.isfinite(stretch.free_run(model)).all()]
-    return Fit((sound or models[:1])[-1], bool(chosen[0]), scores[chosen])
+    if stretch.runs_freely:
+        models = [own for own in models if is_sturdy(own) and np.isfinite(stretch.free_run(own)).all()] or models[:1]
+    return Fit(models[-1], bool(chosen[0]), scores[chosen], one_step_scores[chosen])
+
+
+def is_unstable_plant(stretch: Stretch) -> bool:
+    """Whether least squares finds a pole outside the unit circle that the record insists on.
+
+    An integrator's pole lands on either side of 1 by chance. Drawing that one in costs nothing, and lets it run.
+    """
+    plain, stable = (_least_squares_model(stretch._replace(runs_freely=own)) for own in (False, True))
+    count, radius = len(stretch.y), pole_radius(plain.weights[: stretch.na])
+    least, forced = (mean_square(stretch.one_step(own) - stretch.y) for own in (plain, stable))
+    cost = forced / max(least, _NOISELESS) - 1
+    return count * cost > _SIGNIFICANT and (cost > _MOST_COST or count * math.log(radius) > _MOST_GROWTH)
+
+
+def _may_gain_by_refining(stretch: Stretch) -> bool:
+    """Only if least squares leaves correlated errors, by Box and Pierce's test.
+
+    Where it leaves white ones it is right already. Under feedback, refining would then only bias it.
+    """
+    errors = stretch.y - stretch.one_step(_least_squares_model(stretch))
+    products = np.array([errors[lag:] @ errors[:-lag] for lag in range(1, 1 + _WHITENESS_LAGS)])
+    return bool(len(errors) * (products @ products) > _NOT_WHITE * (errors @ errors) ** 2)
+
+
+def _least_squares_model(stretch: Stretch) -> Polynomial:
+    return next(_for_one_step(stretch, np.ones(len(stretch.y), bool), ()))
 
 
 def _stress_test(stretch: Stretch) -> Callable[[Polynomial], bool]:
     """Products can send a run to saturation on inputs only a little unlike the record's, so larger ones are tried."""
-    linear, inputs = next(_for_one_step(stretch, np.ones(len(stretch.y), bool), ())), stretch.x[stretch.na :]
+    linear, inputs = _least_squares_model(stretch), stretch.x[stretch.na :]
 
     @cache
     def harder() -> Stretch:
@@ -183,4 +228,4 @@ def _most_helpful(
 
 def _largest_radius(stretch: Stretch) -> float:
     """A pole that takes a thousand times the stretch to decay is as good as an integrator there."""
-    return 1 - 1e-3 / len(stretch.y)
+    return 1 - 1e-3 / len(stretch.y) if stretch.runs_freely else np.inf

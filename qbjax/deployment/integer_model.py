@@ -1,5 +1,6 @@
 """The model that runs on the device, bit for bit. docs/deployment.md states its arithmetic."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 from qbjax.arrays import Array
 from qbjax.deployment.running import Orders, Runnable, Series
 from qbjax.deployment.signals import ONE, SIGNAL_BITS, Signal
+from qbjax.deployment.stability import is_stable
 from qbjax.errors import InputError, integer, number
 
 GUARD_BITS = 8
@@ -70,6 +72,22 @@ class IntegerModel(Runnable):
     @property
     def weights(self) -> Array:
         return np.ldexp(np.array(self.integers, float), self.exponents)
+
+    @property
+    def in_units(self) -> list[float]:
+        """The weights for signals in the record's own units, each less its offset."""
+        lags = [self.output] * self.orders.na + [own for own in self.inputs for _ in range(self.orders.nb)]
+        scales = [math.prod(ONE * lags[index].step for index in term) for term in self.terms]
+        return list(self.weights * ONE * self.output.step / scales)
+
+    @property
+    def feedbacks(self) -> Array:
+        return self.weights[None, : self.orders.na]
+
+    @property
+    def is_stable(self) -> bool:
+        """Exactly, since the coefficients are. With products, this is stability near the offsets."""
+        return is_stable(self.feedbacks[0])
 
     @property
     def products(self) -> list[tuple[int, int]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qbjax.arrays import Array
+from qbjax.deployment.stability import pole_radius
 
 _LARGEST = 1e150
 """An unstable forecast stops here, so that its square is still a number."""
@@ -62,6 +63,16 @@ class Runnable(ABC):
         runs = np.split(x, np.flatnonzero(np.diff(times) != 1) + 1, axis=1)
         return self.decoded(np.concatenate(list(map(self.run, runs))))
 
+    @property
+    def is_stable(self) -> bool:
+        """By a margin that rounding does not reach."""
+        return all(pole_radius(feedback) < 1 - 1e-9 for feedback in self.feedbacks)
+
+    @property
+    @abstractmethod
+    def feedbacks(self) -> Array:
+        """(modes, na): the coefficients of the output's lags."""
+
     def coded(self, series: Series) -> Series:
         return series
 
@@ -83,6 +94,10 @@ class FloatModel(Runnable):
 
     weights: Array
     """(modes, d), and any intercept last."""
+
+    @property
+    def feedbacks(self) -> Array:
+        return self.weights[:, : self.orders.na]
 
     def predict(self, x: Array) -> Array:
         return np.clip(self.weights @ self._with_constant(x), -_LARGEST, _LARGEST)

@@ -1,4 +1,4 @@
-"""The integers near a fit whose model is stable, and behaves most like it.
+"""The integers near a fit whose model behaves most like it, and is stable if the plant is.
 
 Rounding each coefficient alone ruins a model with close poles. So they are fixed one at a time, and those still free
 make up for each. A beam keeps the best few ways so far.
@@ -38,7 +38,8 @@ class Search:
         self._scales = [max(mean_square(own - stretch.y), 1e-24) ** -0.5 for own in (self._predicted, self._outputs)]
         # The slopes do not know that a pole beside 1 must not cross it. So losing that margin counts as an error too.
         margin = 1 - fit.weights[: stretch.na].sum()
-        of_margin = (np.arange(len(fit.weights)) < stretch.na) * len(stretch.y) ** 0.5 / max(margin, 1e-14)
+        weight = stretch.runs_freely * len(stretch.y) ** 0.5 / max(margin, 1e-14)
+        of_margin = (np.arange(len(fit.weights)) < stretch.na) * weight
         self._triangle = _triangle(np.column_stack([self._slopes(fit.weights), of_margin]))
 
     def at(self, bits: int) -> Found:
@@ -48,11 +49,11 @@ class Search:
 
     def _best(self, bits: int) -> tuple[float, Array]:
         if bits not in self._found:
-            fit, na = self._fit.weights, self._stretch.na
+            fit, na, runs_freely = self._fit.weights, self._stretch.na, self._stretch.runs_freely
             beams = [*(_nearest(fit, self._triangle, bits, own) for own in _STIFFNESSES), [rounded(fit, bits)]]
-            near = [weights for beam in beams for weights in _first_stable(beam, na)]
+            near = [weights for beam in beams for weights in (_first_stable(beam, na) if runs_freely else beam[:1])]
             scored = [(self._excess(weights), weights) for weights in near]
-            if min((excess for excess, _ in scored), default=np.inf) > CLOSE:
+            if runs_freely and min((excess for excess, _ in scored), default=np.inf) > CLOSE:
                 scored += [(self._excess(weights), weights) for weights in self._further_off(near, bits)]
                 # Every value of a narrower format is one of this, and a coarser search may land elsewhere.
                 scored += map(self._best, [fewer for fewer in _WIDTHS if fewer < bits][-1:])

@@ -25,8 +25,3 @@ def within(feedback: Array, radius: float) -> Array:
     """With each pole beyond the radius drawn in to it."""
     poles = np.roots([1, *-feedback])
     return -np.poly(poles * radius / np.maximum(abs(poles), radius))[1:].real if len(feedback) else feedback
-
-
-def has_stable_modes(feedbacks: Array) -> bool:
-    """By a margin that rounding does not reach."""
-    return all(pole_radius(feedback) < 1 - 1e-9 for feedback in feedbacks)

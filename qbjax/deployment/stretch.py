@@ -27,6 +27,8 @@ class Stretch(NamedTuple):
     na: int
     ages: Array
     """Of each point within its experiment. A run starts afresh in each, from measured outputs."""
+    runs_freely: bool = True
+    """If not, the plant is unstable, and a model of it is made and judged for one step alone."""
 
     @property
     def linear_terms(self) -> tuple[Term, ...]:
@@ -42,7 +44,7 @@ class Stretch(NamedTuple):
     def free_run(self, model: Polynomial, guess: Array = None) -> Array:
         """By Newton's method on the whole run, in one step if the model is linear. NaN if it would saturate."""
         outputs = self.y if guess is None else guess
-        for _ in range(_MOST_NEWTON_STEPS):
+        for _ in range(_MOST_NEWTON_STEPS if self.runs_freely else 0):
             x = self._fed(outputs)
             misfit = model.weights @ values_of(model.terms, x) - outputs
             if abs(misfit).max() <= 1e-13 * (1 + abs(model.weights).sum()):

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from qbjax.certification import Certificate
 from qbjax.certification.candidates import Candidate
-from qbjax.certification.certificate import Evidence
+from qbjax.certification.evidence import Evidence
 from qbjax.errors import InputError, instance
 from qbjax.plots.style import GREY, NARROW, Width, colour, house_style, inches_of, literal
 
@@ -67,7 +67,7 @@ def _draw_forecasts(fit: Axes, error: Axes, candidate: Candidate, document: dict
 
 def _draw_free_run(whole: Axes, end: Axes, candidate: Candidate, document: dict[str, Any]) -> None:
     pairs, rms = candidate.pairs, document["rms"]["free_running"]
-    times = pairs.judged_rows[: document["rms"]["free_running_rows"]]
+    times = pairs.measured_rows[: document["rms"]["free_running_rows"]]
     y, run = pairs.record.y[times], candidate.model.free_run(pairs.series, times)
     margin = 0.3 * (np.ptp(y) or 1)
     run = np.where(abs(run - y.mean()) < 10 * margin, run, np.nan)  # off the page

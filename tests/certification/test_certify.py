@@ -48,7 +48,9 @@ def test_delay_intercept_and_several_inputs():
     ("options", "bits"),
     [
         (GIVEN, 32),
-        ({"bits": 8, "tolerance": 0.1}, 32 + 6),
+        ({"bits": 8, "tolerance": 0.1}, 32 + 6 + 7),
+        ({"bits": 8, "tolerance": 0.1, "intercept": True}, 40 + 6 + 7 + 7),
+        ({"bits": 8, "tolerance": 0.1, "shared_range": True}, 32 + 6),
         ({"bits": 8, "range": 2}, 32 + np.log2(72)),
         (GIVEN | {"bits": [2, 8], "na": [1, 2]}, 32 + 2),
         (GIVEN | {"coefficients": [1.2, -0.5, 0.5, 0.2]}, 32),
@@ -91,7 +93,7 @@ def test_stationary_bounds_need_an_admissible_statement():
 
 def test_a_loose_bound_is_vacuous_and_does_not_choose_a_useless_model():
     document = certify(clip=100, bits="1,2,8")
-    assert document["vacuous"] and "vacuous" in document["verdict"] and document["quantized"]["format"]["bits"] == 8
+    assert document["vacuous"] and "is weak" in document["verdict"] and document["quantized"]["format"]["bits"] == 8
 
 
 def test_a_switched_fit_finds_the_modes_and_is_not_called_a_prediction():

@@ -82,7 +82,7 @@ def test_files_a_split_file_and_the_certificates_command_agree(tmp_path):
         part.to_csv(tmp_path / name, index=False)
     flags = [f"--{key}={value}" for key, value in MODEL.items()]
     several = cli_json("certify", *names, *flags, "--out=model.json", cwd=tmp_path)
-    split = qbjax.certify(tmp_path / "all.csv", split_at_breaks=True, **MODEL).document
+    split = qbjax.certify(tmp_path / "all.csv", **MODEL).document
     assert several["fit"] == split["fit"] and several["bounds"] == split["bounds"]
     assert several["data"]["experiments"] == split["data"]["experiments"] == 4
     assert cli_json(*shlex.split(several["command"])[1:], cwd=tmp_path) == several
@@ -92,7 +92,6 @@ def test_files_a_split_file_and_the_certificates_command_agree(tmp_path):
 
 DATA = PARTS[3]
 TINY, HUGE = DATA.assign(u=DATA.u * 1e9), DATA.assign(u=DATA.u * 1e-6)
-UNSTABLE = {"coefficients": [1.5, -0.4, 0.5], "independent": True}
 
 
 @pytest.mark.parametrize(
@@ -100,10 +99,9 @@ UNSTABLE = {"coefficients": [1.5, -0.4, 0.5], "independent": True}
     [
         (HUGE, {"quantizer": "float16"}, "saturated", "give --quantizer float32", {"quantizer": "float32"}),
         (DATA, {"range": 1}, "saturated", "Widen --range", {"range": 2}),
-        (TINY, {"quantizer": "float16"}, "rounds to zero", "give --quantizer float32", {"quantizer": "float32"}),
-        (TINY, {"quantizer": "float16"}, "rounds to zero", "`--deploy`, in place of --quantizer,", {"deploy": True}),
-        (DATA.assign(u=DATA.u * 1e3), {"bits": 6}, "rounds to zero", "give more --bits", {"bits": 16}),
-        (DATA, UNSTABLE, "unstable", "in place of --coefficients and --independent,", {"deploy": True}),
+        (TINY, {"quantizer": "float16"}, "lose the input 'u'", "leave out --quantizer", {}),
+        (TINY, {"range": 2, "bits": 16}, "lose the input 'u'", "leave out --range", {"bits": 16}),
+        (TINY, {"shared_range": True}, "too few", "leave out --shared-range", {}),
     ],
 )
 def test_a_warnings_advice_is_taken_and_ends_it(data, given, warning, advice, followed):

@@ -130,11 +130,11 @@ def test_the_commands_from_a_record_to_another(tmp_path):
     assert done.returncode == 1 and "contradicts" in done.stdout
 
 
-def test_require_warns_without_a_tolerance_and_passes_nothing_vacuous(tmp_path):
+def test_require_needs_a_tolerance(tmp_path):
     arguments = *saved(tmp_path, record()), "--require", 0.05
-    good, broken = (cli("certify", *arguments, *more) for more in ([], ["--coefficients", "-3,0,0,0"]))
-    assert (good.returncode, broken.returncode) == (0, 1) and "vacuous, so it does not pass" in broken.stderr
-    assert "says little" in good.stderr and "says little" not in cli("certify", *arguments, "--tolerance", 1).stderr
+    refused, met, missed = (cli("certify", *arguments, *more) for more in ([], ["--tolerance=1"], ["--tolerance=0.05"]))
+    assert [done.returncode for done in (refused, met, missed)] == [2, 0, 1]
+    assert "--require needs the --tolerance" in refused.stderr and not refused.stdout
 
 
 def test_a_second_output_is_refused_and_any_other_repeat_is_named(tmp_path):
@@ -150,7 +150,7 @@ def test_the_intercept_is_refitted_after_the_slopes(options):
     document = certify({"y": y, "u": u}, intercept=True, **options).document
     weights = np.array(document["quantized"]["coefficients"])
     left = y[2:] - np.c_[y[1:-1], y[:-2], u[1:-1], u[:-2], np.ones(5998)] @ weights
-    assert abs(left.mean()) <= document["quantized"]["format"].get("step", 2.0**-8) / 2
+    assert abs(left.mean()) <= document["quantized"]["format"].get("step", [2.0**-8])[-1] / 2
 
 
 def test_your_coefficients_are_kept_faithfully_and_not_called_fitted(tmp_path):
@@ -168,12 +168,12 @@ def test_a_slow_log_does_not_get_its_last_output_for_a_model():
     heater = {"y": 0.32 * np.round((21 + lfilter([0, 0.003], [1, -0.994], power) + 0.03 * U[:1200]) / 0.32), "u": power}
     document = certify(heater).document
     assert any(document["quantized"]["coefficients"][2:]) and document["baselines"]["last_output"] == 0
-    assert document["vacuous"] and "vacuous: it does not beat repeating the last output" in document["verdict"]
-    warnings = " ".join(certify(heater, bits=4, na=1).document["warnings"])
-    assert "ignores its input" in warnings and "unstable" in warnings and warnings.count("`--deploy`") == 2
+    assert document["vacuous"] and "cannot tell the model from repeating the last output" in document["verdict"]
+    first = certify(heater, bits=4, na=1, shared_range=True).verdict.partition(". ")[0]
+    assert "lose the input 'u'" in first and "make a stable model unstable" in first
 
 
 def test_a_bound_that_reads_as_100_percent_is_vacuous_and_verify_says_so():
     certificate = certify(record(rows=12), deploy=True, bits=16, tolerance=1e-6)
     assert certificate.document["vacuous"] and "at most 100%" in certificate.verdict
-    assert "is vacuous" in " ".join(qbjax.verify(certificate, record(1)).document["warnings"])
+    assert "says little" in " ".join(qbjax.verify(certificate, record(1)).document["warnings"])

@@ -94,12 +94,11 @@ def test_a_certificate_reproduces_itself_and_gates_a_pipeline(tmp_path):
     record = tmp_path / "it's a record.csv"
     pd.DataFrame(np.random.default_rng(0).standard_normal((500, 2)), columns=["$u", "y;"]).to_csv(record, index=False)
     words = ["certify", record, "--output", "y;", "--input", "$u", "--bits", "4,8", "--rows", "5:", "--intercept"]
-    done = cli(*words, "--out=c.json", "--plot=c.png", "--require=0.001", cwd=tmp_path)
+    done = cli(*words, "--out=c.json", "--plot=c.png", "--require=0.001", "--tolerance=2", cwd=tmp_path)
     document = json.loads((tmp_path / "c.json").read_text())
     assert done.returncode == 1 and "above the required" in done.stderr and (tmp_path / "c.png").stat().st_size > 10_000
     assert document["data"]["sha256"] == hashlib.sha256(record.read_bytes()).hexdigest()
     assert cli_json(*shlex.split(document["command"])[1:]) == document
-    # Of white noise any certificate is vacuous, so it passes only at a tolerance that was asked for.
-    assert [cli(*words, "--require=0.9", *more).returncode for more in ([], ["--tolerance=5"])] == [1, 0]
+    assert [cli(*words, "--require=0.9", *more).returncode for more in ([], ["--tolerance=5"])] == [2, 0]
     assert qbjax.certify(record, **document["settings"]).document == document
     assert cli(*words, "--out", record).returncode == 2

@@ -100,7 +100,6 @@ def test_the_search_finds_what_brute_force_does():
 
 AWKWARD = {
     "an integrator": np.cumsum(np.roll(U, 1) + 0.01 * NOISE),
-    "a growing output": lfilter([0, 1], [1, -1.001], U),
     "a sine": np.sin(0.1 * np.arange(6000)),
     "a constant": np.full(6000, 7.0),
     "zeros": np.zeros(6000),
@@ -111,14 +110,41 @@ AWKWARD = {
 
 @pytest.mark.parametrize("name", AWKWARD)
 @pytest.mark.parametrize(("bits", "degree"), [(16, 1), pytest.param(3, 2, marks=pytest.mark.slow)])
-def test_whatever_the_record_the_model_is_stable(name, bits, degree):
+def test_the_model_of_a_plant_that_does_not_grow_is_stable(name, bits, degree):
     document = deploy(AWKWARD[name], bits=bits, degree=degree, holdout=None)
     assert abs(np.roots([1, *-feedback(document)])).max(initial=0) < 1
     assert max(map(abs, document["quantized"]["integers"])) < 2 ** (bits - 1)
-    if bits == 16 and name == "a growing output":  # no stable model can follow it, so one step gives way
-        assert document["rms"]["free_running"] < AWKWARD[name].std()
-    elif bits == 16:
+    if bits == 16:
         assert document["rms"]["one_step"] <= 0.01 * AWKWARD[name].std()
+
+
+def under_feedback(pole, reference):
+    """y⁺ = pole · y + 0.1 u + noise of 0.01, with a controller that moves the pole to 0.7."""
+    y = lfilter([0, 1], [1, -0.7], 0.1 * reference + 0.01 * NOISE)
+    return y, reference - (pole - 0.7) / 0.1 * y
+
+
+@pytest.mark.parametrize("pole", [0.98, 1, 1.01, 1.05, 1.5, -1.2])
+@pytest.mark.parametrize("options", [{}, {"bits": None, "na": [1, 2], "nb": [1, 2]}], ids=["given", "chosen"])
+def test_a_plant_under_feedback_keeps_its_pole_and_the_sign_of_its_input(pole, options):
+    y, u = under_feedback(pole, np.repeat(U[:300], 20))
+    document, fitted = deploy(y, u, **{"na": 1, "nb": 1} | options), np.linalg.lstsq(np.c_[y, u][:4199], y[1:4200])[0]
+    assert document["quantized"]["in_units"][:2] == pytest.approx(fitted, abs=0.005)
+    assert document["rms"]["one_step"] == pytest.approx(0.01, rel=0.08)
+    assert document["model"]["stable"] == (abs(pole) <= 1) != ("cannot run freely" in document["verdict"])
+    assert (document["rms"]["free_running"] is None) == (abs(pole) > 1)
+
+
+def test_a_growing_output_and_your_own_unstable_coefficients_keep_their_predictor():
+    growing = deploy(lfilter([0, 1], [1, -1.001], U + 0.1 * NOISE), na=1, nb=1, bits=24, holdout=None)
+    assert growing["quantized"]["in_units"][:2] == pytest.approx([1.001, 1], abs=0.01)
+    assert growing["rms"]["one_step"] == pytest.approx(0.1, rel=0.05) and not growing["model"]["stable"]
+    forced = deploy(lfilter([0, 1], [1, -1.001], U), force_stable=True, holdout=None)
+    assert abs(np.roots([1, *-feedback(forced)])).max() < 1 and forced["model"]["stable"]
+    assert forced["rms"]["free_running"] < forced["rms"]["output_std"]
+    given = deploy(*under_feedback(1.05, U), na=1, nb=1, coefficients=[1.05, 0.1])
+    assert given["quantized"]["in_units"][:2] == pytest.approx([1.05, 0.1], rel=1e-3)
+    assert "cannot run freely" in given["verdict"]
 
 
 def test_one_more_lag_lets_few_bits_hold_an_integrator():
@@ -144,8 +170,8 @@ def test_a_long_record_is_fitted_where_every_input_moves(monkeypatch):
 
 def test_an_outlier_and_a_poor_free_run_are_named():
     y = lfilter([0, 1], [1, -0.5], U)
-    warnings = deploy(np.where(np.arange(6000) == 77, 1e4, y))["warnings"]
-    assert "the output is 10000 in row 77" in " ".join(warnings) and "worse than a constant" in " ".join(warnings)
+    warnings = deploy(np.where(np.arange(6000) == 77, 1e4, y), fit_outliers=True)["warnings"]
+    assert "the output is 10000 at row 77" in " ".join(warnings) and "worse than a constant" in " ".join(warnings)
     assert deploy(y + 0.1 * NOISE)["warnings"] == []
 
 
@@ -185,7 +211,6 @@ def test_your_own_coefficients_keep_their_predictions():
         ({"degree": 4}, "degree is 4"),
         ({"degree": 3, "na": 20, "nb": 20}, "2,000 products at most"),
         ({"degree": 2, "deploy": False}, "give --deploy too"),
-        ({"coefficients": [1.5, -0.5, 0, 0]}, "a pole of modulus 1"),
         ({"y": 1e13 + U}, "subtract its offset"),
         ({"y": 1e30 * U}, "too large to deploy"),
     ],

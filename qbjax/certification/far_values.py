@@ -1,0 +1,55 @@
+"""The samples of one signal that lie far from the rest of it, or far from their neighbours in time."""
+
+from itertools import product
+
+import numpy as np
+
+from qbjax.arrays import Array
+
+_MOST_AT_AN_END = 8
+"""Distinct far values, below the rest or above it."""
+_MOST_SHARE = 0.2
+_GAP_IF_REPEATED, _GAP_IF_ALONE = 0.5, 3.0
+"""Between a far value and the rest, as multiples of the range of the rest."""
+_STEPS = 10
+"""A gap or a jump must be this many usual ones, so that the top level of a coarse signal is not far."""
+
+
+def is_far(values: Array) -> Array:
+    """
+    >>> np.flatnonzero(is_far(np.r_[20:50, 0, 0, 50:80, -127, 80:99]))
+    array([30, 31, 62])
+    """
+    return _is_beyond_a_gap(values) | _is_a_spike(values)
+
+
+def _is_beyond_a_gap(values: Array) -> Array:
+    """The most values at either end that are few, and that a wide gap parts from the rest."""
+    levels, counts = np.unique(values, return_counts=True)
+    usual_gap = np.quantile(np.diff(levels), 0.5, method="lower") if len(levels) > 1 else 0
+
+    def is_apart(outer: int, inner: int, spread: float) -> bool:
+        least = _GAP_IF_REPEATED if counts[outer] > 1 else _GAP_IF_ALONE
+        return bool(abs(levels[outer] - levels[inner]) > max(least * spread, _STEPS * usual_gap))
+
+    for below, above in sorted(product(range(_MOST_AT_AN_END + 1), repeat=2), key=sum, reverse=True):
+        low, high = below, len(levels) - 1 - above
+        if low < high and counts[:low].sum() + counts[high + 1 :].sum() <= _MOST_SHARE * len(values):
+            spread = levels[high] - levels[low]
+            if (not below or is_apart(low - 1, low, spread)) and (not above or is_apart(high + 1, high, spread)):
+                return (values < levels[low]) | (values > levels[high])
+    return np.zeros(len(values), bool)
+
+
+def _is_a_spike(values: Array) -> Array:
+    """The signal jumps to one exact value, holds it, and jumps back. At either end of the record, one jump will do."""
+    starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
+    if not len(jumps := np.diff(values[starts])):
+        return np.zeros(len(values), bool)
+    large = np.sign(jumps) * (abs(jumps) > _STEPS * np.quantile(abs(jumps), 0.75))
+    arriving, leaving = np.r_[-large[0], large], np.r_[large, -large[-1]]
+    is_spike = arriving * leaving < 0
+    # A sound sample between two spikes jumps away and back as well. Of such neighbours, the further is the spike.
+    distances = np.where(is_spike, abs(values[starts] - np.median(values[starts])), 0)
+    is_spike &= distances >= np.minimum(np.r_[0, distances[:-1]], np.r_[distances[1:], 0])
+    return np.repeat(is_spike, np.diff(starts, append=len(values)))

@@ -1,0 +1,63 @@
+"""What rounding has done to a fit, and how many bits would leave it whole."""
+
+from collections.abc import Iterator
+
+from qbjax.certification.candidates import Candidate, Rounded
+from qbjax.certification.settings import AUTO_BITS
+
+_MOST_GROWTH = 1.05
+"""Of the one-step mean squared error."""
+
+_EXACT = 1e-8
+"""An RMS error below this share of the output's spread counts as none, or a noiseless record could never be met."""
+_STANDARD_ERRORS = 2
+_SIGNIFICANT = 25
+"""An input matters if its part of the predictions sums, squared, to this many mean squared errors."""
+
+
+def harms(candidate: Candidate) -> Iterator[str]:
+    """What the bits lose on the rows of the fit, each as a phrase that follows "they". Cheap tests go first."""
+    rounding, names = candidate.rounding(), candidate.pairs.settings.input
+    before, after = rounding.mse(rounding.fitted), rounding.mse(rounding.rounded)
+    negligible = _EXACT**2 * rounding.y.var()
+    for name, columns in zip(names, rounding.columns_of_inputs, strict=True):
+        if not rounding.rounded[:, columns].any():
+            effect = (rounding.fitted[:, columns] @ rounding.x[columns]).var(1).max()
+            if effect * len(rounding.y) > _SIGNIFICANT * before + negligible:
+                yield f"lose the input {name!r}, whose coefficients all round to zero"
+    if after > _MOST_GROWTH * before + negligible:
+        yield f"raise the one-step RMS error from {rounding.unit * before**0.5:.3g} to {rounding.unit * after**0.5:.3g}"
+    yield from candidate.harms_to_the_free_run()
+
+
+def is_precise_enough(candidate: Candidate) -> bool:
+    """For choosing bits: nothing is harmed, and rounding moves the fit by no more than about two standard errors.
+
+    A long record determines a pole far better than 5% of the error would keep it, and there bits cost little.
+    """
+    rounding = candidate.rounding()
+    moved = (((rounding.rounded - rounding.fitted) @ rounding.x) ** 2).sum(1).mean()
+    allowed = _STANDARD_ERRORS**2 * rounding.fitted.size * rounding.mse(rounding.fitted)
+    return moved <= allowed + len(rounding.y) * _EXACT**2 * rounding.y.var() and not any(harms(candidate))
+
+
+def shortfall(candidate: Candidate) -> str | None:
+    """One sentence on what too few bits have lost and how many would do, or None if nothing is lost."""
+    if not (lost := list(harms(candidate))):
+        return None
+    settings, bits = candidate.pairs.settings, candidate.bits
+    # The search for a deployed model's integers is too slow to try every width.
+    widths = [own for own in (range(33) if isinstance(candidate, Rounded) else AUTO_BITS) if own > bits]
+    enough = next((own for own in widths if not any(harms(candidate.with_bits(own)))), None)
+    if not settings.bits:
+        remedy = "fixed point, which gives each column a range of its own, may do: leave out --quantizer"
+    elif enough:
+        remedy = f"{enough} bits would do, and leaving out --bits makes such a choice and pays for it"
+    elif settings.has_one_range:
+        remedy = (
+            f"no number of bits would do in this range: leave out {'--range' if settings.range else '--shared-range'}"
+        )
+    else:
+        remedy = "no number of bits up to 32 would do: subtract the signals' offsets, or --decimate a slow record"
+    subject = f"{bits} bits" if settings.bits else f"The {bits} bits of {settings.quantizer}"
+    return f"{subject} are too few for this model: they {', and '.join(lost)}; {remedy}."
