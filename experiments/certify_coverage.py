@@ -1,43 +1,91 @@
-"""A coverage study of `certify` as a whole, with its choices of order, bits, range and tolerance.
+"""`make certify-coverage`: how often is a certificate wrong, with all the choices that `certify` makes from the data?
 
-The records are so short that the fit flatters itself: the study convicts the same bound with K left out.
+Each plant's noise is normal, so the path risk of any predictor is known exactly. Beside each count stands that of the
+same bound with K left out. On short records the fit flatters itself, so that one fails, as this study can.
 """
 
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
 import numpy as np
-from scipy.signal import lfilter
+from scipy.stats import norm
 
 import qbjax
-from qbjax.losses import Exceedance
+from qbjax.certification.verification import model_of
+from qbjax.cli.output import print_table
+from qbjax.deployment.running import Series
 
-ROWS, NOISE_STD = 70, 0.1
-SETTINGS = {"output": "y", "input": "u", "na": [2, 20], "nb": [2, 20], "bits": [3, 6]}
+NOISE_STD, DELTA = 0.1, 0.05
 
 
-def violations(trials, rows=ROWS, **settings):
-    counts = {"as certified": 0, "without K": 0}
-    for seed in range(trials):
-        u, noise = np.random.default_rng(seed).standard_normal((2, rows))
-        y = lfilter([0, 0.5], [1, -0.7], u) + lfilter([NOISE_STD], [1, -0.7], noise)
-        document = qbjax.certify({"y": y, "u": u}, **SETTINGS | settings).document
-        times, model = np.arange(rows - document["pairs"]["judged"], rows), document["model"]
-        lags = [y[times - lag] for lag in range(1, model["na"] + 1)] + [
-            u[times - lag] for lag in range(1, model["nb"] + 1)
-        ]
-        predicted = np.array(document["quantized"]["coefficients"]) @ lags
-        loss = Exceedance(document["loss"]["tolerance"])
-        path_risk = loss.gaussian_mean(0.7 * y[times - 1] + 0.5 * u[times - 1], NOISE_STD, predicted).mean()
-        unpaid = qbjax.evaluate_bound(
-            "martingale", n=len(times), bits=0, loss_max=1, empirical=document["bounds"][0]["empirical"]
-        )
-        counts["as certified"] += int(path_risk > document["upper"])
-        counts["without K"] += int(path_risk > unpaid.upper)
-    return counts
+class Plant(NamedTuple):
+    """y[t] = mean(y[t−1], y[t−2], u[t−1]) + noise, and u[t] = an independent normal − gain · y[t]."""
+
+    mean: Callable
+    gain: float = 0.0
+
+
+def damped(last, before, u):
+    return 1.2 * last - 0.5 * before + 0.5 * u
+
+
+def unstable(last, before, u):
+    return 1.2 * last + 0.5 * u
+
+
+def saturating(last, before, u):
+    return 0.7 * last + np.tanh(u)
+
+
+PLANTS = {"damped": Plant(damped), "unstable, under feedback": Plant(unstable, 1.4), "saturating": Plant(saturating)}
+PLAIN = {"na": [2, 20], "nb": [2, 20]}
+DEPLOYED = {"na": [1, 2], "nb": [1, 2], "deploy": True}
+PATHS = {
+    "plain": (70, PLAIN),
+    "--deploy, too many lags": (70, DEPLOYED | {"na": [12, 16], "nb": [12], "tolerance": NOISE_STD}),
+    "--deploy --risk 0.3": (1000, DEPLOYED | {"risk": 0.3}),
+    "--deploy --holdout 0.5": (400, DEPLOYED | {"holdout": 0.5, "tolerance": NOISE_STD}),
+}
+"""The rows of a record, and the options. With K = 0 and many misses, the last has the tightest bound."""
+
+
+def record_of(plant, rows, seed):
+    """The output, the input, and the output's mean given the past."""
+    reference, noise = np.random.default_rng(seed).standard_normal((2, rows))
+    y, u, mean = np.zeros((3, rows))
+    for t in range(rows):
+        mean[t] = plant.mean(y[t - 1], y[t - 2], u[t - 1]) if t > 1 else 0
+        y[t] = mean[t] + NOISE_STD * noise[t]
+        u[t] = reference[t] - plant.gain * y[t]
+    return y, u, mean
+
+
+def trial(plant, rows, options, seed):
+    """The exact path risk of the certified model, its bound, and that bound if K were 0."""
+    y, u, mean = record_of(plant, rows, seed)
+    document = qbjax.certify({"y": y, "u": u}, output="y", input="u", delta=DELTA, **options).document
+    times, tolerance = np.arange(rows - document["pairs"]["judged"], rows), document["loss"]["tolerance"]
+    bias = mean[times] - model_of(document).forecasts(Series(y, u[None]), times)[0]
+    risk = (norm.sf(tolerance, bias, NOISE_STD) + norm.cdf(-tolerance, bias, NOISE_STD)).mean()
+    seen = document["bounds"][0]["empirical"]
+    unpaid = qbjax.evaluate_bound("martingale", n=len(times), bits=0, loss_max=1, delta=DELTA, empirical=seen)
+    return risk, document["upper"], unpaid.upper
 
 
 if __name__ == "__main__":
-    for title, options in (
-        ("70 rows", {}),
-        ("2,000 rows", {"rows": 2000}),
-        ("2,000 rows, half held out", {"rows": 2000, "holdout": 0.5}),
-    ):
-        print(f"{title}: violations in 2,000 records at δ = 0.05: {violations(2000, **options)}")
+    records, table = int(sys.argv[1]) if sys.argv[1:] else 500, []
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each core has records of its own
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        for (path, (rows, options)), plant in product(PATHS.items(), PLANTS):
+            trials = pool.map(partial(trial, PLANTS[plant], rows, options), range(records), chunksize=10)
+            risk, upper, unpaid = np.array(list(trials)).T
+            means = (f"{own.mean():.3f}" for own in (risk, upper))
+            table.append([path, plant, rows, *means, (risk > upper).sum(), (risk > unpaid).sum()])
+    print(f"Violations in {records} records each, at δ = {DELTA}")
+    print_table(["path", "plant", "rows", "mean risk", "mean bound", "violations", "with K left out"], table)
