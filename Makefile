@@ -6,7 +6,8 @@ PINS ?=
 DEVICE ?=
 BIN := $(VENV)/bin
 
-.PHONY: test test-all lint reproduce-figures benchmark check-device compile-devices verdicts planted-faults
+.PHONY: test test-all lint reproduce-figures benchmark check-device compile-devices verdicts planted-faults \
+	certify-coverage cortex-m0
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -q -m "not slow"
@@ -38,6 +39,13 @@ compile-devices:
 
 verdicts: $(VENV)/.base
 	$(BIN)/python -m tests.verdicts
+
+certify-coverage: $(VENV)/.base
+	$(BIN)/python -m experiments.certify_coverage
+
+# Needs qemu-system-arm. To run a model of your own, give CERT=model.json RECORD=log.csv.
+cortex-m0: $(VENV)/.dev
+	$(BIN)/python -m experiments.cortex_m0 $(CERT) $(RECORD)
 
 planted-faults: $(VENV)/.dev
 	$(BIN)/python -m experiments.planted_faults

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from qbjax.errors import InputError
 
-_CORTEX_M0 = ("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m0", "-std=c99", "-Oz", "-fno-unwind-tables")
+CORTEX_M0 = ("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m0", "-std=c99", "-Oz", "-fno-unwind-tables")
 
 
 def cortex_m0_bytes(source: Path) -> int:
@@ -19,7 +19,7 @@ def cortex_m0_bytes(source: Path) -> int:
     with tempfile.TemporaryDirectory() as folder:
         linked, image = Path(folder, "model.elf"), Path(folder, "model.bin")
         for words in (
-            ["cc", *_CORTEX_M0, "-Wl,--gc-sections", *kept, source, "-o", linked],
+            ["cc", *CORTEX_M0, "-Wl,--gc-sections", *kept, source, "-o", linked],
             ["objcopy", "-O", "binary", "--only-section=.text", linked, image],
         ):
             subprocess.run([sys.executable, "-m", "ziglang", *map(str, words)], check=True)

@@ -1,0 +1,1 @@
+"""The exported C, run on an emulated Cortex-M0."""
