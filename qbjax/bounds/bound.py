@@ -13,26 +13,35 @@ from qbjax.bounds.terms import Terms
 from qbjax.errors import InadmissibleError, choice, instance, number
 
 CLAIM = "claim"
+"""The `target` of a `Claim`, which supplies its own true value."""
 WHOLE, HELD_OUT, ENVELOPE = "whole", "held-out", "envelope"
-"""The model that a bound covers was fitted on the whole record; on a training part; or on both in turn."""
+"""The values of `Bound.covers`, which say whose risk is bounded.
+
+That model was fitted on the whole record; on a training part; or on the training part and then again on the whole.
+"""
 
 
 @dataclass(frozen=True)
 class Bound:
-    """A function `(losses, terms) -> upper`, with how to feed and judge it.
+    """A function `(losses, terms) -> upper`, with a declaration of which points it gets and what it is judged against.
 
     If the function has a further parameter named `trial`, a study shows it the record and the model, as for a `Claim`.
+    Below, n is the number of pairs, a the spacing and β the mixing coefficient.
 
     Attributes:
-        points: `all` n points, at no cost; the m = ⌊n/a⌋ `spaced` points 0, a, 2a, …; or the first 2aμ
-            points as μ = ⌊n/2a⌋ pairs of `blocks`. Or every a-th point `held-out` after a training part, for the
-            model of that part, with K = 0; or the `envelope` there: the largest loss in a box around that model.
-        target: the `stationary` risk, or the `path` risk along the record.
-        couplings: δ is reduced by couplings · (size − 1) · β(a). By default 1 if spaced, 2 for blocks.
-        auto_cost: `spacing = "auto"` minimises this over the effective size. By default it is A.
-        needs: any of `independence`, `decoupling`, `linear_squared`, `norm_bound`, `correlation` and `kappa`.
-            A study checks them.
-        allows: any of `non-stationary`, `horizon` and `unbounded`, if it is meant to hold there too.
+        function: maps a `Losses` and a `Terms` to an upper bound on the risk.
+        points: the losses that it gets. `all` is all n, with nothing paid for mixing. `spaced` is the m = ⌊n/a⌋ points
+            0, a, 2a, …. `blocks` is the first 2aμ points, as μ = ⌊n/2a⌋ pairs of blocks. `held-out` is every a-th point
+            after a training part, for the model fitted on that part, with K = 0. `envelope` is, at those same points,
+            the largest loss of any model in a box around that one.
+        target: the true value that it bounds: the `stationary` risk, or the `path` risk along the record.
+        couplings: δ is reduced by couplings · (size − 1) · β(a). By default it is 2 for blocks, and otherwise 1.
+        auto_cost: a function of the `Terms`. `spacing = "auto"` minimises it divided by the effective sample size. By
+            default it is A = K ln 2 + ln(1/δ).
+        needs: what else the bound rests on, which a study checks: any of `independence`, `decoupling`,
+            `linear_squared`, `norm_bound`, `correlation` and `kappa`.
+        allows: the settings beyond the paper's in which it is meant to hold too: any of `non-stationary`, `horizon` and
+            `unbounded`.
     """
 
     function: Callable[..., Array]
@@ -48,9 +57,9 @@ class Bound:
         for name in ("function", "auto_cost"):
             instance(name, getattr(self, name), Callable, "a function")
         instance("target", self.target, str, "a name, such as 'path'")
-        for name, given, known in (("needs", self.needs, NEEDS), ("allows", self.allows, DEPARTURES)):
-            listed = (given,) if isinstance(given, str) else instance(name, given, Iterable, "a list")
-            object.__setattr__(self, name, tuple(choice(f"an entry of {name}", entry, known) for entry in listed))
+        for name, declared, options in (("needs", self.needs, NEEDS), ("allows", self.allows, DEPARTURES)):
+            entries = (declared,) if isinstance(declared, str) else instance(name, declared, Iterable, "a list")
+            object.__setattr__(self, name, tuple(choice(f"an entry of {name}", entry, options) for entry in entries))
         if self.couplings is not None:
             number("couplings", self.couplings, least=0)
 
@@ -59,49 +68,62 @@ class Bound:
 
     @property
     def is_claim(self) -> bool:
+        """Whether this is a `Claim`, which returns a value and its limit."""
         return self.target == CLAIM
 
     @property
     def sees_trial(self) -> bool:
+        """Whether the function is passed the trial's record and model."""
         return self.is_claim or place_of_trial(self.function) is not None
 
     @property
     def needs_mixing(self) -> bool:
+        """Whether the bound needs the mixing coefficient β, as all do that do not use all the points."""
         return self.points != "all"
 
     @property
     def has_spacing(self) -> bool:
+        """Whether the bound has a spacing a: between its points, in its blocks, or as the lag of its correlation."""
         return self.needs_mixing or "correlation" in self.needs
 
     @property
     def is_held_out(self) -> bool:
-        """If so, n counts only the pairs after the training part, in every method here."""
+        """Whether the bound uses only points after a training part. If so, n in every method here counts only those."""
         return self.points in (HELD_OUT, ENVELOPE)
 
     @property
     def covers(self) -> str:
+        """Which fitted model's risk is bounded: `WHOLE`, `HELD_OUT` or `ENVELOPE`."""
         return self.points if self.is_held_out else WHOLE
 
     def widest_spacing(self, n: int) -> int:
-        """The largest spacing that leaves one point, or one pair of blocks."""
+        """Return the largest spacing that leaves one point, or one pair of blocks, among n pairs."""
         return n // 2 if self.points == "blocks" else n
 
     def size(self, n: int, spacing: int) -> int:
+        """Return the effective sample size: n, m = ⌊n/a⌋ spaced points, or μ = ⌊n/2a⌋ pairs of blocks."""
         return self.widest_spacing(n) // spacing if self.needs_mixing else n
 
     def selection(self, n: int, spacing: int) -> slice:
-        """The points of a record that the bound uses."""
+        """Return the slice of the n points that the bound uses.
+
+        Held-out points start at index a − 1, which is a whole spacing after the last training point.
+        """
         if self.points == "spaced" or self.is_held_out:
             return slice((spacing - 1) * self.is_held_out, self.size(n, spacing) * spacing, spacing)
         return slice(0, 2 * spacing * self.size(n, spacing) if self.points == "blocks" else n)
 
     def mixing_cost(self, n: int, spacing: int, beta: float, *, after_training: bool = False) -> float:
-        """The part of δ that dependence takes. A training part, one spacing earlier, is one more piece to cut off."""
+        """Return the part of δ that pays for dependence: couplings · (size − 1) · β, where `beta` is β(spacing).
+
+        A training part that ends one spacing before the first point is one more piece to decouple, so size − 1 becomes
+        size. That is so for a held-out bound, and for any other if `after_training` is set.
+        """
         if not self.needs_mixing:
             return 0.0
-        usual = 2 if self.points == "blocks" else 1
+        default_couplings = 2 if self.points == "blocks" else 1
         cuts = self.size(n, spacing) - 1 + (after_training or self.is_held_out)
-        return (usual if self.couplings is None else self.couplings) * cuts * beta
+        return (default_couplings if self.couplings is None else self.couplings) * cuts * beta
 
     def terms(
         self,
@@ -114,7 +136,24 @@ class Bound:
         beta: float = 0.0,
         after_training: bool = False,
     ) -> Terms:
-        """The `Terms` for K = `bits` in all and β = β(spacing). Raises if the spacing leaves no δ."""
+        """Build the `Terms` to call this bound with, paying for mixing out of δ.
+
+        Args:
+            n: the number of pairs; for a held-out bound, those after the training part.
+            bits: K, the bits of the whole model. A held-out bound pays for none.
+            loss_max: M, the largest possible loss.
+            delta: δ, the probability with which the bound may fail.
+            spacing: a, the steps between the points that are used, or in a block.
+            beta: the mixing coefficient β(a) of the pairs.
+            after_training: the n pairs follow a training part, as for `mixing_cost`.
+
+        Returns:
+            The `Terms`. Fields that only some bounds read, such as `kappa`, keep their defaults: set them by
+                `_replace`.
+
+        Raises:
+            InadmissibleError: if the spacing leaves no points, or no δ.
+        """
         size, cost = self.size(n, spacing), self.mixing_cost(n, spacing, beta, after_training=after_training)
         if size < 1:
             raise InadmissibleError(
@@ -131,15 +170,15 @@ class Bound:
 
 
 def times_used(bound: Bound, terms: Terms) -> range:
-    """Counted from the start of the whole record."""
+    """Return the times of the points that the bound uses, counted from the start of the record, training included."""
     return range(terms.training, terms.training + terms.n)[bound.selection(terms.n, terms.spacing)]
 
 
 def place_of_trial(function: Callable[..., Any]) -> int | None:
-    """Where a bound's parameter `trial` stands, if it has one besides its losses and terms."""
+    """Return the index of a bound function's parameter `trial`, or None if it has none besides its losses and terms."""
     try:
         names = list(inspect.signature(function).parameters)
-    except ValueError:  # compiled code may not tell
+    except ValueError:  # a compiled function may have no signature
         return None
     return names.index("trial") if "trial" in names and len(names) > 2 else None
 
@@ -149,10 +188,12 @@ class ListedBound(Bound):
     """A built-in bound, with what the commands and reports say of it.
 
     Attributes:
-        source: where it comes from.
+        source: where it comes from, such as a theorem of the paper.
         caveat: what to tell a user who evaluates it from numbers alone.
-        split: its width as a mixing-free part and an add-on, where the paper gives them.
+        split: returns its width as a mixing-free part and an add-on, where the paper gives them.
         by_default: a study that lists no bounds gets it, if its needs are met.
+        is_sound: false for a bound that is known to be wrong, and is kept for comparison.
+        uses_bits: whether its value depends on the model's bits K.
     """
 
     source: str = "beyond the paper"

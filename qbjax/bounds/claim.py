@@ -12,10 +12,14 @@ from qbjax.errors import choice
 
 @dataclass(frozen=True)
 class Claim(Bound):
-    """A function `(trial, terms) -> (value, limit)`. It is violated where the value is above the limit.
+    """A statement about a trial that should fail with probability at most δ. List it in a study's `bounds`.
 
-    `trial` has `x` of shape (n, d), `y`, the `fitted` and `quantized` parameters, `predict` and `system`.
-    List it in a study's `bounds`.
+    The other fields are those of `Bound`. See docs/claims.md.
+
+    Attributes:
+        function: maps `(trial, terms)` to `(value, limit)`. The claim is violated where the value is above the limit.
+            `trial` has `x` of shape (n, d), `y` of shape (n,) or (n, q), the `fitted` and `quantized` parameters,
+            `predict` and `system`. `terms` is a `Terms`.
     """
 
     function: Callable[[Any, Terms], tuple[Array, Array]]

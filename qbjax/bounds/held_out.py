@@ -1,4 +1,7 @@
-"""Bounds that pay for no bits, since their model was fixed before the points that test it."""
+"""Bounds that pay for no bits, since their model was fixed before the points that test it.
+
+`qbjax.bounds` defines the symbols, and docs/bounds.md has the proofs.
+"""
 
 from qbjax.arrays import Array
 from qbjax.bounds.bound import ListedBound
@@ -8,21 +11,36 @@ from qbjax.bounds.tight import EQUALS_KL, betting
 from qbjax.errors import InadmissibleError, number
 
 DEFAULT_TRAINING = 0.05
+"""The share of a record that is its training part."""
 DEFAULT_EPSILON = 2.0**-6
+"""ε, the half-width of the box of parameters that `refit` covers."""
 
 
 def holdout(losses: Losses, terms: Terms) -> Array:
-    """`betting` with K = 0, for the model fitted on t < n₀, at the times n₀ − 1 + a, n₀ − 1 + 2a, …"""
+    """Bound the risk of a model fitted on the first n₀ pairs, by `betting` with K = 0 on later ones.
+
+    Args:
+        losses: that model's losses at the times n₀ − 1 + a, n₀ − 1 + 2a, ….
+        terms: must have a `complexity` of 0, as those from `BOUNDS["holdout"].terms` do.
+    """
     return betting(losses, terms)
 
 
 def refit(envelope: Losses, terms: Terms) -> Array:
-    """`holdout` on the largest loss of any model within ε of its own, so it covers them all."""
+    """Bound the risk of every model whose parameters are each within ε of those fitted on the training part.
+
+    This is `holdout` applied to the envelope, whose mean is at least the risk of each of those models. So it covers a
+    model refitted on the whole record, if that stays within the box.
+
+    Args:
+        envelope: at each held-out point, the largest loss of any model in the box.
+        terms: as for `holdout`.
+    """
     return holdout(envelope, terms)
 
 
 def training_pairs(share: float, n: int) -> int:
-    """n₀."""
+    """Return n₀, the number of training pairs: `share` of n, rounded. Raises if either part would be empty."""
     pairs = round(number("training", share, above=0, below=1) * n)
     if not 0 < pairs < n:
         raise InadmissibleError(

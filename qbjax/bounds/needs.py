@@ -1,9 +1,9 @@
-"""What a bound may need beyond the losses and β, what it may do without, and what to say where those do not fit."""
+"""The values that `Bound.needs` and `Bound.allows` may hold, and the messages for a bound that does not apply."""
 
 from typing import NamedTuple
 
 NEEDS: dict[str, str | None] = {
-    # With no message, a user who asks for the bound is taken to assume the need, and the row says so.
+    # This is never an error: a user who asks for the bound is taken to assume it, and the summary's row says so.
     "independence": None,
     "decoupling": 'holds for the Gaussian AR(1) alone; use the system kind "ar1", or drop it',
     "linear_squared": "needs a linear or switched model and the squared loss, with a scalar y",
@@ -13,6 +13,7 @@ NEEDS: dict[str, str | None] = {
     "kappa": "needs a κ with E loss² ≤ κ · risk² for every model. It is known for the unclipped loss of a linear "
     "model on a linear system with a finite fourth moment; for anything else, give the study the key kappa",
 }
+"""What a bound may need besides the losses and β, each with the error message for a study that lacks it."""
 
 OF_THE_LOSSES = ("independence", "correlation", "kappa")
 """The needs that a process of losses can meet, with no system or model behind it."""
@@ -21,11 +22,12 @@ NOT_STATIONARY, HORIZON, UNBOUNDED = "non-stationary", "horizon", "unbounded"
 
 
 class Departure(NamedTuple):
-    """From the paper's setting."""
+    """A way in which a study departs from the paper's setting, as two phrases for messages."""
 
     setting: str
+    """Names the departure, such as "a horizon"."""
     excuse: str
-    """Of a bound that does not allow it."""
+    """Says why a bound that does not allow the departure cannot be used. It follows the bound's name."""
 
 
 DEPARTURES = {

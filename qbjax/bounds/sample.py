@@ -11,31 +11,37 @@ from qbjax.errors import InputError
 
 
 class Losses(ABC):
-    """The losses at the points that a bound uses.
+    """The losses of one model at the points that a bound uses. A bound reads them through `mean`.
 
-    It is no plain array because, under jit, the spacing and so the number of points are not known.
+    This is not a plain array because the spacing is traced under jit, so the number of points is not known when the
+    program is compiled.
     """
 
     @abstractmethod
     def mean(self, function: Callable[[Array], Array] | None = None) -> Array:
-        """The mean of the losses, or of an elementwise function of them, which may add leading axes."""
+        """Return the mean of the losses or, if `function` is given, the mean of `function(losses)`.
+
+        The function must work elementwise, with the points on the last axis. It may add leading axes, which the result
+        keeps.
+        """
 
     def array(self) -> Array:
-        """The losses in time order."""
+        """Return the losses as a vector in time order. In a study, only a bound on all the points may call this."""
         raise InputError(
             "losses.array() is for bounds that use all the points of a record; "
             "use losses.mean() and losses.mean(function)"
         )
 
     def mean_log_complement(self, rates: Array) -> Array:
-        """mean ln(1 − γ·loss) for each γ of the vector `rates`, none above 1/M."""
+        """Return mean ln(1 − γ·loss) for each γ of the vector `rates`, none of which may exceed 1/M."""
         xp = namespace(rates, self.mean())
+        # Rounding can put γ·loss just above 1, where the logarithm would be NaN instead of −∞.
         return self.mean(lambda loss: xp.log1p(-xp.minimum(rates[:, None] * loss, 1)))
 
 
 @dataclass(frozen=True)
 class ArrayLosses(Losses):
-    """Losses held in a NumPy or JAX vector."""
+    """`Losses` that are held in `values`, a NumPy or JAX vector with one entry for each point that is used."""
 
     values: Array
 
@@ -48,7 +54,12 @@ class ArrayLosses(Losses):
 
 @dataclass(frozen=True)
 class WorstCaseLosses(Losses):
-    """Losses known by their mean alone. Each is taken as 0 or M, which makes every bound here widest."""
+    """`Losses` of which only the mean is known. Each is taken to be 0 or M, which makes every built-in bound widest.
+
+    Attributes:
+        empirical: their mean.
+        loss_max: M, the largest possible loss.
+    """
 
     empirical: Array
     loss_max: Array
@@ -60,4 +71,5 @@ class WorstCaseLosses(Losses):
         share = self.empirical / self.loss_max
         weights = xp.asarray([1 - share, share])
         at_ends = function(self.loss_max * np.array([0.0, 1.0]))
+        # The function may be infinite at an end that has no weight, and 0 · ∞ would be NaN.
         return (weights * xp.where(weights > 0, at_ends, 0)).sum(-1)

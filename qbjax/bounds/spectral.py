@@ -10,49 +10,62 @@ from qbjax.bounds.tight import WORST_CASE, grid_of_rates, wealth_bound
 
 _MOST_STEPS = 32
 _SETTLED = 1e-4
-"""A step of this share of the width leaves about its square."""
+"""Newton's method stops after a step below this share of the bound's width. The error left is about its square."""
 _ALMOST_ONE = 1 - 2.0**-20
 _NEARLY_FROZEN = 0.98
+"""Above this ρ, rounding spoils the choice of the best γ, so every γ is tried in turn, for all `_MOST_STEPS`."""
 
 
 def gap(losses: Losses, terms: Terms) -> Array:
-    """For a chain of maximal correlation ρ < 1 at lag a: the least u ≤ M at which, for some γ of the grid,
+    """Bound the stationary risk from all n losses of a Markov chain whose maximal correlation at lag a is ρ < 1.
+
+    U is the least u ≤ M at which, for some γ of the grid 2⁻ʲ/M with j = 0…7,
 
         mean ln(1 − γ·loss) − mean ln(1 − γ(ρ·loss + (1 − ρ)u)) = a·A₈/n.
 
-    The left side is convex in u, so a step of Newton's for any γ ends above its root, and is a valid bound.
+    In `terms`, ρ is `correlation`, a is `spacing`, n is `size`, M is `loss_max` and A₈ is `log_term` + ln 8. The proof,
+    in docs/bounds.md, uses León and Perron's comparison.
+
+    The left side is convex in u, so a Newton step for any γ ends above that γ's root. Every iterate is therefore a
+    valid bound.
     """
-    mean, rho, most = losses.mean(), terms.correlation, terms.loss_max
-    xp = namespace(mean, rho, most)
+    mean, rho, loss_max = losses.mean(), terms.correlation, terms.loss_max
+    xp = namespace(mean, rho, loss_max)
     rates, budget = grid_of_rates(losses, terms, terms.size / terms.spacing)
 
     def is_moving(state: tuple[Array, ...]) -> Array:
-        steps, u, last = state
-        return (steps < _MOST_STEPS) & ((rho > _NEARLY_FROZEN) | (last - u > _SETTLED * (u - mean)))
+        steps, u, previous_u = state
+        return (steps < _MOST_STEPS) & ((rho > _NEARLY_FROZEN) | (previous_u - u > _SETTLED * (u - mean)))
 
     def newton(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Pick a γ and take one Newton step. The state is (steps taken, least u so far, the u before that)."""
         steps, best, _ = state
-        u = xp.minimum(best, _ALMOST_ONE * most)
+        u = xp.minimum(best, _ALMOST_ONE * loss_max)
         share = rates * (1 - rho) * u
-        # This quick form picks a γ. Its two means cancel as ρ nears 1, so there each γ takes its turn.
-        sides = mean_logs - xp.log1p(-share) - losses.mean_log_complement(rates * rho / (1 - share))
-        likeliest, turn = xp.argmax(xp.where(xp.isfinite(sides), sides, -xp.inf)), steps % len(rates)
-        rate = rates[xp.where((rho > _NEARLY_FROZEN) & xp.isfinite(mean_logs[turn]), turn, likeliest)]
+        # This cheap form of the left side picks a γ. Its two means cancel as ρ nears 1, so there each γ is tried in
+        # turn.
+        left_sides = mean_logs - xp.log1p(-share) - losses.mean_log_complement(rates * rho / (1 - share))
+        most_promising, turn = xp.argmax(xp.where(xp.isfinite(left_sides), left_sides, -xp.inf)), steps % len(rates)
+        rate = rates[xp.where((rho > _NEARLY_FROZEN) & xp.isfinite(mean_logs[turn]), turn, most_promising)]
 
         def side_and_slope(loss: Array) -> Array:
-            room, pull = 1 - rate * loss, rate * (1 - rho)
-            return xp.stack([-xp.log1p(-pull * (u - loss) / room), pull / (room - pull * (u - loss))])
+            """Return each point's term of the left side, in a form that does not cancel, and its derivative in u."""
+            complement, u_weight = 1 - rate * loss, rate * (1 - rho)
+            return xp.stack(
+                [-xp.log1p(-u_weight * (u - loss) / complement), u_weight / (complement - u_weight * (u - loss))]
+            )
 
-        side, slope = losses.mean(side_and_slope)
-        return steps + 1, xp.fmin(best, u - (side - budget) / slope), best
+        left_side, slope = losses.mean(side_and_slope)
+        return steps + 1, xp.fmin(best, u - (left_side - budget) / slope), best
 
     with np.errstate(divide="ignore", invalid="ignore"):  # a loss of M rules out γ = 1/M
         mean_logs = losses.mean_log_complement(rates)
-        # By Jensen's inequality, this is above the root. No step goes up, so it must be so once rounded too.
+        # By Jensen's inequality, `start` is above the root. No step raises u, so it must still be above after rounding:
+        # hence the margin of 16 eps.
         independent = wealth_bound(rates, mean_logs, budget).min()
         independent = independent * (1 + 16 * xp.finfo(independent.dtype).eps)
-        start = xp.minimum(mean + (independent - mean) / (1 - rho), most)
-        return repeat_while(is_moving, newton, (xp.int32(0), start, start + most))[1]
+        start = xp.minimum(mean + (independent - mean) / (1 - rho), loss_max)
+        return repeat_while(is_moving, newton, (xp.int32(0), start, start + loss_max))[1]
 
 
 LISTED = {"gap": ListedBound(gap, needs=("correlation",), caveat=WORST_CASE)}

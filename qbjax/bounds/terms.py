@@ -6,38 +6,42 @@ from qbjax.arrays import Array, namespace
 
 
 class Terms(NamedTuple):
-    """Computed on the host in float64 and traced in the kernel, so that changing one compiles nothing."""
+    """The numbers, other than the losses, that enter a bound. `Bound.terms` builds them.
+
+    They are computed on the host in float64 and traced in a study's compiled program, so changing one causes no new
+    compilation.
+    """
 
     n: Array
-    """Pairs in the record; for a held-out bound, those after its training part; at a horizon, the forecasts."""
+    """The number of pairs; for a held-out bound, those after its training part; at a horizon, the forecasts."""
     spacing: Array
-    """a; 1 for a bound on all points, unless it needs the `correlation` at that lag."""
+    """The spacing a. It is 1 for a bound on all points, unless that bound needs the `correlation` at a lag."""
     size: Array
-    """The effective sample size: n, μ = ⌊n/2a⌋ or m = ⌊n/a⌋."""
+    """The effective sample size: n points, μ = ⌊n/2a⌋ pairs of blocks, or m = ⌊n/a⌋ spaced points."""
     loss_max: Array
-    """M, which is infinite for an unbounded loss."""
+    """M, the largest possible loss, which is infinite for an unbounded loss."""
     complexity: Array
     """K ln 2, for a class of 2ᴷ models."""
     confidence: Array
     """ln(1/δ), for the δ that is left after paying for mixing."""
     decoupling: Array = 1.0
-    """p of the `gaussian` bound."""
+    """p of the `gaussian` bound, for which n dependent losses count as n/p independent ones."""
     norm_bound: Array = 0.0
-    """Λ of the `rademacher` bound."""
+    """Λ of the `rademacher` bound: the radius of a ball that holds the model's weights."""
     modes: Array = 1.0
-    """C of the `rademacher` bound."""
+    """C of the `rademacher` bound: the model's number of modes."""
     regressor_energy: Array = 0.0
     """The mean of ‖x‖² over the first points of the μ odd blocks, for the `rademacher` bound."""
     correlation: Array = 0.0
     """ρ of the `gap` bound: the maximal correlation, at lag `spacing`, of a Markov chain that gives the pairs."""
     kappa: Array = 0.0
-    """κ of the `kurtosis` bound."""
+    """κ of the `kurtosis` bound: E loss² ≤ κ · risk² for every model."""
     horizon: Array = 1.0
-    """H: each loss is that of a forecast made so many steps before."""
+    """H: each loss is that of a forecast made H steps before."""
     training: Array = 0
-    """n₀, the pairs that come before the n of a held-out bound."""
+    """n₀, the number of training pairs that come before the n of a held-out bound."""
     epsilon: Array = 0.0
-    """ε, the half-width of the box of the `refit` bound."""
+    """ε, the half-width of the box of parameters that the `refit` bound covers."""
 
     @property
     def delta(self) -> Array:

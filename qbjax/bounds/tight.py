@@ -1,8 +1,12 @@
-"""Bounds that go beyond the paper, from the wealth of a bettor. docs/bounds.md proves each.
+"""Bounds that are not in the paper, most of them from a betting argument. docs/bounds.md proves each.
 
-All but `kl` minimise, over a rate γ in (0, 1/M],
+All but `kl` minimise, over a betting rate γ in (0, 1/M],
 
     G(γ; losses, N, A) = (1 − exp(mean ln(1 − γ·loss) − A/N)) / γ.
+
+The risk L exceeds G exactly when a bettor's wealth ∏(1 − γ·loss)/(1 − γL), scaled to N independent points, exceeds e^A.
+By Markov's inequality that has probability at most e^(−A). The code calls A/N the `budget`. `qbjax.bounds` defines the
+other symbols.
 """
 
 import math
@@ -16,26 +20,39 @@ from qbjax.bounds.sample import Losses
 from qbjax.bounds.terms import Terms
 
 _GRID = 0.5 ** np.arange(8)
+"""The values of γM that the bounds on a grid try."""
 _NEWTON_STEPS = 8
 _SEARCH_STEPS = 4
 _ALMOST_ONE = 1 - 2.0**-20
 _TINY = 1e-30
 
 EQUALS_KL = "from the mean alone this equals kl; on real losses it is at most that"
+"""This and `WORST_CASE` are caveats for a user who evaluates a bound from the mean loss alone."""
 WORST_CASE = "from the mean alone this is the worst case; on real losses it is at most that"
 
 
 def kl(losses: Losses, terms: Terms) -> Array:
-    """Chernoff's bound on the m spaced points: U = M · max{q : kl(L̂/M ‖ q) ≤ A/m}."""
+    """Return Chernoff's bound, for β-mixing pairs.
+
+        U = M · max{q : kl(L̂/M ‖ q) ≤ A/m}
+
+    Here kl is the Kullback-Leibler divergence between two Bernoulli laws, and L̂ is the mean of the `losses` at m
+    spaced points. In `terms`, M is `loss_max`, A is `log_term` and m is `size`.
+    """
     return terms.loss_max * _invert_kl(losses.mean() / terms.loss_max, terms.log_term / terms.size)
 
 
 def betting(losses: Losses, terms: Terms) -> Array:
-    """The infimum of G over γ on the m spaced points. Never above `kl`, and far below it if losses are small.
+    """Return the betting bound, for β-mixing pairs. It is never above `kl`, and far below it if the losses are small.
 
-    Every γ gives a valid bound, so a short search is safe. With s = γ·loss, the infimum is where
-    mean ln(1 − s) + ln mean 1/(1 − s) = A/m. The left side grows about as a power of the stake
-    −ln(1 − γM), so a secant on the logarithms of both finds that point in a few passes.
+        U = inf over γ in (0, 1/M] of (1 − exp(mean ln(1 − γ·loss) − A/m)) / γ
+
+    The mean is over the `losses` at m spaced points. In `terms`, M is `loss_max`, A is `log_term` and m is `size`. All
+    γ hold at once, by a theorem of Ming, Shen and Wang (arXiv:2603.10329), so a short search is safe.
+
+    With s = γ·loss, the infimum is where mean ln(1 − s) + ln mean 1/(1 − s) = A/m. The left side grows about as a power
+    of the stake −ln(1 − γM), so the secant method on the logarithms of both finds that point in a few passes over the
+    losses.
     """
     best, budget = kl(losses, terms), terms.log_term / terms.size
     xp = namespace(best)
@@ -45,74 +62,100 @@ def betting(losses: Losses, terms: Terms) -> Array:
     stake = xp.minimum(xp.log1p(xp.sqrt(2 * budget / (variance + _TINY))), most_stake)
 
     def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Evaluate the bound at `stake`, keep the least so far, and take one secant step to the next stake."""
         best, stake, last_stake, last_excess = state
         rate = -xp.expm1(-stake) / terms.loss_max
         mean_log = losses.mean_log_complement(rate[None])[0]
         odds = losses.mean(lambda loss: rate * loss / (1 - rate * loss))
         excess = xp.log(xp.maximum(mean_log + xp.log1p(odds), _TINY) / budget)
-        run = xp.log(stake / last_stake)
-        slope = xp.where(run == 0, 2.0, xp.clip((excess - last_excess) / xp.where(run == 0, 1, run), 0.5, 16))
-        following = xp.minimum(stake * xp.exp(xp.clip(-excess / slope, -3, 3)), most_stake)
-        return xp.minimum(best, wealth_bound(rate, mean_log, budget)), following, stake, excess
+        log_step = xp.log(stake / last_stake)
+        # The first step has no secant, so it takes the left side to grow as the square of the stake.
+        slope = xp.where(
+            log_step == 0, 2.0, xp.clip((excess - last_excess) / xp.where(log_step == 0, 1, log_step), 0.5, 16)
+        )
+        next_stake = xp.minimum(stake * xp.exp(xp.clip(-excess / slope, -3, 3)), most_stake)
+        return xp.minimum(best, wealth_bound(rate, mean_log, budget)), next_stake, stake, excess
 
     return repeat(_SEARCH_STEPS, improve, (best, stake, stake, 0 * stake))[0]
 
 
 def gaussian(losses: Losses, terms: Terms) -> Array:
-    """For a stationary Gaussian AR(1): all n losses count as n/p independent ones, p = 2/(1 − |θ|)."""
+    """Bound the risk on a stationary Gaussian AR(1), whose n losses count as n/p independent ones.
+
+        U = min over γ = 2⁻ʲ/M, j = 0…7, of (1 − exp(mean ln(1 − γ·loss) − p·A₈/n)) / γ
+
+    The mean is over all the `losses`. In `terms`, p = 2/(1 − |θ|) is `decoupling`, n is `size`, M is `loss_max` and A₈
+    is `log_term` + ln 8. It rests on an inequality of Chen, Dafnis and Paouris (arXiv:1306.2410).
+    """
     return _best_on_grid(losses, terms, terms.size / terms.decoupling)
 
 
 def martingale(losses: Losses, terms: Terms) -> Array:
-    """Assumes nothing, and bounds the *path risk*: the mean of E[loss | past] along this record.
+    """Bound the *path risk*, the mean of E[loss | past] along this record. It assumes nothing of the process.
 
-    Losses of forecasts H steps ahead count as n/H, and the past is that of the forecast.
+        U = min over γ = 2⁻ʲ/M, j = 0…7, of (1 − exp(mean ln(1 − γ·loss) − H·A₈/n)) / γ
+
+    The mean is over all the `losses`. In `terms`, n is `size`, M is `loss_max`, A₈ is `log_term` + ln 8 and H is
+    `horizon`, usually 1. For forecasts H steps ahead, the past is what was known when the forecast was made.
     """
     return _best_on_grid(losses, terms, terms.size / terms.horizon)
 
 
 def drift(losses: Losses, terms: Terms) -> Array:
-    """The least G over the grid, on the m spaced points. Unlike `betting`, it holds if their risks differ."""
+    """Bound the mean risk of m spaced points. Unlike `betting`, this holds even if their risks differ.
+
+        U = min over γ = 2⁻ʲ/M, j = 0…7, of (1 − exp(mean ln(1 − γ·loss) − (A + ln 8)/m)) / γ
+
+    The mean is over the `losses` at those points. In `terms`, m is `size`, M is `loss_max` and A is `log_term`.
+    """
     return _best_on_grid(losses, terms, terms.size)
 
 
 def grid_of_rates(losses: Losses, terms: Terms, size: Array) -> tuple[Array, Array]:
-    """γ = 2⁻ʲ/M for j = 0…7, and A₈/N. Choosing among eight costs ln 8."""
+    """Return the eight rates γ = 2⁻ʲ/M for j = 0…7, and the budget (A + ln 8)/N, where N is `size`.
+
+    The ln 8 pays for choosing among the eight after seeing the losses.
+    """
     rates = namespace(terms.loss_max, losses.mean()).asarray(_GRID) / terms.loss_max
     return rates, (terms.log_term + math.log(len(_GRID))) / size
 
 
 def _best_on_grid(losses: Losses, terms: Terms, size: Array) -> Array:
+    """Return the least G over the grid of rates, when the losses count as `size` independent ones."""
     rates, budget = grid_of_rates(losses, terms, size)
     with np.errstate(divide="ignore"):  # a loss of M at γ = 1/M has the logarithm −∞, and G = M
         return wealth_bound(rates, losses.mean_log_complement(rates), budget).min()
 
 
 def wealth_bound(rate: Array, mean_log: Array, budget: Array) -> Array:
-    """G."""
+    """Return G = (1 − exp(mean_log − budget)) / γ.
+
+    γ is `rate`, `mean_log` is mean ln(1 − γ·loss), and `budget` is A/N.
+    """
     return -namespace(mean_log).expm1(mean_log - budget) / rate
 
 
 def _invert_kl(p: Array, budget: Array) -> Array:
-    """The q ≥ p with kl(p ‖ q) = budget.
+    """Return the q ≥ p with kl(p ‖ q) = budget, where kl is the divergence between two Bernoulli laws.
 
-    The divergence is convex in u = ln((1 − p)/(1 − q)), so Newton's steps from above stay above the
-    root: stopping early could only widen the bound.
+    The divergence is convex in u = ln((1 − p)/(1 − q)), so Newton's steps from above stay above the root: stopping
+    early could only widen the bound.
     """
     xp = namespace(p, budget)
-    inner = xp.clip(p, _TINY, _ALMOST_ONE)
-    bernstein = (xp.sqrt(2 * inner * budget) + 2 * budget) / (1 - inner)
-    u = (budget - inner * xp.log(inner)) / (1 - inner)
+    safe_p = xp.clip(p, _TINY, _ALMOST_ONE)
+    # Start from the lesser of two upper bounds on u. Bernstein's is used only where it is small.
+    bernstein = (xp.sqrt(2 * safe_p * budget) + 2 * budget) / (1 - safe_p)
+    u = (budget - safe_p * xp.log(safe_p)) / (1 - safe_p)
     u = xp.where(bernstein < 0.5, xp.minimum(u, -xp.log1p(-xp.minimum(bernstein, 0.5))), u)
 
     def newton(state: tuple[Array]) -> tuple[Array]:
         (u,) = state
-        gap = -(1 - inner) * xp.expm1(-u)
-        divergence = (1 - inner) * u - inner * xp.log1p(gap / inner)
-        return (u - (divergence - budget) * (inner + gap) / gap,)
+        gap = -(1 - safe_p) * xp.expm1(-u)
+        divergence = (1 - safe_p) * u - safe_p * xp.log1p(gap / safe_p)
+        return (u - (divergence - budget) * (safe_p + gap) / gap,)
 
     (u,) = repeat(_NEWTON_STEPS, newton, (u,))
-    return xp.where(p > _ALMOST_ONE, 1.0, inner - (1 - inner) * xp.expm1(-u))
+    return xp.where(p > _ALMOST_ONE, 1.0, safe_p - (1 - safe_p) * xp.expm1(-u))
 
 
 LISTED = {

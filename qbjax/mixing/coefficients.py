@@ -1,4 +1,4 @@
-"""β(k), in total variation, and the maximal correlation ρ(k), where they have a closed form."""
+"""Closed forms for the mixing coefficient β(k), in total variation, and for the maximal correlation ρ(k)."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,12 @@ _A_TRANSITION = "transition must be a square matrix of probabilities whose rows 
 
 @dataclass(frozen=True)
 class Geometric:
-    """A user's own statement: β(k) of the pairs is at most scale · rate^k."""
+    """A user's assumption that β(k) of the pairs is at most scale · rate^k. Call it with a lag for that, capped at 1.
+
+    Attributes:
+        scale: at least 0.
+        rate: from 0 to below 1.
+    """
 
     scale: float
     rate: float
@@ -30,9 +35,10 @@ class Geometric:
 
 
 def ar1_beta(theta: float, lag: int) -> float:
-    """An upper bound on β(lag) of the *outputs* of a Gaussian AR(1). That of the pairs is at lag − 1.
+    """Return an upper bound on β(lag) of the *outputs* of a Gaussian AR(1) with coefficient `theta`.
 
-    With ρ = |θ|^lag it is atanh(ρ)/π − ln(1 − ρ²)/(2e), which is exact as ρ → 0.
+    With ρ = |θ|^lag it is atanh(ρ)/π − ln(1 − ρ²)/(2e), capped at 1, which is exact as ρ → 0. A pair holds the previous
+    output too, so for pairs that are k steps apart, pass lag = k − 1.
 
     >>> round(ar1_beta(0.5, 5), 7)
     0.0101301
@@ -44,24 +50,29 @@ def ar1_beta(theta: float, lag: int) -> float:
 
 
 def unimodal_ar1_beta(theta: float, lag: int, within: Callable[[float], float]) -> float:
-    """An upper bound on β(lag) of the outputs of an AR(1) whose noise is symmetric and unimodal.
+    """Return an upper bound on β(lag) of the outputs of an AR(1) whose noise is symmetric and unimodal.
 
-    `within(t)` is the probability that the noise lies within t of its standard deviations from 0.
+    `within(t)` is the probability that the noise lies within t standard deviations of 0. The bound is that probability
+    at t = |θ|^lag / √(2(1 − θ²)).
     """
     return 1.0 if lag < 1 else float(within(abs(theta) ** lag / math.sqrt(2 * (1 - theta**2))))
 
 
 def lipschitz_beta(constant: float, size: int, lag: int) -> float:
-    """An upper bound on β(lag) of s′ = F(s) + N(0, σ²I) in so many dimensions, if F contracts by `constant`.
+    """Return an upper bound on β(lag) of s′ = F(s) + N(0, σ²I) in `size` dimensions, where F is a contraction.
 
-    The total variation between two such chains is that of Durmus and Moulines, arXiv:1605.01559.
+    `constant` is F's Lipschitz constant, below 1. With ρ = constant^lag, the bound is erf(½ √size · ρ / √(1 − ρ²)). The
+    total variation between two such chains is that of Durmus and Moulines, arXiv:1605.01559.
     """
-    left = constant**lag
-    return 1.0 if lag < 1 else math.erf(math.sqrt(size) * left / (2 * math.sqrt(1 - left**2)))
+    rho = constant**lag
+    return 1.0 if lag < 1 else math.erf(math.sqrt(size) * rho / (2 * math.sqrt(1 - rho**2)))
 
 
 def chain_beta(transition: Array, lag: int) -> float:
-    """Exactly β(lag) = Σᵢ πᵢ · ½‖P^lag(i, ·) − π‖₁ of a stationary finite Markov chain.
+    """Return the exact β(lag) = Σᵢ πᵢ · ½‖P^lag(i, ·) − π‖₁ of a stationary finite Markov chain.
+
+    P is `transition`, of shape (states, states), whose row i is the law of the state that follows i. π is its
+    stationary law.
 
     >>> round(chain_beta([[0.5, 0.5], [1, 0]], 2), 6)
     0.111111
@@ -71,7 +82,9 @@ def chain_beta(transition: Array, lag: int) -> float:
 
 
 def chain_correlation(transition: Array, lag: int) -> float:
-    """Exactly ρ(lag) = ‖D^½ (P^lag − 1π) D^−½‖₂, with D = diag π, of a stationary finite Markov chain.
+    """Return the exact maximal correlation ρ(lag) = ‖D^½ (P^lag − 1π) D^−½‖₂ of a stationary finite Markov chain.
+
+    P is `transition`, of shape (states, states), π is its stationary law and D = diag π.
 
     >>> round(chain_correlation([[0.9, 0.1], [0.3, 0.7]], 2), 6)
     0.36
@@ -79,20 +92,24 @@ def chain_correlation(transition: Array, lag: int) -> float:
     law, departure = _departure(transition, lag)
     # A state that the chain leaves for good has no weight, though rounding may give it some.
     reaches = np.linalg.matrix_power(np.eye(len(law), dtype=bool) | (np.asarray(transition) > 0), len(law))
-    kept = np.flatnonzero(reaches[law.argmax()])
-    roots = np.sqrt(np.maximum(law[kept], 1e-300))
-    found = float(np.linalg.norm(roots[:, None] * departure[np.ix_(kept, kept)] / roots, 2))
-    return 1.0 if found > 1 - 1e-12 else found
+    recurrent = np.flatnonzero(reaches[law.argmax()])
+    roots = np.sqrt(np.maximum(law[recurrent], 1e-300))
+    correlation = float(np.linalg.norm(roots[:, None] * departure[np.ix_(recurrent, recurrent)] / roots, 2))
+    return 1.0 if correlation > 1 - 1e-12 else correlation
 
 
 def _departure(transition: Array, lag: int) -> tuple[Array, Array]:
-    """π and P^lag − 1π. Powers of P − 1π keep their relative precision, where that would stall at rounding error."""
+    """Return the stationary law π and P^lag − 1π, the distance of each row from it.
+
+    The latter is computed as a power of P − 1π, which keeps its relative precision. Subtracting after taking the power
+    would stall at rounding error.
+    """
     law, lag = stationary_law(transition), integer("lag", as_scalar(lag), least=0)
     return law, np.linalg.matrix_power(transition - law, lag) if lag else np.eye(len(law)) - law
 
 
 def stationary_law(transition: Array) -> Array:
-    """π of a chain that forgets its start; any other matrix is refused."""
+    """Return the stationary law π of a transition matrix. Raises `InputError` unless the chain forgets its start."""
     matrix = floats("transition", transition)
     is_square = matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1] > 0
     if not is_square:
@@ -102,6 +119,7 @@ def stationary_law(transition: Array) -> Array:
 
 @lru_cache(16)  # a search for a spacing asks at every lag
 def _law_of(rows: tuple[tuple[float, ...], ...]) -> Array:
+    """Validate a square transition matrix, given as tuples so that it can be cached, and return its stationary law."""
     matrix = np.array(rows)
     for index, row in enumerate(matrix):
         if not (row >= 0).all():

@@ -20,7 +20,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class LinearDynamics:
-    """s ← A_j s + noise ⊙ ε, with j uniform over `matrices` and ε standard normal. Equal by value."""
+    """The recursion s ← A_j s + noise ⊙ ε, with the mode j uniform and i.i.d., and ε standard normal.
+
+    It compares and hashes by value, so that it can be the key of a cache.
+
+    Attributes:
+        matrices: the A_j, of shape (modes, size, size).
+        noise: the standard deviation of the noise on each coordinate, of shape (size,).
+    """
 
     matrices: Array
     noise: Array
@@ -29,33 +36,37 @@ class LinearDynamics:
         return hash((self.matrices.tobytes(), self.noise.tobytes()))
 
     def __eq__(self, other: Any) -> bool:
-        parts = (field.name for field in fields(self))
-        return type(self) is type(other) and all(np.array_equal(getattr(self, p), getattr(other, p)) for p in parts)
+        names = (field.name for field in fields(self))
+        return type(self) is type(other) and all(np.array_equal(getattr(self, p), getattr(other, p)) for p in names)
 
     @cached_property
     def _second_moment_map(self) -> Array:
+        """The matrix of X ↦ E AXAᵀ on the flattened X, which takes E ssᵀ one step on, apart from the noise."""
         return sum(np.kron(matrix, matrix) for matrix in self.matrices) / len(self.matrices)
 
     def mean_square_radius(self) -> float:
-        """The rate at which E‖s‖² forgets the start; the system is stable if it is below 1."""
+        """Return the rate at which E‖s‖² forgets the start. The system is stable if it is below 1."""
         if len(self.matrices) == 1:
             return float(np.abs(np.linalg.eigvals(self.matrices[0])).max() ** 2)
         return float(np.abs(np.linalg.eigvals(self._second_moment_map)).max())
 
     def covariance(self) -> Array:
-        """The stationary E ssᵀ, from the Lyapunov equation."""
+        """Return the stationary E ssᵀ, by solving the Lyapunov equation."""
         size = len(self.noise)
         forcing = np.diag(self.noise**2).ravel()
         return np.linalg.solve(np.eye(size**2) - self._second_moment_map, forcing).reshape(size, size)
 
     def moments_by_mode(self) -> Array:
-        """E[ssᵀ; the next mode is j], for each j."""
+        """Return the stationary E[ssᵀ; the next mode is j] for each j, with shape (modes, size, size)."""
         return np.broadcast_to(self.covariance() / len(self.matrices), self.matrices.shape)
 
 
 @lru_cache(maxsize=2**16)
 def coupling_beta(dynamics: LinearDynamics, lag: int) -> float:
-    """An upper bound on β(lag) of the state: proved for one mode, an upper confidence limit for several."""
+    """Return an upper bound on β(lag) of the state: proved for one mode, and an upper confidence limit for several.
+
+    Beyond the last lag that the simulation resolves, the limit decays at the root of the mean-square spectral radius.
+    """
     if lag < 1:
         return 1.0
     if len(dynamics.matrices) == 1:
@@ -66,20 +77,25 @@ def coupling_beta(dynamics: LinearDynamics, lag: int) -> float:
 
 
 def _single_mode(dynamics: LinearDynamics, lag: int) -> float:
-    """erf is concave, so the root-mean-square distance bounds the mean."""
-    remembered = np.linalg.svd(np.linalg.matrix_power(_whitened(dynamics), lag), compute_uv=False) ** 2
-    if remembered.max() > 1 - 1e-13:  # the noise has not yet reached every direction
+    """Return the coupling bound for one mode, in closed form.
+
+    erf is concave, so putting the root-mean-square distance into it bounds its mean.
+    """
+    squared_correlations = np.linalg.svd(np.linalg.matrix_power(_whitened(dynamics), lag), compute_uv=False) ** 2
+    if squared_correlations.max() > 1 - 1e-13:  # the noise has not yet reached every direction
         return 1.0
-    return math.erf(math.sqrt((remembered / (1 - remembered)).sum()) / 2)
+    return math.erf(math.sqrt((squared_correlations / (1 - squared_correlations)).sum()) / 2)
 
 
 @lru_cache(maxsize=64)
 def _whitened(dynamics: LinearDynamics) -> Array:
+    """Return the single mode's matrix in coordinates in which the stationary covariance is the identity."""
     return whitened(dynamics.matrices[0], np.diag(dynamics.noise))[1]
 
 
 @lru_cache(maxsize=4)
 def _simulation(dynamics: LinearDynamics) -> "SimulatedLimits":
+    """Return the simulation of these dynamics, which is cached so that later lags carry on from earlier ones."""
     from qbjax.mixing.switching import SimulatedLimits
 
     return SimulatedLimits(dynamics.matrices, dynamics.noise, dynamics.mean_square_radius())

@@ -1,4 +1,4 @@
-"""Linear systems with normal noise and one mode: s ← F s + G ε, with ε standard normal."""
+"""The mixing of linear systems with normal noise and one mode: s ← F s + G ε, with ε standard normal."""
 
 import math
 from dataclasses import dataclass
@@ -10,27 +10,37 @@ from qbjax.arrays import Array
 
 _MOST_DOUBLINGS = 32
 _UNREACHED = 1e-13
+"""The noise is taken not to reach a direction whose singular value is below this share of the largest."""
 
 
 @dataclass(frozen=True, eq=False)
 class GaussianDynamics:
+    """The stationary covariance, correlations and β of s ← F s + G ε. Build one with `gaussian_dynamics`."""
+
     matrix: Array
-    """F, which must be stable."""
+    """F, of shape (size, size), which must be stable."""
     noise: Array
-    """G."""
+    """G, of shape (size, noises)."""
 
     @property
     def root(self) -> Array:
-        """R, where RRᵀ is the stationary covariance. It has a column for each direction that the noise reaches."""
+        """A matrix R such that RRᵀ is the stationary covariance, with a column for each direction the noise reaches."""
         return self._in_white_coordinates[0]
 
     def correlations(self, lag: int) -> Array:
-        """The canonical ones between two states so far apart. The largest is their maximal correlation."""
-        found = np.linalg.svd(np.linalg.matrix_power(self._in_white_coordinates[1], max(lag, 0)), compute_uv=False)
-        return np.where(found > 1 - 1e-13, 1.0, found)  # fresh noise has not yet reached that direction
+        """Return the canonical correlations of two states `lag` steps apart.
+
+        The largest is their maximal correlation.
+        """
+        values = np.linalg.svd(np.linalg.matrix_power(self._in_white_coordinates[1], max(lag, 0)), compute_uv=False)
+        return np.where(values > 1 - 1e-13, 1.0, values)  # fresh noise has not yet reached that direction
 
     def beta(self, lag: int) -> float:
-        """An upper bound on β(lag) of the state."""
+        """Return an upper bound on β(lag) of the state.
+
+        It is the lesser of the sum of the AR(1) bounds at the canonical correlations ρᵢ, and Pinsker's ½ √(−Σ ln(1 −
+        ρᵢ²)).
+        """
         if (correlations := self.correlations(lag)).max() == 1:
             return 1.0
         information = -np.log1p(-(correlations**2)).sum()
@@ -39,7 +49,7 @@ class GaussianDynamics:
 
     @cached_property
     def _in_white_coordinates(self) -> tuple[Array, Array]:
-        """R and R⁻¹FR."""
+        """The `root` R, and R⁻¹FR: the matrix F in coordinates in which the stationary covariance is the identity."""
         basis, units = _reached(self.matrix, self.noise)
         into, back = basis.T / units, units[:, None] * basis
         root, matrix = whitened(into @ self.matrix @ back, into @ self.noise)
@@ -47,7 +57,10 @@ class GaussianDynamics:
 
 
 def gaussian_dynamics(matrix: Array, noise: Array) -> GaussianDynamics:
-    """Kept by value: a search for a spacing asks for many lags, and a system may hold nothing but numbers."""
+    """Return the `GaussianDynamics` of F = `matrix` and G = `noise`, from a cache that is keyed on their values.
+
+    A search for a spacing asks for many lags, and a system cannot keep the object, as it may hold nothing but numbers.
+    """
     return _kept(tuple(map(tuple, matrix.tolist())), tuple(map(tuple, noise.tolist())))
 
 
@@ -57,28 +70,31 @@ def _kept(*matrices: tuple[tuple[float, ...], ...]) -> GaussianDynamics:
 
 
 def whitened(matrix: Array, noise: Array) -> tuple[Array, Array]:
-    """R and R⁻¹FR, for noise that reaches every direction.
+    """Return a root R of the stationary covariance, and R⁻¹FR, for noise that reaches every direction.
 
     R⁻¹FR is a contraction, whose powers are accurate. Those of a companion matrix with close poles are not, even in
-    float64. R is found by doubling the steps of noise that it whitens.
+    float64. R is found by whitening the noise of a number of steps, and doubling that number again and again.
     """
     size = len(matrix)
-    spread, power, whole = _spread(matrix, noise), np.linalg.matrix_power(matrix, size), np.eye(size)
+    spread, power, stationary_root = _spread(matrix, noise), np.linalg.matrix_power(matrix, size), np.eye(size)
     for doublings in range(_MOST_DOUBLINGS):
         root = np.linalg.qr(spread.T).R.T
         matrix, power = (np.linalg.solve(root, part @ root) for part in (matrix, power))
         power = power @ power if doublings else power
-        spread, whole = np.hstack([np.eye(size), power]), whole @ root
-    return whole, matrix
+        spread, stationary_root = np.hstack([np.eye(size), power]), stationary_root @ root
+    return stationary_root, matrix
 
 
 def _spread(matrix: Array, noise: Array) -> Array:
-    """[G, FG, F²G, …]"""
+    """Return the controllability matrix [G, FG, F²G, …], which has one block for each coordinate of the state."""
     return np.hstack([np.linalg.matrix_power(matrix, k) @ noise for k in range(len(matrix))])
 
 
 def _reached(matrix: Array, noise: Array) -> tuple[Array, Array]:
-    """An orthonormal basis of the directions that the noise reaches, and the unit of each coordinate in it."""
+    """Return an orthonormal basis, as columns, of the directions that the noise reaches, and each coordinate's scale.
+
+    The basis is for the state divided by those scales, so that units do not decide which directions count.
+    """
     spread = _spread(matrix, noise)
     units = np.linalg.norm(spread, axis=1)
     units[units == 0] = 1

@@ -12,7 +12,10 @@ _MOST_CELLS = 2**22
 
 
 class BetaEstimate(NamedTuple):
+    """The result of `histogram_beta`."""
+
     beta: float
+    """The estimate of β at the lag that was asked for."""
     noise_floor: float
     """What the estimator gives on average when the two windows are independent."""
 
@@ -20,11 +23,21 @@ class BetaEstimate(NamedTuple):
 def histogram_beta(
     series: Array, lag: int, *, bins: int = 8, window: int = 1, ages: Array | None = None
 ) -> BetaEstimate:
-    """The total variation between the joint histogram of two windows `lag` apart and its marginals' product.
+    """Estimate β(lag) from one series, by the histogram estimator of McDonald, Shalizi and Schervish (2011).
 
-    It is a diagnostic: the noise floor, near √(cells/n), is far above the δ/m that a bound needs.
-    Bins hold equal shares of the data. A window is `window` consecutive values of the series.
-    For several experiments end to end, `ages` counts the earlier values of each value's own.
+    The estimate is the total variation between the joint histogram of two windows and the product of its marginals. It
+    is only a diagnostic: its noise floor, near √(cells/n), is far above the δ/m that a bound needs.
+
+    Args:
+        series: finite numbers, of shape (n,).
+        lag: the steps from the last value of one window to the first of the other.
+        bins: the number of bins for each value. They hold equal shares of the data.
+        window: the number of consecutive values in a window.
+        ages: for several experiments laid end to end, the number of earlier values in each value's own experiment, of
+            shape (n,). The two windows then always lie in one experiment.
+
+    Returns:
+        A `BetaEstimate`, which holds the estimate and its noise floor.
     """
     values = floats("the series", series)
     lag, bins = integer("lag", lag, least=1), integer("bins", bins, least=2, most=2048)
@@ -42,18 +55,18 @@ def histogram_beta(
 
     levels = _levels(values, bins)
     codes = np.lib.stride_tricks.sliding_window_view(levels, window) @ bins ** np.arange(window)
-    both = codes[starts] * cells + codes[starts + lag + window - 1]
-    joint = np.bincount(both, minlength=cells**2).reshape(cells, -1) / pairs
+    joint_codes = codes[starts] * cells + codes[starts + lag + window - 1]
+    joint = np.bincount(joint_codes, minlength=cells**2).reshape(cells, -1) / pairs
     past, future = joint.sum(1), joint.sum(0)
-    spread = np.sqrt(np.outer(past * (1 - past), future * (1 - future)).clip(0) / pairs)
+    standard_errors = np.sqrt(np.outer(past * (1 - past), future * (1 - future)).clip(0) / pairs)
     return BetaEstimate(
         beta=float(np.abs(joint - np.outer(past, future)).sum() / 2),
-        noise_floor=float(spread.sum() / math.sqrt(2 * math.pi)),
+        noise_floor=float(standard_errors.sum() / math.sqrt(2 * math.pi)),
     )
 
 
 def _levels(values: Array, bins: int) -> Array:
-    """Each value's bin. A series of few distinct values gets one bin for each."""
+    """Return the index of each value's bin. A series with at most `bins` distinct values gets one bin for each."""
     distinct = np.unique(values)
     edges = distinct[:-1] if len(distinct) <= bins else np.quantile(values, np.arange(1, bins) / bins)
     return np.searchsorted(edges, values)

@@ -1,7 +1,11 @@
-"""Proved bounds on β for jump linear systems, with no simulation. docs/mixing.md derives both.
+"""Proved bounds on β for jump linear systems, with no simulation. docs/mixing.md derives them.
 
-Two copies share their modes and their noise until r steps are left. Over those they are two normal laws, whose total
-variation is an error function of a distance. It is concave, so second moments bound its mean.
+There is one for i.i.d. modes, and one for modes that follow a Markov chain. Two copies share their modes and their
+noise until r steps are left. Over those they are two normal laws, whose total variation is an error function of a
+distance. That function is concave, so second moments bound its mean.
+
+Along a path of r modes, Φ is the product of the modes' matrices and Σ the covariance of the noise that builds up. A
+"reach" is H = E ΦᵀΣ⁻¹Φ: a gap g between the copies ends as a mean squared distance gᵀHg, in units of that noise.
 """
 
 import math
@@ -19,10 +23,11 @@ from qbjax.mixing.coefficients import stationary_law
 from qbjax.mixing.coupling import LinearDynamics
 
 MOST_MOMENTS = 4096
-"""modes · size², since their linear map is solved as one matrix."""
+"""The limit on modes · size², the number of second moments, since their linear map is solved as one matrix."""
 
 _MOST_STEPS = 12
 _USUAL_PATH_VALUES, _MOST_PATH_VALUES = 2**17, 2**23
+"""Limits on paths · size² when listing paths of modes. The larger one applies until a usable r has been found."""
 _MOST_TABLED_VALUES = 2**22
 _MOST_LAG = 2**16
 _SINGULAR = 1e-13
@@ -30,16 +35,18 @@ _SINGULAR = 1e-13
 
 @dataclass(frozen=True, eq=False)
 class JumpDynamics(LinearDynamics):
-    """With modes that follow a Markov chain."""
+    """`LinearDynamics` whose modes follow a Markov chain. Row i of `transition` is the law of the mode after i."""
 
     transition: Array
 
     @cached_property
     def law(self) -> Array:
+        """The stationary law of the modes."""
         return stationary_law(self.transition)
 
     @cached_property
     def _second_moment_map(self) -> Array:
+        """The matrix that takes the flattened `moments_by_mode` one step on, apart from the noise."""
         squares = [np.kron(matrix, matrix) for matrix in self.matrices]
         return np.block(
             [[share * square for share, square in zip(into, squares, strict=True)] for into in self.transition.T]
@@ -55,9 +62,13 @@ class JumpDynamics(LinearDynamics):
 
 
 def proved_beta(dynamics: LinearDynamics, lag: int, steps: int | None = None) -> float:
-    """An upper bound on β(lag) of the state and the mode. By default it is the least over some numbers of `steps` r."""
-    chain = _coupled(dynamics)
-    return min([1.0, *(chain.beta(lag, own) for own in ([steps] if steps else chain.choices) if own <= lag)])
+    """Return a proved upper bound on β(lag) of the state and the mode together.
+
+    `steps` is r, the number of last steps in which the copies' noise differs. By default, the result is the least bound
+    over every r that `_reaches` offers.
+    """
+    coupling = _coupled(dynamics)
+    return min([1.0, *(coupling.beta(lag, r) for r in ([steps] if steps else coupling.choices) if r <= lag)])
 
 
 @lru_cache(maxsize=8)
@@ -66,6 +77,8 @@ def _coupled(dynamics: LinearDynamics) -> "_IndependentModes | _MarkovModes":
 
 
 class _IndependentModes:
+    """The bound for i.i.d. modes, which the two copies share throughout. `choices` lists the usable values of r."""
+
     def __init__(self, dynamics: LinearDynamics) -> None:
         modes = len(dynamics.matrices)
         self._reaches = _reaches(dynamics, np.full((modes, modes), 1 / modes))
@@ -73,12 +86,16 @@ class _IndependentModes:
         self._moments = _Table(dynamics.covariance(), lambda moment: _through(dynamics.matrices, moment).mean(0))
 
     def beta(self, lag: int, steps: int) -> float:
+        """Return erf(½ √tr(H · T^(lag − r)(X))) for r = `steps`, where T(X) = E AXAᵀ and X is the stationary E ssᵀ."""
         moment = self._moments.up_to(lag - steps)[-1]
         return math.erf(math.sqrt(max((self._reaches[steps].mean(0) * moment).sum(), 0)) / 2)
 
 
 class _MarkovModes:
-    """The copies' modes are coupled as closely as each step allows, and stay together once they meet."""
+    """The bound for modes that follow a chain. `choices` lists the usable values of r.
+
+    The copies' modes are coupled as closely as each step allows, and stay together once they meet.
+    """
 
     def __init__(self, dynamics: JumpDynamics) -> None:
         matrices, transition = dynamics.matrices, dynamics.transition
@@ -86,14 +103,21 @@ class _MarkovModes:
         self.choices = list(reaches)  # more steps shorten the distance, but leave the modes fewer in which to meet
 
         def one_step_earlier(reach: Array) -> Array:
+            """Extend the reach given each first mode by one earlier step, in which the copies share their noise."""
             return _through(matrices.mT, np.tensordot(transition, reach, 1))
 
         self._reaches = {steps: _Table(reach, one_step_earlier) for steps, reach in reaches.items()}
         self._pairs = _until_modes_meet(dynamics)
 
     def beta(self, lag: int, steps: int) -> float:
+        """Return the bound for r = `steps`.
+
+        It is the chance that the modes have not met after lag − r steps, plus an erf term for each time and mode of
+        their meeting, weighted by its chance.
+        """
         pairs = self._pairs.up_to(lag - steps)
         reaches = self._reaches[steps].up_to(len(pairs) - 1)[::-1]
+        # The axes are t for the time of meeting, l for the mode, and i and j for the state.
         chances = np.einsum("tll->tl", pairs[..., -1, -1])
         apart = (pairs[-1, ..., -1, -1] - np.diag(chances[-1])).sum()
         squares = np.einsum("tllij,tlij->tl", pairs[..., :-1, :-1], reaches)
@@ -101,16 +125,19 @@ class _MarkovModes:
 
 
 def _until_modes_meet(dynamics: JumpDynamics) -> "_Table":
-    """For each time and pair of modes: E[ssᵀ; the copies are in them and have not met before], of the first copy.
+    """Tabulate, over time, the first copy's E[ssᵀ; the copies are in modes (i, j) and have not met before].
 
-    The state is given a last coordinate of 1, so each matrix ends in the chance of its event.
+    Each entry has shape (modes, modes, size + 1, size + 1). The state is given a last coordinate of 1, so the last
+    element of each matrix is the chance of its event.
     """
     transition, law, modes = dynamics.transition, dynamics.law, np.arange(len(dynamics.law))
+    # The maximal coupling: coupling[i, j, k, l] is the chance that the modes (i, j) go to (k, l).
     common = np.minimum(transition[:, None], transition)
     first, second = transition[:, None] - common, transition - common
-    left = first.sum(-1)[..., None, None]
-    coupling = first[..., None] * second[..., None, :] / np.where(left > 0, left, 1)
+    unshared = first.sum(-1)[..., None, None]
+    coupling = first[..., None] * second[..., None, :] / np.where(unshared > 0, unshared, 1)
     coupling[..., modes, modes] += common
+    # Copies that have met are counted at that time alone, and are not carried on.
     coupling[modes, modes] = 0
 
     first_moments, matrices = (
@@ -127,46 +154,62 @@ def _until_modes_meet(dynamics: JumpDynamics) -> "_Table":
 
 
 def _reaches(dynamics: LinearDynamics, transition: Array) -> dict[int, Array]:
-    """E ΦᵀΣ⁻¹Φ given the first mode, for each number of steps after which Σ is invertible on every path of modes."""
+    """Return, by r, the reach E ΦᵀΣ⁻¹Φ given each first mode, of shape (modes, size, size).
+
+    It lists every path of modes, one step longer at a time, until the paths are too many or r is at its limit. Only an
+    r at which Σ is invertible on every path is kept. Raises `InputError` if there is none.
+    """
     matrices, fresh, modes = dynamics.matrices, np.diag(dynamics.noise), np.arange(len(dynamics.matrices))
-    firsts, lasts, chances = modes, modes, np.ones(len(modes))
-    products, roots, found = matrices, np.broadcast_to(fresh, matrices.shape), {}
+    first_modes, last_modes, chances = modes, modes, np.ones(len(modes))
+    # For each path, `products` holds Φ and `roots` a triangular L with LLᵀ = Σ.
+    products, roots, by_steps = matrices, np.broadcast_to(fresh, matrices.shape), {}
     for steps in range(1, max(_MOST_STEPS, len(fresh)) + 1):
         sizes = abs(np.diagonal(roots, axis1=1, axis2=2))
         if (sizes > _SINGULAR * np.linalg.norm(roots, axis=2)).all():
-            reach, found[steps] = np.linalg.solve(roots, products), np.zeros(matrices.shape)
-            np.add.at(found[steps], firsts, chances[:, None, None] * reach.mT @ reach)
-        paths, lasts = np.nonzero(weights := chances[:, None] * transition[lasts])
-        if len(paths) * fresh.size > (_USUAL_PATH_VALUES if found else _MOST_PATH_VALUES):
+            reach, by_steps[steps] = np.linalg.solve(roots, products), np.zeros(matrices.shape)
+            np.add.at(by_steps[steps], first_modes, chances[:, None, None] * reach.mT @ reach)
+        paths, last_modes = np.nonzero(weights := chances[:, None] * transition[last_modes])
+        if len(paths) * fresh.size > (_USUAL_PATH_VALUES if by_steps else _MOST_PATH_VALUES):
             break
-        firsts, chances, products = firsts[paths], weights[paths, lasts], matrices[lasts] @ products[paths]
-        spread = np.concatenate([matrices[lasts] @ roots[paths], np.broadcast_to(fresh, products.shape)], 2)
+        first_modes, chances, products = (
+            first_modes[paths],
+            weights[paths, last_modes],
+            matrices[last_modes] @ products[paths],
+        )
+        spread = np.concatenate([matrices[last_modes] @ roots[paths], np.broadcast_to(fresh, products.shape)], 2)
         roots = np.linalg.qr(spread.mT).R.mT
-    if not found:
+    if not by_steps:
         raise InputError(
             f"proving β for {len(modes)} modes and {len(fresh)} lags takes too many paths of modes; "
             'use fewer, or [mixing] kind = "measured"'
         )
-    return found
+    return by_steps
 
 
 def _through(matrices: Array, moments: Array) -> Array:
+    """Return A X Aᵀ for each matrix A and second moment X."""
     return matrices @ moments @ matrices.mT
 
 
 class _Table:
-    """A sequence of arrays, computed as far as it is asked for."""
+    """The sequence first, advance(first), advance(advance(first)), …, computed only as far as it is asked for."""
 
     def __init__(self, first: Array, advance: Callable[[Array], Array]) -> None:
         self._known, self._advance = first[None], advance
 
     def up_to(self, index: int) -> Array:
-        """It ends early past a limit. A bound on β at one lag holds at all later ones."""
+        """Return the entries from 0 to `index`, stacked on a leading axis.
+
+        There are fewer if `index` is past the limit on lags or on memory. That is safe, since a bound on β at one lag
+        holds at all later ones.
+        """
         known = self._known
-        most = min(_MOST_LAG, _MOST_TABLED_VALUES // known[0].size)
-        if len(known) <= min(index, most):
-            more = accumulate(
-                range(len(known), min(2 * index, most) + 1), lambda last, _: self._advance(last), initial=known[-1]
+        last_index = min(_MOST_LAG, _MOST_TABLED_VALUES // known[0].size)
+        if len(known) <= min(index, last_index):
+            new_entries = accumulate(
+                range(len(known), min(2 * index, last_index) + 1),
+                lambda last, _: self._advance(last),
+                initial=known[-1],
             )
-            known = self._known = np.concatenate([known[:-1], list(more)])
+            known = self._known = np.concatenate([known[:-1], list(new_entries)])
         return known[: index + 1]

@@ -1,4 +1,7 @@
-"""Which spacings leave some δ, and which is best. Neither looks at data, so both are free."""
+"""Finding the spacings that leave a bound some δ, and the best of them.
+
+Neither search looks at data, so the bound pays nothing for the choice.
+"""
 
 import bisect
 from collections.abc import Callable
@@ -7,14 +10,30 @@ from qbjax.bounds import Bound
 from qbjax.errors import InadmissibleError
 
 Beta = Callable[[int], float]
-"""β(k) of the pairs, or an upper bound on it that does not rise with k."""
+"""A function that gives β(k) of the pairs, or an upper bound on it that does not rise with k."""
 
 Correlation = Callable[[int], float]
-"""The same for ρ(k), the maximal correlation of the state that follows one pair and that before the kth next."""
+"""A function that gives the maximal correlation ρ(k), or an upper bound on it that does not rise with k.
+
+ρ(k) is between the state that follows one pair and the state that precedes the pair k steps later.
+"""
 
 
 def first_admissible_spacing(bound: Bound, beta: Beta, *, n: int, delta: float) -> int:
-    """The smallest spacing at which mixing takes less than δ. The widest couples nothing, unless to a training part."""
+    """Return the smallest spacing at which mixing takes less than δ from a bound.
+
+    The widest spacing leaves one point or one pair of blocks, and so costs nothing. There is therefore always an
+    answer, except for a held-out bound, which still pays for the dependence on its training part.
+
+    Args:
+        bound: the `Bound`, which says how much mixing costs.
+        beta: maps a lag to β of the pairs, and must not rise with the lag.
+        n: the number of pairs; for a held-out bound, those after the training part.
+        delta: δ, the probability with which the bound may fail.
+
+    Raises:
+        InadmissibleError: if no spacing is admissible.
+    """
 
     def admits(spacing: int) -> bool:
         return bound.mixing_cost(n, spacing, beta(spacing)) < delta
@@ -25,6 +44,7 @@ def first_admissible_spacing(bound: Bound, beta: Beta, *, n: int, delta: float) 
 
 
 def too_near_its_training(n: int) -> InadmissibleError:
+    """Return the error for a held-out bound whose n pairs are all too near the training part to leave any δ."""
     return InadmissibleError(
         f"none of the {n:,} held-out pairs is far enough from the training part to leave any δ; "
         "raise n, or lower training"
@@ -32,9 +52,10 @@ def too_near_its_training(n: int) -> InadmissibleError:
 
 
 def best_spacing(bound: Bound, beta: Beta, *, n: int, bits: float, delta: float) -> int:
-    """The spacing that minimises the bound's log term over its effective sample size.
+    """Return the admissible spacing that minimises the bound's log term divided by its effective sample size.
 
-    Every candidate up to 2,000 is tried; beyond that they are 0.1% apart.
+    The log term is `bound.auto_cost`. Every candidate up to 2,000 is tried; beyond that they are 0.1% apart. `bits` is
+    K, the bits of the whole model. The other arguments, and the error, are those of `first_admissible_spacing`.
     """
 
     def cost(spacing: int, coefficient: float) -> float:
@@ -44,34 +65,38 @@ def best_spacing(bound: Bound, beta: Beta, *, n: int, bits: float, delta: float)
         return float(bound.auto_cost(terms) / terms.size)
 
     best = spacing = first_admissible_spacing(bound, beta, n=n, delta=delta)
-    least = cost(best, beta(best))
+    least_cost = cost(best, beta(best))
     # Once a spacing would lose even with β = 0, so would every wider one.
-    while spacing <= bound.widest_spacing(n) and cost(spacing, 0.0) < least:
-        least, best = min((least, best), (cost(spacing, beta(spacing)), spacing))
+    while spacing <= bound.widest_spacing(n) and cost(spacing, 0.0) < least_cost:
+        least_cost, best = min((least_cost, best), (cost(spacing, beta(spacing)), spacing))
         spacing += max(1, spacing // 1000)
     return best
 
 
 def first_uncorrelated_lag(correlation: Correlation, n: int) -> int:
-    """The smallest at which ρ < 1."""
+    """Return the smallest lag, up to n, at which the maximal correlation is below 1. Raises if there is none."""
     if correlation(first := _first(lambda lag: correlation(lag) < 1, n)) < 1:
         return first
     raise InadmissibleError(f"the maximal correlation is 1 at every lag up to n = {n:,}, so there is no spectral gap")
 
 
 def best_lag(correlation: Correlation, n: int) -> int:
-    """The a that maximises (1 − ρ(a))/a, among the same candidates as for `best_spacing`."""
+    """Return the lag a ≤ n that maximises (1 − ρ(a))/a, among the same candidates as for `best_spacing`."""
     best = lag = first_uncorrelated_lag(correlation, n)
-    most = 0.0
-    while lag <= n and 1 / lag > most:
-        if (share := (1 - correlation(lag)) / lag) > most:
-            most, best = share, lag
+    best_share = 0.0
+    # Once a lag would lose even with ρ = 0, so would every longer one.
+    while lag <= n and 1 / lag > best_share:
+        if (share := (1 - correlation(lag)) / lag) > best_share:
+            best_share, best = share, lag
         lag += max(1, lag // 1000)
     return best
 
 
 def _first(is_enough: Callable[[int], bool], widest: int) -> int:
-    """Or else the widest."""
+    """Return the smallest integer from 1 to `widest` that `is_enough`, or `widest` if none is.
+
+    It doubles and then bisects, so `is_enough` must stay true once it is true.
+    """
     enough = 1
     while enough < widest and not is_enough(enough):
         enough = min(2 * enough, widest)

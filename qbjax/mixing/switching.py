@@ -1,6 +1,7 @@
-"""The coupling bound for several modes, by simulation. `coupling` gives the formula.
+"""The coupling bound on β for several i.i.d. modes, by simulation. `qbjax.mixing.coupling` gives the formula.
 
-Automatic spacings rest on these numbers, and stored results on those: the draws and their order must stay as they are.
+Automatic spacings depend on these numbers, and stored results on those spacings. So the random draws and their order
+must stay as they are.
 """
 
 import math
@@ -20,21 +21,30 @@ from qbjax.xla.chunked import CHUNK, ChunkedSample
 from qbjax.xla.walls import materialize
 
 _GRAMIAN_STEPS = 12
+"""Σ holds the noise of this many last steps, or of twice the size of the state if that is more."""
 _MOST_STEPS = 1024
 _STANDARD_ERRORS = 3.09
+"""The normal quantile for a one-sided 99.9% limit."""
 _MOST_RELATIVE_ERROR = 0.1
+"""The simulation ends at the first lag whose standard error is above this share of its mean."""
 
 Rows = list[Array]
-"""A vector or a matrix for each sample, row by row, with the samples on the last axis."""
+"""A vector or a matrix for each sample, as a list of its rows, with the samples on the last axis."""
 
 
 @dataclass(frozen=True)
 class _Dynamics:
+    """The matrices and noise of a `LinearDynamics`, with their sparsity, in the form that `ChunkedSample` compiles.
+
+    `identity` is the structure that a compiled program depends on, and `numbers` are that program's arguments.
+    """
+
     matrices: Array
     noise: Array
     sources: tuple[int | None, ...]
-    """For each row of the state, the row that it merely copies; −1 if it gets noise alone; else None."""
+    """For each row of the state: the row that it merely copies, −1 if it gets noise alone, or otherwise None."""
     driven: tuple[int, ...]
+    """The rows of the state that get noise."""
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -47,7 +57,7 @@ class _Dynamics:
         return replace(self, matrices=numbers[0], noise=numbers[1])
 
     def advance(self, rows: Rows, modes: Array) -> Rows:
-        """Each sample multiplied by the matrix of its own mode."""
+        """Multiply each sample by the matrix of its own mode, with no noise. `modes` has shape (CHUNK,)."""
 
         def following(index: int, source: int | None) -> Array:
             if source is not None:
@@ -62,7 +72,10 @@ class _Dynamics:
 
 
 class SimulatedLimits:
-    """Upper 99.9% confidence limits at lags 1, 2, …, simulated only as far as they are asked for."""
+    """Upper 99.9% confidence limits on the coupling bound at lags 1, 2, …, simulated only as far as they are asked for.
+
+    `matrices` and `noise` are those of a `LinearDynamics`, and `radius` is its mean-square spectral radius.
+    """
 
     def __init__(self, matrices: Array, noise: Array, radius: float) -> None:
         sources = tuple(map(_source, matrices.swapaxes(0, 1)))
@@ -71,9 +84,13 @@ class SimulatedLimits:
         self._lock = threading.Lock()
 
     def up_to(self, lag: int) -> list[float]:
-        """Fewer, if the sample stops resolving the mean before that lag."""
+        """Return the limits at lags 1 to `lag`.
+
+        There are fewer if the sample stops resolving the mean before that lag, and never more than `_MOST_STEPS`.
+        """
         with self._lock:
-            # Taken out while it runs: a generator that was interrupted would look as if it had ended.
+            # The progress is cleared while the generator runs, so that an interrupt makes the next call start afresh.
+            # An interrupted generator would look as if it had ended.
             (known, rest), self._progress = self._progress or ([], self._start()), None
             known += islice(rest, max(0, min(lag, _MOST_STEPS) - len(known)))
             self._progress = known, rest
@@ -81,6 +98,7 @@ class SimulatedLimits:
 
 
 def _limits(dynamics: _Dynamics, radius: float) -> Iterator[float]:
+    """Yield the confidence limit at each lag, never rising, until the relative standard error grows too large."""
     size, least = len(dynamics.noise), 1.0
     burn_in = size + math.ceil(math.log(1e-5) / math.log(max(radius, 0.1)))
     count = int(np.clip(2**27 // (burn_in * size**2), 2**10, 2**16))
@@ -93,11 +111,12 @@ def _limits(dynamics: _Dynamics, radius: float) -> Iterator[float]:
 
 
 def _moments(sample: ChunkedSample, burn_in: int, window: int) -> Iterator[Array]:
-    """The mean and the mean square of the total variation, lag by lag.
+    """Yield the sample's mean and mean square of the total variation between the two copies, lag by lag.
 
-    Keeping only the noise of the last `window` steps shrinks Σ_k, so the bound stays valid. Those steps' map
-    Σ^(−1/2) Φ is independent of the earlier ones: it is drawn once and serves every longer lag.
+    Keeping only the noise of the last `window` steps shrinks Σ_k, so the bound stays valid. Those steps' map Σ^(−1/2) Φ
+    is independent of the earlier ones: it is drawn once and serves every longer lag.
     """
+    # Two burn-ins give each sample its two independent stationary states, s and s′.
     ends = []
     for _ in range(2):
         sample.carries = [None] * sample.groups
@@ -111,28 +130,33 @@ def _moments(sample: ChunkedSample, burn_in: int, window: int) -> Iterator[Array
 
 
 class _Coupling(NamedTuple):
+    """What each sample carries while the window of steps grows."""
+
     gap: Rows
-    """s − s′."""
+    """s − s′, the difference between the two copies' starting states."""
     product: Rows
-    """Φ."""
+    """Φ, the product of the modes' matrices so far."""
     root: Rows
-    """The lower triangular L with L·Lᵀ = Σ."""
+    """The lower triangular L with L·Lᵀ = Σ, the covariance of the noise so far."""
     reach: Rows
-    """L⁻¹ Φ."""
+    """L⁻¹ Φ, which maps the gap to the difference of the copies' means, in units of that noise."""
 
 
 def _at_rest(dynamics: _Dynamics, _: None) -> Rows:
+    """Return the zero state, from which a burn-in starts."""
     return list(jnp.zeros((len(dynamics.sources), CHUNK)))
 
 
 def _coupled(dynamics: _Dynamics, ends: tuple[Rows, Rows]) -> _Coupling:
+    """Start the coupling of two stationary states, with Φ = I and Σ = 0."""
     size = len(dynamics.sources)
-    nothing = jnp.zeros((size, size, CHUNK))
-    identity = nothing + jnp.eye(size)[..., None]
-    return _Coupling(jax.tree.map(jnp.subtract, *ends), list(identity), list(nothing), list(nothing))
+    zeros = jnp.zeros((size, size, CHUNK))
+    identity = zeros + jnp.eye(size)[..., None]
+    return _Coupling(jax.tree.map(jnp.subtract, *ends), list(identity), list(zeros), list(zeros))
 
 
 def _drive(dynamics: _Dynamics, state: Rows, modes: Array, normals: Array) -> tuple[Rows, None]:
+    """Take one step of the burn-in, with noise."""
     state = dynamics.advance(state, modes)
     for row, values in zip(dynamics.driven, normals, strict=True):
         state[row] += dynamics.noise[row] * values
@@ -140,7 +164,11 @@ def _drive(dynamics: _Dynamics, state: Rows, modes: Array, normals: Array) -> tu
 
 
 def _widen_window(dynamics: _Dynamics, old: _Coupling, modes: Array, _: Array) -> tuple[_Coupling, Array]:
-    """Gram-Schmidt on the rows of [A·L, fresh noise] gives the next L, and whitens Φ. If Σ is singular, hugely."""
+    """Add one step to Φ and Σ, and return the new coupling and each sample's total variation.
+
+    Gram-Schmidt on the rows of [A·L, fresh noise] gives the next L, and the same row operations turn Φ into L⁻¹Φ. While
+    Σ is singular that is huge, so the total variation is 1.
+    """
     product, size = dynamics.advance(old.product, modes), len(old.gap)
     fresh = jnp.diag(dynamics.noise)[:, np.array(dynamics.driven), None] + jnp.zeros(CHUNK)
     rows = materialize([jnp.concatenate(pair) for pair in zip(dynamics.advance(old.root, modes), fresh, strict=True)])
@@ -157,17 +185,19 @@ def _widen_window(dynamics: _Dynamics, old: _Coupling, modes: Array, _: Array) -
 
 
 def _lengthen_lag(dynamics: _Dynamics, old: tuple[Rows, Rows], modes: Array, _: Array) -> tuple[PyTree, Array]:
+    """Add one step before the window, which moves only the gap. Returns (gap, reach) and the total variations."""
     gap = materialize(dynamics.advance(old[0], modes))
     return (gap, old[1]), _total_variation(old[1], gap)
 
 
 def _total_variation(reach: Rows, gap: Rows) -> Array:
+    """Return erf(‖reach · gap‖ / 2√2) for each sample: the total variation between the two copies' normal laws."""
     distance = jnp.sqrt(sum(sum(a * b for a, b in zip(row, gap, strict=True)) ** 2 for row in reach) / 8)
     # erf in float32 is far quicker, and precise enough. Near zero, where float32 would underflow, it is a line.
     return jnp.where(distance < 1e-4, distance * 2 / math.sqrt(math.pi), jax.lax.erf(distance.astype(np.float32)))
 
 
 def _source(row: Array) -> int | None:
-    """From one row of every mode's matrix."""
+    """Return a row's entry of `_Dynamics.sources`, given that row of every mode's matrix, of shape (modes, size)."""
     is_copy = (row == row[0]).all() and np.isin(row, (0, 1)).all() and row[0].sum() <= 1
     return None if not is_copy else int(row[0].argmax()) if row.any() else -1
