@@ -1,8 +1,8 @@
-"""Nearly collinear regressors, recombined until least squares can tell them apart in the precision at hand.
+"""Recombining nearly collinear regressors until least squares can tell them apart in the precision at hand.
 
-A Gram matrix squares the condition number, so in float32 it is blind to a direction that is 3,000 times weaker
-than the strongest. It still shows where the weak directions lie. Each round magnifies those in the data itself,
-and takes the Gram matrix anew.
+A Gram matrix squares the condition number, so in float32 it is blind to a direction that is 3,000 times weaker than the
+strongest. It still shows where the weak directions lie. Each round magnifies those in the data itself, and takes the
+Gram matrix anew.
 """
 
 import math
@@ -15,34 +15,51 @@ from qbjax.models.pairs import Pairs
 from qbjax.xla.walls import only_if
 
 _WEAK = 1e-4
-"""A direction's share of the strongest one's energy, below which it is magnified, by at most 100 a round."""
+"""A direction with less than this share of the strongest one's energy is weak.
+
+It is magnified up to 100-fold a round.
+"""
 
 
 class Separated(NamedTuple):
+    """A change of basis in two stages, after which the regressors x are orthonormal: whiten · (basis · x)."""
+
     basis: Array
-    """(d, d): a row for each combination, or the identity if the regressors were far from collinear.
-    A combination that is no larger than its own rounding is left out, as zeros."""
+    """The combinations of the regressors, as the rows of a (d, d) matrix.
+
+    It is the identity if they were far from collinear. A combination that is no larger than its own rounding error is
+    left out, as a row of zeros.
+    """
     whiten: Array
-    """Makes basis · the regressors orthonormal."""
+    """The (d, d) matrix that makes basis · x orthonormal."""
 
     @property
     def is_collinear(self) -> Array:
+        """Whether the regressors had to be recombined."""
         return (self.basis != np.eye(len(self.basis))).any()
 
 
 def separated(pairs: Pairs, gram: Array) -> Separated:
-    """For regressors in any units, and their Gram matrix."""
+    """Find well-conditioned combinations of the regressors of `pairs`, which may be in any units.
+
+    `gram` is their Σ xxᵀ, of shape (d, d). Each round that finds a weak direction costs one more pass over the pairs.
+    """
     xp, gram = namespace(gram), 1.0 * gram  # users' regressors may be integers
     energies = gram.diagonal()
     precision = float(xp.finfo(gram.dtype).eps)
     most_rounds = round(math.log(precision**2, _WEAK)) + 1
 
     def look(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Whiten the Gram matrix, and magnify any weak directions.
+
+        The state is (rounds so far, whether another is needed, whiten, basis, the Gram matrix in that basis).
+        """
         rounds, _, _, basis, gram = state
         # Units are divided out once. From then on, a row that is small is a weak direction, and must stay apart.
         whiten, is_weak = _whitening(gram, xp.where(rounds == 0, energies, 1))
 
         def magnify(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            """Fold the whitening into the basis, take the Gram matrix anew, and drop rows that are only rounding."""
             basis = whiten @ state[0]
             gram = pairs.sum(lambda x, _: (combined := basis @ x) @ combined.T)
             rounding = ((precision * basis * xp.sqrt(energies)) ** 2).sum(1)
@@ -59,11 +76,15 @@ def separated(pairs: Pairs, gram: Array) -> Separated:
 
 
 def _whitening(gram: Array, units: Array) -> tuple[Array, Array]:
-    """Rows that bring each direction to unit energy, or a weak one toward it; and which are weak."""
+    """Return a matrix whose rows scale each eigendirection of `gram` to unit energy, and a mask of the weak ones.
+
+    A weak direction is scaled only part of the way. Each regressor is first divided by the root of its entry of
+    `units`.
+    """
     xp, is_kept = namespace(gram), gram.diagonal() != 0
     scale = is_kept / xp.sqrt(xp.where(is_kept, units, 1))
     # Rows that were left out get the eigenvalue −1, which keeps them from mixing with weak ones.
     values, vectors = xp.linalg.eigh(gram * scale * scale[:, None] - xp.diag(~is_kept))
-    is_real, least = values > -0.5, _WEAK * xp.maximum(values[-1], _WEAK)
-    rows = (is_real / xp.sqrt(xp.maximum(values, least)))[:, None] * vectors.T * scale
-    return rows, is_real & (values < least)
+    is_real, weak_below = values > -0.5, _WEAK * xp.maximum(values[-1], _WEAK)
+    rows = (is_real / xp.sqrt(xp.maximum(values, weak_below)))[:, None] * vectors.T * scale
+    return rows, is_real & (values < weak_below)

@@ -19,7 +19,10 @@ _OPTIMIZERS = ("adam", "adamw", "adabelief", "adagrad", "lion", "nadam", "radam"
 
 
 def optimizer_from(optimizer: Any, learning_rate: float, *, check: bool = False) -> Any:
-    """An optax transformation from its name, or the user's own. Only host values can be checked."""
+    """Return the optax optimiser of this name at `learning_rate`, or `optimizer` itself if it already is one.
+
+    `check` validates the learning rate too, which cannot be done once that is traced.
+    """
     if check:
         number("learning_rate", learning_rate, above=0)
     if isinstance(optimizer, str):
@@ -40,10 +43,21 @@ def gradient_fit(
     minibatch: int = _MINIBATCH,
     position: Position | None = None,
 ) -> PyTree:
-    """Descend from `model.init` on the squared error of `model.predict`, the least over its modes.
+    """Fit a model by minibatch descent on its squared error, which for several modes is the least over them.
 
-    By default the optimiser is Adam, its rate decaying from 0.05 along a cosine. If the pairs are out of
-    order, `position` gives the row of each time, so that the minibatches do not depend on that order.
+    Args:
+        model: has `init(key, d)`, which gives the start, and `predict(params, x)`.
+        key: a JAX key, for the start and the minibatches.
+        x: the regressors, of shape (n, d).
+        y: the outputs, of shape (n,) or (n, q).
+        optimizer: an optax transformation. By default it is Adam, its rate decaying from 0.05 along a cosine.
+        steps: the number of optimiser steps.
+        minibatch: the number of pairs in each step, drawn with replacement.
+        position: if the pairs are out of time order, maps times to their rows, so that the minibatches do not depend on
+            that order.
+
+    Returns:
+        The fitted parameters, as a pytree like that of `model.init`, in float32.
     """
     return descended(model, key, HeldPairs(x.T, y.T, position), optimizer, steps, minibatch)
 
@@ -51,6 +65,7 @@ def gradient_fit(
 def descended(
     model: Any, key: Array, pairs: Pairs, optimizer: Any = None, steps: int = _STEPS, minibatch: int = _MINIBATCH
 ) -> PyTree:
+    """Do the work of `gradient_fit` on a record that is given as `Pairs`, and return the fitted parameters."""
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.05, steps))
     start_key, batch_key = jax.random.split(key)
     x, y, batches = pairs.sample(jax.random.randint(batch_key, (steps, minibatch), 0, pairs.shape[1]))
@@ -75,6 +90,6 @@ def descended(
 
 
 def started(model: Any, key: Array, d: int, y_shape: tuple[int, ...]) -> PyTree:
-    """The model's `init`, which is told the length of a vector y if it has a parameter `q`."""
-    asks = y_shape and "q" in inspect.signature(model.init).parameters
-    return model.init(key, d, q=y_shape[0]) if asks else model.init(key, d)
+    """Return the model's initial parameters. Its `init` is told the length of a vector y if it has a parameter `q`."""
+    takes_q = y_shape and "q" in inspect.signature(model.init).parameters
+    return model.init(key, d, q=y_shape[0]) if takes_q else model.init(key, d)

@@ -1,34 +1,42 @@
-"""Least squares for one or several linear modes, in NumPy or under jit. Regressors have shape (d, n)."""
+"""Least squares for one or several linear modes, in NumPy or under jit.
+
+Regressors have shape (d, n). For a scalar output, y has shape (n,) and the weights (modes, d). For a vector output, y
+has shape (q, n) and the weights (modes, q, d).
+"""
 
 from qbjax.arrays import Array, namespace
 from qbjax.xla.products import least_in_size, predictions
 
 
 def assign(weights: Array, regressors: Array, y: Array) -> tuple[Array, Array]:
-    """Each point's best mode, and its residual there."""
+    """Return each point's best mode, of shape (n,), and its residual under that mode, in the shape of y."""
     return least_in_size(y - predictions(weights, regressors))
 
 
 def inverted(gram: Array) -> Array:
-    """The pseudo-inverse of each mode's Σ xxᵀ, of shape (modes, d, d).
+    """Return the pseudo-inverse of each mode's Gram matrix Σ xxᵀ. Both have shape (modes, d, d).
 
-    That sum squares the condition number, so nearly collinear regressors must first be `separated`.
+    That sum squares the condition number, so nearly collinear regressors must first go through `separated`.
     """
     whiten = _whitening(gram)
     return (whiten[..., None] * whiten[..., None, :]).sum(1)
 
 
 def correction(inverses: Array, moment: Array) -> Array:
-    """What to add to each mode's weights to make them the least-squares fit of its points, from Σ residual · x.
+    """Return what to add to each mode's weights to make them the least-squares fit of its points.
 
-    It works from the residuals, so repeating it mends rounding error, and slightly stale `inverses` lead
-    to the same fit. A direction that a mode's points do not excite keeps its weight.
+    `inverses` comes from `inverted`, and `moment` is each mode's Σ residual · x, in the shape of the weights. Since it
+    works from the residuals, repeating it mends rounding error, and slightly stale `inverses` lead to the same fit. A
+    direction that a mode's points do not excite keeps its weight.
     """
     return ((inverses if moment.ndim == 2 else inverses[:, None]) * moment[..., None, :]).sum(-1)
 
 
 def _whitening(gram: Array) -> Array:
-    """W with W·gram·Wᵀ = I on the directions that are excited, and 0 on the rest. Units do not matter."""
+    """Return, for each mode, a W with W·gram·Wᵀ = I on the directions that are excited, and 0 on the rest.
+
+    The matrix is first scaled to a unit diagonal, so the units of the regressors do not matter.
+    """
     xp = namespace(gram)
     energy = xp.diagonal(gram, axis1=-2, axis2=-1)
     scale = xp.where(energy == 0, 0, 1 / xp.sqrt(xp.where(energy == 0, 1, energy)))[..., None, :]

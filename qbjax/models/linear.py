@@ -14,13 +14,15 @@ from qbjax.xla.products import grams, moments, predictions
 from qbjax.xla.walls import only_if, total
 
 _LITTLE_LEFT = 0.02
+"""If regression leaves less than this share of an output's or a regressor's energy, rounding shows in the fit."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinearModes:
-    """Predictions w·x. The parameters are a matrix with a row for each mode, the intercept last.
+    """The base of models with one or several linear modes, each of which predicts w·x.
 
-    With vector outputs, each mode has a matrix with a row for each output.
+    The parameters are a matrix with a row for each mode, the intercept last. With vector outputs, each mode has a
+    matrix with a row for each output.
 
     Attributes:
         intercept: adds a constant regressor.
@@ -37,19 +39,26 @@ class LinearModes:
             object.__setattr__(self, "norm_bound", number("norm_bound", self.norm_bound, above=0))
 
     def predict(self, params: Array, x: Array) -> Array:
-        """One prediction for each mode, from x of shape (d,)."""
+        """Return one prediction for each row of `params`, such as each mode, from x of shape (d,)."""
         if self.intercept:
             return predictions(params[..., :-1], x) + params[..., -1].reshape(*params.shape[:-1], *[1] * (x.ndim - 1))
         return predictions(params, x)
 
     def _with_constant(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """Append a row of ones to x, of shape (d, points), if the model has an intercept. y is returned as it is."""
         xp = namespace(x)
         return xp.concatenate([x, xp.ones((1, y.shape[-1]), x.dtype)]) if self.intercept else x, y
 
 
 @dataclass(frozen=True, kw_only=True)
 class Linear(LinearModes):
-    """One linear mode, fitted by least squares. With vector outputs, its parameters are that one matrix.
+    """The linear model y ≈ w·x, fitted by least squares.
+
+    Its parameters are a matrix with a row for each output, so of shape (1, d) for a scalar y and (q, d) for a vector.
+
+    Attributes:
+        intercept: adds a constant regressor, whose weight is a further, last column.
+        norm_bound: Λ; the quantized fit is kept in the ball of that radius.
 
     >>> Linear(intercept=True).fit(None, np.array([[0.0], [1.0], [2.0]]), np.array([1.0, 3.0, 5.0])).round(9)
     array([[2., 1.]])
@@ -58,30 +67,42 @@ class Linear(LinearModes):
     modes: ClassVar[int] = 1
 
     def fit(self, key: Array, x: Array, y: Array) -> Array:
+        """Return the least-squares weights for x of shape (n, d) and y of shape (n,) or (n, q). `key` is not used."""
         return self._fit_in_passes(key, HeldPairs(x.T, y.T))
 
     def _fit_in_passes(self, key: Array, pairs: Pairs) -> Array:
+        """Do the work of `fit` on `Pairs`, so that the record need not be held in memory."""
         weights = self._least_squares(pairs.map(self._with_constant))
         return weights[0] if pairs.y_shape else weights
 
     def _least_squares(self, pairs: Pairs) -> Array:
+        """Solve the normal equations, then refine the solution on its residuals to mend rounding error.
+
+        The weights have shape (1, d), or (1, q, d) for a vector y.
+        """
         gram, moment = pairs.sum(lambda x, y: (grams(x, _one_mode(y), 1), moments(x, _one_mode(y), y, 1)))
         if pairs.shape[0] == 1:
             return correction(inverted(gram), moment)
-        apart = separated(pairs, gram[0])
-        inverses = (apart.whiten.T @ apart.whiten)[None]
+        separation = separated(pairs, gram[0])
+        inverses = (separation.whiten.T @ separation.whiten)[None]
 
         def corrected(weights: Array, inverses: Array, basis: Array | None = None) -> Array:
+            """Return `weights` after one pass of refinement.
+
+            If `basis` is given, it recombines the regressors first.
+            """
+
             def moment_of(x: Array, y: Array) -> Array:
                 return moments(x if basis is None else basis @ x, *assign(weights, x, y), 1)
 
-            return weights + correction(inverses, pairs.sum(moment_of)) @ apart.basis
+            return weights + correction(inverses, pairs.sum(moment_of)) @ separation.basis
 
         def when_collinear(fit: tuple[Array, Array]) -> tuple[Array, Array]:
             return repeat(2, lambda state: (corrected(state[0], inverses, state[1]), state[1]), fit)
 
-        # Recombining costs a product with all the regressors, so only collinear ones pay for it. They start from 0.
-        unless_collinear = inverses * ~apart.is_collinear
+        # Recombining costs a product with all the regressors, so only collinear ones pay for it. For those,
+        # `unless_collinear` is zero, so the weights stay at 0 until `when_collinear` fits them.
+        unless_collinear = inverses * ~separation.is_collinear
         weights = correction(unless_collinear, moment)
         if pairs.y_shape:  # here the second pass costs a third of a trial, and seldom changes a digit that matters
             energies = pairs.sum(lambda _, y: total(y, term=lambda y: y**2))
@@ -89,13 +110,18 @@ class Linear(LinearModes):
             (weights,) = only_if(is_rough, lambda fit: (corrected(fit[0], unless_collinear),), (weights,))
         else:
             weights = corrected(weights, unless_collinear)
-        return only_if(apart.is_collinear, when_collinear, (weights, apart.basis))[0]
+        return only_if(separation.is_collinear, when_collinear, (weights, separation.basis))[0]
 
 
 def _is_delicate(gram: Array, inverse: Array, explained: Array, energies: Array) -> Array:
-    """Whether some regressor or output is nearly a combination of the (other) regressors, so that rounding shows."""
+    """Return whether rounding may show in the fit, because some regressor or output is nearly a linear combination.
+
+    A regressor is compared with the other regressors, and an output with all of them. `inverse` is that of `gram`. For
+    each output, `energies` holds Σ y², and `explained` the part of it that the fit explains.
+    """
     return ((gram * inverse).diagonal() * _LITTLE_LEFT > 1).any() | (explained > (1 - _LITTLE_LEFT) * energies).any()
 
 
 def _one_mode(y: Array) -> Array:
+    """Return the assignment of every point to mode 0."""
     return namespace(y).zeros(y.shape[-1], np.int32)

@@ -16,11 +16,13 @@ from qbjax.models.pairs import HeldPairs, Pairs
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
-    """One hidden layer of tanh units, fitted by `gradient_fit` on data of about unit size.
+    """A network with one hidden layer of tanh units, fitted as by `gradient_fit`. It suits data of about unit size.
 
     Attributes:
-        optimizer: the name of an optax optimiser, whose rate then decays from `learning_rate` along a
-            cosine, or any optax transformation.
+        hidden: the number of hidden units.
+        steps: the number of optimiser steps.
+        optimizer: the name of an optax optimiser, or any optax transformation.
+        learning_rate: the first rate of a named optimiser, which then decays along a cosine.
     """
 
     hidden: int = 8
@@ -35,22 +37,26 @@ class Network:
         optimizer_from(self.optimizer, self.learning_rate, check=True)
 
     def init(self, key: Array, d: int, q: int | None = None) -> PyTree:
-        (inner, outer), y_shape = jax.random.split(key), () if q is None else (q,)
+        """Return a dict of random weights and zero biases, for d regressors and q outputs; a scalar y if q is None."""
+        (hidden_key, output_key), y_shape = jax.random.split(key), () if q is None else (q,)
         return {
-            "hidden_weights": jax.random.normal(inner, (self.hidden, d)) / d**0.5,
+            "hidden_weights": jax.random.normal(hidden_key, (self.hidden, d)) / d**0.5,
             "hidden_bias": jnp.zeros(self.hidden),
-            "output_weights": jax.random.normal(outer, (*y_shape, self.hidden)) / self.hidden,
+            "output_weights": jax.random.normal(output_key, (*y_shape, self.hidden)) / self.hidden,
             "output_bias": jnp.zeros(y_shape),
         }
 
     def predict(self, params: PyTree, x: Array) -> Array:
+        """Return the prediction for x of shape (d,): a scalar, or of shape (q,)."""
         hidden = jnp.tanh(params["hidden_weights"] @ x + params["hidden_bias"])
         return params["output_weights"] @ hidden + params["output_bias"]
 
     def fit(self, key: Array, x: Array, y: Array) -> PyTree:
+        """Return the parameters fitted to x of shape (n, d) and y of shape (n,) or (n, q)."""
         return self.fit_shuffled(key, x, y, lambda times: times)
 
     def fit_shuffled(self, key: Array, x: Array, y: Array, position: Position) -> PyTree:
+        """Fit as `fit` does, to pairs that are out of time order. `position` maps times to their rows."""
         return self._fit_in_passes(key, HeldPairs(x.T, y.T, position))
 
     def _fit_in_passes(self, key: Array, pairs: Pairs) -> PyTree:

@@ -12,26 +12,42 @@ OfPairs = Callable[[Array, Array], PyTree]
 
 
 class Pairs(Protocol):
+    """A record of n pairs (x, y) that is read only through sums and samples. Points are on the last axis."""
+
     @property
     def shape(self) -> tuple[int, int]:
-        """d and n."""
+        """(d, n): the number of regressors and the number of pairs."""
 
     @property
     def y_shape(self) -> tuple[int, ...]:
-        """Of one y: () or (q,)."""
+        """The shape of one y: () or (q,)."""
 
     def map(self, function: OfPairs) -> "Pairs":
-        """Each pair, changed by a function that gives another x and y."""
+        """Return the pairs as transformed by `function`, which maps an x and a y to another x and y, point by point."""
 
     def sum(self, function: OfPairs) -> PyTree:
-        """Of a function that sums over the pairs that it is given. Each call is a pass over the record."""
+        """Return a sum over the whole record. Each call is one pass over it.
+
+        `function` must sum over the pairs that it is given, since it may be given one part of the record at a time.
+        """
 
     def sample(self, times: Array) -> tuple[Array, Array, Array]:
-        """An x and a y that hold the pairs of these times, and their places there."""
+        """Return (x, y, columns), where x[:, columns] and y[..., columns] are the pairs at `times`.
+
+        `columns` has the shape of `times`. x and y may hold other pairs too.
+        """
 
 
 @dataclass(frozen=True)
 class HeldPairs:
+    """`Pairs` that are all held in memory.
+
+    Attributes:
+        x: of shape (d, n).
+        y: of shape (n,) or (q, n).
+        position: maps times to columns, if those are not in time order.
+    """
+
     x: Array
     y: Array
     position: Position | None = None

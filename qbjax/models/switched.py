@@ -26,27 +26,41 @@ from qbjax.xla.walls import materialize, only_if
 _MINIBATCH = 64
 _MINIBATCHES = 32
 _JUDGED = 1024
+"""The number of sampled points on which empty modes are reseeded and descent's restarts are compared."""
 _ROUNDS = 3
+"""Descent is cut into this many rounds, after each of which an empty mode is reseeded."""
 _FEW_MODES = 3
+"""With more modes than this, each restart also tries moving whole modes."""
 _LITTLE_LEFT = 0.01
+"""If a single mode leaves less than this share of Σ y², it is subtracted before descent."""
 _SIDE_BY_SIDE = 10
+"""The number of restarts that try moving whole modes at once."""
 _SETTLED = 1e-4
+"""Refinement stops once no weight moves by more than this share of the largest."""
 _LARGE_MOVE = 0.02
+"""After a move of more than this share, refinement computes the Gram matrices again."""
 _MOST_REFITS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
 class Switched(LinearModes):
-    """Linear modes fitted to minimise the mean of minⱼ (y − wⱼ·x)², from x and y alone.
+    """A switched linear model, whose modes wⱼ are fitted to minimise the mean of minⱼ (y − wⱼ·x)², from x and y alone.
 
-    The restarts descend side by side on 2,048 whitened points, each point pulling on its best mode.
-    After each third of the steps, a mode that has lost its points is reseeded. With over three modes,
-    descent tends to end in a local minimum, so for a scalar y each restart then tries moving whole modes. The best
-    restart is refined on the whole record by exact least squares until it settles.
+    The restarts descend side by side on 2,048 whitened points, each point contributing to the gradient of its best
+    mode. After each third of the steps, a mode that has lost its points is reseeded. With over three modes, descent
+    tends to end in a local minimum, so for a scalar y each restart then tries moving whole modes. The best restart is
+    refined on the whole record by exact least squares until it settles.
+
+    The parameters have shape (modes, d), or (modes, q, d) for a vector y.
 
     Attributes:
-        steps: optimiser steps, on minibatches of 64 points.
-        optimizer: the name of an optax optimiser, run at `learning_rate`, or any optax transformation.
+        modes: the number of modes, up to 16.
+        restarts: the number of random starts.
+        steps: the number of optimiser steps, on minibatches of 64 points.
+        optimizer: the name of an optax optimiser, or any optax transformation.
+        learning_rate: the constant rate of a named optimiser.
+        intercept: adds a constant regressor, whose weight is a further, last column.
+        norm_bound: Λ; the quantized fit is kept in the ball of that radius.
     """
 
     modes: int = 3
@@ -62,42 +76,50 @@ class Switched(LinearModes):
         optimizer_from(self.optimizer, self.learning_rate, check=True)
 
     def fit(self, key: Array, x: Array, y: Array) -> Array:
+        """Return the modes' weights, fitted to x of shape (n, d) and y of shape (n,) or (n, q)."""
         return self.fit_shuffled(key, x, y, lambda times: times)
 
     def fit_shuffled(self, key: Array, x: Array, y: Array, position: Position) -> Array:
+        """Fit as `fit` does, to pairs that are out of time order. `position` maps times to their rows."""
         return self._fit_in_passes(key, HeldPairs(x.T, y.T, position))
 
     def _fit_in_passes(self, key: Array, pairs: Pairs) -> Array:
+        """Search for the modes on a whitened and rescaled sample of `pairs`, then refine them on the whole record."""
         pairs = pairs.map(self._with_constant)
         sample_key, start_key = jax.random.split(key)
-        x, y, chosen = pairs.sample(jax.random.randint(sample_key, (_MINIBATCH * _MINIBATCHES,), 0, pairs.shape[1]))
-        sample, targets = x[:, chosen], y[..., chosen]
-        apart = separated(HeldPairs(sample, targets), sample @ sample.T)
-        whiten = apart.whiten * len(chosen) ** 0.5
-        sample = whiten @ (apart.basis @ sample)
-        shared = _dominant_part(sample, targets)
-        targets = targets - shared @ sample
+        x, y, columns = pairs.sample(jax.random.randint(sample_key, (_MINIBATCH * _MINIBATCHES,), 0, pairs.shape[1]))
+        sample, targets = x[:, columns], y[..., columns]
+        separation = separated(HeldPairs(sample, targets), sample @ sample.T)
+        whiten = separation.whiten * len(columns) ** 0.5
+        sample = whiten @ (separation.basis @ sample)
+        dominant = _dominant_part(sample, targets)
+        targets = targets - dominant @ sample
         scale = jnp.sqrt(jnp.mean(targets**2))
         scale = jnp.where(scale > 0, scale, 1)
         targets = targets / scale
         best = _refine(self._descend(start_key, sample, targets), HeldPairs(sample, targets))
 
         def refit_when_white(fit: tuple[Array, ...]) -> tuple[Array, ...]:
+            """Refine on the whole record in the sample's coordinates: x whitened, and y less the dominant part."""
             best, base, to_white = fit
             white = pairs.map(lambda x, y: (predictions(to_white, x), (y - predictions(base[None], x)[0]) / scale))
             return _refine(best, white), base, to_white
 
-        # Whitening the whole record costs a copy of it, so only awkward data pay for that.
-        is_awkward, to_white = shared.any() | apart.is_collinear, whiten @ apart.basis
-        best, base, _ = only_if(is_awkward, refit_when_white, (best, shared @ to_white, to_white))
-        return _refine(base + scale * best @ to_white, pairs, jnp.where(is_awkward, 0, _MOST_REFITS))
+        # Whitening the whole record costs a copy of it, so only ill-conditioned data pay for that. They then skip the
+        # last refinement, which works in the original coordinates.
+        is_ill_conditioned, to_white = dominant.any() | separation.is_collinear, whiten @ separation.basis
+        best, base, _ = only_if(is_ill_conditioned, refit_when_white, (best, dominant @ to_white, to_white))
+        return _refine(base + scale * best @ to_white, pairs, jnp.where(is_ill_conditioned, 0, _MOST_REFITS))
 
     def _refit_in_passes(self, start: Array, pairs: Pairs) -> Array:
-        """A fresh search would find the modes in another order."""
+        """Refine the weights `start` on `pairs`, with no new search, which would find the modes in another order."""
         return _refine(start, pairs.map(self._with_constant))
 
     def _descend(self, key: Array, x: Array, y: Array) -> Array:
-        """The best restart's weights, for white x of shape (d, points) and y of unit size."""
+        """Descend from every random start, and return the best one's weights.
+
+        x is whitened and has shape (d, points), and y is of unit size.
+        """
         optimizer = optimizer_from(self.optimizer, self.learning_rate)
         x_batches = x.reshape(len(x), _MINIBATCHES, _MINIBATCH).swapaxes(0, 1)
         y_batches = y.reshape(*y.shape[:-1], _MINIBATCHES, _MINIBATCH).swapaxes(0, -2)
@@ -121,12 +143,15 @@ class Switched(LinearModes):
         if self.modes > _FEW_MODES and y.ndim == 1:
             keys = jax.random.split(jax.random.fold_in(key, 1), self.restarts)
             exchange = partial(exchanged, x=x, y=y)
-            weights, errors = lax.map(lambda own: exchange(*own), (keys, weights), batch_size=_SIDE_BY_SIDE)
+            weights, errors = lax.map(lambda restart: exchange(*restart), (keys, weights), batch_size=_SIDE_BY_SIDE)
         return weights[jnp.argmin(jnp.nan_to_num(errors, nan=jnp.inf))]
 
 
 def reseed_empty_modes(weights: Array, x: Array, y: Array) -> tuple[Array, Array]:
-    """Move the first mode with no points onto the worst-fitted point; also give the mean squared error."""
+    """Move the first mode that has no points, if any, so that it fits the worst-fitted point.
+
+    Returns the new weights, and the mean squared error before the move.
+    """
     best, residual = assign(weights, x, y)
     is_empty = ~(best == jnp.arange(len(weights))[:, None]).any(1)
     worst = jnp.argmax(squared_lengths(residual))
@@ -137,28 +162,39 @@ def reseed_empty_modes(weights: Array, x: Array, y: Array) -> tuple[Array, Array
 
 
 def _dominant_part(x: Array, y: Array) -> Array:
-    """The fit of one mode to white x, if it leaves so little of y that descent would miss how the modes differ."""
+    """Return the least-squares weights of a single mode on whitened x if they explain nearly all of y, or else zeros.
+
+    Unless so large a common part is subtracted, descent misses how the modes differ.
+    """
     weights = (x @ y.T).T / x.shape[1]
+    # A second pass, on the residuals, mends the error of the first.
     weights += (x @ (y - weights @ x).T).T / x.shape[1]
     return jnp.where(((y - weights @ x) ** 2).sum() < _LITTLE_LEFT * (y**2).sum(), weights, 0)
 
 
 def _gradient(weights: Array, x: Array, y: Array) -> Array:
-    """Of each restart's mean squared error, with each point assigned to its best mode."""
+    """Return the gradient of each restart's mean squared error, with each point assigned to its best mode.
+
+    `weights` and the result have shape (restarts, modes, d), or (restarts, modes, q, d) for a vector y.
+    """
     best, residual = jax.vmap(assign, (0, None, None))(weights, *materialize((x, y)))
-    is_own = best[:, None] == jnp.arange(weights.shape[1])[:, None]
-    pull = jnp.where(is_own if y.ndim == 1 else is_own[:, :, None], residual[:, None], 0)
-    return -2 / x.shape[1] * pull @ x.T
+    is_assigned = best[:, None] == jnp.arange(weights.shape[1])[:, None]
+    assigned_residuals = jnp.where(is_assigned if y.ndim == 1 else is_assigned[:, :, None], residual[:, None], 0)
+    return -2 / x.shape[1] * assigned_residuals @ x.T
 
 
 @jax.named_scope("refine")
 def _refine(weights: Array, pairs: Pairs, most: Array = _MOST_REFITS) -> Array:
-    """Refit until the weights settle, with fresh Gram matrices after any large move."""
+    """Alternately assign points to modes and refit by least squares, until the weights settle or after `most` passes.
+
+    The inverse Gram matrices are reused from pass to pass, and computed again only after a large move.
+    """
 
     def is_moving(state: tuple[Array, ...]) -> Array:
         return (state[0] < most) & (state[1] > _SETTLED)
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Take one pass. The state is (passes so far, the last relative move, weights, inverse Gram matrices)."""
         count, move, weights, inverses = state
         is_stale = move > _LARGE_MOVE
         sums = partial(mode_sums, assign=partial(assign, weights), modes=len(weights))
@@ -170,6 +206,7 @@ def _refine(weights: Array, pairs: Pairs, most: Array = _MOST_REFITS) -> Array:
         def with_old_grams() -> tuple[Array, Array]:
             return inverses, pairs.sum(partial(sums, with_grams=False))[1]
 
+        # Under vmap, a `cond` on each item's own flag would run both branches, so all items share one flag.
         inverses, moment = lax.cond(in_any_item(is_stale), with_fresh_grams, with_old_grams)
         better = weights + correction(inverses, moment)
         return count + 1, abs(better - weights).max() / (abs(weights).max() + 1e-30), better, inverses

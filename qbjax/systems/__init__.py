@@ -1,4 +1,12 @@
-"""What makes data: the protocol, and the built-in systems that follow it."""
+"""The simulators that make data: the protocol `System`, and the built-in systems that follow it.
+
+Besides `initial`, `noise` and `step`, the built-in systems have some of the optional members of docs/plugins.md:
+
+    beta(lag): an upper bound on the mixing coefficient β of the pairs (x, y) that are `lag` steps apart.
+    maximal_correlation(lag): an upper bound on the maximal correlation of two states `lag` − 1 steps apart.
+    risk(predict, loss): the stationary risk of the model `predict`.
+    conditional_risk(state, predict, loss): its expected loss on the step that follows `state`.
+"""
 
 from qbjax.interfaces import System
 from qbjax.systems.ar1 import AR1, Independent

@@ -1,4 +1,4 @@
-"""The paper's AR(1), and its pairs drawn independently."""
+"""The paper's AR(1), and a system that draws the same pairs independently."""
 
 import math
 from dataclasses import dataclass, field
@@ -19,12 +19,14 @@ from qbjax.systems.rounding import remainders
 
 @dataclass(frozen=True)
 class _Pairs:
-    """Pairs with y = θx + η, where x has the stationary variance of the AR(1)."""
+    """The base of systems with y = θx + η, where x has the stationary variance of the AR(1)."""
 
     theta: float = 0.5
     noise_std: float = 1.0
     _std: float = field(init=False, repr=False)
+    """The stationary standard deviation of x and of y."""
     _remainder: Array = field(default=None, init=False, repr=False, compare=False)
+    """What float32 drops from θ, of shape (1, 1), or None if that does not matter."""
     affine: ClassVar[bool] = True
     burn_in: ClassVar[int] = 0
     mixing: ClassVar[str] = "exact"
@@ -42,10 +44,14 @@ class _Pairs:
 
 
 class Autoregression(_Pairs):
-    """x_t = y_{t−1}, for any noise of variance 1."""
+    """The step of an AR(1), with x_t = y_{t−1} as its state.
+
+    A subclass supplies `noise`, of any law with variance 1.
+    """
 
     def step(self, state: Array, noise: Array) -> tuple[Array, tuple[Array, Array]]:
         theta, disturbance = self.theta, self.noise_std * noise
+        # What float32 drops from θ is applied with the noise, where the sum is still small enough to hold it.
         if self._remainder is not None:
             theta, disturbance = theta - self._remainder[0, 0], disturbance + self._remainder[0, 0] * state
         y = theta * state + disturbance
@@ -53,12 +59,15 @@ class Autoregression(_Pairs):
 
 
 class _GaussianPairs(_Pairs):
+    """The base of those systems whose x and η are normal, so that the stationary risk can be computed exactly."""
+
     noise_kurtosis: ClassVar[float] = 3.0
 
     def risk(self, predict: Predict, loss: Loss) -> Array:
-        """In closed form over the noise, and by quadrature over x."""
+        """Return the stationary risk of `predict`: in closed form over the noise, and by quadrature over x."""
 
         def given(z: Array) -> Array:
+            """Return the expected loss given x, for each x of a vector `z` in units of its standard deviation."""
             x = self._std * z
             return loss.gaussian_mean(self.theta * x, self.noise_std, jax.vmap(predict, out_axes=-1)(x[:, None]))
 
@@ -66,34 +75,48 @@ class _GaussianPairs(_Pairs):
 
 
 class AR1(Autoregression, _GaussianPairs):
-    """y_t = θ·y_{t−1} + η_t with normal noise, started in its stationary law; x_t = y_{t−1}."""
+    """The Gaussian AR(1) y_t = θ·y_{t−1} + η_t, started in its stationary law.
+
+    The regressor is x_t = y_{t−1}, of shape (1,), and y is a scalar.
+
+    Attributes:
+        theta: θ, strictly between −1 and 1.
+        noise_std: the standard deviation of η.
+    """
 
     @property
     def decoupling(self) -> float:
-        """p of the `gaussian` bound."""
+        """p = 2/(1 − |θ|): for the `gaussian` bound, n losses count as n/p independent ones."""
         return 2 / (1 - abs(self.theta))
 
     def noise(self, key: Array, steps: int) -> Array:
         return random.normal(key, (steps,))
 
     def beta(self, lag: int) -> float:
+        """Return an upper bound on β(lag) of the pairs."""
         # A pair holds the previous output, so pairs are one step closer than their outputs.
         return ar1_beta(self.theta, lag - 1)
 
     def maximal_correlation(self, lag: int) -> float:
+        """Return the maximal correlation of two states `lag` − 1 steps apart."""
         return abs(self.theta) ** (lag - 1)
 
     def conditional_risk(self, state: Array, predict: Predict, loss: Loss) -> Array:
+        """Return the expected loss of `predict` on the step that follows `state`."""
         return loss.gaussian_mean(self.theta * state, self.noise_std, predict(state[None]))
 
     def forecast_risk(self, state: Array, predict: Predict, loss: Loss, steps: int) -> Array:
+        """Return the expected loss of a forecast `steps` ahead of `state`, made by feeding `predict` its own output."""
         (forecast,) = repeat(steps, lambda last: (predict(last[0]).reshape(1).astype(state.dtype),), (state[None],))
         std = self.noise_std * ((self.theta ** (2 * np.arange(steps))).sum()) ** 0.5
         return loss.gaussian_mean(self.theta**steps * state, std, forecast)
 
 
 class Independent(_GaussianPairs):
-    """The pairs of `AR1`, each drawn afresh. (An AR(1) with θ = 0 is not that: neighbours share a value.)"""
+    """I.i.d. pairs with the law of one pair of `AR1`, whose `theta` and `noise_std` it takes.
+
+    An AR(1) with θ = 0 is not the same: there, each pair's y is the next pair's x.
+    """
 
     independent: ClassVar[bool] = True
 

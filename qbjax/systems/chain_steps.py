@@ -1,4 +1,8 @@
-"""Drawing the states of a finite chain, with probabilities that stay right however small they are."""
+"""Drawing the states of a finite Markov chain, with probabilities that stay right however small they are.
+
+A state is drawn by comparing a uniform number with the cumulative probabilities, here called edges. One float32 cannot
+resolve a rare transition, so for such a chain both are written with several digits in base 2²³.
+"""
 
 import math
 from fractions import Fraction
@@ -13,11 +17,17 @@ from qbjax.arrays import Array
 _BASE = 2**23
 """A uniform float32 is a multiple of 1/_BASE, and so one digit of a uniform number in that base."""
 _RARE = 2.0**-10
+"""A chain with a probability below this, other than 0, gets `_FINE_DIGITS` digits in place of one."""
 _FINE_DIGITS = 3
 
 
 def edges_of(transition: Array, law: Array) -> tuple[Array, Array]:
-    """What `pick` needs: for the step from each state, and for the first state."""
+    """Return the edges that `pick` needs, for a transition matrix and the law of the first state.
+
+    Returns:
+        The edges of the step from each state, of shape (states, digits, states − 1), and those of the first state, of
+            shape (digits, states − 1).
+    """
     rows = np.vstack([transition, law])
     digits = _FINE_DIGITS if ((rows > 0) & (rows < _RARE)).any() else 1
     *edges, first_edges = (_edges(row, digits) for row in rows)
@@ -25,7 +35,7 @@ def edges_of(transition: Array, law: Array) -> tuple[Array, Array]:
 
 
 def uniform_for(edges: Array, key: Array, shape: tuple[int, ...]) -> Array:
-    """For a chain with rare transitions, each number has its further digits on a last axis."""
+    """Draw uniform numbers of this `shape` to compare with `edges`. If those have several digits, add a last axis."""
     if (digits := edges.shape[-2]) == 1:
         return jax.random.uniform(key, shape)
     keys = [key, *(jax.random.fold_in(key, digit) for digit in range(1, digits))]
@@ -33,7 +43,11 @@ def uniform_for(edges: Array, key: Array, shape: tuple[int, ...]) -> Array:
 
 
 def pick(edges: Array, uniform: Array) -> Array:
-    """How many edges the uniform number has reached. The first digit that differs decides."""
+    """Return the state that a uniform number selects, which is the number of edges that it has reached.
+
+    `edges` has shape (digits, states − 1), and `uniform` is a scalar or has shape (digits,). In each comparison, the
+    first digit that differs decides.
+    """
     *leading, last = zip(jnp.atleast_1d(uniform), edges, strict=True)
     has_reached = last[0] >= last[1]
     for digit, edge in reversed(leading):
@@ -42,8 +56,12 @@ def pick(edges: Array, uniform: Array) -> Array:
 
 
 def _edges(probabilities: Array, digits: int) -> Array:
-    """(digits, states − 1): where each state's share of [0, 1] ends. Exact, since 1 − 10⁻¹² is not, in floats."""
-    *ends, whole = accumulate(map(Fraction, probabilities))
-    rests = np.array([math.ceil(end / whole * _BASE**digits) for end in ends], object)
-    places = [rests // _BASE ** (digits - 1 - digit) for digit in range(digits)]
+    """Return where each state's share of [0, 1] ends, in base `_BASE`, with shape (digits, states − 1).
+
+    Each digit is divided by the base, to compare with a uniform float32. The sums are taken in exact fractions, since
+    floats cannot hold an edge such as 1 − 10⁻¹² exactly.
+    """
+    *ends, total = accumulate(map(Fraction, probabilities))
+    scaled_ends = np.array([math.ceil(end / total * _BASE**digits) for end in ends], object)
+    places = [scaled_ends // _BASE ** (digits - 1 - digit) for digit in range(digits)]
     return np.array([places[0], *(place % _BASE for place in places[1:])], float) / _BASE

@@ -19,9 +19,15 @@ State = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class DriftingAR1:
-    """y_t = θ_t·y_{t−1} + η_t with normal noise and θ_t = theta + amplitude · sin(2πt / period); x_t = y_{t−1}.
+    """An AR(1) whose coefficient drifts, so that it is not stationary: y_t = θ_t·y_{t−1} + η_t with normal noise.
 
-    At t = 0 it is in the stationary law of `theta`.
+    The coefficient is θ_t = theta + amplitude · sin(2πt / period), and the regressor is x_t = y_{t−1}, of shape (1,).
+    At t = 0 the state is in the stationary law of the AR(1) with coefficient `theta`.
+
+    Attributes:
+        theta, amplitude: the centre and the swing of θ_t. |theta| + |amplitude| must be below 1.
+        period: the period of θ_t, in steps.
+        noise_std: the standard deviation of η.
     """
 
     theta: float = 0.0
@@ -53,15 +59,20 @@ class DriftingAR1:
         return (y, jnp.where(state[1] + 1 < self.period, state[1] + 1, 0)), (state[0][None], y)
 
     def beta(self, lag: int) -> float:
-        """At any time: no two outputs are more correlated than under the largest θ."""
+        """Return an upper bound on β(lag) of the pairs that holds at every time.
+
+        It is that of the AR(1) with the largest |θ_t|, since no two outputs are more correlated than they are there.
+        """
         return ar1_beta(self._largest, lag - 1)
 
     def conditional_risk(self, state: State, predict: Predict, loss: Loss) -> Array:
         return loss.gaussian_mean(self._mean(*state), self.noise_std, predict(state[0][None]))
 
     def _mean(self, previous: Array, time: Array) -> Array:
+        """Return θ_t·y_{t−1}, the mean of the next output."""
         return (self.theta + self.amplitude * jnp.sin(2 * math.pi / self.period * time.astype(float))) * previous
 
     @property
     def _largest(self) -> float:
+        """The largest value that |θ_t| can take."""
         return abs(self.theta) + abs(self.amplitude)

@@ -22,7 +22,10 @@ _DEGREES = 5.0
 
 @dataclass(frozen=True)
 class _UnimodalAR1(Autoregression, ABC):
-    """Its stationary law has no closed form, so a burn-in takes it there from a normal one of the same variance."""
+    """The base of AR(1) systems whose noise is symmetric and unimodal, but not normal.
+
+    The stationary law has no closed form, so the state starts in a normal law of the same variance and is burnt in.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -31,25 +34,27 @@ class _UnimodalAR1(Autoregression, ABC):
 
     @abstractmethod
     def noise(self, key: Array, steps: int) -> Array:
-        """Of variance 1."""
+        """Draw noise of variance 1, with shape (steps,)."""
 
     @abstractmethod
-    def _within(self, level: float) -> float: ...
+    def _within(self, level: float) -> float:
+        """Return the probability that the noise is within `level` standard deviations of 0."""
 
     def beta(self, lag: int) -> float:
         return unimodal_ar1_beta(self.theta, lag - 1, self._within)
 
     def _pair_root(self) -> Array:
-        """L, where LLᵀ holds the second moments of (x, y)."""
+        """Return a matrix L such that LLᵀ holds the stationary second moments of (x, y)."""
         return np.array([[self._std, 0], [self.theta * self._std, self.noise_std]])
 
 
 class LaplaceAR1(_UnimodalAR1):
-    """`AR1` with Laplace noise of standard deviation `noise_std`."""
+    """The AR(1) y_t = theta · y_{t−1} + η_t with Laplace noise η of standard deviation `noise_std`; x_t = y_{t−1}."""
 
     noise_kurtosis: ClassVar[float] = 6.0
 
     def noise(self, key: Array, steps: int) -> Array:
+        """Draw Laplace noise of variance 1. The sum of two squared normals is exponential, and one gives the sign."""
         first, second = _two_normals(key, steps)
         return jnp.copysign((first**2 + second**2) / math.sqrt(8), first)
 
@@ -59,7 +64,11 @@ class LaplaceAR1(_UnimodalAR1):
 
 @dataclass(frozen=True)
 class StudentAR1(_UnimodalAR1):
-    """`AR1` with Student-t noise of standard deviation `noise_std`, which takes over 2 `degrees` of freedom."""
+    """The AR(1) y_t = theta · y_{t−1} + η_t with Student-t noise η of standard deviation `noise_std`; x_t = y_{t−1}.
+
+    Attributes:
+        degrees: the noise's degrees of freedom, which must exceed 2 for it to have a variance.
+    """
 
     degrees: float = _DEGREES
 
@@ -69,10 +78,14 @@ class StudentAR1(_UnimodalAR1):
 
     @property
     def noise_kurtosis(self) -> float | None:
+        """The kurtosis of the noise, or None if its fourth moment is infinite."""
         return 3 + 6 / (self.degrees - 4) if self.degrees > 4 else None
 
     def noise(self, key: Array, steps: int) -> Array:
-        """One coordinate of a round t in the plane, whose radius has a closed form: nothing is rejected."""
+        """Draw Student-t noise of variance 1, as one coordinate of an isotropic t in the plane.
+
+        The radius of that law has a closed form, so no rejection sampling is needed.
+        """
         first, second = _two_normals(key, steps)
         square = jnp.maximum(first**2 + second**2, 1e-20)
         return first * jnp.sqrt((self.degrees - 2) * jnp.expm1(square / self.degrees) / square)
@@ -84,7 +97,7 @@ class StudentAR1(_UnimodalAR1):
 def any_ar1(
     theta: float = 0.5, noise_std: float = 1.0, noise: str = "normal", degrees: float | None = None
 ) -> AR1 | _UnimodalAR1:
-    """The kind `ar1` of a study file."""
+    """Build the system of kind `ar1` in a study file, whose `noise` is "normal", "laplace" or "student-t"."""
     if choice("noise", noise, ("normal", "laplace", "student-t")) == "student-t":
         return StudentAR1(theta, noise_std, _DEGREES if degrees is None else degrees)
     if degrees is not None:
@@ -93,5 +106,5 @@ def any_ar1(
 
 
 def _two_normals(key: Array, steps: int) -> list[Array]:
-    """Their tails reach further than those that a uniform float32 would give."""
-    return [random.normal(own, (steps,)) for own in jax.random.split(key)]
+    """Draw two vectors of standard normals. Noise made from them has longer tails than a uniform float32 could give."""
+    return [random.normal(subkey, (steps,)) for subkey in jax.random.split(key)]

@@ -15,11 +15,13 @@ from qbjax.systems.chain_steps import edges_of, pick, uniform_for
 
 
 class MarkovChain:
-    """y_t is the value of the chain's state, started in its stationary law.
+    """A finite Markov chain, started in its stationary law, whose output y_t is the value of its state.
+
+    Its β, maximal correlation and risks are all exact. x has shape (1,), and y is a scalar.
 
     Args:
-        transition: row i is the law of the state that follows i.
-        values: the output in each state.
+        transition: of shape (states, states). Row i is the law of the state that follows i.
+        values: the output in each state, of shape (states,).
         lagged: x_t is y_{t−1} if true, and the constant 1 if false.
     """
 
@@ -45,10 +47,11 @@ class MarkovChain:
         return uniform_for(self._edges, key, (steps,))
 
     def step(self, state: Array, noise: Array) -> tuple[Array, tuple[Array, Array]]:
-        following = pick(jnp.asarray(self._edges)[state], noise)
-        return following, (self._regressor(state), jnp.asarray(self.values)[following])
+        next_state = pick(jnp.asarray(self._edges)[state], noise)
+        return next_state, (self._regressor(state), jnp.asarray(self.values)[next_state])
 
     def beta(self, lag: int) -> float:
+        # A lagged pair holds the previous state too, so pairs are one step closer than their states.
         return chain_beta(self.transition, lag - self.lagged)
 
     def maximal_correlation(self, lag: int) -> float:

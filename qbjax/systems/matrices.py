@@ -1,4 +1,4 @@
-"""Checking the matrices of linear systems, and multiplying by them."""
+"""Validating the matrices of linear systems, and multiplying by them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +10,20 @@ from qbjax.errors import InputError, floats
 
 MOST_SIZE = 64
 _MOST_UNROLLED = 64
+"""The most entries of a matrix whose product `times` writes out term by term."""
 _LARGEST = 1e12
 
 
 def checked_matrix(name: str, value: Any, rows: int | None = None, columns: int | None = None, why: str = "") -> Array:
-    """A flat list stands for one column where several rows are needed, and for one row otherwise."""
+    """Return `value` as a float64 matrix, or raise `InputError` if its shape or its entries are unusable.
+
+    A flat list stands for one column where several rows are needed, and for one row otherwise.
+
+    Args:
+        name: what messages call the matrix.
+        rows, columns: the sizes that it must have, if any.
+        why: the reason for those sizes, for the message.
+    """
     matrix = floats(name, value)
     if matrix.ndim < 2:
         matrix = matrix.reshape((-1, 1) if rows and rows > 1 else (1, -1))
@@ -28,6 +37,7 @@ def checked_matrix(name: str, value: Any, rows: int | None = None, columns: int 
 
 
 def stable_matrix(name: str, value: Any) -> Array:
+    """Return `value` as a square matrix whose spectral radius is below 1, both as given and rounded to float32."""
     matrix = checked_matrix(name, value)
     if len(matrix) != matrix.shape[1]:
         raise InputError(f"{name} is {_sides(matrix.shape)}, and must be square")
@@ -41,8 +51,12 @@ def stable_matrix(name: str, value: Any) -> Array:
 
 
 def covariance_root(name: str, value: Any, size: int, why: str) -> Array:
-    """G with GGᵀ equal to the covariance, and a column for each direction in which that is not zero."""
+    """Validate a covariance of shape (size, size), and return a G such that GGᵀ equals it.
+
+    G has a column for each direction in which the covariance is not zero. `name` and `why` are as for `checked_matrix`.
+    """
     covariance = checked_matrix(name, value, size, size, why)
+    # Test the correlation matrix, so that the tolerances do not depend on the units of the coordinates.
     units = np.sqrt(abs(covariance.diagonal()))
     correlation = covariance / np.outer(*[np.where(units > 0, units, 1)] * 2)
     if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-9):
@@ -57,7 +71,11 @@ def covariance_root(name: str, value: Any, size: int, why: str) -> Array:
 
 
 def times(matrix: Array, values: Sequence[Array]) -> tuple[Array, ...]:
-    """For a vector held as separate numbers, which lets a CPU fill its vectors with lanes."""
+    """Return matrix · values, for a vector that is held as a sequence of separate scalars.
+
+    A small product is written out term by term. Under vmap, a CPU can then fill its SIMD registers with the
+    trajectories that are simulated side by side.
+    """
     if matrix.size > _MOST_UNROLLED:
         return tuple(matrix @ namespace(*values).stack(values))
     return tuple(sum(weight * value for weight, value in zip(row, values, strict=True)) for row in matrix)

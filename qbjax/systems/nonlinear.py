@@ -15,11 +15,19 @@ from qbjax.losses import Loss
 
 @dataclass(frozen=True)
 class NonlinearAR:
-    """y_t = gain · tanh(y_{t−1}) + η_t with normal noise; x_t = y_{t−1}. It is stable at any gain."""
+    """The nonlinear autoregression y_t = gain · tanh(y_{t−1}) + η_t, with normal noise. It is stable at any gain.
+
+    The regressor is x_t = y_{t−1}, of shape (1,), and y is a scalar.
+
+    Attributes:
+        gain: the slope at 0. The map is a contraction if |gain| < 1.
+        noise_std: the standard deviation of η.
+    """
 
     gain: float = 0.8
     noise_std: float = 1.0
-    # The map and the noise are odd, so the symmetric start is already split evenly between two wells.
+    # A fixed burn-in is enough even at a high gain, where the state seldom moves between two wells. The map is odd and
+    # the noise symmetric, so the symmetric start is already split evenly between them.
     burn_in: ClassVar[int] = 1024
     mixing: ClassVar[str] = "exact"
 
@@ -38,7 +46,7 @@ class NonlinearAR:
         return y, (state[None], y)
 
     def beta(self, lag: int) -> float:
-        """The lesser of a Doeblin bound and, where the map contracts, a coupling bound."""
+        """Bound β(lag) of the pairs, by the lesser of a Doeblin bound and, if the map contracts, a coupling bound."""
         steps, gain = lag - 1, abs(self.gain)
         doeblin = math.erf(gain / (self.noise_std * math.sqrt(2))) ** steps
         if gain >= 1 or steps < 1:
@@ -47,7 +55,10 @@ class NonlinearAR:
         return min(doeblin, gain**steps / math.sqrt(math.pi * (1 - gain**2)))
 
     def maximal_correlation(self, lag: int) -> float:
-        """Known only where the map contracts."""
+        """Bound the maximal correlation of two states `lag` − 1 steps apart.
+
+        The bound is 1 unless the map contracts.
+        """
         return min(1.0, abs(self.gain)) ** (lag - 1)
 
     def conditional_risk(self, state: Array, predict: Predict, loss: Loss) -> Array:

@@ -1,4 +1,4 @@
-"""The mean of a function of a standard normal, whatever the scale of its features."""
+"""Quadrature for the mean of a function of a standard normal, however narrow its features near 0."""
 
 from collections.abc import Callable
 
@@ -12,10 +12,12 @@ from qbjax.xla.walls import materialize
 
 _POINTS = 1024
 _MOST_PASSES = 512
+"""The most shifted copies of the grid of `_POINTS` nodes that are evaluated."""
 _AGREEMENT = 1e-5
+"""Refinement stops when two successive estimates differ by at most this share."""
 
 # z = bend · asinh(finest · sinh u) on an even grid of u. Beyond the bend the nodes are evenly spaced; within it
-# they close in on 0 geometrically, which is where a clip or a tolerance far below the signal leaves its mark.
+# they close in on 0 geometrically, since a clip or a tolerance far below the signal's size puts narrow features there.
 _BEND, _FINEST, _WIDEST = 0.25, 2.0**-12, 6.5
 _REACH = np.arcsinh(np.sinh(_WIDEST / _BEND) / _FINEST)
 _STEP = float(2 * _REACH / _POINTS)
@@ -24,17 +26,18 @@ _SINH, _COSH = _FINEST * np.sinh(_GRID), _FINEST * np.cosh(_GRID)
 
 
 def normal_mean(function: Callable[[Array], Array]) -> Array:
-    """E function(z), for a function that takes a vector of z.
+    """Return E function(z) for a standard normal z. `function` maps a vector of z to a vector of values.
 
-    Clipping puts kinks in a loss, at which Gauss-Hermite converges slowly, so this is the trapezoid rule.
-    Its step is halved until two steps agree.
+    Clipping puts kinks in a loss, at which Gauss-Hermite converges slowly, so this is the trapezoid rule. Its step is
+    halved until two successive estimates agree. A gradient is taken on the coarsest grid.
     """
 
     @jax.jit  # so that its two uses share one trace
     def shifted(shift: Array) -> Array:
-        """The weighted sum, and the sum of the weights, on the grid moved by this share of its step."""
-        along, across = jnp.cosh(shift * _STEP), jnp.sinh(shift * _STEP)
-        inner, inner_slope = along * _SINH + across * _COSH, along * _COSH + across * _SINH
+        """Return the weighted sum of the function and the sum of the weights, on the grid moved by `shift` steps."""
+        # The addition formulas give finest · sinh and finest · cosh of the moved nodes from those of the fixed grid.
+        cosh_shift, sinh_shift = jnp.cosh(shift * _STEP), jnp.sinh(shift * _STEP)
+        inner, inner_slope = cosh_shift * _SINH + sinh_shift * _COSH, cosh_shift * _COSH + sinh_shift * _SINH
         z = materialize(_BEND * jnp.arcsinh(inner))
         weights = inner_slope / jnp.sqrt(1 + inner**2) * jnp.exp(-(z**2) / 2)
         return materialize(jnp.stack([weights * function(z), weights])).reshape(2, -1, 32).sum(1).sum(1)
@@ -47,11 +50,16 @@ def normal_mean(function: Callable[[Array], Array]) -> Array:
         return (passes < 2) | (passes < _MOST_PASSES) & (abs(mean_of(sums) - coarser) > _AGREEMENT * abs(coarser))
 
     def halve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        """Add a node between each two. The first time, that lays the grid itself."""
+        """Add a node between each two; the first call lays the grid itself.
+
+        The state is (copies of the grid so far, their two sums, the estimate before the last halving).
+        """
         passes, sums, _ = state
         added = jnp.maximum(passes, 1)
-        more = lax.fori_loop(0, added, lambda index, more: more + shifted((index + 0.5 * (passes > 0)) / added), sums)
-        return passes + added, more, mean_of(sums)
+        new_sums = lax.fori_loop(
+            0, added, lambda index, new_sums: new_sums + shifted((index + 0.5 * (passes > 0)) / added), sums
+        )
+        return passes + added, new_sums, mean_of(sums)
 
     sums = lax.while_loop(is_rough, halve, (jnp.int32(0), jnp.zeros(2), jnp.zeros(())))[1]
     return _with_slope_of(lax.stop_gradient(mean_of(sums)), mean_of(shifted(jnp.zeros(()))))
@@ -59,7 +67,10 @@ def normal_mean(function: Callable[[Array], Array]) -> Array:
 
 @jax.custom_jvp
 def _with_slope_of(value: Array, stand_in: Array) -> Array:
-    """JAX cannot take the gradient of a loop of unknown length. The stand-in is computed only if one is taken."""
+    """Return `value`, but with the derivative of `stand_in`.
+
+    JAX cannot take the gradient of a loop of unknown length. The stand-in is computed only if a gradient is taken.
+    """
     return value
 
 

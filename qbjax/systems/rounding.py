@@ -5,16 +5,23 @@ import numpy as np
 from qbjax.arrays import Array
 
 _UNNOTICED = 1e-3
+"""The relative change of the gain at a resonance below which rounding the coefficients is ignored."""
 
 
 def remainders(lag_weights: Array) -> Array | None:
-    """What float32 drops from these weights (modes, lags), or None if the system would hardly notice.
+    """Return what rounding to float32 drops from the weights of past outputs, or None if that hardly matters.
 
-    Near the unit circle a last digit changes the gain by percents, or makes the system unstable. A step adds the
-    remainders' terms to its noise first, while the sum is small enough to hold them.
+    `lag_weights` and the result have shape (modes, lags). With poles near the unit circle, a last digit changes the
+    gain by percents, or makes the system unstable. A step adds the remainders' terms to its noise first, while the sum
+    is small enough to hold them.
     """
     dropped = lag_weights - lag_weights.astype(np.float32)
+    # Compare the dropped part with the mean mode's characteristic polynomial, at the frequencies of its poles.
     denominator = np.r_[1, -lag_weights.mean(0)]
     resonances = np.exp(1j * np.angle(np.roots(denominator)))
-    least = abs(np.polyval(denominator, resonances))
-    return dropped if any((abs(np.polyval(row, resonances)) > _UNNOTICED * least).any() for row in dropped) else None
+    at_resonances = abs(np.polyval(denominator, resonances))
+    return (
+        dropped
+        if any((abs(np.polyval(row, resonances)) > _UNNOTICED * at_resonances).any() for row in dropped)
+        else None
+    )

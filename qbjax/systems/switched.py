@@ -22,24 +22,28 @@ from qbjax.systems.chain_steps import edges_of, pick, uniform_for
 from qbjax.systems.rounding import remainders
 
 PAPER_MODES = ((-0.4, 0.25, -0.15, 0.08), (1.55, -0.58, -2.10, 0.96), (1.00, -0.24, -0.65, 0.30))
-"""Equation (10)."""
+"""The weights of the three modes of the paper's switched example, from its equation (10)."""
 
 _MOST_LAGS = 32
 _MOST_CHAINED_MODES = 16
 
 State = tuple[Array, ...]
-"""The regressors; and last, if the modes follow a chain, the mode of the step before."""
+"""The regressors as separate scalars, followed by the previous step's mode if the modes follow a chain."""
 
 
 class SwitchedARX:
-    """y_t = w_s·x_t + η_t, with u and η white and normal. By default the mode s is uniform and i.i.d.
+    """The switched linear system y_t = w_s·x_t + η_t, whose mode s is by default uniform and i.i.d.
 
-    x_t holds `na` lags of y, then `nb` lags of u, which has variance 1. The defaults are the paper's.
+    x_t has shape (na + nb,): it holds `na` lags of y, then `nb` lags of an input u, each with the latest first. Both u
+    and η are white and normal, and u has variance 1. The defaults are the paper's example.
 
     Args:
-        coefficients: a row w for each mode.
-        snr_db: the variance of the noise-free output over that of η; 30 unless `noise_std` is given.
-        transition: makes the modes a Markov chain; row i is the law of the mode that follows i.
+        coefficients: the weights w, of shape (modes, na + nb).
+        na, nb: the numbers of lags of y and of u.
+        snr_db: the variance of the noise-free output over that of η, in decibels; 30 unless `noise_std` is given.
+        noise_std: the standard deviation of η, in place of `snr_db`.
+        transition: of shape (modes, modes), makes the modes a Markov chain. Row i is the law of the mode that follows
+            i.
     """
 
     affine = True
@@ -70,15 +74,20 @@ class SwitchedARX:
 
     @property
     def mixing(self) -> str:
+        """Whether `beta` is proved ("exact"), or simulated ("estimated") as it is for several i.i.d. modes."""
         return "exact" if len(self.coefficients) == 1 or self.transition is not None else "estimated"
 
     @property
     def noise_kurtosis(self) -> float | None:
+        """The kurtosis of the noise, or None for several modes, since the system is then not linear."""
         return 3.0 if len(self.coefficients) == 1 else None
 
     @property
     def maximal_correlation(self) -> Correlation | None:
-        """With several modes it is probably 1 at every lag."""
+        """The maximal correlation as a function of the lag.
+
+        It is None for several modes, where it is probably 1 at every lag.
+        """
         if len(self.coefficients) > 1:
             return None
         dynamics = self._dynamics(self.noise_std)
@@ -93,11 +102,16 @@ class SwitchedARX:
         return *at_rest, pick(self._first_edges, uniform_for(self._edges, key, ()))
 
     def noise(self, key: Array, steps: int) -> tuple[Array, Array, Array]:
+        """Draw the mode, the input u and the standardised η of each step.
+
+        If the modes follow a chain, the first is instead the uniform number from which `step` picks the mode.
+        """
         mode_key, input_key, output_key = jax.random.split(key, 3)
         mode = jnp.zeros(steps, np.int32)
         if self.transition is not None:
             mode = uniform_for(self._edges, mode_key, (steps,))
         elif len(self.coefficients) > 1:
+            # Each mode gets ⌈2³² / modes⌉ of the values of a random uint32.
             share = np.uint32(-(-(2**32) // len(self.coefficients)))
             mode = (jax.random.bits(mode_key, (steps,), np.uint32) // share).astype(np.int32)
         return mode, random.normal(input_key, (steps,)), random.normal(output_key, (steps,))
@@ -106,28 +120,33 @@ class SwitchedARX:
         if self.transition is None:
             return self._in_mode(state, *noise)
         mode = pick(jax.lax.select_n(state[-1], *jnp.asarray(self._edges)), noise[0]).astype(np.int32)
-        following, pair = self._in_mode(state[:-1], mode, *noise[1:])
-        return (*following, mode), pair
+        regressors, pair = self._in_mode(state[:-1], mode, *noise[1:])
+        return (*regressors, mode), pair
 
     def _in_mode(self, state: State, mode: Array, u: Array, disturbance: Array) -> tuple[State, tuple[Array, Array]]:
+        """Take one step in the given mode. Returns the next regressors, without a mode, and the pair (x, y)."""
         y, columns, values = self.noise_std * disturbance, list(self.coefficients.T), state
+        # What float32 drops from the weights is added first, while the sum is small enough to hold it.
         if self._remainders is not None:
             columns[: self.na] = [*self._remainders.T, *(self.coefficients[:, : self.na] - self._remainders).T]
             values = (*state[: self.na], *state)
         for column, value in zip(columns, values, strict=True):
             y = y + jax.lax.select_n(mode, *column) * value
-        following = (y, *state[: self.na])[: self.na] + (u, *state[self.na :])[: self.nb]
-        return following, (jnp.stack(state), y)
+        next_state = (y, *state[: self.na])[: self.na] + (u, *state[self.na :])[: self.nb]
+        return next_state, (jnp.stack(state), y)
 
     def beta(self, lag: int) -> float:
+        """Return the coupling bound on β(lag) of the pairs. For several i.i.d. modes it is estimated by simulation."""
         # The pair (x_t, y_t) is part of the states at t and t + 1.
         bound = coupling_beta if self.transition is None else proved_beta
         return bound(self._dynamics(self.noise_std), lag - 1)
 
     def proved_beta(self, lag: int) -> float:
+        """Return an upper bound on β(lag) of the pairs that is proved, even where `beta` is an estimate."""
         return self.beta(lag) if self.mixing == "exact" else proved_beta(self._dynamics(self.noise_std), lag - 1)
 
     def conditional_risk(self, state: State, predict: Predict, loss: Loss) -> Array:
+        """Return the expected loss of `predict` on the step that follows `state`, averaged over that step's mode."""
         x = state[: self.na + self.nb]
         predicted = predict(jnp.stack(x))
         means = (sum(w * value for w, value in zip(row, x, strict=True)) for row in self.coefficients)
@@ -137,7 +156,10 @@ class SwitchedARX:
         return sum(chance * risk for chance, risk in zip(jnp.asarray(self.transition)[state[-1]], risks, strict=True))
 
     def _pair_root(self) -> Array:
-        """L, where LLᵀ holds the second moments of (x, y). It has some columns for each mode, and one for the noise."""
+        """Return a matrix L such that LLᵀ holds the stationary second moments of (x, y).
+
+        It has a group of columns for each mode, and a last column for the noise.
+        """
         dynamics = self._dynamics(self.noise_std)
         if len(self.coefficients) == 1:
             roots = [gaussian_dynamics(dynamics.matrices[0], np.diag(dynamics.noise)).root]
@@ -148,6 +170,7 @@ class SwitchedARX:
         return np.hstack([*by_mode, self.noise_std * np.eye(len(by_mode[0]))[:, -1:]])
 
     def _dynamics(self, noise_std: float) -> LinearDynamics:
+        """Return the recursion of the regressors in state-space form, with a companion matrix for each mode."""
         size = self.na + self.nb
         matrices = np.tile(np.eye(size, k=-1), (len(self.coefficients), 1, 1))
         noise = np.zeros(size)
@@ -160,6 +183,7 @@ class SwitchedARX:
         return JumpDynamics(matrices, noise, self.transition)
 
     def _noise_for(self, snr_db: float) -> float:
+        """Return the standard deviation of η that gives this signal-to-noise ratio, in decibels."""
         moments = self._dynamics(0.0).moments_by_mode()
         variance = sum(row @ moment @ row for row, moment in zip(self.coefficients, moments, strict=True))
         if variance <= 0:
@@ -168,7 +192,15 @@ class SwitchedARX:
 
 
 class ARX(SwitchedARX):
-    """One linear mode: `coefficients` lists the y lags, then `nb` lags of u. With nb = 0 it is an AR(p)."""
+    """The linear system y_t = w·x_t + η_t, which is a `SwitchedARX` with one mode. With nb = 0 it is an AR(p).
+
+    Args:
+        coefficients: w, which lists the weights of the lags of y and then those of the lags of u.
+        na: the number of lags of y; by default, as many as `coefficients` leaves after those of u.
+        nb: the number of lags of u.
+        snr_db: the variance of the noise-free output over that of η, in decibels.
+        noise_std: the standard deviation of η; 1 unless `snr_db` is given.
+    """
 
     def __init__(
         self,
@@ -186,6 +218,7 @@ class ARX(SwitchedARX):
 
 
 def _checked_modes(coefficients: Sequence[Sequence[float]], size: int) -> Array:
+    """Return the coefficients as an array of shape (modes, size), or raise `InputError`."""
     try:
         rows = [[number("a coefficient", value) for value in row] for row in coefficients]
     except TypeError:
@@ -198,6 +231,7 @@ def _checked_modes(coefficients: Sequence[Sequence[float]], size: int) -> Array:
 
 
 def _checked_chain(transition: Sequence[Sequence[float]], coefficients: Array) -> Array:
+    """Return the modes' transition matrix as an array. Raises if it is invalid, or the system too large for its β."""
     (modes, size), states = coefficients.shape, len(stationary_law(transition))
     if states != modes:
         raise InputError(f"transition has {states} rows, and coefficients {modes}; give both a row for each mode")
@@ -210,7 +244,7 @@ def _checked_chain(transition: Sequence[Sequence[float]], coefficients: Array) -
 
 
 def _burn_in(dynamics: LinearDynamics) -> int:
-    """Enough steps for the start's share of the variance to fall below 10⁻¹⁴."""
+    """Return enough steps for the start's share of the variance to fall below 10⁻¹⁴. Raises if it never would."""
     radius = dynamics.mean_square_radius()
     if radius >= 1 - 1e-12:
         raise InputError(

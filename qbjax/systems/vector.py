@@ -18,13 +18,17 @@ from qbjax.systems.matrices import checked_matrix, covariance_root, stable_matri
 
 Matrix = Sequence[Sequence[float]]
 Vector = tuple[Array, ...]
+"""A vector held as a tuple of separate scalars, for the reason that `times` gives."""
 
 _LEVELS: dict[str, Any] = {"least": 1e-12, "most": 1e12}
 _MOST_REGRESSORS = 128
 
 
 class _LinearGaussian(ABC):
-    """s ← F s + G ε, where a pair is a function of the states before and after its step."""
+    """The base of systems whose state follows s ← F s + G ε, with ε standard normal.
+
+    F is `matrix` and G is `noise`. Each pair (x, y) is a function of the states before and after its step.
+    """
 
     affine = True
     burn_in = 0
@@ -39,7 +43,7 @@ class _LinearGaussian(ABC):
         return tuple(self._root @ random.normal(key, self._root.shape[1:]))
 
     def noise(self, key: Array, steps: int) -> Vector:
-        return tuple(random.normal(own, (steps,)) for own in jax.random.split(key, self._noise.shape[1]))
+        return tuple(random.normal(subkey, (steps,)) for subkey in jax.random.split(key, self._noise.shape[1]))
 
     def beta(self, lag: int) -> float:
         return gaussian_dynamics(self._matrix, self._noise).beta(lag - 1)
@@ -49,21 +53,28 @@ class _LinearGaussian(ABC):
 
     @abstractmethod
     def _stepped(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Vector, Vector, Vector]:
-        """The next state, x and y, each as separate numbers. It is linear, so it serves rows of a matrix too."""
+        """Return the next state, x and y, each as a tuple of scalars.
+
+        The map is linear, so it may also be given the rows of a matrix in place of scalars.
+        """
 
     def _pair_root(self) -> Array:
-        """L, where LLᵀ holds the second moments of (x, y)."""
+        """Return a matrix L such that LLᵀ holds the stationary second moments of (x, y)."""
         rows = list(block_diag(self._root, np.eye(self._noise.shape[1])))
         _, x, y = self._stepped(rows[: len(self._root)], rows[len(self._root) :])
         return np.array(x + y)
 
 
 class VAR(_LinearGaussian):
-    """y_t = matrix · y_{t−1} + η_t, with normal noise; x_t = y_{t−1}.
+    """The vector autoregression y_t = matrix · y_{t−1} + η_t with normal noise, started in its stationary law.
+
+    The regressor is x_t = y_{t−1}. Both x and y have shape (q,).
 
     Args:
-        noise_std: of each coordinate, if they are independent; 1 unless `noise_cov` is given.
-        noise_cov: the covariance of η. It may be singular, as for a companion matrix.
+        matrix: of shape (q, q), with a spectral radius below 1.
+        noise_std: the standard deviation of each coordinate of η, if they are independent; 1 unless `noise_cov` is
+            given.
+        noise_cov: the covariance of η, of shape (q, q). It may be singular, as for a companion matrix.
     """
 
     def __init__(self, matrix: Matrix, noise_std: float | None = None, noise_cov: Matrix | None = None) -> None:
@@ -80,24 +91,30 @@ class VAR(_LinearGaussian):
         super().__init__(self.matrix, noise)
 
     def step(self, state: Vector, noise: Vector) -> tuple[Vector, tuple[Array, Array]]:
-        following, x, y = self._stepped(state, noise)
-        return following, (jnp.stack(x), jnp.stack(y))
+        next_state, x, y = self._stepped(state, noise)
+        return next_state, (jnp.stack(x), jnp.stack(y))
 
     def _stepped(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Vector, Vector, Vector]:
-        shocks = times(self._noise, noise) if self.noise_std is None else [self.noise_std * own for own in noise]
+        shocks = times(self._noise, noise) if self.noise_std is None else [self.noise_std * draw for draw in noise]
         y = tuple(map(operator.add, times(self.matrix, state), shocks))
         return y, tuple(state), y
 
 
 class StateSpace(_LinearGaussian):
-    """z′ = A z + B u + w and y = C z + D u + v, with white normal u of variance 1. The state z is hidden.
+    """The linear system z′ = A z + B u + w and y = C z + D u + v, started in its stationary law.
 
-    x_t holds `na` lags of y, then `nb` lags of u, the latest first. With a D, those of u begin at u_t.
-    If C has one row, y is a scalar.
+    The state z is hidden. The input u and the noises w and v are white and normal, and u has variance 1. x_t holds `na`
+    lags of y, then `nb` lags of u, the latest first. With a D, those of u begin at u_t. y has shape (outputs,), or is a
+    scalar if C has one row.
 
     Args:
-        noise_std: of each coordinate of the output noise v.
-        process_std: of each coordinate of w.
+        A: of shape (states, states), with a spectral radius below 1.
+        B: of shape (states, inputs).
+        C: of shape (outputs, states).
+        D: of shape (outputs, inputs), or None for no direct term.
+        noise_std: the standard deviation of each coordinate of the output noise v.
+        process_std: the standard deviation of each coordinate of w.
+        na, nb: the numbers of lags of y and of u in x.
     """
 
     def __init__(
@@ -127,33 +144,37 @@ class StateSpace(_LinearGaussian):
         self._noise_sizes = inputs, outputs, len(self.A) * (self.process_std > 0)
 
         size = sum(self._sizes)
-        units = list(np.eye(size + sum(self._noise_sizes)))
-        both = np.array(self._advance(units[:size], units[size:]))
-        super().__init__(both[:, :size], both[:, size:])
+        unit_vectors = list(np.eye(size + sum(self._noise_sizes)))
+        f_and_g = np.array(self._advance(unit_vectors[:size], unit_vectors[size:]))
+        super().__init__(f_and_g[:, :size], f_and_g[:, size:])
 
     def step(self, state: Vector, noise: Vector) -> tuple[Vector, tuple[Array, Array]]:
-        following, x, y = self._stepped(state, noise)
-        return following, (jnp.stack(x), jnp.stack(y) if y[1:] else y[0])
+        next_state, x, y = self._stepped(state, noise)
+        return next_state, (jnp.stack(x), jnp.stack(y) if y[1:] else y[0])
 
     def _stepped(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Vector, Vector, Vector]:
-        following, (outputs, inputs) = self._advance(state, noise), (len(self.C), self.B.shape[1])
-        (_, y_lags, u_lags), (_, y, u) = _parts(state, self._sizes), _parts(following, self._sizes)
+        next_state, (outputs, inputs) = self._advance(state, noise), (len(self.C), self.B.shape[1])
+        (_, y_lags, u_lags), (_, y, u) = _parts(state, self._sizes), _parts(next_state, self._sizes)
         x = y_lags[: self.na * outputs] + (u_lags if self.D is None else u)[: self.nb * inputs]
-        return following, x, y[:outputs]
+        return next_state, x, y[:outputs]
 
     def _advance(self, state: Sequence[Array], noise: Sequence[Array]) -> Vector:
-        """It is linear, so on unit vectors it gives the rows of F and G."""
+        """Return the next full state (z, lags of y, lags of u), given the standardised noise (u, v, w).
+
+        The map is linear, so on unit vectors it gives the rows of F and G.
+        """
         (z, y_lags, u_lags), (u, v, w) = _parts(state, self._sizes), _parts(noise, self._noise_sizes)
-        y = _added(times(self.C, z), [self.noise_std * own for own in v], () if self.D is None else times(self.D, u))
-        z = _added(times(self.A, z), times(self.B, u), [self.process_std * own for own in w])
+        y = _added(times(self.C, z), [self.noise_std * draw for draw in v], () if self.D is None else times(self.D, u))
+        z = _added(times(self.A, z), times(self.B, u), [self.process_std * draw for draw in w])
         return z + (y + y_lags)[: len(y_lags)] + (u + u_lags)[: len(u_lags)]
 
 
 def _parts(values: Sequence[Array], sizes: tuple[int, ...]) -> list[Vector]:
+    """Split `values` into consecutive tuples of the given sizes."""
     ends = np.cumsum(sizes)
     return [tuple(values[end - size : end]) for end, size in zip(ends, sizes, strict=True)]
 
 
 def _added(*vectors: Sequence[Array]) -> Vector:
-    """Empty ones are passed over."""
+    """Add vectors elementwise, skipping empty ones, which stand for absent terms."""
     return tuple(map(sum, zip(*filter(len, vectors), strict=True)))
