@@ -1,4 +1,4 @@
-"""`python -m qbjax`."""
+"""The entry point of `python -m qbjax`, which runs the command line."""
 
 from qbjax.cli import main
 

@@ -1,4 +1,4 @@
-"""What lets one formula run in NumPy float64 and under `jax.jit`. JAX is imported only if it is in use."""
+"""Helpers that let one formula run both in NumPy float64 and under `jax.jit`. JAX is imported only if it is in use."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
@@ -10,10 +10,11 @@ Array: TypeAlias = Any
 
 PyTree: TypeAlias = Any
 State = TypeVar("State", bound=tuple[Array, ...])
+"""The carry of a loop: a tuple of arrays."""
 
 
 def namespace(*values: Array) -> Any:
-    """`jax.numpy` if any value is a JAX array, otherwise `numpy`."""
+    """Return the array module to compute with: `jax.numpy` if any value is a JAX array, otherwise `numpy`."""
     for value in values:
         if hasattr(value, "__array_namespace__") and value.__array_namespace__() is not np:
             return value.__array_namespace__()
@@ -21,7 +22,10 @@ def namespace(*values: Array) -> Any:
 
 
 def repeat(times: Array, advance: Callable[[State], State], state: State) -> State:
-    """Apply `advance` so many times to a tuple of arrays. JAX compiles it once, as a loop."""
+    """Apply `advance` to `state` the given number of `times`, and return the last state.
+
+    If the state holds a JAX array, this is a `lax.fori_loop`, so `advance` is compiled once and `times` may be traced.
+    """
     if namespace(*state) is not np:
         from jax import lax
 
@@ -32,7 +36,7 @@ def repeat(times: Array, advance: Callable[[State], State], state: State) -> Sta
 
 
 def repeat_while(goes_on: Callable[[State], Array], advance: Callable[[State], State], state: State) -> State:
-    """As `repeat`, for as long as `goes_on(state)`."""
+    """Apply `advance` to `state` for as long as `goes_on(state)` is true. On JAX arrays this is a `lax.while_loop`."""
     if namespace(*state) is not np:
         from jax import lax
 

@@ -1,4 +1,8 @@
-"""The errors that bad input raises, and the checks of single values that raise them."""
+"""The errors that bad input raises, and the functions that validate single values.
+
+Each validator takes `name`, which is what its message calls the value, and then the value. It returns the value,
+converted if need be, or raises `InputError`.
+"""
 
 import difflib
 import math
@@ -13,11 +17,13 @@ from pathlib import Path
 from typing import Any
 
 _MOST_LISTED = 60
+"""The most options that an error message lists."""
 LIBRARIES = {"qbjax", "jax", "jaxlib", "optax", "numpy", "scipy", *sys.stdlib_module_names}
+"""The top-level packages whose code is never taken for a user's own."""
 
 
 class InputError(ValueError):
-    """Input that qbjax cannot use. The message names the cause and the remedy."""
+    """Raised for input that qbjax cannot use. The message names the cause and the remedy."""
 
 
 def number(
@@ -29,7 +35,7 @@ def number(
     least: float = -math.inf,
     most: float = math.inf,
 ) -> float:
-    """`value` as a finite float; `above` and `below` are strict limits, `least` and `most` are not."""
+    """Return `value` as a finite float. `above` and `below` are strict limits; `least` and `most` are inclusive."""
     is_number = isinstance(value, Real) and not isinstance(value, bool)
     if is_number and above < value < below and least <= value <= most:
         return float(value)
@@ -39,7 +45,7 @@ def number(
 
 
 def integer(name: str, value: Any, *, least: int, most: int = 2**63 - 1) -> int:
-    """`value` as an int within the limits. A whole float, such as 2e5, counts."""
+    """Return `value` as an int from `least` to `most`, inclusive. A whole float, such as 2e5, is accepted."""
     is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
     if is_whole and not isinstance(value, bool) and least <= value <= most:
         return int(value)
@@ -47,13 +53,14 @@ def integer(name: str, value: Any, *, least: int, most: int = 2**63 - 1) -> int:
 
 
 def flag(name: str, value: Any) -> bool:
+    """Return `value` if it is a bool. Anything else is refused, even 0 or 1."""
     if isinstance(value, bool):
         return value
     raise InputError(f"{name} is {value!r}; give true or false")
 
 
 def truth(name: str, value: Any) -> bool:
-    """As `flag`, for an argument that takes whatever `if` does."""
+    """Return `bool(value)`. Unlike `flag`, it refuses only what has no truth value, such as an array of two numbers."""
     try:
         return bool(value)
     except ValueError:
@@ -61,13 +68,14 @@ def truth(name: str, value: Any) -> bool:
 
 
 def instance(name: str, value: Any, kind: Any, wanted: str) -> Any:
+    """Return `value` if it is an instance of `kind`. `wanted` describes that type in the error message."""
     if isinstance(value, kind):
         return value
     raise InputError(f"{name} is {reprlib.repr(value)}; give {wanted}")
 
 
 def floats(name: str, value: Any) -> Any:
-    """`value` as an array."""
+    """Return `value` as a float64 NumPy array."""
     import numpy as np
 
     try:
@@ -77,53 +85,58 @@ def floats(name: str, value: Any) -> Any:
 
 
 def path_of(name: str, value: Any) -> Path:
-    """Absolute, so that it still holds after a change of the working directory."""
+    """Return `value` as an absolute path, so that it stays valid if the working directory changes."""
     if isinstance(value, str | PathLike) and "\0" not in str(value):
         return Path(value).absolute()
     raise InputError(f"{name} is {value!r}; give a path")
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """Return `value` if it is one of `options`. Otherwise the error suggests the closest option."""
     if isinstance(value, str) and value in options:
         return value
     raise InputError(f"{name} is {value!r}; {suggestion(value, options)}")
 
 
 def suggestion(typed: object, options: Collection[str]) -> str:
-    """The remedy for a name that is not among `options`."""
-    spelt = {option.lower(): option for option in options}
-    close = [spelt[own] for own in difflib.get_close_matches(str(typed).lower(), spelt, n=1)]
-    some = [*options] if len(options) <= _MOST_LISTED else [*[*options][:_MOST_LISTED], "…"]
-    listed = f"choose from {', '.join(some)}" if options else "there is none to choose from"
+    """Return advice for a name that is not among `options`: the closest one, if any is close, and a list of them."""
+    by_lower_case = {option.lower(): option for option in options}
+    close = [by_lower_case[match] for match in difflib.get_close_matches(str(typed).lower(), by_lower_case, n=1)]
+    shown = [*options] if len(options) <= _MOST_LISTED else [*[*options][:_MOST_LISTED], "…"]
+    listed = f"choose from {', '.join(shown)}" if options else "there is none to choose from"
     return f"did you mean {close[0]!r}? ({listed})" if close else listed
 
 
 class InadmissibleError(InputError):
-    """At this n, a bound is left with no points or no δ."""
+    """Raised when a bound cannot be used at this n: it would have no points, or mixing would use up all of δ."""
 
 
 class PluginError(InputError):
-    """A user's own code failed. The message gives its file and line, and `__cause__` the whole traceback."""
+    """Raised when a user's own code fails. The message gives its file and line, and `__cause__` the whole traceback."""
 
 
 @contextmanager
 def blaming_plugins() -> Iterator[None]:
-    """Turn an exception that passed through users' code into a `PluginError`."""
+    """Turn an exception that passed through users' code into a `PluginError` that says where.
+
+    An `InputError`, a `MemoryError` and an exception that passed through `LIBRARIES` alone are raised as they are.
+    """
     try:
         yield
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        places = [
+        user_frames = [
             # Code that was sent to a cluster loses its file name, but its module keeps it.
             (frame.f_globals.get("__file__") or frame.f_code.co_filename, line, frame.f_code.co_name)
             for frame, line in traceback.walk_tb(error.__traceback__)
             if frame.f_globals.get("__name__", "qbjax").partition(".")[0] not in LIBRARIES
         ]
-        if not places:
+        if not user_frames:
             raise
-        uninstalled = [place for place in places if "site-packages" not in place[0]]
-        file, line, function = uninstalled[-1] if uninstalled else places[0]
+        # Blame the innermost frame outside site-packages or, if all are installed code, the outermost.
+        uninstalled = [user_frame for user_frame in user_frames if "site-packages" not in user_frame[0]]
+        file, line, function = uninstalled[-1] if uninstalled else user_frames[0]
         kind, cause = type(error).__name__, str(error).strip().partition("\n")[0]
         if "Tracer" in kind or "Concretization" in kind:
             cause += " JAX cannot trace this: use jax.numpy, and jnp.where in place of `if`."

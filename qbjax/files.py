@@ -1,4 +1,4 @@
-"""Writing results so that a crash never leaves half of one."""
+"""Writing result files so that a crash never leaves one half written."""
 
 import json
 import math
@@ -18,7 +18,10 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @contextmanager
 def atomically(path: Path) -> Iterator[BinaryIO]:
-    """A file to write. After a crash or on a full disk, `path` holds its old content or all of the new."""
+    """Yield a temporary binary file beside `path`, and rename it to `path` when the block ends without an error.
+
+    After a crash or on a full disk, `path` holds either its old content or all of the new.
+    """
     draft = path.with_name(f".{path.name}.draft")
     try:
         with draft.open("wb") as file:
@@ -27,17 +30,19 @@ def atomically(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
+        # Name the file that was asked for, not the temporary one.
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         draft.unlink(missing_ok=True)
 
 
 def strict_json(document: Any) -> str:
-    """JSON that any parser reads: null stands for NaN and the infinities."""
+    """Return `document` as JSON that any parser reads: NaN and the infinities become null."""
     return json.dumps(_plain(document), indent=2, allow_nan=False)
 
 
 def _plain(value: Any) -> Any:
+    """Convert NumPy and JAX values to Python's own, recursively, and replace non-finite floats by None."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
@@ -48,7 +53,7 @@ def _plain(value: Any) -> Any:
 
 
 def apart_from(source: Path, out: Path) -> Path:
-    """`out`, unless writing it would destroy the input."""
+    """Return `out`, or raise `InputError` if it is the same file as `source`, which writing would destroy."""
     if out.exists() and source.exists() and out.samefile(source):
         raise InputError(f"{out} is the input file, and would be overwritten; give another name")
     return out

@@ -1,6 +1,7 @@
-"""What a system, a model and a loss may offer, each hook declared once. docs/plugins.md explains them.
+"""The protocols of systems and models, and the optional members ("hooks") that systems, models and losses may have.
 
-A bound declares itself, in `qbjax.bounds.Bound`.
+Each hook is declared here once, and docs/plugins.md explains them. A bound has no hooks: it describes itself through
+the fields of `qbjax.bounds.Bound`.
 """
 
 from collections.abc import Callable
@@ -13,48 +14,67 @@ import numpy as np
 from qbjax.arrays import Array, PyTree
 
 Predict = Callable[[Array], Array]
-"""A fitted model: x of shape (d,) to a y, or to one for each mode on a leading axis."""
+"""A fitted model. It maps x of shape (d,) to a y, or to one y for each mode on a leading axis."""
 
 Position = Callable[[Array], Array]
-"""From the times of some pairs to their rows in x and y."""
+"""A function that maps the time indices of pairs to their rows in x and y, for a record stored out of time order."""
 
 DEFAULT_BURN_IN = 1000
+"""The steps discarded before each record, for a system that states no `burn_in`."""
 MOST_BURN_IN = 10**7
+"""The longest burn-in allowed, in steps."""
 
 
 class System(Protocol):
-    """One trajectory of a process that is stationary, unless it says otherwise. No base class is needed.
+    """The protocol of a simulator, which produces one pair (x, y) of regressors and output at each step.
 
-    The library owns vmap, scan, burn-in, keys and devices.
+    Describe one trajectory: qbjax takes care of vmap, scan, burn-in, keys and devices. The process is taken to be
+    stationary unless it says `stationary = False`. No base class is needed. docs/plugins.md lists the optional members,
+    such as `beta` and `burn_in`.
     """
 
     def initial(self, key: Array) -> PyTree:
-        """The state before the burn-in."""
+        """Return the state before the burn-in, as any pytree, given a JAX key."""
 
     def noise(self, key: Array, steps: int) -> PyTree:
-        """Everything random in `steps` steps: any pytree, i.i.d. along its leading axis."""
+        """Draw everything random in `steps` steps: any pytree, i.i.d. along a leading axis of length `steps`."""
 
     def step(self, state: PyTree, noise: PyTree) -> tuple[PyTree, tuple[Array, Array]]:
-        """The next state, and the pair (x of shape (d,), y a scalar or of shape (q,))."""
+        """Advance one step.
+
+        Args:
+            state: the current state, as `initial` or the last step gave it.
+            noise: one step's slice of what the method `noise` drew.
+
+        Returns:
+            The next state and the pair (x, y), where x has shape (d,) and y is a scalar or has shape (q,).
+        """
 
 
 class Model(Protocol):
-    """A class of predictors, whose parameters are any pytree. It also needs one of `fit`, `init` and `members`."""
+    """The protocol of a class of predictors, whose parameters are any pytree.
+
+    Besides `predict`, a model needs one of `fit(key, x, y)`, which returns the parameters for x of shape (n, d) and y
+    of shape (n,) or (n, q); `init(key, d)`, which returns a start for gradient descent; and `members()`, which returns
+    the whole class stacked on a leading axis. docs/plugins.md lists the optional members.
+    """
 
     def predict(self, params: PyTree, x: Array) -> Array:
-        """For x of shape (d,): a y, or one for each mode on a leading axis."""
+        """Predict from x of shape (d,). Returns a y, or one y for each mode on a leading axis."""
 
 
 @dataclass(frozen=True)
 class Hook:
-    """An optional member of a plug-in.
+    """The declaration of one optional member of a plug-in.
 
     Attributes:
-        meaning, form: what it is and how it is written, for messages.
-        has_form: whether a value is written so. Any other is the user's own parameter under the same name.
+        meaning: what the member is, for messages.
+        form: how it must be written, for messages.
+        has_form: tests whether a value has that form. Any other value is taken for a parameter of the user's own that
+            happens to have the same name.
         rests_on: the methods that it makes a claim about. A subclass that replaces one does not inherit the claim.
-        is_required_form: any other value is an error, since passing over it could flatter a bound.
-        is_quiet: it matters so little that near misses get no note.
+        is_required_form: a value of any other form is an error, since ignoring it could flatter a bound.
+        is_quiet: the hook matters so little that a misspelt name or a value of another form gets no note.
     """
 
     meaning: str
@@ -66,6 +86,7 @@ class Hook:
 
 
 def as_scalar(value: Any) -> Any:
+    """Convert an array of shape () to a Python scalar, and return anything else as it is."""
     return value.item() if getattr(value, "shape", None) == () else value
 
 

@@ -6,7 +6,10 @@ from typing import Any
 
 
 def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """A module-level `__getattr__` that finds each name in its home, a module of `package`."""
+    """Return a module-level `__getattr__` that imports each exported name when it is asked for.
+
+    `homes` maps each name to the submodule of `package` that defines it. A name that maps to itself is that submodule.
+    """
 
     def find(name: str) -> Any:
         if name not in homes:

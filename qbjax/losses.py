@@ -1,4 +1,7 @@
-"""Losses. With several modes, each is the least over the modes."""
+"""The built-in losses, and their expectations for a normal y.
+
+A switched model makes one prediction for each of its modes. Its loss is the least over those predictions.
+"""
 
 import copy
 import math
@@ -19,72 +22,89 @@ __all__ = ["Exceedance", "Loss", "Squared", "Truncated", "Unclipped"]
 # The square of a level, and sums of many, must stay within float32.
 _LEVELS = {"least": 1e-12, "most": 1e12}
 _ALL_OF_A_NORMAL = 10
-"""Standard deviations."""
+"""The distance from its mean, in standard deviations, beyond which a normal law's mass is neglected."""
 
 
 class NoClosedFormError(InputError):
-    """A study that meets it simulates its true risks."""
+    """Raised when a loss has no `gaussian_mean`. A study then estimates its true risks by simulation."""
 
 
 class Loss(ABC):
-    """A loss in [0, `maximum`]. A prediction has the shape of y, or one more leading axis for the modes.
+    """The base class of losses, whose values lie in [0, `maximum`]. Call one as `loss(y, prediction)`.
 
-    In a study of vector outputs, the first axis of y holds its coordinates.
+    A prediction has the shape of y, or one more leading axis for the modes. In a study of vector outputs, the first
+    axis of y holds its coordinates. A subclass defines `maximum` and `__call__`.
     """
 
     _outputs: int | None = None
+    """The number of coordinates of a vector y, which `for_outputs` sets. It is None for a scalar y."""
 
     @property
     @abstractmethod
     def maximum(self) -> float:
-        """M in the bounds; infinite if there is none."""
+        """The largest possible loss, which is M in the bounds. It is infinite for an unbounded loss."""
 
     def __call__(self, y: Array, prediction: Array) -> Array:
+        """Return the loss at each point, the least over the modes. It is NaN where y or a prediction is not finite."""
         xp = namespace(y, prediction)
         # Clipping or comparing would hide a non-finite value. Adding 0 · error keeps it as NaN.
         losses = (self._of_mode(y, mode) + 0 * self._summed(y - mode) for mode in _modes(y, prediction))
         return reduce(xp.minimum, losses)
 
     def gaussian_mean(self, mean: Array, std: Array, prediction: Array) -> Array:
-        """The expected loss when y is normal with this mean and standard deviation, in closed form.
+        """Return the expected loss of `prediction` when y is normal, in closed form.
 
-        For a vector y, only the squared loss of one mode has that.
+        Args:
+            mean, std: the mean and the standard deviation of y.
+            prediction: has the shape of `mean`, or one more leading axis for the modes.
+
+        Raises:
+            NoClosedFormError: for a loss of your own; and for a vector y, unless this is the squared loss of one mode.
         """
         modes = _modes(mean, prediction)
         if self._outputs and (modes[1:] or not isinstance(self, Squared | Unclipped)):
             raise NoClosedFormError("for a vector y, only the squared loss of one mode has a gaussian_mean")
+        # As in `__call__`, adding 0 · prediction keeps a non-finite prediction as NaN.
         return self._summed(self._gaussian_mean(Normal(mean, std), modes) + 0 * sum(modes))
 
     def _worst_within(self, y: Array, prediction: Array, reach: Array) -> Array:
-        """The loss if each number of the prediction moves by up to `reach`, the wrong way. It is worst at an end."""
+        """Return the largest loss if each number of the prediction may move by up to `reach`.
+
+        Every built-in loss is largest at one end of that range, so only the two ends are compared.
+        """
         low, high = prediction - reach, prediction + reach
         below, above = (abs(self._clipped(y) - self._clipped(end)) for end in (low, high))
         return self(y, namespace(y, prediction).where(below > above, low, high))
 
     def _clipped(self, values: Array) -> Array:
+        """Clip outputs or predictions as this loss does before it compares them. By default nothing is clipped."""
         return values
 
     def _summed(self, values: Array) -> Array:
-        """Over the coordinates of y."""
+        """Sum over the coordinates of a vector y, which are on the first axis. For a scalar y this does nothing."""
         return reduce(namespace(values).add, values) if self._outputs else values
 
     def _of_mode(self, y: Array, prediction: Array) -> Array:
+        """Return the loss of a single mode's prediction, which has the shape of y."""
         raise NotImplementedError(f"{type(self).__name__} needs a method __call__(y, prediction)")
 
     def _gaussian_mean(self, y: Normal, modes: list[Array]) -> Array:
+        """Return the expected loss for each coordinate of y, given its law and a list of the modes' predictions."""
         raise NoClosedFormError("a loss of your own has no gaussian_mean")
 
 
 def for_outputs(loss: Loss, outputs: int) -> Loss:
-    """The loss of a y with so many coordinates."""
-    twin = copy.copy(loss)
-    vars(twin)["_outputs"] = outputs
-    return twin
+    """Return a copy of `loss` for a vector y with `outputs` coordinates."""
+    vector_loss = copy.copy(loss)
+    vars(vector_loss)["_outputs"] = outputs
+    return vector_loss
 
 
 @dataclass(frozen=True)
 class Squared(Loss):
-    """(y − prediction)², both clipped to ±`clip` first, so M = 4 clip². Of a vector, the sum over its coordinates.
+    """The clipped squared loss (y − prediction)², with both clipped to ±`clip` first. Its maximum is M = 4 clip².
+
+    For a vector y it is the sum over the q coordinates, so M = 4q clip².
 
     >>> float(Squared(clip=3)(5.0, 1.0))
     4.0
@@ -108,6 +128,7 @@ class Squared(Loss):
         return self._summed((self._clipped(y) - self._clipped(prediction)) ** 2)
 
     def _gaussian_mean(self, y: Normal, modes: list[Array]) -> Array:
+        """Integrate each mode's squared error where it is the nearest within ±clip, and add the two clipped tails."""
         modes, xp = _ascending([self._clipped(mode) for mode in modes]), namespace(*modes, self.clip)
         inside = sum(
             y.less(mode).square_between(-xp.minimum(down, self.clip + mode), xp.minimum(up, self.clip - mode))
@@ -119,7 +140,7 @@ class Squared(Loss):
 
 @dataclass(frozen=True)
 class Unclipped(Loss):
-    """(y − prediction)², with no maximum. Of a vector, the sum over its coordinates."""
+    """The squared loss (y − prediction)², which has no maximum. For a vector y it is the sum over the coordinates."""
 
     @property
     def maximum(self) -> float:
@@ -141,7 +162,10 @@ class Unclipped(Loss):
 
 @dataclass(frozen=True)
 class _Tolerated(Loss):
-    """A loss that is at its maximum wherever the error exceeds `tolerance`. Of a vector, its Euclidean norm."""
+    """The base of losses that are at their maximum wherever the error exceeds `tolerance`.
+
+    For a vector y, the error is the Euclidean norm of y − prediction.
+    """
 
     tolerance: float
 
@@ -149,7 +173,7 @@ class _Tolerated(Loss):
         object.__setattr__(self, "tolerance", number("tolerance", self.tolerance, **_LEVELS))
 
     def _outside(self, y: Normal, modes: list[Array]) -> Array:
-        """The probability that y is within the tolerance of none of these ascending modes."""
+        """Return the probability that y is further than the tolerance from all the `modes`, which must be ascending."""
         xp, reach = namespace(*modes, self.tolerance), self.tolerance
         gaps = (y.less(left).between(reach, xp.maximum(right - left - reach, reach)) for left, right in pairwise(modes))
         return y.less(modes[0]).below(-reach) + sum(gaps) + y.less(modes[-1]).above(reach)
@@ -157,7 +181,7 @@ class _Tolerated(Loss):
 
 @dataclass(frozen=True)
 class Truncated(_Tolerated):
-    """min(error², tolerance²)."""
+    """The truncated squared loss min(‖y − prediction‖², tolerance²). Its maximum is M = tolerance²."""
 
     @property
     def maximum(self) -> float:
@@ -177,7 +201,7 @@ class Truncated(_Tolerated):
 
 @dataclass(frozen=True)
 class Exceedance(_Tolerated):
-    """1 if |error| > tolerance, otherwise 0: its risk is a probability."""
+    """The loss that is 1 if ‖y − prediction‖ > `tolerance`, and otherwise 0. Its risk is a probability, and M = 1."""
 
     @property
     def maximum(self) -> float:
@@ -193,11 +217,15 @@ class Exceedance(_Tolerated):
 
 
 def _modes(y: Array, prediction: Array) -> list[Array]:
+    """Split a prediction into a list with one entry, shaped as y, for each mode."""
     return list(prediction) if np.ndim(prediction) > np.ndim(y) else [prediction]
 
 
 def _ascending(modes: list[Array]) -> list[Array]:
-    """Sorted by pairwise exchange, which fuses into the surrounding arithmetic where a sort would not."""
+    """Sort the modes' predictions at each point.
+
+    This uses pairwise minima and maxima, which XLA fuses into the surrounding arithmetic. A sort would not fuse.
+    """
     xp, modes = namespace(*modes), list(modes)
     for i, j in combinations(range(len(modes)), 2):
         modes[i], modes[j] = xp.minimum(modes[i], modes[j]), xp.maximum(modes[i], modes[j])
@@ -205,5 +233,8 @@ def _ascending(modes: list[Array]) -> list[Array]:
 
 
 def _halfway(modes: list[Array]) -> list[tuple[Array, Array]]:
-    """For each of some ascending modes: how far down and up from it a value is nearer to it than to the others."""
+    """Return, for each of the ascending `modes`, how far down and how far up from it y is still nearest to it.
+
+    Those are the half distances to its neighbours, and infinite beyond the first and the last.
+    """
     return list(pairwise([math.inf, *((right - left) / 2 for left, right in pairwise(modes)), math.inf]))

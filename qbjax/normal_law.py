@@ -14,30 +14,34 @@ _NODES, _WEIGHTS = ((np.array(np.polynomial.legendre.leggauss(5)) + np.array([[1
 
 @dataclass(frozen=True)
 class Normal:
+    """The normal law of a variable y. `mean` and `std` may be arrays, and every method works elementwise."""
+
     mean: Array
     std: Array
 
     def less(self, centre: Array) -> "Normal":
-        """The law of y − centre. Levels near the centre keep their digits when they are measured from it."""
+        """Return the law of y − centre. Levels near the centre lose no precision when they are measured from it."""
         return Normal(self.mean - centre, self.std)
 
     def below(self, level: Array) -> Array:
+        """Return P(y < level)."""
         return _upper_tail((self.mean - level) / self.std)
 
     def above(self, level: Array) -> Array:
+        """Return P(y > level)."""
         return _upper_tail((level - self.mean) / self.std)
 
     def between(self, low: Array, high: Array) -> Array:
-        """A difference of the two smaller tails: the larger ones would both round to 1."""
+        """Return P(low < y < high), as a difference of the two smaller tails: the larger ones could both round to 1."""
         xp = namespace(self.mean, low, high)
         start, stop = (low - self.mean) / self.std, (high - self.mean) / self.std
         return _upper_tail(xp.maximum(start, -stop)) - _upper_tail(xp.maximum(stop, -start))
 
     def square_between(self, low: Array, high: Array) -> Array:
-        """E[y²; low < y < high].
+        """Return E[y²; low < y < high], the second moment over the interval.
 
-        The terms of the closed form are as large as the variance, and cancel on a narrow interval.
-        There the density is nearly flat, and is integrated directly.
+        The terms of the closed form are as large as the variance, and cancel on a narrow interval. So on one narrower
+        than a standard deviation, where the density is nearly flat, this uses Gauss-Legendre quadrature.
         """
         xp, width, mass = namespace(self.mean, low, high), high - low, self.between(low, high)
 
@@ -53,5 +57,6 @@ class Normal:
 
 
 def _upper_tail(z: Array) -> Array:
+    """Return P(Z > z) for a standard normal Z, in NumPy or JAX."""
     special = import_module("scipy.special" if namespace(z) is np else "jax.scipy.special")
     return 0.5 * special.erfc(z / math.sqrt(2))

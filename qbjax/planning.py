@@ -1,4 +1,4 @@
-"""A bound from numbers alone, and the designer's two questions: how many samples, and how many bits."""
+"""Evaluating a bound from numbers alone, with no record, and solving it for the number of samples or of bits."""
 
 import bisect
 import math
@@ -20,7 +20,19 @@ _MOST_BITS = 10**15
 
 @dataclass(frozen=True)
 class BoundValue:
-    """A bound and its setting. For `slow`, `fast` and `rademacher`, also the paper's split of its width."""
+    """The value of a bound, with the setting in which it was evaluated.
+
+    Attributes:
+        bound: its name.
+        upper: U, the upper bound on the risk.
+        width: U less the empirical risk.
+        n: the number of pairs.
+        bits: the bits of each parameter.
+        spacing: the spacing a that was used, or None for a bound that has none.
+        delta_left: the δ that is left after paying for mixing.
+        mixing_free, mixing_add_on: the paper's split of the width into a part that does not depend on β and one that
+            does. They are None except for `slow`, `fast` and `rademacher`.
+    """
 
     bound: str
     upper: float
@@ -53,20 +65,31 @@ def evaluate_bound(
     kappa: float | None = None,
     horizon: int = 1,
 ) -> BoundValue:
-    """The bound for `params` parameters of `bits` bits and this empirical risk, in float64.
+    """Evaluate a built-in bound from numbers alone, in float64.
 
-    Some bounds look at every loss. Given the mean alone they take the worst case, so on real losses they are at
-    most this, and `betting` equals `kl`.
+    Some bounds look at every loss. Given the mean alone they take the worst case, so on real losses they are at most
+    this, and `betting` equals `kl`.
 
     Args:
-        loss_max: M; `math.inf` if the loss has none.
-        beta: β(spacing) of the pairs; or a function of the lag, and then the best spacing is the default.
-        theta: of the Gaussian AR(1), for `gaussian` and `gap`.
+        name: a key of `qbjax.bounds.BOUNDS`.
+        n: the number of pairs in the record.
+        bits, params: the bits of each parameter and the number of parameters. Their product is K.
+        loss_max: M, the largest possible loss; `math.inf` if there is none.
+        empirical: L̂, the mean loss over the points that the bound uses.
+        delta: δ, the probability with which the bound may fail.
+        spacing: a, the number of steps between the points that the bound uses, or in each of its blocks.
+        beta: the mixing coefficient β(spacing) of the pairs; or a function of the lag, and then the best spacing is the
+            default.
+        theta: θ of the Gaussian AR(1), for `gaussian` and `gap`.
         norm_bound, modes, regressor_energy: Λ, C and the mean of ‖x‖², for `rademacher`.
         training: the share of the n pairs that the model of `holdout` and `refit` was fitted on.
-        correlation: ρ(spacing), for `gap`; or a function of the lag, and then the best spacing is the default.
-        kappa: κ, for `kurtosis`.
-        horizon: H, for `martingale`. Then n counts the forecasts.
+        correlation: the maximal correlation ρ(spacing), for `gap`; or a function of the lag, and then the best spacing
+            is the default.
+        kappa: κ, with E loss² ≤ κ · risk² for every model, for `kurtosis`.
+        horizon: H, the steps ahead of each forecast, for `martingale`. Then n counts the forecasts.
+
+    Returns:
+        A `BoundValue`, whose `upper` is the bound and whose `width` is that less `empirical`.
 
     >>> value = evaluate_bound("iid", n=199_999, bits=32, loss_max=36, empirical=0.965)
     >>> round(value.upper, 6)
@@ -77,26 +100,28 @@ def evaluate_bound(
     total_bits = bits * integer("params", params, least=1, most=_MOST_BITS)
     delta, horizon = number("delta", delta, above=0, below=1), integer("horizon", horizon, least=1)
     is_unbounded = isinstance(loss_max, float) and loss_max == math.inf
-    for departure, is_so in ((UNBOUNDED, is_unbounded), (HORIZON, horizon > 1)):
-        if is_so and departure not in bound.allows:
+    for departure, is_present in ((UNBOUNDED, is_unbounded), (HORIZON, horizon > 1)):
+        if is_present and departure not in bound.allows:
             raise InputError(f"{name} does not apply: it {DEPARTURES[departure].excuse}")
     loss_max = loss_max if is_unbounded else number("loss_max", loss_max, least=1e-100, most=1e100)
     losses = WorstCaseLosses(number("empirical", empirical, least=0, most=loss_max), loss_max)
-    tested = n - training_pairs(training, n) if bound.is_held_out else n
-    chosen, coefficient, rho = 1, 0.0, 0.0
+    tested_pairs = n - training_pairs(training, n) if bound.is_held_out else n
+    chosen_spacing, coefficient, rho = 1, 0.0, 0.0
     if bound.needs_mixing:
         if beta is None or (spacing is None and not callable(beta)):
             raise InputError(
                 f"{name} needs the spacing and β at that spacing; give both (1 and 0 for independent data)"
             )
         if spacing is None and callable(beta):
-            spacing = best_spacing(bound, beta, n=tested, bits=total_bits, delta=delta)
-        chosen = integer("spacing", spacing, least=1)
-        coefficient = number("beta", beta(chosen) if callable(beta) else beta, least=0, most=1)
+            spacing = best_spacing(bound, beta, n=tested_pairs, bits=total_bits, delta=delta)
+        chosen_spacing = integer("spacing", spacing, least=1)
+        coefficient = number("beta", beta(chosen_spacing) if callable(beta) else beta, least=0, most=1)
     elif "correlation" in bound.needs:
-        chosen, rho = _lag_and_correlation(name, spacing, correlation, theta)
+        chosen_spacing, rho = _lag_and_correlation(name, spacing, correlation, theta)
 
-    terms = bound.terms(n=tested, bits=total_bits, loss_max=loss_max, delta=delta, spacing=chosen, beta=coefficient)
+    terms = bound.terms(
+        n=tested_pairs, bits=total_bits, loss_max=loss_max, delta=delta, spacing=chosen_spacing, beta=coefficient
+    )
     terms = terms._replace(correlation=rho, horizon=horizon)
     if "kappa" in bound.needs:
         terms = terms._replace(kappa=number(f"kappa, which {name} needs,", kappa, least=1))
@@ -111,13 +136,17 @@ def evaluate_bound(
         )
     split = bound.split(losses, terms) if bound.split else (None, None)
     upper = float(bound(losses, terms))
-    used_spacing = chosen if bound.has_spacing else None
+    used_spacing = chosen_spacing if bound.has_spacing else None
     return BoundValue(name, upper, upper - empirical, n, bits, used_spacing, math.exp(-terms.confidence), *split)
 
 
 def _lag_and_correlation(
     name: str, spacing: int | None, correlation: float | Correlation | None, theta: float | None
 ) -> tuple[int, float]:
+    """Return the spacing a and the maximal correlation ρ(a) for a bound that needs one.
+
+    Without a `correlation`, ρ is that of the AR(1) with this `theta`. Without a `spacing`, the best one is taken.
+    """
     if correlation is None and theta is not None:
         rate = abs(number("theta", theta, above=-1, below=1))
         return _lag_and_correlation(name, spacing, lambda lag: rate ** (lag - 1), None)
@@ -131,22 +160,30 @@ def _lag_and_correlation(
 
 
 def samples_needed(name: str, target: float, **setting: Any) -> BoundValue | None:
-    """The bound at the smallest n that brings it to `target`, or None if no n up to 10¹⁵ does.
+    """Find the smallest n at which a bound is at most `target`, with the empirical risk held fixed.
 
-    `setting` holds the arguments of `evaluate_bound`, except n.
+    Args:
+        name: a key of `qbjax.bounds.BOUNDS`.
+        target: the upper bound on the risk that is wanted.
+        **setting: the arguments of `evaluate_bound`, except n.
+
+    Returns:
+        The `BoundValue` at that n, or None if no n up to 10¹⁵ reaches the target.
 
     >>> samples_needed("iid", 0.1, bits=8, loss_max=1, empirical=0.05).n
     3417
     """
 
     def at(n: int) -> BoundValue | None:
+        """Return the bound at this n if it is admissible and reaches the target, and otherwise None."""
         try:
             value = evaluate_bound(name, n=n, **setting)
         except InadmissibleError:
             return None
         return value if value.upper <= number("target", target, above=0) else None
 
-    # At a fixed spacing, mixing eats δ as n grows and the bound turns up again, so walk before bisecting.
+    # At a fixed spacing, mixing takes more of δ as n grows, so the bound falls and then rises again. Bisection alone
+    # could miss the dip, so first raise n by 2% at a time.
     too_few, enough = 1, 2
     while at(enough) is None:
         if enough == MOST_SAMPLES:
@@ -156,9 +193,15 @@ def samples_needed(name: str, target: float, **setting: Any) -> BoundValue | Non
 
 
 def affordable_bits(name: str, target: float, **setting: Any) -> BoundValue | None:
-    """The bound at the most bits a parameter that keep it within `target`, or None if one bit is too many.
+    """Find the most bits for each parameter at which a bound is at most `target`, with the empirical risk held fixed.
 
-    `setting` holds the arguments of `evaluate_bound`, except bits.
+    Args:
+        name: a key of `qbjax.bounds.BOUNDS`, for a bound that depends on the bits.
+        target: the upper bound on the risk that is wanted.
+        **setting: the arguments of `evaluate_bound`, except bits.
+
+    Returns:
+        The `BoundValue` at that many bits, or None if one bit is already too many.
 
     >>> affordable_bits("iid", 0.1, n=3417, loss_max=1, empirical=0.05).bits
     8
@@ -169,5 +212,5 @@ def affordable_bits(name: str, target: float, **setting: Any) -> BoundValue | No
     at = partial(evaluate_bound, name, **setting)
     if target >= at(bits=1).upper and target >= setting["loss_max"]:
         raise InputError(f"target is {target:g}, which the loss itself never exceeds; give one below loss_max")
-    most = bisect.bisect_left(range(1, _MOST_BITS), True, key=lambda bits: at(bits=bits).upper > target)
-    return at(bits=most) if most else None
+    most_bits = bisect.bisect_left(range(1, _MOST_BITS), True, key=lambda bits: at(bits=bits).upper > target)
+    return at(bits=most_bits) if most_bits else None

@@ -1,6 +1,6 @@
-"""Number formats of real hardware, and rounding to them.
+"""The fixed-point and floating-point formats of real hardware, and rounding to them.
 
-Rounding uses powers of two alone: a compiler may drop a cast to a narrow type and back.
+Rounding scales by powers of two and never casts, since a compiler may drop a cast to a narrow type and back.
 """
 
 import math
@@ -27,6 +27,7 @@ FLOAT_FORMATS = (
     "float8_e5m2",
     "float8_e5m2fnuz",
 )
+"""The names that `floating_point` accepts."""
 
 _LOWEST_EXPONENT, _HIGHEST_EXPONENT = -151, 127
 _POWERS_OF_TWO = np.ldexp(1.0, np.arange(_LOWEST_EXPONENT, _HIGHEST_EXPONENT + 1))
@@ -34,12 +35,16 @@ _POWERS_OF_TWO = np.ldexp(1.0, np.arange(_LOWEST_EXPONENT, _HIGHEST_EXPONENT + 1
 
 @dataclass(frozen=True)
 class Quantizer:
-    """A format of `bits` bits. Call it to round half to even, saturating at both ends.
+    """A number format. Call it on an array to round to that format. Build one with `fixed_point` or `floating_point`.
 
-    Fixed and floating point share one description, all in floats, so one compiled program serves
-    every format: a value is `unit` times a number from `lowest` to `highest` that has at most
-    `fraction_digits` binary digits after its first, and none below 2^`finest_exponent`.
-    Build one with `fixed_point` or `floating_point`.
+    Fixed and floating point share one description, all in floats, so that one compiled program serves every format.
+
+    Attributes:
+        bits: the width of the format, which is what a bound pays for each parameter.
+        unit: a value of the format is `unit` times a number that the following fields describe.
+        lowest, highest: the range of that number.
+        fraction_digits: the most binary digits that it has after its first.
+        finest_exponent: it has no digit below 2^`finest_exponent`.
     """
 
     bits: float
@@ -51,11 +56,17 @@ class Quantizer:
     _highest_in_float32: float = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        # float32 may round the limit up, as it does 2³¹ − 1, and a saturated value would then lie outside the format.
         nearest = np.float32(self.highest)
         below = nearest if float(nearest) <= self.highest else np.nextafter(nearest, np.float32(0))
         object.__setattr__(self, "_highest_in_float32", float(below))
 
     def __call__(self, values: Array, *, toward_zero: bool = False) -> Array:
+        """Round each of `values` to the format, saturating at both ends of its range.
+
+        It rounds to the nearest value, with ties to even, unless `toward_zero` is set. The result holds ordinary
+        floats, in the shape of `values`.
+        """
         xp = namespace(values, self.unit)
         scaled = xp.asarray(values) / self.unit
         highest = self._highest_in_float32 if scaled.dtype == np.float32 else self.highest
@@ -66,28 +77,33 @@ class Quantizer:
             index = xp.clip(exponent, _LOWEST_EXPONENT, _HIGHEST_EXPONENT) - _LOWEST_EXPONENT
             return xp.asarray(_POWERS_OF_TWO, scaled.dtype)[index.astype(np.int32)]
 
-        kept = xp.clip(exponent - self.finest_exponent, -2, self.fraction_digits)
-        digits = (xp.trunc if toward_zero else xp.round)(mantissa * power_of_two(kept))
-        return digits * power_of_two(-kept) * power_of_two(exponent) * self.unit
+        # The mantissa is below 2 in size, so with −2 digits kept it already rounds to zero.
+        kept_digits = xp.clip(exponent - self.finest_exponent, -2, self.fraction_digits)
+        digits = (xp.trunc if toward_zero else xp.round)(mantissa * power_of_two(kept_digits))
+        return digits * power_of_two(-kept_digits) * power_of_two(exponent) * self.unit
 
     def saturates(self, values: Array) -> Array:
-        """Which values lie outside the format's range."""
+        """Return a boolean array that is true where `values` lie outside the format's range."""
         return (values < self.lowest * self.unit) | (values > self.highest * self.unit)
 
     def grid(self) -> Array:
-        """Every value of the format, ascending. There are up to 2^bits, so mind the memory."""
+        """Return every value of the format, as an ascending vector. There are up to 2^bits, so mind the memory."""
         top = math.frexp(max(self.highest, -self.lowest))[1]
         first_binade_end = min(top, int(self.finest_exponent + self.fraction_digits) + 1)
         binades = [np.arange(0.0, 2.0**first_binade_end, 2.0**self.finest_exponent)]
         for exponent in range(first_binade_end, top):
             binades.append(2.0**exponent * np.arange(1.0, 2.0, 2.0**-self.fraction_digits))
-        sizes = np.concatenate(binades)
-        values = np.concatenate([-sizes[:0:-1], sizes])
+        magnitudes = np.concatenate(binades)
+        values = np.concatenate([-magnitudes[:0:-1], magnitudes])
         return values[(values >= self.lowest) & (values <= self.highest)] * self.unit
 
 
 def fixed_point(bits: int, range: float) -> Quantizer:
-    """Two's complement: k · range / 2^(bits−1) for k from −2^(bits−1) to 2^(bits−1) − 1.
+    """Return the two's-complement format whose values are k · range / 2^(bits−1), for −2^(bits−1) ≤ k < 2^(bits−1).
+
+    Args:
+        bits: the width, from 1 to 32.
+        range: the values run from −range to one step below +range.
 
     >>> fixed_point(bits=3, range=2)([0.25, 0.75, 9.0]).tolist()
     [0.0, 1.0, 1.5]
@@ -99,7 +115,7 @@ def fixed_point(bits: int, range: float) -> Quantizer:
 
 
 def format_name(given: Any) -> Any:
-    """The name of a NumPy or JAX type, such as `np.float16` or `jnp.bfloat16`. Anything else is given back."""
+    """Return the name of a NumPy or JAX type, such as `np.float16` or `jnp.bfloat16`, and anything else as it is."""
     has_dtype = isinstance(getattr(given, "dtype", None), np.dtype)
     is_type = isinstance(given, type) and (issubclass(given, np.generic) or has_dtype)
     with suppress(TypeError):  # an abstract type, such as np.floating
@@ -108,7 +124,10 @@ def format_name(given: Any) -> Any:
 
 
 def floating_point(name: Any = "float32") -> Quantizer:
-    """One of `FLOAT_FORMATS` or its type, as ml_dtypes defines it, except that it saturates and never overflows.
+    """Return a floating-point format as ml_dtypes defines it, except that it saturates and never overflows.
+
+    Args:
+        name: one of `FLOAT_FORMATS`, or its NumPy or JAX type.
 
     >>> floating_point("float8_e4m3fn")([0.3, 1e6]).tolist()
     [0.3125, 448.0]
