@@ -1,1 +1,1 @@
-"""All that leans on XLA's behaviour. Look here first when a new JAX breaks or slows qbjax."""
+"""The code that depends on how XLA behaves. Look here first when a new JAX breaks or slows qbjax."""

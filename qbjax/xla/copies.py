@@ -1,4 +1,4 @@
-"""Seeing in a trace that a function merely hands a number on."""
+"""Detects, from its jaxpr, that a function passes a scalar on unchanged."""
 
 from collections.abc import Callable, Hashable
 
@@ -8,22 +8,26 @@ from jax.extend.core import Literal
 from qbjax.arrays import PyTree
 
 _MOVES = {"broadcast_in_dim", "concatenate", "convert_element_type", "copy", "reshape", "slice", "squeeze", "stack"}
+"""Primitives that leave a single number unchanged, provided that they keep its dtype."""
 
 
 def origins(function: Callable[..., PyTree], *inputs: PyTree) -> tuple[list[Hashable], list[Hashable]]:
-    """A name for each leaf of the inputs and of the result. Two are equal only if they hold one and the same number."""
+    """Return a label for each leaf of the inputs, and one for each leaf of `function(*inputs)`.
+
+    Two labels are equal only if the jaxpr shows that their leaves hold one and the same value.
+    """
     jaxpr = jax.make_jaxpr(function)(*inputs).jaxpr
-    earlier: dict[Hashable, Hashable] = {}
+    source_of: dict[Hashable, Hashable] = {}
 
     def origin(variable: Hashable) -> Hashable:
-        return object() if isinstance(variable, Literal) else earlier.get(variable, variable)
+        return object() if isinstance(variable, Literal) else source_of.get(variable, variable)
 
-    for step in jaxpr.eqns:
-        ends = [variable.aval for variable in (*step.invars, *step.outvars)]
+    for equation in jaxpr.eqns:
+        avals = [variable.aval for variable in (*equation.invars, *equation.outvars)]
         if (
-            step.primitive.name in _MOVES
-            and len(ends) == 2
-            and all(e.size == 1 and e.dtype == ends[0].dtype for e in ends)
+            equation.primitive.name in _MOVES
+            and len(avals) == 2
+            and all(aval.size == 1 and aval.dtype == avals[0].dtype for aval in avals)
         ):
-            earlier[step.outvars[0]] = origin(step.invars[0])
+            source_of[equation.outvars[0]] = origin(equation.invars[0])
     return list(jaxpr.invars), list(map(origin, jaxpr.outvars))

@@ -1,4 +1,4 @@
-"""Telling whether two pieces of code compute the same, from their traces. Far quicker than lowering them."""
+"""Tells from their jaxprs whether two pieces of code compute the same. This is far quicker than lowering them."""
 
 import hashlib
 import re
@@ -14,7 +14,11 @@ from qbjax.arrays import PyTree
 
 
 def fingerprint(function: Callable[..., PyTree], *inputs: PyTree) -> bytes:
-    """Equal only for the same operations on the same constants. Where a trace cannot show that, it is unique."""
+    """Return a hash of the jaxpr of `function(*inputs)`.
+
+    Two hashes are equal only for the same operations on the same constants. Where the jaxpr cannot show that, as with a
+    callback, the hash is random and so matches no other.
+    """
     traced, outputs = jax.make_jaxpr(function, return_shape=True)(*inputs)
     digest = hashlib.sha256(str(jax.tree.structure(outputs)).encode())
     for piece in _pieces(traced):
@@ -23,29 +27,30 @@ def fingerprint(function: Callable[..., PyTree], *inputs: PyTree) -> bytes:
 
 
 def constants_in(traced: Any) -> Iterator[Any]:
-    """The numbers and arrays that are written into a trace, at any depth, in order."""
+    """Yield, in order, the numbers and arrays that are written into a jaxpr and the jaxprs nested in it."""
     yield from getattr(traced, "consts", ())
     jaxpr = getattr(traced, "jaxpr", traced)
-    for step in jaxpr.eqns:
-        yield from (given.val for given in step.invars if isinstance(given, Literal))
-        for value in jax.tree.leaves(list(step.params.values())):
+    for equation in jaxpr.eqns:
+        yield from (variable.val for variable in equation.invars if isinstance(variable, Literal))
+        for value in jax.tree.leaves(list(equation.params.values())):
             if hasattr(value, "eqns"):
                 yield from constants_in(value)
-    yield from (given.val for given in jaxpr.outvars if isinstance(given, Literal))
+    yield from (variable.val for variable in jaxpr.outvars if isinstance(variable, Literal))
 
 
 def constants_of(function: Callable[[], PyTree]) -> list[np.ndarray]:
-    """Whatever numbers the function computes with, wherever it took them from: a global, a file or a generator."""
+    """Return the constants that `function()` computes with, whether they came from a global, a file or a generator."""
 
     def plain(value: Any) -> np.ndarray:
         is_key = isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)
         return np.array(jax.random.key_data(value) if is_key else value)
 
-    # A new function each time, or JAX would answer from the last trace.
+    # The lambda is a new function each time. Without it, JAX would return its cached trace.
     return [plain(value) for value in constants_in(jax.make_jaxpr(lambda: function())())]
 
 
 def _pieces(value: Any) -> Iterator[str | bytes]:
+    """Yield the strings and bytes to hash for a jaxpr, a sequence, an array or any other parameter of a primitive."""
     if hasattr(value, "eqns"):
         yield from _pieces(list(getattr(value, "consts", ())))
         yield from _operations(getattr(value, "jaxpr", value))
@@ -59,10 +64,12 @@ def _pieces(value: Any) -> Iterator[str | bytes]:
         yield np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
     else:
         text = repr(value)
+        # A repr that shows an address does not describe the object, so it must match nothing.
         yield uuid.uuid4().bytes if " at 0x" in text else text
 
 
 def _operations(jaxpr: Any) -> Iterator[str | bytes]:
+    """Yield the strings and bytes to hash for a jaxpr's equations, with variables numbered as they first appear."""
     numbers: dict[Any, int] = {}
 
     def named(variables: Any) -> Iterator[str | bytes]:
@@ -74,21 +81,23 @@ def _operations(jaxpr: Any) -> Iterator[str | bytes]:
                 yield str(numbers.setdefault(variable, len(numbers)))
 
     yield from named([*jaxpr.constvars, *jaxpr.invars])
-    for step in jaxpr.eqns:
-        name = step.primitive.name
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
         # A trace does not say what the Python function behind a callback does.
         yield uuid.uuid4().bytes if "callback" in name else name
-        yield from named([*step.invars, *step.outvars])
-        for key, value in step.params.items():
+        yield from named([*equation.invars, *equation.outvars])
+        for key, value in equation.params.items():
             yield key
             if key == "impl":  # of random keys
                 yield value.name
-            elif (name, key) == ("reduce", "computation"):  # its trace stands beside it
+            elif (name, key) == ("reduce", "computation"):  # a Python function, whose jaxpr is another parameter
                 continue
-            elif not name.startswith("custom_") or hasattr(value, "eqns"):  # rules for vmap and jvp show once applied
+            # Custom rules for vmap and jvp are skipped: they show in the jaxpr once they are applied.
+            elif not name.startswith("custom_") or hasattr(value, "eqns"):
                 yield from _pieces(value)
     yield from named(jaxpr.outvars)
 
 
 def has_loop(function: Callable[[], Any]) -> bool:
+    """Return whether the jaxpr of `function()` holds a `while` or a `scan`."""
     return bool(re.search(r"= (while|scan)\[", str(jax.make_jaxpr(function)())))

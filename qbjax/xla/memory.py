@@ -1,4 +1,4 @@
-"""Running out of memory, which XLA reports in several ways, and on a CPU sometimes by hanging or aborting."""
+"""Handles running out of memory, which XLA reports in several ways, and on a CPU sometimes by hanging or aborting."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,23 +8,28 @@ import numpy as np
 from qbjax.errors import InputError
 
 _WORTH_ASKING = 2**26
+"""The number of bytes above which an allocation is tried first. It is also the margin added to that attempt."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether the error is Python's or XLA's report that memory ran out."""
     is_from_xla = isinstance(error, RuntimeError | ValueError) and not isinstance(error, InputError)
-    is_said = "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
-    return isinstance(error, MemoryError) or (is_from_xla and is_said)
+    mentions_memory = "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+    return isinstance(error, MemoryError) or (is_from_xla and mentions_memory)
 
 
 def require_host_memory(size: int) -> None:
-    """Ask for so many bytes before XLA does. NumPy touches none of them, and fails cleanly."""
+    """Raise `MemoryError` if `size` bytes cannot be allocated on the host.
+
+    Call it before XLA asks for them. NumPy touches none of the bytes, and fails cleanly where XLA may not.
+    """
     if size > _WORTH_ASKING:
         np.empty(size + _WORTH_ASKING, np.uint8)
 
 
 @contextmanager
 def needing_memory(what: str, setting: str) -> Iterator[None]:
-    """Name the setting to lower if memory runs out."""
+    """Turn running out of memory into an `InputError`, which says that `what` does not fit and to lower `setting`."""
     try:
         yield
     except Exception as error:

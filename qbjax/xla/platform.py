@@ -1,4 +1,4 @@
-"""The kind of device that a program is traced for. A CPU's compiler needs steering that would hamper the others."""
+"""Tells traced code whether it is for a CPU, whose compiler needs hints that would hamper an accelerator's."""
 
 from contextlib import AbstractContextManager
 from typing import cast
@@ -10,8 +10,10 @@ _IS_CPU = jax.make_user_context(True)
 
 
 def tracing_for(platform: str) -> AbstractContextManager[None]:
+    """Return a context in which code is traced for this platform, such as "cpu" or "gpu"."""
     return cast(AbstractContextManager[None], _IS_CPU(platform == "cpu"))
 
 
 def is_for_cpu() -> bool:
+    """Return whether the code being traced is for a CPU. Outside `tracing_for` it is."""
     return bool(_IS_CPU.value)

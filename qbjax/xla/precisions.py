@@ -1,4 +1,4 @@
-"""Letting float32 and float64 programs share a NumPy array, such as a constant in a user's simulator.
+"""Lets float32 and float64 programs share a NumPy array, such as a constant in a user's simulator.
 
 JAX 0.10 to 0.12 remember the type that they gave an array for as long as some trace holds it, but not under which
 precision. Code that meets the array in the other precision then fails to lower, and so would the user's own later.
@@ -25,14 +25,19 @@ _ONE_TRACE_AT_A_TIME = threading.RLock()
 
 
 def lowered_apart(function: Callable[..., PyTree], inputs: PyTree, lower: Callable[[Any], T]) -> T:
-    """`lower(jax.jit(function))`, unharmed by traces in the other precision, and harming none.
+    """Return `lower(jax.jit(function))`, with its trace kept apart from traces in the other precision.
 
-    The precision is the one that the caller has set.
+    The precision is the one that the caller has set, and `inputs` are the function's arguments.
+
+    If an earlier trace may have fixed the dtype of a NumPy constant, JAX's caches are cleared and the function is
+    traced again. They are also cleared afterwards if a float64 trace leaves a 64-bit constant alive, which a later
+    float32 trace could meet.
     """
     wide_arrays: list[weakref.ref[Any]] = []
 
     def attempt(*, is_wary: bool) -> T:
-        jitted = jax.jit(lambda *given: function(*given), keep_unused=True)  # a new function gets a new trace
+        """Trace and lower once. In float64, `is_wary` makes a float32 constant raise `TypeError`."""
+        jitted = jax.jit(lambda *arguments: function(*arguments), keep_unused=True)  # a new function gets a new trace
         if jax.enable_x64.value:
             constants = constants_in(jitted.trace(*inputs).jaxpr)
             arrays = [array for array in constants if isinstance(array, np.ndarray) and array.ndim]
@@ -43,7 +48,7 @@ def lowered_apart(function: Callable[..., PyTree], inputs: PyTree, lower: Callab
 
     with _ONE_TRACE_AT_A_TIME:
         try:
-            with suppress(TypeError, ValueError):  # a real error comes again below
+            with suppress(TypeError, ValueError):  # a real error is raised again by the second attempt
                 return attempt(is_wary=True)
             _forget_traces()
             return attempt(is_wary=False)
@@ -53,15 +58,16 @@ def lowered_apart(function: Callable[..., PyTree], inputs: PyTree, lower: Callab
 
 
 def exported(jitted: Any, inputs: PyTree, device: Any) -> Any:
-    """`jax.export` of a jitted function, for one device."""
-    # That call is not promised to last from one release of JAX to the next, and need not.
+    """Export a jitted function with `jax.export`, for these inputs and the platform of `device`."""
+    # `jax.export` refuses this custom call, which is not promised to last from one release of JAX to the next. Here it
+    # need not last, since an export is only used by the release that made it.
     unchecked = [jax.export.DisabledSafetyCheck.custom_call("AllocateBuffer")]
     platform = device.client.platform.replace("gpu", "cuda")
     return jax.export.export(jitted, platforms=[platform], disabled_checks=unchecked)(*inputs)
 
 
 def with_constants_inside(jitted: Any, inputs: PyTree, device: Any) -> Any:
-    """The same function, whose compiled program will hold no NumPy array.
+    """Return an equivalent of `jitted` whose compiled program holds no reference to a NumPy array.
 
     Newer releases of JAX keep such a constant as a hidden argument. Exporting writes it into the program instead.
     """
@@ -74,7 +80,7 @@ def with_constants_inside(jitted: Any, inputs: PyTree, device: Any) -> Any:
 
 
 def uses_float32(function: Callable[..., Any], *inputs: Any) -> bool:
-    """Whether any step of it has a float32 result."""
+    """Return whether any float32 value appears in the jaxpr of `function(*inputs)`."""
     return bool(re.search(r"\bf32\[", str(jax.make_jaxpr(function)(*inputs))))
 
 

@@ -1,7 +1,7 @@
-"""The products and sums of least squares, in the forms that XLA runs fastest. NumPy gets the plain ones.
+"""The products and sums of least squares, in the forms that XLA runs fastest.
 
-Regressors have shape (d, n), and `best` gives each point's mode. With vector outputs, an axis for their
-coordinates follows that of the modes.
+NumPy arrays get the plain forms. Regressors x have shape (d, n), and `best`, of shape (n,), gives each point's mode.
+With vector outputs, an axis for their q coordinates follows that of the modes.
 """
 
 import numpy as np
@@ -10,11 +10,13 @@ from qbjax.arrays import Array, namespace
 from qbjax.xla.walls import is_traced_for_cpu, materialize, materialize_together, total, totals_in_one_kernel
 
 _MOST_UNROLLED = 8
+"""The largest d for which a product is written out as elementwise operations."""
 _MOST_IN_A_KERNEL = 64
+"""The largest number of sums that an accelerator takes in one reduction."""
 
 
 def predictions(weights: Array, regressors: Array) -> Array:
-    """(modes, …) from weights (modes, d) and regressors (d, …)."""
+    """Return `weights @ regressors`, of shape (modes, …), from weights (modes, d) and regressors (d, …)."""
     if not is_unrolled(regressors):
         return weights @ regressors
     columns = materialize(namespace(regressors).moveaxis(weights, -1, 0))
@@ -23,7 +25,12 @@ def predictions(weights: Array, regressors: Array) -> Array:
 
 
 def least_in_size(rows: Array) -> tuple[Array, Array]:
-    """For each column, the row of the entry nearest to zero, and that entry. An argmin would not fuse."""
+    """Return for each point the index of the row that is nearest to zero, and that row's entry.
+
+    `rows` has shape (modes, n), or (modes, q, n) for vectors, which are compared by length.
+
+    It is a chain of comparisons because XLA would not fuse an argmin.
+    """
     xp = namespace(rows)
     least, *others = rows
     best = xp.zeros(least.shape[-1], np.int32)
@@ -37,12 +44,12 @@ def least_in_size(rows: Array) -> tuple[Array, Array]:
 
 
 def squared_lengths(values: Array) -> Array:
-    """Of the scalar or the vector at each point."""
+    """Return the squared length at each point, of shape (n,), from scalars (n,) or vectors (q, n)."""
     return values**2 if values.ndim == 1 else sum(row**2 for row in values)
 
 
 def grams(x: Array, best: Array, modes: int) -> Array:
-    """(modes, d, d): Σ xxᵀ over each mode's points."""
+    """Return Σ xxᵀ over each mode's points, of shape (modes, d, d)."""
     xp, size = namespace(x, best), len(x)
     if not is_unrolled(x):
         return xp.stack([xp.where(best == mode, x, 0) @ x.T for mode in range(modes)])
@@ -57,14 +64,14 @@ def grams(x: Array, best: Array, modes: int) -> Array:
 
 
 def from_lower_rows(rows: list[Array]) -> Array:
-    """A symmetric matrix for each mode, from rows of shape (modes, 1), (modes, 2), …"""
+    """Build a symmetric matrix for each mode from its lower triangle's rows, of shapes (modes, 1), (modes, 2), …"""
     xp = namespace(*rows)
     lower = xp.stack([xp.pad(row, ((0, 0), (0, len(rows) - row.shape[1]))) for row in rows], 1)
     return lower + xp.tril(lower, -1).mT
 
 
 def moments(x: Array, best: Array, values: Array, modes: int) -> Array:
-    """(modes, d): Σ value · x over each mode's points."""
+    """Return Σ value · x over each mode's points: (modes, d) for values (n,), or (modes, q, d) for values (q, n)."""
     xp = namespace(x, best, values)
 
     def by_mode(values: Array, best: Array) -> Array:
@@ -81,7 +88,10 @@ def moments(x: Array, best: Array, values: Array, modes: int) -> Array:
 
 
 def is_unrolled(x: Array) -> bool:
-    """Written out, a product with so few rows fuses with its neighbours, and beats a matrix product."""
+    """Return whether products with x are written out row by row, as they are for a JAX array with few rows.
+
+    Such a product fuses with its neighbours, and beats a matrix product.
+    """
     return namespace(x) is not np and len(x) <= _MOST_UNROLLED
 
 
@@ -90,6 +100,7 @@ def _suits_one_kernel(x: Array, sums: int) -> bool:
 
 
 def _sums_by_mode(terms: list[Array], best: Array, modes: int) -> Array:
+    """Sum each term, of shape (n,), over each mode's points in one reduction. The result is (modes, terms)."""
     xp = namespace(*terms)
-    own = [xp.where(best == mode, term, 0) for mode in range(modes) for term in terms]
-    return xp.stack(totals_in_one_kernel(own)).reshape(modes, -1)
+    masked = [xp.where(best == mode, term, 0) for mode in range(modes) for term in terms]
+    return xp.stack(totals_in_one_kernel(masked)).reshape(modes, -1)

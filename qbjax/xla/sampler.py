@@ -1,8 +1,8 @@
 """The fast sampler: Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw, 2011), laid out for speed.
 
-It is JAX's own hash. JAX runs it as a loop on a CPU and keeps one of its two words; here it is unrolled,
-both words are used, and normals come from Box-Muller. Each operation waits for the one before, so a CPU takes
-them in several short loops, whose turns it can overlap.
+It is JAX's own hash. JAX runs it as a loop on a CPU and keeps one of its two words; here it is unrolled, both words are
+used, and normals come from Box-Muller. Each operation depends on the one before, so on a CPU the work is split into
+several short loops, whose iterations the processor can overlap.
 """
 
 import math
@@ -28,7 +28,10 @@ _COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(7)]
 
 
 class _Use(IntEnum):
-    """The counter's second word, which keeps a key's uses apart: `fold_in(k, i)` is not `split(k)[i]`."""
+    """What a hash is used for, passed as the counter's second word.
+
+    It keeps the uses of one key apart, so that `fold_in(k, i)` is not `split(k)[i]`.
+    """
 
     BITS = 0
     NORMAL = 1
@@ -37,13 +40,17 @@ class _Use(IntEnum):
 
 
 def threefry(key: Array, low: Array, high: Array, *, in_two_loops: bool = False) -> tuple[Array, Array]:
-    """The two words for a key of two uint32 and the counter (low, high)."""
+    """Hash the counter (low, high) under a key of two uint32, and return the two uint32 words.
+
+    It is elementwise. With `in_two_loops`, a CPU stores the words after ten rounds and after twenty, which splits one
+    long loop into two short ones.
+    """
     schedule = key[0], key[1], key[0] ^ key[1] ^ _PARITY
     a, b = low + schedule[0], high + schedule[1]
     for index in range(20):
-        turn = _ROTATIONS[index % 8]
+        rotation = _ROTATIONS[index % 8]
         a = lax.add(*jnp.broadcast_arrays(a, b))
-        b = ((b << turn) | (b >> (32 - turn))) ^ a
+        b = ((b << rotation) | (b >> (32 - rotation))) ^ a
         if index % 4 == 3:
             count = index // 4 + 1
             a, b = a + schedule[count % 3], b + (schedule[(count + 1) % 3] + np.uint32(count))
@@ -53,22 +60,39 @@ def threefry(key: Array, low: Array, high: Array, *, in_two_loops: bool = False)
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
-    """Standard normals in float32 from any JAX key: a faster `jax.random.normal`. They end at ±6.66."""
+    """Draw standard normals in float32: a faster `jax.random.normal`, whose numbers differ from it.
+
+    Each Threefry hash gives two normals by Box-Muller, r·cos θ and r·sin θ, where r = √(−2 ln u) for a uniform u and a
+    uniform angle θ. As u is at least 2⁻³², the draws end at ±6.66.
+
+    Args:
+        key: any single JAX key. Its first two words are used.
+        shape: the shape of the result, which must not be traced.
+
+    Returns:
+        A float32 array of that shape.
+    """
     return _draw(_box_muller, jax.random.key_data(key)[:2], _Use.NORMAL, tuple(shape))
 
 
 def fast_key(words: Array) -> Array:
-    """A key for qbjax's own code, from two uint32. Splitting it and drawing from it use the hash above."""
+    """Make a key for qbjax's own code from two uint32. Splitting it and drawing from it use `threefry` above."""
     return jax.random.wrap_key_data(words, impl=_IMPLEMENTATION)
 
 
 def stock_key(key: Array) -> Array:
-    """An ordinary JAX key with the same words. Users' code gets these, so that it draws what it would draw anywhere."""
+    """Return an ordinary JAX key with the same words as `key`.
+
+    Users' code gets these, so that it draws what it would draw anywhere.
+    """
     return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")
 
 
 def _box_muller(a: Array, b: Array) -> tuple[Array, Array]:
-    """31 bits of `a` give the radius and the last a sign; `b` gives an angle on the right half circle."""
+    """Turn two uint32 words into two independent standard normals.
+
+    The top 31 bits of `a` give the radius and its last bit a sign; `b` gives an angle on the right half circle.
+    """
     uniform = ((a >> 1).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-31
     radius = _as_float(_as_bits(jnp.sqrt(-2 * materialize(jnp.log(uniform)))) ^ (a << 31))
     angle = lax.bitcast_convert_type(b, np.int32).astype(np.float32) * (math.pi * 2.0**-32)
@@ -77,13 +101,14 @@ def _box_muller(a: Array, b: Array) -> tuple[Array, Array]:
 
 @jax.jit(static_argnums=(0, 2, 3))
 def _draw(transform: Callable[..., tuple[Array, Array]], key: Array, use: _Use, shape: tuple[int, ...]) -> Array:
-    """Two values from each hash."""
+    """Return an array of this shape from the key's two words. `transform` turns each hash into two of its values."""
     size = math.prod(shape)
 
     def for_keys(words: Array) -> Array:
-        """(size, …) from the words (2, …) of some keys."""
+        """Return values of shape (size, …) from the words of some keys, of shape (2, …)."""
         half, others = -(-size // 2), [1] * (words.ndim - 1)
-        # Each value hashes for itself, which saves two trips through memory. On just two, XLA's simplifier loops.
+        # On an accelerator each value computes its own hash, which saves two trips through memory. With exactly two
+        # values, that form sends XLA's simplifier into a loop.
         if not is_for_cpu() and size != 2:
             places = lax.iota(np.uint32, size).reshape(-1, *others)
             return jnp.where(places < half, *transform(*threefry(fence(words), places % half, np.uint32(use))))
@@ -98,6 +123,7 @@ def _draw(transform: Callable[..., tuple[Array, Array]], key: Array, use: _Use, 
 
 
 def _series(coefficients: list[float], square: Array) -> Array:
+    """Evaluate the polynomial in `square` with these coefficients, lowest power first, by Horner's rule."""
     total = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * square + coefficient
@@ -113,7 +139,10 @@ def _as_bits(values: Array) -> Array:
 
 
 def _words(a: Array, b: Array) -> tuple[Array, Array]:
-    """They must stay integers: a TPU joins arrays of floats by a maximum, which changes NaNs and denormals."""
+    """Return the two words unchanged, as the `transform` for random bits.
+
+    They must stay integers: a TPU concatenates floats by a maximum, which changes NaNs and denormals.
+    """
     return a, b
 
 
@@ -125,7 +154,9 @@ def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
 
 @jax.jit
 def _derive(key: Array, counters: Array, use: Array) -> Array:
-    # Stacked, the two words would be compiled as two hashes, and again wherever the key is used.
+    """Return the words of a new key for each counter, of shape (*counters.shape, 2), for `split` and `fold_in`."""
+    # With `stack` in place of `where`, the two words would be compiled as two hashes. Without the barrier, the hash
+    # would be compiled again wherever the key is used.
     first, second = threefry(fence(key), jnp.expand_dims(counters, -1), use)
     return fence(jnp.where(np.array([True, False]), first, second))
 

@@ -10,9 +10,9 @@ from qbjax.errors import blaming_plugins
 
 _CPU_PASSES_OFF = (
     "cse_barrier_expander",  # JAX 0.10 would drop `materialize` before fusion; later releases keep it
-    "cpu-parallel-task-assigner",  # every core has a batch of its own
+    "cpu-parallel-task-assigner",  # every core already has a batch of its own
 )
-# It makes a loop over a few numbers far faster, but aborts the process if the loop holds a wall.
+# This pass makes a loop over a few numbers far faster, but aborts the process if the loop holds a barrier.
 _PASS_THAT_WALLS_BREAK = "small-while-loop-hoisting"
 _CPU_OPTIONS: dict[str, str | int] = {
     # Library kernels would hand work to a thread pool, which the other batches keep busy.
@@ -25,9 +25,10 @@ _CPU_OPTIONS: dict[str, str | int] = {
 
 @contextmanager
 def trial_settings(*, is_float64: bool = False) -> Iterator[None]:
-    """Full precision whatever the user's settings, for this thread alone.
+    """Set the precision, and override the user's JAX settings that could change a trial, for this thread alone.
 
-    Left to themselves, GPUs multiply matrices in TF32 and TPUs in bfloat16, users' plug-ins included.
+    Matrix products get full precision. By default GPUs multiply in TF32 and TPUs in bfloat16, users' plug-ins included.
+    An error that arises in a user's code is reported as that plug-in's.
     """
     with (
         jax.enable_x64(is_float64),
@@ -41,6 +42,7 @@ def trial_settings(*, is_float64: bool = False) -> Iterator[None]:
 
 
 def compiled(lowered: Any, device: Any) -> Any:
+    """Compile a lowered function for the device. A CPU gets the options above, if its XLA still accepts them."""
     if device.platform != "cpu":
         return lowered.compile()
     passes_off = _CPU_PASSES_OFF + (_PASS_THAT_WALLS_BREAK,) * ("optimization_barrier" in lowered.as_text())

@@ -1,7 +1,8 @@
-"""Keeping traces on disk, beside the programs in JAX's persistent cache.
+"""Caches traced programs on disk, beside the compiled ones in JAX's persistent cache.
 
-JAX looks a program up by its lowered text, and getting that far takes most of a small study's second run. So the
-text is stored too, under the key by which a process knows the program, and all else that a trace could depend on.
+JAX looks a program up by its lowered text, and tracing and lowering take most of a small study's second run. So the
+lowered program is stored too. Its file is named by a hash of the program's key in `Programs`, and of all else that a
+trace could depend on.
 """
 
 import dataclasses
@@ -23,14 +24,20 @@ from qbjax.arrays import PyTree
 from qbjax.files import write_atomically
 
 ARE_KEPT = threading.Event()
-"""Set by the command line, whose code cannot be patched between runs."""
+"""Whether traces are cached on disk. Only the command line sets it, since its code cannot be patched between runs."""
 
 _LIBRARIES = ("jax", "jaxlib", "ml_dtypes", "numpy", "optax", "scipy")
 _MOST_BYTES = 2**27
 
 
 def remembered(key: Hashable, function: Callable[..., PyTree], inputs: PyTree, device: Any) -> Callable[..., PyTree]:
-    """`function` for these inputs, as it was traced before. What cannot be named, read or written is traced anew."""
+    """Return an equivalent of `function` for these inputs, from the trace that is stored under `key`.
+
+    A missing trace is made and stored.
+
+    If the cache is off, the key has no `lasting_text`, or the trace cannot be exported or written, this returns
+    `function` itself, to be traced as usual.
+    """
     import jax
 
     folder = jax.config.values["jax_compilation_cache_dir"]
@@ -47,7 +54,10 @@ def remembered(key: Hashable, function: Callable[..., PyTree], inputs: PyTree, d
 
 
 def _exported(function: Callable[..., PyTree], inputs: PyTree, device: Any) -> bytes:
-    """JAX serialises a function of arrays. The pytrees around them are pickled beside it."""
+    """Trace `function` and serialise it.
+
+    JAX serialises a function of flat arrays, so the pytree structure of the result is pickled beside it.
+    """
     import jax
 
     from qbjax.xla.precisions import exported, lowered_apart
@@ -65,6 +75,7 @@ def _exported(function: Callable[..., PyTree], inputs: PyTree, device: Any) -> b
 
 
 def _restored(stored: bytes) -> Callable[..., PyTree]:
+    """Turn the bytes from `_exported` back into a function of pytrees."""
     import jax
 
     serialised, output_layout = pickle.loads(stored)
@@ -73,7 +84,7 @@ def _restored(stored: bytes) -> Callable[..., PyTree]:
 
 
 def _store(path: Path, content: bytes) -> None:
-    """Write one trace, and delete the oldest if there are too many."""
+    """Write one trace, and delete the oldest ones until the folder is within `_MOST_BYTES`."""
     path.parent.mkdir(0o700, exist_ok=True)
     write_atomically(path, content)
     size = 0
@@ -83,7 +94,10 @@ def _store(path: Path, content: bytes) -> None:
 
 
 def lasting_text(value: Any) -> str:
-    """Equal in two processes only for equal values. Anything whose meaning may not outlast one is a `TypeError`."""
+    """Return a text for `value` that is equal in two processes only if the values are equal.
+
+    A value whose meaning may not outlast the process, such as a user's function or a lambda, raises `TypeError`.
+    """
     import jax
 
     if value is None or isinstance(value, str | bytes | int | float | np.generic | np.dtype | jax.tree_util.PyTreeDef):
@@ -102,6 +116,7 @@ def lasting_text(value: Any) -> str:
 
 @cache
 def _surroundings() -> str:
+    """Describe what else a trace depends on: qbjax's source, the JAX_ variables, and the libraries' versions."""
     sources = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py")))))
     settings = sorted(item for item in os.environ.items() if item[0].startswith("JAX_"))
     return repr((sources.hexdigest(), settings, [importlib.metadata.version(name) for name in _LIBRARIES]))
