@@ -1,4 +1,4 @@
-"""The host's side of a batch: trial numbers in, one finished row for each out."""
+"""The host's side of a batch: it takes trial numbers, runs the kernel, and returns a judged row for each trial."""
 
 import threading
 import time
@@ -39,12 +39,22 @@ from qbjax.xla.memory import is_out_of_memory
 from qbjax.xla.programs import Cache, Program, Programs
 
 _MOST_HOST_VALUES = 2**23
+"""The most numbers that a default batch holds, where the host makes its records."""
 _UNJOINED_SHARE = 0.25
-"""Of a batch. If more trials than that do not join, lanes are given up."""
+"""If the lanes fail to join in more than this share of a batch's trials, later batches run without lanes."""
 
 
 class Evaluator:
-    """Runs one condition's trials on one device. Several threads may share it."""
+    """Runs the trials of one condition (one point of a sweep) on one device.
+
+    Several threads may share it.
+
+    Attributes:
+        scene: the context in which targets compute their true values.
+        plan: the static settings of the compiled program. It changes if memory runs out or lanes are given up.
+        warm_up: how lanes guess their first states, or None if that is not needed.
+        fewest: the number of trials below which a batch takes no less time.
+    """
 
     def __init__(
         self,
@@ -56,7 +66,16 @@ class Evaluator:
         *,
         memory: int | None = None,
     ) -> None:
-        """`memory` is for an accelerator that is only described, and so cannot be asked."""
+        """Choose how to simulate the condition, and how to lay its trials out on the device.
+
+        Args:
+            condition: what to run.
+            device: the JAX device to run it on.
+            trials: the number of trials in the whole study, which sizes the batches and the audit.
+            batch: the user's batch size, or None to choose one.
+            stop: once this is set, slow work on the host raises `CancelledError`.
+            memory: the device's memory in bytes, for an accelerator that is only described, and so cannot be asked.
+        """
         self.condition, self._trials, self._stop = condition, trials, stop
         setup = condition.setup
         self._programs = Programs(device, setup.is_float64)
@@ -74,7 +93,7 @@ class Evaluator:
         self.fewest = self.plan.layout.width if setup.is_tuned else 1
 
     def rows(self, trials: range, is_audited: bool = True) -> Measured:
-        """Rows for any number of trials, and the audit of a few."""
+        """Run any number of trials, and return their table of rows with the findings of the audit of a few."""
         began, audited = time.monotonic(), self._auditor.first_of(trials) if is_audited else []
         frames, findings = [], []
         with ThreadPoolExecutor(1) as helper:
@@ -92,13 +111,18 @@ class Evaluator:
         return Measured(pd.concat(frames, ignore_index=True), findings, time.monotonic() - began, self.fewest)
 
     def _prepare(self, audited: list[int]) -> float:
+        """Compute the risk of predicting zero and compile the audit, so that both are ready when they are needed."""
         baseline = self._risks.baseline
         if audited:
             self._auditor.prepare(audited[0])
         return baseline
 
     def _within_memory(self, trials: range) -> Iterator[tuple[Array, Row]]:
-        """If the device runs out of memory, fewer trials run side by side, and then fewer models."""
+        """Run the trials one batch at a time, and yield each batch's trial numbers and judged rows.
+
+        If the device runs out of memory, the batch is tried again with fewer trials side by side, and then with fewer
+        models.
+        """
         while trials:
             plan = self.plan
             layout = plan.layout
@@ -120,13 +144,14 @@ class Evaluator:
             trials = trials[len(numbers) :]
 
     def settle(self, trials: Array, plan: kernel.Plan) -> Row:
-        """Run the trials, then run the undecided ones again with more precise true values."""
+        """Run and judge one batch of trials, then judge the undecided ones again with more precise true values."""
         first_run = self._run(trials, plan, self._targets, 0)
         row = self._judged(first_run, self._targets, 0)
-        taken = np.zeros(row.judgement.outcome.shape, int)
+        enlargements_used = np.zeros(row.judgement.outcome.shape, int)
 
         def again(is_open: Array, enlargements: int) -> Judgement:
-            taken[is_open] = enlargements
+            """Judge again the trials with an undecided bound. `is_open` marks those, with shape (trials, bounds)."""
+            enlargements_used[is_open] = enlargements
             wanted = [target if is_any else None for target, is_any in zip(self._targets, is_open.any(0), strict=True)]
             if self._members is None and not any(isinstance(target, RecordTarget) for target in wanted):
                 run = entry(first_run, is_open.any(1))  # only the risks of its models change
@@ -134,10 +159,12 @@ class Evaluator:
                 run = self._run(trials[is_open.any(1)], plan, wanted, enlargements)
             return self._judged(run, wanted, enlargements).judgement
 
-        return row._replace(judgement=settle(row.judgement, again), first_judgement=row.judgement, enlargements=taken)
+        return row._replace(
+            judgement=settle(row.judgement, again), first_judgement=row.judgement, enlargements=enlargements_used
+        )
 
     def _first_model(self, plan: kernel.Plan) -> Witness:
-        """The witness is the first trial's model; or, where nothing is fitted, the member with the least risk."""
+        """Choose the witness: the first trial's model or, where nothing is fitted, the member with the least risk."""
         if self._members is None:
             params = entry(self._run(np.zeros(1, int), plan, self._targets, 0).params, 0)
         else:
@@ -148,7 +175,7 @@ class Evaluator:
         return Witness(self.condition, self.scene, params)
 
     def compiled(self, plan: kernel.Plan) -> Program:
-        """The program of a batch. Nothing is run."""
+        """Compile and return the program of a batch under this plan, without running it."""
         blank = np.zeros((1, len(self._targets)), np.float32)
         numbers, records = padded((np.zeros(1, np.uint32), self._from_host([0])), plan.layout.batch)
         inputs = self._shared(plan, (blank, blank), 0, False), numbers, np.int32(0), records
@@ -157,21 +184,30 @@ class Evaluator:
     def program_inputs(
         self, trials: Array, plan: kernel.Plan, wanted: Sequence[Target | None] | None = None, enlargements: int = 0
     ) -> tuple[Any, ...]:
-        """The arguments of `kernel.run_batch` after the setup. Only the `wanted` targets are worth enlarging."""
+        """Return the arguments of `kernel.run_batch` that follow the setup, padded to a whole batch.
+
+        `wanted` has each bound's target, or None where its true value is not worth a larger sample. By default all are
+        wanted.
+        """
         wanted = tuple(wanted or self._targets)
         values = None if self._members is None else self._values_of_members(wanted, enlargements)
         numbers, records = padded((trials.astype(np.uint32), self._from_host(trials)), plan.layout.batch)
-        along = enlargements * any(isinstance(target, RecordTarget) for target in wanted)
+        record_enlargements = enlargements * any(isinstance(target, RecordTarget) for target in wanted)
         is_witnessed = not enlargements and trials[0] < MOST_WITNESSED_TRIALS
-        return self._shared(plan, values, along, is_witnessed), numbers, np.int32(len(trials)), records
+        return self._shared(plan, values, record_enlargements, is_witnessed), numbers, np.int32(len(trials)), records
 
     def _values_of_members(self, wanted: tuple[Target | None, ...], enlargements: int) -> Estimate:
+        """Return the true values of every model of the class and their errors, each (members, bounds).
+
+        It caches them.
+        """
         values = partial(self.scene.model_values, wanted, self._members, enlargements)
         return self._member_values.get((wanted, enlargements), values)
 
     def _shared(
         self, plan: kernel.Plan, member_values: Estimate | None, enlargements: int, is_witnessed: bool
     ) -> kernel.Shared:
+        """Assemble the inputs that all trials of a batch share, with the members padded to whole groups."""
         members, together = None, plan.layout.members
         if self._members is not None and member_values:
             length = -(-count_of(self._members) // together) * together
@@ -185,7 +221,10 @@ class Evaluator:
         return kernel.Shared(seed_words(self.condition.seed), terms, np.int32(enlargements), members, warm_up, witness)
 
     def _run(self, trials: Array, plan: kernel.Plan, wanted: Sequence[Target | None], enlargements: int) -> Row:
-        """What the kernel gives. Trials whose lanes do not join are run again, one step after another."""
+        """Run the kernel on one batch, and return its rows as NumPy arrays.
+
+        Trials whose lanes do not join are run again, one step after another.
+        """
 
         def run(trials: Array, plan: kernel.Plan) -> Row:
             inputs = self.program_inputs(trials, plan, wanted, enlargements)
@@ -194,6 +233,7 @@ class Evaluator:
 
         row, setup = run(trials, plan), self.condition.setup
         # Each trial falls back on its own, so that its numbers do not depend on its batch.
+        # A failed join shows as a NaN in every bound's empirical risk.
         is_unjoined = np.isnan(row.judgement.empirical).all(1)
         if is_unjoined.any() and plan.stepping.has_lanes:
             slower = self._plan_with(stepwise(setup, self.condition.n, self.condition.d), plan.layout.batch)
@@ -202,28 +242,39 @@ class Evaluator:
             )
             self.fewest = slower.layout.width
             jax.tree.map(lambda old, new: old.__setitem__(is_unjoined, new), row, run(trials[is_unjoined], slower))
-            # An affine system keeps its lanes, which round otherwise. One trial alone shows no share.
+            # An affine system keeps its lanes, since a run without them rounds differently. A single trial is too few
+            # to show that a large share fails.
             if is_unjoined.sum() > max(1, _UNJOINED_SHARE * len(trials)) and not setup.system.is_affine:
                 self.plan = slower
         return row
 
     def _judged(self, row: Row, wanted: Sequence[Target | None], enlargements: int) -> Row:
-        """The kernel's rows, with the true risks of their models added and each bound judged."""
-        found, setup = row.judgement, self.condition.setup
+        """Add the true risks of the fitted models to the kernel's rows, and judge each bound.
+
+        For the uniform event the kernel has done that already. An inadmissible bound is marked as failed.
+        """
+        judgement, setup = row.judgement, self.condition.setup
         if self._members is None:
-            # Each column is zero in all but one of these and the row's own.
+            # A bound's true value is in one of these arrays or in the kernel's row, and is zero in the others. So
+            # adding them up merges them.
             values = [
                 self.scene.model_values(self.condition.targets_of(kind, wanted), model.params, enlargements)
                 for kind, model in row.models.items()
             ]
             risk, error = np.sum(values, 0)
-            most = maxima(self._targets, setup)
-            found = judge(found.empirical, found.upper, found.risk + risk, found.risk_error + error, most)
-        # What an inadmissible bound gives is thrown away, so it is not worth a larger sample.
+            loss_maxima = maxima(self._targets, setup)
+            judgement = judge(
+                judgement.empirical, judgement.upper, judgement.risk + risk, judgement.risk_error + error, loss_maxima
+            )
+        # An inadmissible bound's result is thrown away. Left undecided, it would call for a larger sample.
         is_admissible = [planned.is_admissible for planned in self.condition.bounds]
-        return row._replace(judgement=found._replace(outcome=np.where(is_admissible, found.outcome, FAILED)))
+        return row._replace(judgement=judgement._replace(outcome=np.where(is_admissible, judgement.outcome, FAILED)))
 
     def _from_host(self, trials: Sequence[int]) -> kernel.FromHost | None:
+        """Simulate the trials' records on the host, and fit them there if the kernel cannot.
+
+        Returns None if the kernel runs whole trials itself.
+        """
         condition, setup = self.condition, self.condition.setup
         if setup.is_tuned:
             return None
@@ -237,13 +288,17 @@ class Evaluator:
 
         def fits(records: Record) -> PyTree:
             numbered = enumerate(self._until_stopped(trials))
-            return stacked([Host(condition, trial).fit(entry(records, at)) for at, trial in numbered])
+            return stacked([Host(condition, trial).fit(entry(records, place)) for place, trial in numbered])
 
         return kernel.FromHost(
             records, fits(records), fits(records.head(condition.training)) if condition.training else None
         )
 
     def _records(self, stream: Stream, indices: Array, n: int) -> Record:
+        """Simulate a record of n pairs for each index of a random stream, stacked and in time order.
+
+        Targets get their samples from this, through the `Scene`.
+        """
         setup, seed = self.condition.setup, self.condition.seed
         if not setup.has_tuned_records:
             return simulate_each(setup, seed, stream, self._until_stopped(indices), n, is_float64=setup.is_float64)
@@ -252,7 +307,7 @@ class Evaluator:
             partial(self._programs.call, _records_in_order, setup, *address, n=n),
             self._programs.device.platform,
         )
-        if platform == "cpu":  # the records side by side fill its vectors
+        if platform == "cpu":  # no lanes are needed: the records side by side fill its SIMD vectors
             stepping, warm_up = replace(self.plan.stepping, lane_steps=None, cuts=None), self.warm_up
         else:
             stepping, warm_up = choose_stepping(setup, n, self.condition.d, platform)
@@ -262,6 +317,7 @@ class Evaluator:
         return cast(Record, records)
 
     def _until_stopped(self, numbers: Iterable[int]) -> Iterator[int]:
+        """Yield the numbers, but raise `CancelledError` once the run has been stopped."""
         for number in numbers:
             if self._stop and self._stop.is_set():
                 raise CancelledError
@@ -269,15 +325,21 @@ class Evaluator:
 
     @property
     def _values(self) -> int:
+        """How many numbers one record holds, in x and y together."""
         return self.condition.n * self.condition.setup.pair_size(self.condition.d)
 
     def _plan_with(self, stepping: Stepping, batch: int | None) -> kernel.Plan:
+        """Return the plan for this stepping, with a layout that suits the device.
+
+        On an accelerator this compiles programs, to measure their buffers.
+        """
         condition, device, is_tuned = self.condition, self._programs.device, self.condition.setup.is_tuned
         if not is_tuned and batch is None:
             batch = min(1024, max(1, _MOST_HOST_VALUES // self._values))
         load = Load(self._values, 1 if self._members is None else count_of(self._members), self._trials, batch)
         bounds = tuple(planned.adapter for planned in condition.bounds)
-        targets = tuple(find_target(target.name) for target in self._targets)  # their times shape no program
+        # Look each target up afresh, without the times that it is taken over: those must not cause a new compilation.
+        targets = tuple(find_target(target.name) for target in self._targets)
 
         def plan(layout: Layout) -> kernel.Plan:
             training, witnessed = condition.training, condition.witnessed_bounds
@@ -299,4 +361,5 @@ class Evaluator:
 def _records_in_order(
     setup: Setup, seed: Array, stream: Array, indices: Array, warm_up: Forgetting | None, *, n: int, stepping: Stepping
 ) -> Record:
+    """Simulate a record for each index, in time order. This is the function that `Evaluator._records` compiles."""
     return whole_records(Simulator(setup.stepped, stepping, warm_up), stream_keys(seed, stream, indices), n)

@@ -1,7 +1,7 @@
-"""How soon a simulator forgets its start, which is what lets a lane begin from a guess.
+"""Measures how soon a simulator forgets its start, which is what lets a lane (see lanes.py) begin from a guess.
 
-Fed the same noise, two copies of a system that mixes draw together, and in float32 most become equal to the last
-bit. This is measured on a few pairs. It only sets the speed: every join of a record is checked.
+Fed the same noise, two copies of a system that mixes draw together, and in float32 most become equal to the last bit.
+This is measured on a few pairs of copies. The result only sets the speed, since every join of a record is checked.
 """
 
 from typing import NamedTuple
@@ -19,21 +19,30 @@ from qbjax.xla.programs import on_host
 from qbjax.xla.steps import TURN, states_after
 
 _PAIRS = 64
-# In blocks. The second copy stops while the first goes on, and then follows it from that stale state.
+# The three phases of the measurement, in blocks of noise. Both copies run together; the second stops while the first
+# goes on; and then the second resumes from its stale state, with the same noise as the first.
 _TOGETHER, _STOPPED, _FOLLOWING = 4, 16, 32
 _MOST_NUMBERS = 1024
-"""A larger state fills a processor's vectors by itself."""
+"""The largest state that is measured, in numbers. A larger one fills a processor's SIMD vectors without lanes."""
 _FORGOTTEN = 2.0**-16
+"""A gap counts as mere rounding if it is at most this share of the largest gap that its component showed."""
 
 
 class Forgetting(NamedTuple):
+    """How soon, and how closely, two copies of a system come to agree. Lanes take it as their warm-up."""
+
     steps: Array
+    """The number of steps after which the copies agree."""
     slack: Array
-    """The gap that rounding may keep up in each number of a state. Zeros, if the copies become equal."""
+    """The gap that rounding may keep up in each component of a state. It is zero if the copies become equal."""
 
 
 def measure_forgetting(setup: Setup) -> Forgetting | None:
-    """None for a system that does not forget within 4,096 steps: a chaotic map, a random walk, a counter."""
+    """Measure how soon the system forgets its start.
+
+    Returns None if it does not within 4,096 steps, as with a chaotic map, a random walk or a counter. It also does so
+    for a state that is empty, too large or not finite.
+    """
     gaps = np.asarray(on_host().call(_gaps_of_pairs, setup))
     if not gaps.size or not np.isfinite(gaps).all():
         return None
@@ -48,7 +57,10 @@ def measure_forgetting(setup: Setup) -> Forgetting | None:
 
 
 def gaps_between(states: PyTree, others: PyTree) -> Array:
-    """(numbers, items) for two stacks of states. Integers and keys are 0 apart, or 1."""
+    """Return the absolute differences between two stacks of states, of shape (components, items).
+
+    Integers and keys are 0 apart if they are equal, and otherwise 1.
+    """
 
     def gap(one: Array, other: Array) -> Array:
         is_float = jnp.issubdtype(one.dtype, jnp.inexact)
@@ -58,7 +70,10 @@ def gaps_between(states: PyTree, others: PyTree) -> Array:
 
 
 def _gaps_of_pairs(setup: Setup) -> Array:
-    """(turns, numbers): the largest gap in any pair, from when the second copies go on."""
+    """Return the largest gap in any pair of copies, every `TURN` steps from when the second copies resume.
+
+    The shape is (times, components). The result is empty if the state is empty or too large.
+    """
     system = setup.stepped
     states, noise_keys = jax.vmap(system.start)(stream_keys(seed_words(0), Stream.RECORD, jnp.arange(_PAIRS)))
     if not 0 < sum(leaf.size for leaf in jax.tree.leaves(states)) <= _PAIRS * _MOST_NUMBERS:
@@ -70,7 +85,9 @@ def _gaps_of_pairs(setup: Setup) -> Array:
 
     def run_block(copies: PyTree, index: Array) -> tuple[PyTree, Array]:
         noise = system.block_of_each(noise_keys, index)
-        moved, gaps = lax.scan(run_turn, copies, jax.tree.map(lambda v: v.reshape(-1, TURN, *v.shape[1:]), noise))
+        moved, gaps = lax.scan(
+            run_turn, copies, jax.tree.map(lambda leaf: leaf.reshape(-1, TURN, *leaf.shape[1:]), noise)
+        )
         is_stopped = (index >= _TOGETHER) & (index < _TOGETHER + _STOPPED)
         return jax.tree.map(
             lambda new, old: jnp.stack([new[0], jnp.where(is_stopped, old[1], new[1])]), moved, copies

@@ -1,4 +1,4 @@
-"""The plain trial's pass, tuned, for a batch of trials as one program."""
+"""The compiled program of a batch: simulate, fit, quantize and evaluate the bounds, as trial/plain.py does for one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,20 +33,26 @@ from qbjax.xla.batching import map_in_groups, side_by_side
 from qbjax.xla.walls import materialize
 
 _STARTED_TOGETHER = 16
-"""A burn-in takes one step after another, so it wants trials side by side even where their records do not."""
+"""The number of trials whose burn-ins run side by side, where their records are simulated in smaller groups.
+
+A burn-in takes one step after another, so it vectorises only across trials.
+"""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What shapes the program, besides its setup."""
+    """The static arguments of a batch's program: all that shapes it, besides the `Setup`."""
 
     n: int
     bounds: tuple[BoundAdapter, ...]
     targets: tuple[Target, ...]
+    """For each bound, the true value that it is judged against."""
     layout: Layout
     stepping: Stepping
     training: int = 0
+    """The number of pairs in the training part, or 0 if no bound holds a part out."""
     witnessed_bounds: tuple[int, ...] = ()
+    """The indices of the bounds for which the witness is measured: see witness.py."""
 
     @property
     def needs_states(self) -> bool:
@@ -54,7 +60,10 @@ class Plan:
 
 
 class Members(NamedTuple):
-    """The whole class for the uniform event, with each model's `Scene.model_values`."""
+    """Every model of the class, stacked, for the uniform event, which asks whether any of them violates a bound.
+
+    `risk` and `risk_error` come from `Scene.model_values`, and have shape (members, bounds).
+    """
 
     params: PyTree
     risk: Array
@@ -67,7 +76,7 @@ class Shared(NamedTuple):
     seed: Array
     terms: tuple[Terms, ...]
     enlargements: Array
-    """For the targets that follow the record."""
+    """How many times to enlarge the samples of the targets that depend on the record."""
     members: Members | None
     warm_up: Forgetting | None
     witness: tuple[Array, PyTree] | None = None
@@ -75,25 +84,36 @@ class Shared(NamedTuple):
 
 
 class FromHost(NamedTuple):
-    """For each trial of a batch, what the engine cannot make itself."""
+    """What the host makes for each trial of a batch where the kernel cannot: the record, and perhaps the fits."""
 
     record: Record
     fitted: PyTree = None
+    """The unquantized parameters fitted on the whole record, or None if the kernel fits them."""
     trained: PyTree = None
-    """Fitted on the training part."""
+    """The same, fitted on the training part."""
 
 
 def run_batch(setup: Setup, shared: Shared, trials: Array, count: Array, given: FromHost | None, *, plan: Plan) -> Row:
-    """Rows for the first `count` of these trial numbers.
+    """Run a batch of trials, and return a `Row` with the trials on its leading axis.
 
     A fitted model's row is not yet judged: the host adds the true values that depend on the model alone.
+
+    Args:
+        setup: the system, model, quantizer and loss.
+        shared: the traced inputs that all the trials share.
+        trials: the trial numbers, padded to `plan.layout.batch`.
+        count: how many of them are wanted. The later rows mean nothing.
+        given: the host's records and fits, or None to simulate here.
+        plan: the static settings.
     """
     assess, layout = partial(_assess, setup, plan, shared), plan.layout
     if given is None:
         return Row(*for_each_record(assess, setup, shared, trials, count, plan))
 
     def of_group(group: PyTree, _: None) -> tuple[Row, None]:
-        return _in_turn(lambda own: assess(own[0], *materialize(own[1])), group, layout.together), None
+        return _in_turn(
+            lambda trial_inputs: assess(trial_inputs[0], *materialize(trial_inputs[1])), group, layout.together
+        ), None
 
     return Row(*map_in_groups(of_group, (trials, given), count, layout.width))
 
@@ -106,7 +126,11 @@ def for_each_record(
     count: Array,
     plan: Plan,
 ) -> PyTree:
-    """`function(trial, record)` for each trial, as the layout says."""
+    """Simulate the first `count` trials, and return `function(trial, record)` for each, stacked.
+
+    The trials run in the groups of `plan.layout`. The float results of a trial whose burn-in lanes did not join are
+    NaN.
+    """
     layout, stepping = plan.layout, plan.stepping
     simulator = Simulator(setup.stepped, stepping, shared.warm_up, plan.needs_states)
 
@@ -114,41 +138,49 @@ def for_each_record(
         return simulator.starts(stream_keys(shared.seed, Stream.RECORD, trials))
 
     def of_held(trials: Array, records: Record) -> PyTree:
+        """Apply `function` to records that were simulated step by step, and are held whole."""
         return _in_turn(
-            lambda own: function(own[0], materialize(trimmed(own[1], plan.n))), (trials, records), layout.together
+            lambda trial_and_record: function(trial_and_record[0], materialize(trimmed(trial_and_record[1], plan.n))),
+            (trials, records),
+            layout.together,
         )
 
     def in_lanes(trial: Array, start: Start, room: PyTree) -> tuple[PyTree, PyTree]:
-        made = simulator.stretch(start, 0, plan.n, room)
-        return function(trial, unfolded(made.written)), None if room is None else made.room
+        """Simulate one record in lanes, into the buffer `room`. Return the function's result and the buffer."""
+        stretch = simulator.stretch(start, 0, plan.n, room)
+        return function(trial, unfolded(stretch.written)), None if room is None else stretch.room
 
     def in_segments(trial: Array, start: Start, _: None) -> tuple[PyTree, None]:
+        """Apply `function` to one long record, which is simulated and read in segments."""
         is_needed = shared.members is not None or not setup.model.fits_in_passes
         return function(trial, Segments(simulator, start, plan.n).kept_if_possible(is_needed)), None
 
     def of_group(group: tuple[Array, Start | None], room: PyTree) -> tuple[PyTree, PyTree]:
+        """Run one group of trials. Return their results, and the buffer for the next group, if there is one."""
         trials, starts = group[0], group[1] or starts_of(group[0])
         if stepping.cuts or stepping.lane_steps:
-            found, room = side_by_side(in_segments if stepping.cuts else in_lanes, trials, starts, room)
+            results, room = side_by_side(in_segments if stepping.cuts else in_lanes, trials, starts, room)
         else:
-            made = simulator.stepwise(starts, 0, plan.n, room)[1]
-            found, room = of_held(trials, made), room and made
-        return jax.tree.map(partial(_nan_where, jnp.isnan(starts.flaw)), found), room
+            records = simulator.stepwise(starts, 0, plan.n, room)[1]
+            results, room = of_held(trials, records), room and records
+        return jax.tree.map(partial(_nan_where, jnp.isnan(starts.flaw)), results), room
 
     starts = room = None
     if layout.width < _STARTED_TOGETHER <= layout.batch:
         starts = map_in_groups(lambda group, _: (starts_of(group), None), trials, count, _STARTED_TOGETHER)
+    # Allocate one group's record buffer here, so that all the groups write over the same memory.
     if layout.groups > 1 and not stepping.cuts:
-        some = entry(starts, slice(layout.width)) or starts_of(trials[: layout.width])
+        first_starts = entry(starts, slice(layout.width)) or starts_of(trials[: layout.width])
         room = (
-            jax.vmap(lambda start: simulator.room(start, plan.n))(some)
+            jax.vmap(lambda start: simulator.room(start, plan.n))(first_starts)
             if stepping.lane_steps
-            else simulator.stepwise_room(some, plan.n)
+            else simulator.stepwise_room(first_starts, plan.n)
         )
     return map_in_groups(of_group, (trials, starts), count, layout.width, room)
 
 
 def _nan_where(is_flawed: Array, results: Array) -> Array:
+    """Set the results of the flawed trials, on the leading axis, to NaN. Integer results are left as they are."""
     return (
         jnp.where(is_flawed.reshape(-1, *[1] * (results.ndim - 1)), jnp.nan, results) if is_float(results) else results
     )
@@ -163,58 +195,72 @@ def _assess(
     fitted: PyTree = None,
     trained: PyTree = None,
 ) -> Row:
-    """Everything that follows the simulation of one trial, or its fits if the host did those."""
+    """Fit and quantize a model on one trial's record, evaluate every bound, and return the trial's row.
+
+    `fitted` and `trained` are the host's fits, if it did those. For the uniform event nothing is fitted: every member
+    of the class is judged, and the worst is kept.
+    """
     questions = list(map(Question, plan.bounds, shared.terms, plan.targets))
     redraw_key, fit_key = (stream_key(shared.seed, stream, trial) for stream in (Stream.REDRAW, Stream.FIT))
 
     def measured(model: Covered, kind: str) -> Judgement:
-        own = [question for question in questions if question.adapter.bound.covers == kind]
-        return measure(setup, own, model, record, redraw_key, shared.enlargements)
+        """Evaluate on this model the bounds that cover its kind (see `Bound.covers`)."""
+        of_kind = [question for question in questions if question.adapter.bound.covers == kind]
+        return measure(setup, of_kind, model, record, redraw_key, shared.enlargements)
 
     def of_member(member: Members) -> Judgement:
-        found = measured(Covered(member.params, member.params), WHOLE)
-        # Each column is zero in one of the two.
-        return found._replace(risk=found.risk + member.risk, risk_error=found.risk_error + member.risk_error)
+        judgement = measured(Covered(member.params, member.params), WHOLE)
+        # A bound's true value depends on the record or on the model alone, and is zero in the other term.
+        return judgement._replace(
+            risk=judgement.risk + member.risk, risk_error=judgement.risk_error + member.risk_error
+        )
 
     witnessed = None
     if shared.witness is not None:
         is_wanted, witness = shared.witness
-        asked = [questions[place] for place in plan.witnessed_bounds]
-        skipped = (jnp.zeros(len(asked)),) * 2
+        witnessed_questions = [questions[place] for place in plan.witnessed_bounds]
+        skipped = (jnp.zeros(len(witnessed_questions)),) * 2
         witnessed = lax.cond(
-            is_wanted, lambda: measure_witness(setup, asked, witness, record, redraw_key), lambda: skipped
+            is_wanted, lambda: measure_witness(setup, witnessed_questions, witness, record, redraw_key), lambda: skipped
         )
 
     if shared.members is not None:
-        found = _in_turn(of_member, shared.members, plan.layout.members)
-        found = judge(found.empirical, found.upper, found.risk, found.risk_error, maxima(plan.targets, setup))
-        return Row(worst(found), member=neediest(found), witness=witnessed)
+        judgement = _in_turn(of_member, shared.members, plan.layout.members)
+        judgement = judge(
+            judgement.empirical, judgement.upper, judgement.risk, judgement.risk_error, maxima(plan.targets, setup)
+        )
+        return Row(worst(judgement), member=neediest(judgement), witness=witnessed)
 
     def quantized_fit(given: PyTree, pairs: Record | Segments) -> Covered:
+        """Fit a model to the pairs, unless the host's fit is `given`, and quantize it."""
         own = fit(setup, fit_key, pairs) if given is None else given
         return Covered(own, materialize(setup.quantize(own)))
 
     def refitted(box: Box) -> Covered:
+        """Return a fit to the whole record, projected into the box around the training part's model and quantized."""
         pairs = HeldPairs(record.x, record.y) if isinstance(record, Record) else record
-        own = setup.model.refit(box.centre, pairs) if setup.model.refits_from_a_start else whole.fitted
-        return materialize(in_box(setup, own, box))  # type: ignore[no-any-return]
+        refit = setup.model.refit(box.centre, pairs) if setup.model.refits_from_a_start else whole.fitted
+        return materialize(in_box(setup, refit, box))  # type: ignore[no-any-return]
 
     def of_fit(model: Covered, kind: str) -> Judgement:
-        found = measured(model, kind)
+        """Evaluate the bounds on a fitted model. A fit that is not finite gives NaN, which fails the trial."""
+        judgement = measured(model, kind)
         is_finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(model.fitted)]).all()
-        return found._replace(empirical=jnp.where(is_finite, found.empirical, jnp.nan))
+        return judgement._replace(empirical=jnp.where(is_finite, judgement.empirical, jnp.nan))
 
     kinds, whole, held_out = [adapter.bound.covers for adapter in plan.bounds], quantized_fit(fitted, record), {}
     if plan.training:
-        first = quantized_fit(trained, materialize(record.head(plan.training)))
-        held_out = held_out_models(kinds, first, refitted, shared.terms[0].epsilon)
+        training_model = quantized_fit(trained, materialize(record.head(plan.training)))
+        held_out = held_out_models(kinds, training_model, refitted, shared.terms[0].epsilon)
     models = {WHOLE: whole} | held_out
-    found = _in_order_of(kinds, {kind: of_fit(models[kind], kind) for kind in dict.fromkeys(kinds)})
-    return Row(found, whole.params, whole.fitted, setup.saturated(whole.fitted), held_out=held_out, witness=witnessed)
+    judgement = _in_order_of(kinds, {kind: of_fit(models[kind], kind) for kind in dict.fromkeys(kinds)})
+    return Row(
+        judgement, whole.params, whole.fitted, setup.saturated(whole.fitted), held_out=held_out, witness=witnessed
+    )
 
 
 def _in_order_of(kinds: list[str], found: dict[str, Judgement]) -> Judgement:
-    """One entry for each bound, from those of the bounds that cover each kind of model."""
+    """Merge the judgements of each kind of model into one, with an entry for each bound in the order of `kinds`."""
     if len(found) == 1:
         return found[kinds[0]]
     entries = [entry(found[kind], kinds[:column].count(kind)) for column, kind in enumerate(kinds)]
@@ -223,6 +269,7 @@ def _in_order_of(kinds: list[str], found: dict[str, Judgement]) -> Judgement:
 
 @jax.named_scope("fit")
 def fit(setup: Setup, key: Array, record: Record | Segments) -> PyTree:
+    """Return the unquantized parameters. A record in segments is held whole only if the model cannot fit in passes."""
     if isinstance(record, Record):
         return setup.fit(key, record)
     return setup.fit_in_passes(key, record) if setup.model.fits_in_passes else setup.fit(key, record.whole())

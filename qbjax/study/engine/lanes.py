@@ -1,8 +1,9 @@
-"""One record, run in parallel over time.
+"""Simulates one record in parallel over time, by cutting it into consecutive pieces ("lanes") that run side by side.
 
-Each lane starts from a guess: the state that the end of the lane before gives, from any start. Where that lane
-really ends in the guess, the join is exact. The others run again from where it did end, until all agree. If they
-do not within a few rounds, the result holds a NaN, and the caller must take one step after another.
+Each lane starts from a guess: the state reached by running the last steps of the lane before (the "warm-up") from any
+start. Where that lane really ends in the guessed state, the two join exactly. The other lanes run again from where the
+one before did end, until all agree. If they do not within a few rounds, the result holds a NaN, and the caller must
+simulate one step after another.
 """
 
 from collections.abc import Callable
@@ -28,42 +29,62 @@ from qbjax.xla.steps import Step, states_after, written_in_rows
 from qbjax.xla.walls import fence, materialize
 
 _VECTOR = 16
+"""On a CPU the number of lanes is rounded up to a multiple of this, to fill its SIMD vectors."""
 _MOST_ROUNDS = 6
 
 
 class Stretch(NamedTuple):
+    """The result of simulating some consecutive steps of one record."""
+
     last_state: PyTree
-    """If the stretch ends with a whole lane."""
+    """The state after the last step. In lanes, that is so only if the stretch ends with a whole lane."""
     written: Written
+    """The points that were simulated."""
     room: PyTree
-    """Memory that another stretch of the same length may write over: clearing it anew is slow."""
+    """The buffer, which another stretch of the same length may write over: clearing a new one is slow."""
 
 
 class _Round(NamedTuple):
+    """The carry of the loop that runs all the lanes again until they join."""
+
     number: Array
+    """How many rounds have run."""
     is_joined: Array
+    """Whether every lane began where the one before ended."""
     firsts: PyTree
+    """Each lane's first state for the next round."""
     lasts: PyTree
+    """Each lane's last state in this round."""
     room: PyTree
+    """The buffer that holds this round's points."""
 
     @property
     def flaw(self) -> Array:
+        """0 if the lanes joined, and otherwise NaN. Adding it to a result marks that result as unusable."""
         return jnp.where(self.is_joined, 0.0, jnp.nan)
 
 
 @dataclass(frozen=True)
 class Lanes:
+    """Simulates a stretch of one trial's record in lanes of equal length."""
+
     system: SteppedSystem
     steps: int
-    """In each lane: whole blocks."""
+    """The number of steps in each lane, a multiple of `BLOCK`."""
     warm_up: Forgetting
-    """The steps from which a guess is made. With none, an affine system's lanes are chained."""
+    """The number of steps from which a guess is made, and the gap allowed at a join.
+
+    With no steps, an affine system's first states are computed instead: see affine.py.
+    """
     keep_states: bool = False
 
     def run(self, state: PyTree, noise_key: Array, first_block: Array, n: int, room: PyTree = None) -> Stretch:
-        """n points. On an accelerator they must fill whole lanes."""
+        """Simulate n points from `state`, with the noise from block `first_block` on, into the buffer `room` if given.
+
+        On an accelerator the points must fill whole lanes.
+        """
         lanes = -(-n // self.steps)
-        if is_for_cpu():  # a few lanes beyond the end cost less than rows that do not fill its vectors
+        if is_for_cpu():  # a few lanes beyond the end cost less than rows that do not fill its SIMD vectors
             lanes = min(-(-lanes // _VECTOR) * _VECTOR, 2 * (n // self.steps))
         noise = self._noise(noise_key, first_block, lanes)
         room = self.room(state, noise_key, n) if room is None else room
@@ -72,7 +93,7 @@ class Lanes:
         return Stretch(entry(lasts, n // self.steps - 1), written, room)
 
     def room(self, state: PyTree, noise_key: Array, n: int) -> PyTree:
-        """For x, y and the states, or for a `Series`."""
+        """Allocate the buffer for n points: a tuple for x, y and the states, or the single array of a `Series`."""
         noise = jax.eval_shape(lambda: entry(self.system.block(noise_key, 0), 0))
         if is_series(self.system, state, noise):
             return room_for(jnp.zeros(1), -(-n // self.steps) + n)
@@ -82,13 +103,16 @@ class Lanes:
         return self.system.step(state, noise, self.keep_states)
 
     def _as_record(self, state: PyTree, noise: PyTree, room: PyTree, n: int) -> tuple[PyTree, Written, PyTree]:
+        """Run the lanes, storing x and y apart. Return each lane's last state, the `Record` and the buffer."""
         step = jax.vmap(self._writing_step, out_axes=(0, -1))
         last = self._joined(state, noise, lambda states, room: written_in_rows(step, states, noise, room), room)
         x, y, states = last.room
+        # If the lanes did not join, the first y becomes NaN.
         y = _with_first(y, y[..., :1] + last.flaw)
         return last.lasts, Record(x, y, states, lane_steps=self.steps), (x, y, states)
 
     def _as_series(self, state: PyTree, noise: PyTree, room: Array, n: int) -> tuple[PyTree, Written, PyTree]:
+        """Run the lanes, storing only y. Return each lane's last state, the `Series` and the buffer."""
         (number,), structure = jax.tree.flatten(state)
 
         def step(states: PyTree, noise: PyTree) -> tuple[PyTree, Array]:
@@ -100,8 +124,14 @@ class Lanes:
 
         lead = len(room) - n
         last = self._joined(
-            state, noise, lambda *own: written_in_rows(step, own[0], noise, own[1], lead, state_from), room
+            state,
+            noise,
+            lambda *states_and_buffer: written_in_rows(
+                step, states_and_buffer[0], noise, states_and_buffer[1], lead, state_from
+            ),
+            room,
         )
+        # The buffer begins with each lane's first x, which becomes NaN if the lanes did not join.
         values = _with_first(last.room, jax.tree.leaves(last.firsts)[0].ravel()[:lead] + last.flaw)
         return (
             last.lasts,
@@ -110,7 +140,10 @@ class Lanes:
         )
 
     def skip(self, state: PyTree, noise_key: Array, first_block: Array, lanes: int) -> tuple[PyTree, Array]:
-        """The state after so many lanes, and 0, or NaN if they did not join."""
+        """Advance `state` through this many lanes without storing points, as a long burn-in does.
+
+        Returns the last state, and 0 if the lanes joined or NaN if they did not.
+        """
         noise = self._noise(noise_key, first_block, lanes)
         last = self._joined(state, noise, lambda states, _: (states_after(self._step, states, noise), None))
         return entry(last.lasts, -1), last.flaw
@@ -120,16 +153,23 @@ class Lanes:
         return jax.vmap(self.system.step)
 
     def _noise(self, noise_key: Array, first_block: Array, lanes: int) -> PyTree:
-        """Of shape (steps, lanes, …)."""
+        """Draw the noise of consecutive lanes from block `first_block` on, with shape (steps, lanes, …)."""
         indices = first_block + jnp.arange(lanes * self.steps // BLOCK).reshape(lanes, -1).T
         blocks = side_by_side(jax.vmap(partial(self.system.block, noise_key), out_axes=1), indices)
         return materialize(jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), blocks))
 
     def _joined(self, state: PyTree, noise: PyTree, run: Callable[..., PyTree], room: PyTree = None) -> _Round:
-        """The last round of `run(firsts, room) -> (lasts, room)`."""
+        """Run the lanes until each begins where the one before ends, or the rounds run out.
+
+        Return the last round.
+
+        `run(firsts, buffer)` takes every lane from its first state, and returns `(lasts, buffer)`. Chained lanes get a
+        single round.
+        """
         is_chained = self.system.is_affine and self.warm_up.steps == 0
 
         def guessed() -> PyTree:
+            """Guess each lane's first state, by running the warm-up steps before it from `state`."""
             anywhere = _copies(state, jax.tree.leaves(noise)[0].shape[1])
 
             def through_a_lane(index: Array, states: PyTree) -> PyTree:
@@ -147,9 +187,12 @@ class Lanes:
             if self.system.is_affine:
                 slack = jnp.where(is_chained, chained_slack(lasts), slack)
             is_joined = (gaps_between(last.firsts, ends) <= slack[:, None]).all(0)
-            # A lane that has joined is left as it is, so that other trials' further rounds change nothing.
+            # Under vmap the loop goes on while any trial needs it. A lane that has joined keeps its first state, so
+            # that those further rounds change nothing.
             firsts = jax.tree.map(
-                lambda own, end: jnp.where(is_joined.reshape(-1, *[1] * (own.ndim - 1)), own, end), last.firsts, ends
+                lambda current, end: jnp.where(is_joined.reshape(-1, *[1] * (current.ndim - 1)), current, end),
+                last.firsts,
+                ends,
             )
             return _Round(last.number + 1, is_joined.all(), firsts, lasts, room)
 
@@ -167,6 +210,7 @@ class Lanes:
 
 
 def _with_first(stored: Array, values: Array) -> Array:
+    """Write `values` over the first points of the buffer `stored`."""
     return fence(write_points(stored, fence(values), 0))
 
 
@@ -175,5 +219,5 @@ def _copies(state: PyTree, lanes: int) -> PyTree:
 
 
 def _handed_on(state: PyTree, lasts: PyTree) -> PyTree:
-    """Each lane's first state, if it begins where the one before ended."""
+    """Return each lane's first state if it begins where the one before ended. The first lane begins at `state`."""
     return jax.tree.map(lambda first, ends: jnp.concatenate([first[None], ends[:-1]]), state, lasts)

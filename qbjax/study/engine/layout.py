@@ -1,4 +1,4 @@
-"""How many trials a device takes at once, and how it lays them out."""
+"""Chooses how many trials a device takes in a batch, and how many of them run side by side."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,34 +9,38 @@ from qbjax.xla.memory import is_out_of_memory
 MOST_BATCH = 2**20
 
 _CACHED_VALUES = 2**17
+"""How many numbers of records a CPU fits and bounds at once, so that they stay in its cache."""
 _CPU_RECORD_VALUES = 2**26
+"""The most numbers in the records that a CPU simulates side by side, step by step."""
 _CPU_WIDTH = 128
+"""The most trials that a CPU simulates side by side, unless more than that fit its cache."""
 _CPU_BATCH_VALUES = 2**27
+"""The usual work of a CPU's batch: the numbers in its records, times the models judged on each."""
 _USUAL_MOST_BATCH = 2**15
 _FIRST_GUESS = 16
-"""Bytes for each number of a record, until a compiled program tells."""
+"""The bytes of device memory assumed for each number of a record, until a compiled program gives the real figure."""
 # Two batches are in flight on an accelerator, so that it never waits for the host.
 _DEVICE_MEMORY_SHARE = 0.35
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A batch holds `groups` × `width` trials. The groups run in turn and reuse one set of buffers."""
+    """The shape of a batch: `groups` × `width` trials. The groups run in turn and reuse one set of buffers."""
 
     groups: int
     width: int
-    """Trials simulated side by side."""
+    """How many trials are simulated side by side."""
     together: int
-    """Of those, how many are fitted and bounded side by side."""
+    """How many of a group's trials are fitted and bounded side by side."""
     members: int
-    """Models of the class that are judged side by side, for the uniform event."""
+    """How many models of the class are judged side by side, for the uniform event."""
 
     @property
     def batch(self) -> int:
         return self.groups * self.width
 
     def halved(self) -> "Layout":
-        """With half the trials side by side, or if there is one, half the models."""
+        """Return a layout for less memory: one group of half the width or, for a single trial, half the models."""
         if self.batch == 1:
             return Layout(1, 1, 1, self.members // 2)
         width = power_of_two_within(self.width // 2)
@@ -45,31 +49,33 @@ class Layout:
 
 @dataclass(frozen=True)
 class Load:
-    """What is to be laid out."""
+    """The size of the work that a layout is chosen for."""
 
     values: int
-    """In a record."""
+    """How many numbers one record holds."""
     members: int
-    """Models that each record is judged for."""
+    """How many models are judged on each record."""
     trials: int
+    """How many trials the study has."""
     batch: int | None
-    """If the user chose it."""
+    """The batch size, if the caller has fixed it."""
 
     @property
     def widest(self) -> int:
+        """The most trials worth running at once: `batch`, or else `trials` rounded up to a power of two and capped."""
         return self.batch or min(power_of_two_within(2 * self.trials - 1), _USUAL_MOST_BATCH)
 
     def side_by_side(self, room: int) -> tuple[int, int]:
-        """How many trials and how many models, where there is room for so many records."""
+        """Return how many trials and how many models to run side by side, in memory that holds `room` records."""
         models = min(power_of_two_within(room), power_of_two_within(2 * self.members - 1))
         # Each trial of a uniform study keeps a few numbers for every member.
         return power_of_two_within(room * self.values // max(models * self.values, self.members)), models
 
 
 def cpu_layout(load: Load, *, is_stepwise: bool) -> Layout:
-    """A CPU is fastest on what stays in its cache: one long record at a time.
+    """Return the layout for a CPU, which is fastest on what stays in its cache: one long record at a time.
 
-    A record that must be simulated step by step vectorises only across trials.
+    A record that must be simulated step by step (`is_stepwise`) vectorises only across trials, so its groups are wider.
     """
     together, models = load.side_by_side(_CACHED_VALUES // load.values)
     width = together = min(together, 256, power_of_two_within(load.batch or 256))
@@ -80,10 +86,13 @@ def cpu_layout(load: Load, *, is_stepwise: bool) -> Layout:
 
 
 def accelerator_layout(load: Load, memory: int, buffer_bytes: Callable[[Layout], int], *, is_stepwise: bool) -> Layout:
-    """Going by the buffers of the program that is compiled for a layout.
+    """Return a layout whose buffers fit in a share of the accelerator's `memory`, in bytes.
 
-    Lanes keep a card busy with a modest batch, so they are not compiled again to widen it. Without lanes, every
-    batch takes the same long sequence of kernels, so it is as wide as memory allows.
+    It starts from a guess, and corrects that by `buffer_bytes(layout)`, which compiles the program and returns what it
+    needs.
+
+    Lanes keep a card busy with a modest batch, so they are not compiled again to widen it. Without lanes
+    (`is_stepwise`), every batch takes the same long sequence of kernels, so it is as wide as memory allows.
     """
 
     def with_room(room: int) -> Layout:

@@ -1,4 +1,4 @@
-"""What one model comes to on one record: each bound's two ends, and the true values that follow the record."""
+"""Evaluates one model on one record: each bound's empirical risk and upper end, and the record's own true values."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from qbjax.xla.walls import materialize, total
 
 
 class Question(NamedTuple):
-    """What is asked of one bound."""
+    """One bound to evaluate, with its terms and the target (the true value) that it is judged against."""
 
     adapter: BoundAdapter
     terms: Terms
@@ -30,14 +30,19 @@ class Question(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """Over a segment, or over all. The lists have an entry for each bound."""
+    """Sums over one segment, or over the whole record. Each field has an entry for each bound."""
 
     losses: list[Array]
-    """If any loss or regressor is not finite, these are not: that fails the trial, whatever a bound makes of it."""
+    """The sum of the losses that the bound uses.
+
+    It is not finite if any loss or regressor is not. That fails the trial, whatever the bound makes of it.
+    """
     energies: list[Array | None]
+    """Σ ‖x‖², as `_energy` gives it, for a bound on blocks."""
     risks: Array
+    """The true value, if it depends on the record, weighted by the segment's share of the points."""
     variances: Array
-    """As shares of the square of the loss's unit."""
+    """The squared standard error of `risks`, divided by the square of `Setup.loss_unit` to stay in float32's range."""
 
 
 @jax.named_scope("bounds")
@@ -49,13 +54,27 @@ def measure(
     redraw_key: Array,
     enlargements: Array,
 ) -> Judgement:
-    """The true values are zero for a target of the model alone."""
+    """Evaluate some bounds for one model on one record.
+
+    Args:
+        setup: the system, model, quantizer and loss.
+        questions: the bounds to evaluate.
+        model: the model whose losses they see.
+        record: the record, held whole or in segments.
+        redraw_key: the key from which a target that depends on the record draws fresh steps.
+        enlargements: how many times such a target's sample is enlarged.
+
+    Returns:
+        A `Judgement` with no outcome yet, whose arrays have shape (bounds,). The risk and its error are zero where the
+            target depends on the model alone: the caller adds those.
+    """
     targets, params = dict.fromkeys(question.target for question in questions), model.params
     if isinstance(record, Segments):
-        is_cut = not (
-            setup.horizon or any(isinstance(t, RecordTarget) and not isinstance(t, MeanTarget) for t in targets)
+        stays_in_segments = not (
+            setup.horizon
+            or any(isinstance(target, RecordTarget) and not isinstance(target, MeanTarget) for target in targets)
         )
-        record = record if is_cut else record.whole()
+        record = record if stays_in_segments else record.whole()
     elif setup.horizon:
         record = materialize(record.ordered())
     n, seen = record.n, None
@@ -63,20 +82,22 @@ def measure(
         seen = Seen(record.whole() if isinstance(record, Segments) else record, model.fitted, params)
 
     def true_value(target: Target, segment: Record, origin: Array) -> Estimate:
-        given = setup, params, segment, redraw_key, enlargements
+        arguments = setup, params, segment, redraw_key, enlargements
         if isinstance(target, MeanTarget):
-            return target.along_segment(*given, origin)
-        return target.along(*given) if isinstance(target, RecordTarget) else (0.0, 0.0)
+            return target.along_segment(*arguments, origin)
+        return target.along(*arguments) if isinstance(target, RecordTarget) else (0.0, 0.0)
 
     def look(segment: Record, origin: Array) -> tuple[_Sums, Array]:
+        """Return the sums and each point's loss for a segment that begins at time `origin`."""
         losses = Everything(materialize(model.losses(setup, segment)), segment, origin)
-        # The losses see to y and the predictions, and a linear prediction to x.
+        # A y or a prediction that is not finite shows in the losses, and so does an x under a linear model. For other
+        # models, adding 0 · Σx below turns the sums into NaN if any x is not finite.
         regressors = 0 if setup.model.linearity == "exact" else total(segment.x).sum()
         windows = [losses.used_by(adapter.bound.points, terms) for adapter, terms, _ in questions]
-        used = [own + 0 * regressors for own in losses.plain_sums(windows)]
+        used = [loss_sum + 0 * regressors for loss_sum in losses.plain_sums(windows)]
         energies = [_energy(setup, question, segment, origin) for question in questions]
-        along = {target: true_value(target, segment, origin) for target in targets}
-        estimates = [along[target] for _, _, target in questions]
+        by_target = {target: true_value(target, segment, origin) for target in targets}
+        estimates = [by_target[target] for _, _, target in questions]
         risks, errors = segment.n / n * jnp.array(estimates).T
         variances = (errors / setup.loss_unit) ** 2
         return _Sums(used, energies, risks, variances), losses.values
@@ -85,28 +106,38 @@ def measure(
     if isinstance(record, Segments):
         sums, values = record.surveyed(look)
     else:
-        sums, held = look(record, 0)
-        values = Everything(held, record, 0)
+        sums, loss_values = look(record, 0)
+        values = Everything(loss_values, record, 0)
 
     ends = []
     for (adapter, terms, _), plain_sum, energy in zip(questions, sums.losses, sums.energies, strict=True):
-        # One M for all lets XLA see that two bounds need the same means.
+        # Giving every bound the same traced M lets XLA see that two bounds need the same means, and take them once.
         terms = terms._replace(loss_max=setup.loss.maximum)
         if energy is not None:
             terms = terms._replace(regressor_energy=energy / terms.size)
         losses = _losses_for(adapter.bound.points, terms, plain_sum, values)
         ends.append([jnp.asarray(end, float) for end in adapter.ends(setup, losses, terms, seen)])
     empirical, upper, claimed = map(jnp.stack, zip(*ends, strict=True))
-    least = [t.least_error(setup, n, enlargements) if isinstance(t, MeanTarget) else 0.0 for _, _, t in questions]
-    errors = jnp.maximum(setup.loss_unit * jnp.sqrt(sums.variances), jnp.array(least))
+    least_errors = [
+        target.least_error(setup, n, enlargements) if isinstance(target, MeanTarget) else 0.0
+        for _, _, target in questions
+    ]
+    errors = jnp.maximum(setup.loss_unit * jnp.sqrt(sums.variances), jnp.array(least_errors))
     return Judgement(empirical, upper, sums.risks + claimed, errors)
 
 
 def measure_witness(
     setup: Setup, questions: list[Question], params: PyTree, record: Record | Segments, redraw_key: Array
 ) -> tuple[Array, Array]:
-    """For each bound, a fixed model's mean loss on the points that it uses, and that model's path risk or else 0."""
-    bare = [own._replace(adapter=BoundAdapter(Bound(_zero, own.adapter.bound.points), None, True)) for own in questions]
+    """Return a fixed model's mean loss on the points that each bound uses, and its path risk for each bound.
+
+    Both have shape (bounds,). The second is 0 where the target depends on the model alone.
+    """
+    # Only the means are wanted, so each bound is replaced by one that uses the same points and computes nothing.
+    bare = [
+        question._replace(adapter=BoundAdapter(Bound(_zero, question.adapter.bound.points), None, True))
+        for question in questions
+    ]
     result = measure(setup, bare, Covered(params, params), record, redraw_key, 0)
     return result.empirical, result.risk
 
@@ -116,7 +147,7 @@ def _zero(losses: Losses, terms: Terms) -> Array:
 
 
 def _energy(setup: Setup, question: Question, segment: Record, origin: Array) -> Array | None:
-    """Σ ‖x‖² over the first points of the odd blocks."""
+    """Return Σ ‖x‖² over the first points of the odd blocks in a segment, or None for a bound that has no blocks."""
     if question.adapter.bound.points != "blocks":
         return None
     norms = Everything(materialize(setup.squared_norms(segment)), segment, origin)
@@ -125,11 +156,15 @@ def _energy(setup: Setup, question: Question, segment: Record, origin: Array) ->
 
 @dataclass(frozen=True)
 class _Used(Losses):
+    """The `Losses` that the engine gives a bound: means over the points that it uses, taken segment by segment."""
+
     count: Array
     plain_sum: Array
+    """The sum of those losses, which is already known."""
     added_up: Callable[[Callable[[Window], Array]], Array]
-    """Over the windows of all segments."""
+    """Applies a function to the bound's window in each segment, and adds up the results."""
     in_time_order: Callable[[], Array] | None
+    """Returns all the losses as one array. It is None unless the bound uses every point."""
 
     def mean(self, function: Function | None = None) -> Array:
         return (self.added_up(lambda window: window.sum(function)) if function else self.plain_sum) / self.count
@@ -142,6 +177,7 @@ class _Used(Losses):
 
 
 def _losses_for(points: str, terms: Terms, plain_sum: Array, values: Values | Everything) -> Losses:
+    """Return the `Losses` of a bound that uses these `points`, from losses that are held whole or in segments."""
     if isinstance(values, Everything):
         window = values.used_by(points, terms, is_read_often=True)
 
@@ -150,6 +186,8 @@ def _losses_for(points: str, terms: Terms, plain_sum: Array, values: Values | Ev
     else:
 
         def added_up(of: Callable[[Window], Array]) -> Array:
-            return values.added_up(lambda own, origin: of(Everything(own.y, own, origin).used_by(points, terms)))
+            return values.added_up(
+                lambda segment, origin: of(Everything(segment.y, segment, origin).used_by(points, terms))
+            )
 
     return _Used(count_used(points, terms), plain_sum, added_up, values.in_time_order if points == "all" else None)

@@ -1,6 +1,6 @@
-"""A long record, made and read one segment at a time, so that the work stays in a cache.
+"""Simulates and reads a long record one segment at a time, so that the work stays in a cache.
 
-Its segments are kept if they fit in half a gigabyte. If not, each pass simulates them again from the same noise.
+The segments are kept if they fit in half a gigabyte. If not, each pass simulates them again from the same noise.
 """
 
 from collections.abc import Callable
@@ -25,33 +25,38 @@ from qbjax.xla.walls import materialize
 _MOST_KEPT_BYTES = 2**29
 
 Look = Callable[[Record, Array], PyTree]
-"""At a segment, given the time at which it begins."""
+"""A function of one segment and of the time at which that segment begins."""
 
 
 @dataclass(frozen=True)
 class Segments:
-    """Some of one length, and then the rest, if there is any."""
+    """One trial's record of n pairs, cut into segments of equal length and any remainder (the "rest")."""
 
     simulator: Simulator
     start: Start
     n: int
     kept: tuple[Written, Written | None] | None = None
-    """The equal ones, stacked, and the rest."""
+    """The equal segments, stacked, and the rest. It is None if each pass simulates them again."""
     change: OfPairs = lambda x, y: (x, y)
-    """What `map` has asked for."""
+    """The transform of (x, y) that `map` has set, which `sum` and `sample` apply lazily."""
 
     def kept_if_possible(self, is_needed: bool) -> "Segments":
-        room = jax.eval_shape(lambda: self.simulator.room(self.start, self._length))
-        size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(room)) * self.n / self._length
+        """Simulate the segments now and return a copy that keeps them, if they fit or if `is_needed`."""
+        buffer = jax.eval_shape(lambda: self.simulator.room(self.start, self._length))
+        size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(buffer)) * self.n / self._length
         if size > _MOST_KEPT_BYTES and not is_needed:
             return self
         return replace(self, kept=self._simulated(lambda written, _: written))
 
     def added_up(self, look: Look) -> PyTree:
+        """Return the sum of `look(segment, origin)` over all the segments."""
         return _summed(*self._each(look))
 
     def surveyed(self, look: Look) -> tuple[PyTree, "Values"]:
-        """For a `look` that gives some sums and a value for each point: their totals, and all the values."""
+        """Make one pass with a `look` that returns some sums and a value for each point, such as its loss.
+
+        Returns the totals of the sums, and all the values.
+        """
 
         def with_order(record: Record, origin: Array) -> tuple[PyTree, Record]:
             sums, values = look(record, origin)
@@ -63,7 +68,7 @@ class Segments:
             stacked, rest = self.kept
 
             def overwrite(y: Array, index: Array) -> tuple[Array, PyTree]:
-                # The values take the place of y, unless XLA sees that y is still needed.
+                # Writing the values over y lets XLA reuse its buffer, unless it sees that y is still needed.
                 sums, values = look(_segment(replace(stacked, y=y), index), index * self._length)
                 values = materialize(values).reshape(*[1] * (y.ndim - 1), -1)
                 return lax.dynamic_update_slice(y, values, (index, *[0] * (y.ndim - 1))), sums
@@ -75,19 +80,19 @@ class Segments:
         return _summed(sums, sums_of_rest), Values(values, values_of_rest, self._length)
 
     def whole(self) -> Record:
-        """In time order."""
+        """Return the whole record, in time order."""
         return _in_a_row(*self._each(lambda record, _: record.ordered()))  # type: ignore[no-any-return]
 
     def head(self, count: int) -> Record:
-        """The first pairs, in time order."""
-        segments, own = -(-count // self._length), self
+        """Return the first `count` pairs in time order, from only as many segments as that takes."""
+        segments, source = -(-count // self._length), self
         if segments <= self._cuts.segments:
             stepping = replace(self.simulator.stepping, cuts=self._cuts._replace(segments=segments))
             kept = self.kept and (entry(self.kept[0], slice(segments)), None)
-            own = Segments(replace(self.simulator, stepping=stepping), self.start, segments * self._length, kept)
-        return own.whole().head(count)
+            source = Segments(replace(self.simulator, stepping=stepping), self.start, segments * self._length, kept)
+        return source.whole().head(count)
 
-    # What follows makes it `Pairs`.
+    # The next five members implement the protocol `Pairs` of models/pairs.py, through which fits read a record.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -105,36 +110,48 @@ class Segments:
 
     def sample(self, times: Array) -> tuple[Array, Array, Array]:
         def own_part(record: Record, origin: Array) -> PyTree:
-            own = times.ravel() - origin
-            is_own, places = (own >= 0) & (own < record.n), record.position(own.clip(0, record.n - 1))
-            return jax.tree.map(lambda values: jnp.where(is_own, values[..., places], 0), (record.x, record.y))
+            """Return the wanted pairs that lie in this segment and zeros for the others, so that a sum gathers all."""
+            local_times = times.ravel() - origin
+            is_inside, places = (
+                (local_times >= 0) & (local_times < record.n),
+                record.position(local_times.clip(0, record.n - 1)),
+            )
+            return jax.tree.map(lambda values: jnp.where(is_inside, values[..., places], 0), (record.x, record.y))
 
         x, y = self.change(*self.added_up(own_part))
         return x, y, jnp.arange(times.size).reshape(times.shape)
 
     def _one_pair(self) -> PyTree:
-        return jax.eval_shape(lambda: self.change(*(v[..., None] for v in self.simulator.one_point(self.start)[:2])))
+        """Return the shapes of x and y for a single point, after `change`."""
+        return jax.eval_shape(
+            lambda: self.change(*(part[..., None] for part in self.simulator.one_point(self.start)[:2]))
+        )
 
     def _each(self, look: Look) -> tuple[PyTree, PyTree]:
-        """For the equal segments, stacked, and for the rest."""
+        """Apply `look` to every segment. Return its results for the equal ones, stacked, and for the rest or None."""
         if self.kept is None:
             return self._simulated(lambda written, origin: look(unfolded(written), origin))
         stacked, rest = self.kept
-        found = lax.map(lambda index: look(_segment(stacked, index), index * self._length), self._indices)
-        return found, rest and look(unfolded(rest), self._rest_origin)
+        results = lax.map(lambda index: look(_segment(stacked, index), index * self._length), self._indices)
+        return results, rest and look(unfolded(rest), self._rest_origin)
 
     def _simulated(self, look: Callable[[Written, Array], PyTree]) -> tuple[PyTree, PyTree]:
+        """Simulate the segments in turn, reusing one buffer, and apply `look` to each.
+
+        The results are as in `_each`.
+        """
+
         def advance(carry: PyTree, origin: Array) -> PyTree:
             made = self.simulator.stretch(self.start._replace(state=carry[0]), origin // BLOCK, self._length, carry[1])
             return (made.last_state, made.room), look(made.written, origin)
 
         first = self.start.state, self.simulator.room(self.start, self._length)
-        (state, _), found = lax.scan(advance, first, self._indices * self._length)
+        (state, _), results = lax.scan(advance, first, self._indices * self._length)
         if (origin := self._rest_origin) == self.n:
-            return found, None
+            return results, None
         simulator = self.simulator.without_lanes if self._cuts.is_rest_stepwise else self.simulator
         rest = simulator.stretch(self.start._replace(state=state), origin // BLOCK, self.n - origin)
-        return found, look(rest.written, origin)
+        return results, look(rest.written, origin)
 
     @property
     def _cuts(self) -> Cuts:
@@ -155,17 +172,19 @@ class Segments:
 
 @dataclass(frozen=True)
 class Values:
-    """One for each point of some `Segments`, in place of y."""
+    """One value for each point of some `Segments`, such as its loss. They are held as the y of records with no x."""
 
     stacked: Record
-    """A row for each of the equal segments, which begins with its values."""
+    """A row for each of the equal segments. The first `length` entries of a row are that segment's values."""
     rest: Record | None
     length: int
 
     def added_up(self, look: Look) -> PyTree:
+        """Return the sum of `look(segment, origin)` over all the segments."""
         return _summed(*self._each(look))
 
     def in_time_order(self) -> Array:
+        """Return all the values as one array of shape (n,), in time order."""
         return _in_a_row(*self._each(lambda record, _: record.ordered().y))
 
     def _each(self, look: Look) -> tuple[PyTree, PyTree]:
@@ -177,7 +196,10 @@ class Values:
 
 
 def whole_records(simulator: Simulator, keys: Array, n: int) -> Record:
-    """For each key, on a leading axis and in time order. Where lanes did not join, a record holds a NaN."""
+    """Simulate a record of n pairs for each key, stacked and in time order.
+
+    Where lanes did not join, the record holds a NaN.
+    """
     starts, stepping = simulator.starts(keys), simulator.stepping
     if stepping.cuts:
         records = side_by_side(lambda start: Segments(simulator, start, n).whole(), starts)
@@ -189,14 +211,17 @@ def whole_records(simulator: Simulator, keys: Array, n: int) -> Record:
 
 
 def _segment(stacked: Written, index: Array) -> Record:
+    """Return one of the stacked segments as a `Record`."""
     return unfolded(materialize(row_at(stacked, index)))
 
 
 def _summed(stacked: PyTree, rest: PyTree) -> PyTree:
-    sums = jax.tree.map(lambda many: many.sum(0), stacked)
+    """Sum the equal segments' results over their leading axis, and add the rest's, if there is one."""
+    sums = jax.tree.map(lambda leaf: leaf.sum(0), stacked)
     return sums if rest is None else jax.tree.map(jnp.add, sums, rest)
 
 
 def _in_a_row(stacked: PyTree, rest: PyTree) -> PyTree:
-    joined = jax.tree.map(lambda many: lax.collapse(jnp.moveaxis(many, 0, -2), many.ndim - 2), stacked)
+    """Concatenate the equal segments' arrays, of shape (segments, …, length), and the rest's along the last axis."""
+    joined = jax.tree.map(lambda leaf: lax.collapse(jnp.moveaxis(leaf, 0, -2), leaf.ndim - 2), stacked)
     return joined if rest is None else jax.tree.map(lambda *parts: jnp.concatenate(parts, -1), joined, rest)

@@ -1,4 +1,4 @@
-"""Many trials' records at once, from the same noise as the plain simulation."""
+"""Simulates many trials' records at once, from the same noise as the plain simulation in trial/simulation.py."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,16 +22,21 @@ from qbjax.xla.walls import materialize
 
 
 class Start(NamedTuple):
-    """Where a trial's simulation stands."""
+    """The point from which a trial's simulation goes on: its state, and the key of its noise."""
 
     state: PyTree
     noise_key: Array
     flaw: Array
-    """0, or NaN if the lanes of its burn-in did not join."""
+    """0, or NaN if the lanes of the trial's burn-in did not join."""
 
 
 @dataclass(frozen=True)
 class Simulator:
+    """Simulates a system in lanes or step by step, as `stepping` says.
+
+    Lanes need a `warm_up`. With `keep_states`, records hold the state before each step too.
+    """
+
     system: SteppedSystem
     stepping: Stepping
     warm_up: Forgetting | None = None
@@ -42,12 +47,16 @@ class Simulator:
         return replace(self, stepping=replace(self.stepping, lane_steps=None))
 
     def starts(self, keys: Array) -> Start:
-        """At time 0. The burn-in's length is traced, since it follows from a linear system's coefficients."""
+        """Run the burn-in for each trial's key, and return the starts at time 0, stacked.
+
+        The burn-in's length is traced, since it follows from a linear system's coefficients.
+        """
         states, noise_keys = side_by_side(self.system.start, keys)
         starts = Start(states, noise_keys, jnp.zeros(len(keys)))
         if not self.stepping.has_burn_in:
             return starts
         burn_in, lane_steps = self.system.burn_in, self.stepping.burn_in_lane_steps
+        # A long burn-in ends with whole spans of LANES_IN_A_SPAN lanes. What comes before those runs step by step.
         span_blocks = LANES_IN_A_SPAN * (lane_steps or 0) // BLOCK
         spans = burn_in // (span_blocks * BLOCK) if lane_steps else 0
 
@@ -62,31 +71,40 @@ class Simulator:
         return side_by_side(partial(lax.fori_loop, -spans, 0, run_span), starts) if lane_steps else starts
 
     def stretch(self, start: Start, first_block: Array, n: int, room: PyTree = None) -> Stretch:
-        """Of one trial."""
+        """Simulate n steps of one trial from `start`, with the noise from block `first_block` on.
+
+        The points are written into the buffer `room`, if one is given.
+        """
         if self.stepping.lane_steps:
             return self._lanes(self.stepping.lane_steps).run(start.state, start.noise_key, first_block, n, room)
         states, room = self.stepwise(entry(start, None), first_block, n, room)
         return Stretch(entry(states, 0), entry(trimmed(room, n), 0), room)
 
     def room(self, start: Start, n: int) -> PyTree:
-        """For a `stretch`."""
+        """Allocate the buffer for a `stretch` of n points."""
         if self.stepping.lane_steps:
             return self._lanes(self.stepping.lane_steps).room(start.state, start.noise_key, n)
         return self.stepwise_room(entry(start, None), n)
 
     def stepwise_room(self, starts: Start, n: int) -> Record:
+        """Allocate the buffer for `stepwise`: a record for each start, with n rounded up to whole blocks."""
         like = jax.eval_shape(jax.vmap(lambda start: entry(self.one_point(start), (..., None))), starts)
         return Record(*room_for(like, -(-n // BLOCK) * BLOCK))
 
     def one_point(self, start: Start) -> PyTree:
+        """Return x, y and any kept state for one step from `start`. Callers use it to find their shapes."""
         return self.system.step(start.state, entry(self.system.block(start.noise_key, 0), 0), self.keep_states)[1]
 
     def stepwise(self, starts: Start, first_block: Array, n: int, room: Record | None = None) -> tuple[PyTree, Record]:
-        """The last states and the records of trials side by side. They run on to the end of a block: see `trimmed`."""
+        """Simulate trials side by side, one step after another, and return their last states and their records.
+
+        Both run on past n to the end of a block of noise; `trimmed` cuts the records back.
+        """
         step = jax.vmap(partial(self.system.step, keep_state=self.keep_states))
 
         def points_last(leaf: Array) -> Array:
-            # Flat, it must really be transposed here, in the cache, and not on its way into the whole record.
+            # A barrier on the flattened array forces the transposition to happen here, in the cache. Without it, XLA
+            # would transpose while writing into the whole record.
             moved = jnp.moveaxis(leaf, 0, -1)
             return materialize(moved.ravel()).reshape(moved.shape)
 
@@ -103,4 +121,5 @@ class Simulator:
 
 
 def trimmed(records: Record, n: int) -> Record:
+    """Keep the first n stored points of each record."""
     return jax.tree.map(lambda leaf: leaf[..., :n], records)  # type: ignore[no-any-return]

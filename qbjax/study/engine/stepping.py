@@ -1,4 +1,7 @@
-"""How a device runs through time. It changes the speed and the rounding, and never the draws."""
+"""Chooses how a device runs through time: in lanes or step by step, and whole or in segments.
+
+The choice changes the speed and the rounding, and never the random draws.
+"""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,7 +13,7 @@ from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine.forgetting import Forgetting, measure_forgetting
 
 LANES_IN_A_SPAN = 32
-"""Of a long burn-in."""
+"""How many lanes of a long burn-in run side by side. Together they are one span."""
 
 _LANE_STEPS = tuple(blocks * BLOCK for blocks in (1, 4, 16, 64))
 _SHORTEST_IN_LANES = 2**12
@@ -18,14 +21,21 @@ _MOST_STEPWISE_VALUES = 2**26
 
 
 class _Taste(NamedTuple):
+    """The tuning constants of one kind of device."""
+
     margin: float
-    """On the measured forgetting. All the lanes that run together must join, and an accelerator has far more."""
+    """The warm-up, as a multiple of the measured time to forget.
+
+    All the lanes that run together must join, and an accelerator has far more of them.
+    """
     warm_up_share: float
-    """Of a lane, at most."""
+    """The longest warm-up, as a share of a lane."""
     fewest_lanes: int
+    """A record runs in lanes only if it fills this many."""
     segment_points: int
+    """The usual length of a segment."""
     most_passes: int
-    """Lanes that an affine system's warm-up may span."""
+    """The most lanes that an affine system's warm-up may span. Beyond that its lanes are chained."""
 
 
 _CPU = _Taste(margin=1.5, warm_up_share=0.5, fewest_lanes=32, segment_points=1536 * BLOCK, most_passes=2)
@@ -33,7 +43,10 @@ _ACCELERATOR = _Taste(margin=2, warm_up_share=1, fewest_lanes=4, segment_points=
 
 
 class Cuts(NamedTuple):
-    """A record is made and read as so many `segments` of one `length`, and then the rest."""
+    """How a record is cut: into `segments` pieces of one `length`, and then the rest.
+
+    With `is_rest_stepwise`, the rest is simulated without lanes.
+    """
 
     segments: int
     length: int
@@ -42,11 +55,15 @@ class Cuts(NamedTuple):
 
 @dataclass(frozen=True)
 class Stepping:
+    """How records and their burn-in are simulated. It is a static argument of the compiled program."""
+
     lane_steps: int | None
-    """Whole blocks, or None to take one step after another."""
+    """The length of a record's lanes, a multiple of `BLOCK`; or None to take one step after another."""
     has_burn_in: bool = False
     burn_in_lane_steps: int | None = None
+    """The same for the burn-in."""
     cuts: Cuts | None = None
+    """The record's segments, or None if it is made whole."""
 
     @property
     def has_lanes(self) -> bool:
@@ -54,40 +71,50 @@ class Stepping:
 
 
 def stepwise(setup: Setup, n: int, d: int) -> Stepping:
-    """Trials side by side are what makes it fast, so a record is cut only if there is no room for two."""
+    """Return the stepping without lanes.
+
+    It is fast only with trials side by side, so a record is cut into segments only if two would not fit in memory.
+    """
     is_long = setup.is_tuned and n * setup.pair_size(d) > _MOST_STEPWISE_VALUES
     return Stepping(None, setup.system.burn_in > 0, cuts=_cuts_of_about(_CPU.segment_points, n) if is_long else None)
 
 
 def choose_stepping(setup: Setup, n: int, d: int, platform: str) -> tuple[Stepping, Forgetting | None]:
-    """With the warm-up of its lanes, which is a program's argument."""
-    system, stepping, taste = setup.system, stepwise(setup, n, d), _CPU if platform == "cpu" else _ACCELERATOR
+    """Return the stepping for records of n pairs with d regressors, and the warm-up of its lanes, or None.
+
+    The warm-up is apart because it is a traced argument of the program.
+    """
+    system, stepping, tuning = setup.system, stepwise(setup, n, d), _CPU if platform == "cpu" else _ACCELERATOR
     if not setup.is_tuned or max(n, system.burn_in) < _SHORTEST_IN_LANES:
         return stepping, None
     forgetting = measure_forgetting(setup)
-    warm_up = taste.margin * forgetting.steps if forgetting else np.inf
+    warm_up = tuning.margin * forgetting.steps if forgetting else np.inf
     if system.is_affine:
-        # Chaining takes a pass over the lanes for each number of the state, and one more.
-        passes = min(taste.most_passes, len(forgetting.slack)) if forgetting else 0
+        # Chaining takes a pass over the lanes for each component of the state, and one more.
+        passes = min(tuning.most_passes, len(forgetting.slack)) if forgetting else 0
+        # A warm-up of 0 tells `Lanes` to chain.
         steps, warm_up = BLOCK, warm_up if warm_up <= passes * BLOCK else 0
-    elif not (steps := next((steps for steps in _LANE_STEPS if warm_up <= taste.warm_up_share * steps), 0)):
+    elif not (steps := next((steps for steps in _LANE_STEPS if warm_up <= tuning.warm_up_share * steps), 0)):
         return stepping, None
 
     if system.burn_in >= LANES_IN_A_SPAN * steps:
         stepping = replace(stepping, burn_in_lane_steps=steps)
-    if n >= max(_SHORTEST_IN_LANES, taste.fewest_lanes * steps):
-        length = max(taste.segment_points, 2 * taste.fewest_lanes * steps)
+    if n >= max(_SHORTEST_IN_LANES, tuning.fewest_lanes * steps):
+        length = max(tuning.segment_points, 2 * tuning.fewest_lanes * steps)
         cuts = _cuts_of_about(length, n) if platform == "cpu" else _cuts_into_whole_lanes(length, n, steps)
         stepping = replace(stepping, lane_steps=steps, cuts=cuts)
     return stepping, Forgetting(np.int32(warm_up), forgetting.slack if forgetting else np.zeros(1, np.float32))
 
 
 def _cuts_of_about(length: int, n: int) -> Cuts | None:
-    """The rest has from one to two lengths."""
+    """Cut n points into segments of `length` and a rest of one to two lengths. Return None if n is too short."""
     return Cuts(n // length - 1, length) if n >= 2 * length else None
 
 
 def _cuts_into_whole_lanes(longest: int, n: int, lane_steps: int) -> Cuts:
-    """An accelerator would copy the whole record to close the gaps that a short last lane leaves."""
+    """Cut n points into segments of whole lanes, none over `longest`, and a rest that is simulated step by step.
+
+    An accelerator would copy the whole record to close the gaps that a short last lane leaves.
+    """
     count = -(-n // longest)
     return Cuts(count, n // count // lane_steps * lane_steps, is_rest_stepwise=True)

@@ -16,24 +16,30 @@ from qbjax.study.trial.row import Row
 from qbjax.xla.programs import Cache
 
 MOST_WITNESSED_TRIALS = 4096
-"""Later trials do not measure it, so a large study pays next to nothing."""
+"""Only this many trials measure the witness, so a large study pays next to nothing for it."""
 
 
 def needs_witness(condition: Condition) -> bool:
+    """Return whether some bound's true risk is to be checked, against the records or for a heavy tail."""
     return bool(condition.witnessed_bounds or _with_unknown_tails(condition))
 
 
 class Witness:
+    """The fixed model, with its true risks. It adds columns to the table of trials, and tests its loss's tail."""
+
     def __init__(self, condition: Condition, scene: Scene, params: PyTree) -> None:
-        """`params` are those of the first trial's model. If that failed, a model of zeros stands in."""
+        """Take `params`, usually the first trial's, as the model. If they are not finite, zeros stand in."""
         is_finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params))
         self.params = params if is_finite else condition.shape.blank
         self._condition, self._scene, self._values = condition, scene, Cache()
 
     def columns(self, trials: Array, rows: Row) -> dict[str, Array]:
-        """Its loss, its risk and that risk's error, for each bound. The risk is as precise as the trial's own was."""
+        """Return the table's columns for each witnessed bound: the witness's loss, its risk and that risk's error.
+
+        The risk has as many enlargements as the trial's own had. Trials that do not count get NaN.
+        """
         columns = {}
-        # The first trial's record is the one that it was fitted on.
+        # Trial 0 does not count, since the witness was fitted on its record.
         is_counted = (trials > 0) & (trials < MOST_WITNESSED_TRIALS)
         for column, place in enumerate(self._condition.witnessed_bounds):
             assert rows.witness is not None
@@ -45,7 +51,10 @@ class Witness:
         return columns
 
     def findings_on_tails(self) -> list[Finding]:
-        """A standard error means nothing if the loss has no variance, and a sample then misses much of its mean."""
+        """Return a finding for each bound whose sampled risk is unreliable, because the loss has too heavy a tail.
+
+        A standard error means nothing if the loss has no variance, and a sample then misses much of its mean.
+        """
         if not (names := _with_unknown_tails(self._condition)):
             return []
         risks = self._scene.estimator(self._condition.baseline_target)  # type: ignore[arg-type]
@@ -55,7 +64,7 @@ class Witness:
         return [Finding(0, name, TAIL, index, LIGHTEST_HEAVY_TAIL, 0.0) for name in names]
 
     def _risks(self, enlargements: int) -> Array:
-        """(2, bounds): the risks, and their errors."""
+        """Return the witness's true risks and their errors, of shape (2, bounds)."""
         targets = [planned.target for planned in self._condition.bounds]
         return self._values.get(
             enlargements,
@@ -64,7 +73,7 @@ class Witness:
 
 
 def _with_unknown_tails(condition: Condition) -> list[str]:
-    """The bounds whose true risk is a sample's mean of a loss with no maximum."""
+    """Return the names of the bounds whose true risk is the sample mean of a loss with no maximum."""
     setup = condition.setup
     if setup.is_bounded or not stationary.is_sampled(setup):
         return []
