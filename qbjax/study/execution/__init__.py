@@ -1,1 +1,1 @@
-"""Handing batches to threads, devices and clusters."""
+"""Hands batches of trials to threads, devices and clusters."""

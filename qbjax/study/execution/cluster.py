@@ -1,4 +1,4 @@
-"""Spreading batches over a dask.distributed cluster. Workers need qbjax, but no shared disk."""
+"""Spreads batches over a dask.distributed cluster. Workers need qbjax, but no shared disk."""
 
 import hashlib
 import sys
@@ -27,12 +27,13 @@ _PAUSED_SECONDS = 30
 _PAUSED = "every worker of the cluster has paused at its memory limit"
 
 _ON_THIS_WORKER: dict[bytes, LocalWorkers] = {}
+"""On a Dask worker: the `LocalWorkers` of its latest jobs, by hash, so that a job is set up once for all batches."""
 _LOCK = threading.Lock()
 
 
 @contextmanager
 def connected(scheduler: Any) -> Iterator[Any]:
-    """A client for an address, closed afterwards, or the user's own client, left open."""
+    """Yield a Dask client: a new one for an address, closed afterwards, or the user's own client, left open."""
     if isinstance(scheduler, distributed.Client):
         yield scheduler
         return
@@ -47,7 +48,11 @@ def connected(scheduler: Any) -> Iterator[Any]:
 
 
 class ClusterWorkers(Workers):
-    """The scheduler reruns the batches of a lost worker; rows come back here, to the one writer."""
+    """Runs batches on a Dask cluster.
+
+    The scheduler reruns the batches of a lost worker. Rows come back to this process, which is the only one that writes
+    them.
+    """
 
     batches_per_slot = 3
 
@@ -77,6 +82,7 @@ class ClusterWorkers(Workers):
             executor.shutdown(wait=False)
 
     def _ask(self, method: str, *arguments: Any) -> Any:
+        """Call a method of `LocalWorkers` on any one worker, and wait for its result."""
         future = self._client.get_executor(pure=False).submit(_on_worker, self._job, method, *arguments)
         return self._first_done([future]).pop().result()
 
@@ -87,7 +93,10 @@ class ClusterWorkers(Workers):
         return done
 
     def _look_for_a_stall(self) -> None:
-        """Dask pauses a worker that nears its memory limit. Compiled programs are never freed, so it may stay so."""
+        """Tell the user if there are no workers or all are paused, and raise if they stay paused too long.
+
+        Dask pauses a worker that nears its memory limit. Compiled programs are never freed, so it may stay paused.
+        """
         statuses = [worker["status"] for worker in self._client.scheduler_info(n_workers=-1)["workers"].values()]
         if not statuses:
             self._tell("the cluster has no workers; waiting for one")
@@ -100,12 +109,14 @@ class ClusterWorkers(Workers):
         self._tell(f"{_PAUSED}; waiting {_PAUSED_SECONDS} s for one to go on")
 
     def _tell(self, news: str) -> None:
+        """Print a note on standard error, unless it has been printed before."""
         if news not in self._told:
             self._told.add(news)
             print(f"note: {news}", file=sys.stderr)
 
 
 def _on_worker(job: bytes, method: str, *arguments: Any) -> Any:
+    """On a Dask worker, call a method of the job's `LocalWorkers`, which is built from the pickle at first use."""
     key = hashlib.sha256(job).digest()
     with _LOCK:
         if key not in _ON_THIS_WORKER:
@@ -118,20 +129,25 @@ def _on_worker(job: bytes, method: str, *arguments: Any) -> Any:
 
 
 def _pickled_with_code(conditions: list[Condition], trials: int, batch: int | None) -> bytes:
-    """Code that is not installed travels by value. Plug-in files do so anyway, being in no `sys.modules`."""
-    things = [
-        thing
+    """Pickle a job for the workers, with the code of the user's modules that are not installed.
+
+    Plug-in files travel by value anyway, since they are not in `sys.modules`.
+    """
+    components = [
+        component
         for condition in conditions
-        for thing in (
+        for component in (
             *condition.setup.objects,
             getattr(condition.setup.system, "simulate", None),
             *(planned.bound.function for planned in condition.bounds),
         )
     ]
-    names = {getattr(thing, "__module__", "") for thing in things} - cloudpickle.list_registry_pickle_by_value()
+    names = {
+        getattr(component, "__module__", "") for component in components
+    } - cloudpickle.list_registry_pickle_by_value()
     modules = [sys.modules[name] for name in names if name in sys.modules and name.partition(".")[0] != "qbjax"]
-    modules = [m for m in modules if "site-packages" not in getattr(m, "__file__", "site-packages")]
-    modules = [m for m in modules if m.__name__ not in sys.stdlib_module_names]
+    modules = [module for module in modules if "site-packages" not in getattr(module, "__file__", "site-packages")]
+    modules = [module for module in modules if module.__name__ not in sys.stdlib_module_names]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:

@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
+"""Shows progress on standard error: a bar on a terminal, and a line now and then in a log."""
 
 import sys
 import time
@@ -14,7 +14,7 @@ _LOG_SECONDS = 30
 
 @contextmanager
 def progress_bar(total: int, is_shown: bool) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each finished batch's number of trials."""
+    """Show the progress of `total` trials. Yields a function to call with each finished batch's number of trials."""
     console = Console(stderr=True)
     bar = Progress(
         BarColumn(),

@@ -1,4 +1,4 @@
-"""Cutting the missing trials into batches, and stopping on time."""
+"""Cuts the missing trials into batches, and stops at the time limit."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -14,9 +14,12 @@ from qbjax.errors import InputError, number
 from qbjax.study.trial.row import Measured
 
 _LEEWAY = 1.5
+"""The batch size is planned again only when the largest size allowed has changed by this factor."""
 
 
 class Batch(NamedTuple):
+    """Some consecutive trials to run, with the index of their condition and the names of the bounds to evaluate."""
+
     condition: int
     bounds: tuple[str, ...]
     trials: range
@@ -24,35 +27,45 @@ class Batch(NamedTuple):
 
 
 class Sizes(NamedTuple):
+    """The limits on the number of trials in a batch."""
+
     most: int
-    """Trials in a batch."""
+    """The most trials in a batch."""
     fewest: int
-    """That use a slot well."""
+    """The fewest trials that use a slot (a thread that runs batches) well. Sizes are planned in multiples of it."""
 
 
 @dataclass
 class Pace:
-    """What the finished batches of one kind have shown."""
+    """How many trials fit in a batch's time, as learnt from the finished batches of one kind."""
 
     seconds: float = 2.0
-    """For a batch. A program that simulates step by step takes its buffers anew for each, so less would slow it."""
+    """The time that a batch should take.
+
+    A program that simulates step by step allocates its buffers anew for each batch, so less would slow it.
+    """
     affordable: int = 0
-    """Trials in that time."""
+    """How many trials can run in that time."""
     fewest: int = 1
 
     def learn(self, trials: int, measured: Measured) -> None:
+        """Update the pace from a finished batch of this many trials."""
         affordable = int(trials * self.seconds / max(measured.seconds, 1e-4))
         # A short batch is mostly overhead, so it is no reason for shorter ones.
         self.affordable = max(affordable, self.affordable * (measured.seconds < self.seconds))
         self.fewest = measured.fewest
 
     def within(self, sizes: Sizes) -> Sizes:
+        """Return `sizes` with its maximum cut to what is affordable, in whole multiples of the fewest."""
         fewest = max(sizes.fewest, self.fewest)
         return Sizes(min(sizes.most, max(1, self.affordable // fewest) * fewest), fewest)
 
 
 class Clock:
-    """Batches start small and grow to their `Pace`, so that a time limit or Ctrl-C loses little."""
+    """Hands out batches until the time `limit`, if there is one.
+
+    Batches start small and grow to their `Pace`, so that a time limit or Ctrl-C loses little.
+    """
 
     def __init__(self, limit: Any) -> None:
         self.limit = None if limit is None else _seconds(limit)
@@ -62,9 +75,12 @@ class Clock:
     def batches(
         self, missing: list[Batch], sizes_of: Callable[[Batch], Sizes], pace_of: Callable[[Batch], Pace], slots: int
     ) -> Iterator[Batch]:
-        """Of equal size, as many as fill the slots evenly, so that no core idles at the end.
+        """Cut the `missing` runs of trials into batches, and yield them as they are asked for.
 
-        They stop at the time limit. One is always run, so every run gets further.
+        The batches are of equal size, and as many as fill the `slots` evenly, so that no core idles at the end.
+
+        They stop at the time limit, and `has_run_out` is then set. The first is always yielded, so every run gets
+        further.
         """
         for _, group in groupby(missing, lambda gap: gap[:2]):
             gaps = list(group)
@@ -86,6 +102,7 @@ class Clock:
 
 
 def _seconds(limit: Any) -> float:
+    """Convert a `max_time` to seconds. It may be a number, a `timedelta`, or a string such as "90" or "1h30m"."""
     with suppress(ValueError, TypeError, OverflowError):
         if isinstance(limit, str) and limit.strip().replace(".", "", 1).isdecimal():
             return number("max_time", float(limit), above=0)

@@ -1,4 +1,4 @@
-"""Spreading batches over the cores and devices of this machine."""
+"""Spreads batches over the cores and devices of this machine."""
 
 import itertools
 import os
@@ -20,36 +20,41 @@ Submit = Callable[[Batch], futures.Future[Measured]]
 T = TypeVar("T")
 
 _GRACE_SECONDS = 0.8
+"""How long running batches are waited for after Ctrl-C."""
 
 
 class Workers(ABC):
-    """This machine, or a cluster."""
+    """Something that runs batches: this machine, or a cluster."""
 
     batches_per_slot = 2
-    """Handed out at once, so that a slot never waits for its next."""
+    """How many batches are handed out at once for each slot, so that it never waits for its next."""
 
     @abstractmethod
     def devices(self) -> list[str]:
-        """Their names, for the manifest."""
+        """Return the names of the devices, for the manifest."""
 
     @abstractmethod
     def slots(self) -> int:
-        """How many batches can run at once."""
+        """Return how many batches can run at once."""
 
     @abstractmethod
     def sizes(self, batch: Batch) -> Sizes:
-        """For batches of this one's condition and bounds."""
+        """Return the limits on the size of a batch with this one's condition and bounds."""
 
     @abstractmethod
-    def _submitting(self) -> AbstractContextManager[Submit]: ...
+    def _submitting(self) -> AbstractContextManager[Submit]:
+        """Return a context that yields a function to submit a batch, and shuts its executor down afterwards."""
 
     def all_of(self, batches: Iterable[Batch]) -> dict[Batch, Measured]:
-        found: dict[Batch, Measured] = {}
-        self.run(batches, found.__setitem__)
-        return found
+        """Run the batches, and return the result of each."""
+        results: dict[Batch, Measured] = {}
+        self.run(batches, results.__setitem__)
+        return results
 
     def run(self, batches: Iterable[Batch], keep: Callable[[Batch, Measured], None]) -> None:
-        """Keep each batch as it finishes. The next is asked for only when there is room.
+        """Run the batches, and call `keep(batch, result)` as each finishes.
+
+        The next batch is taken from the iterable only when it can be handed out.
 
         After Ctrl-C, what finishes within a moment is still kept.
         """
@@ -79,7 +84,9 @@ class Workers(ABC):
 
 
 class LocalWorkers(Workers):
-    """A thread for each core, or two for each accelerator, each dispatching whole batches on its own.
+    """Runs batches on this machine, with a thread for each core or two for each accelerator.
+
+    Each thread dispatches whole batches on its own.
 
     A scan uses one core, and separate dispatches need no sharding, which users' simulators would trip over.
     """
@@ -106,7 +113,7 @@ class LocalWorkers(Workers):
         return Sizes(self._batch or evaluator.plan.layout.batch, evaluator.fewest)
 
     def rows(self, batch: Batch) -> Measured:
-        """One batch, on the device whose turn it is."""
+        """Run one batch, on the device whose turn it is."""
         return self._evaluator(batch, next(self._turns) % len(self._devices)).rows(batch.trials, batch.is_audited)
 
     @contextmanager
@@ -122,6 +129,7 @@ class LocalWorkers(Workers):
         pool.shutdown()
 
     def _evaluator(self, batch: Batch, device: int) -> Evaluator:
+        """Return the evaluator for this batch's condition and bounds on one device, building it at first use."""
         with self._lock:
             key = batch.condition, batch.bounds, device
             if key not in self._evaluators:

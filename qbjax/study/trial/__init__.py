@@ -1,1 +1,1 @@
-"""One trial, written plainly, and the one place where verdicts are reached."""
+"""One trial written plainly, the audit that holds the engine to it, and the one place where verdicts are reached."""

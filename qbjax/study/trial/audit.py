@@ -1,4 +1,7 @@
-"""A study audits itself: which of the engine's trials are done again in float64, and what is made of a difference."""
+"""The audit: chooses which of the engine's trials to do again in float64, and decides what a difference means.
+
+redone.py makes the comparisons and sets their tolerances.
+"""
 
 import threading
 from collections import defaultdict
@@ -27,24 +30,38 @@ from qbjax.xla.memory import is_out_of_memory
 from qbjax.xla.programs import Cache
 
 MOST_VALUES = 10**8
-"""In a record. A longer one would take gigabytes that the engine itself does not need."""
+"""The most numbers in a record that is audited. A longer one would take gigabytes that the engine does not need."""
 
 _MOST_OF_A_KIND = 2
+"""How many trials are audited of each kind: the first of all, the first to fail, and the first to violate a bound."""
 _CHEAP_VALUES = 2**17
 _FEW_TRIALS, _MANY_TRIALS = 8, 2**12
 _POINTS_FOR_A_BIAS = 2**17
+"""About how many points are simulated in both precisions to test whether float32 biases the mean loss."""
 _BLURRED = 1e-4
+"""The relative difference in an empirical risk above which the simulation is tested, even within the tolerance."""
 _REHEARSED = Cache()
+"""The setups and lengths for which `Auditor.prepare` has already compiled the plain trial."""
 
 Compare = Callable[..., Iterable[Finding]]
-"""A method of `Redone`, given the engine's numbers."""
+"""A method of `Redone` with the engine's numbers bound to it. It takes the `Redone`, and returns findings."""
 
 UntilStopped = Callable[[Iterable[int]], Iterable[int]]
-"""Passes on trial numbers, and raises once the run is interrupted."""
+"""A function that passes on trial numbers, and raises once the run is interrupted."""
 
 
 class Auditor:
-    """Audits the first trials that violate each bound, and the first of all. Several threads may share it."""
+    """Audits a condition's first trials, the first that violate each bound, and the first that fail.
+
+    Several threads may share it.
+
+    Args:
+        condition: the condition whose trials are audited.
+        scene: the engine's context for true values, whose reference sample the audit shares.
+        members: every model of the class, stacked, for the uniform event; otherwise None.
+        trials: the number of trials in the study, which sets how many are audited.
+        until_stopped: lets an interrupt end a long audit.
+    """
 
     def __init__(
         self, condition: Condition, scene: Scene, members: PyTree, trials: int, until_stopped: UntilStopped
@@ -60,26 +77,30 @@ class Auditor:
         self._records, self._once, self._lock = Cache(most=1), Cache(), threading.Lock()
 
     def first_of(self, trials: range) -> list[int]:
-        """Those of a batch that are audited whatever comes of them. Ask before it runs."""
+        """Return the trials of a batch that are audited whatever their outcome. Call it before the batch runs."""
         return self._claim("any", trials)
 
     def prepare(self, trial: int) -> None:
-        """Compile the plain trial while the engine compiles. Whatever goes wrong comes again in the audit."""
-        own = self._condition
+        """Compile the plain trial while the engine compiles. Errors are ignored here, and recur in the audit."""
+        condition = self._condition
 
         def rehearse() -> None:
             with suppress(Exception):
-                Redone(own, self._host_of(trial), self._record(trial), Covered(*[own.shape.blank] * 2))
+                Redone(condition, self._host_of(trial), self._record(trial), Covered(*[condition.shape.blank] * 2))
 
         if self._values <= MOST_VALUES:
-            _REHEARSED.get((own.setup.identity, own.n, own.needs_states), rehearse)
+            _REHEARSED.get((condition.setup.identity, condition.n, condition.needs_states), rehearse)
 
     def findings(self, trials: Array, rows: Row, first: list[int]) -> list[Finding]:
-        """For finished rows. Where one of the `first` has failed, the next that has numbers takes its place."""
+        """Audit the chosen trials of a judged batch, and return the findings.
+
+        `first` is the result of `first_of`. Where one of those trials has failed, the next that has numbers takes its
+        place.
+        """
         outcomes = rows.judgement.outcome
         is_judged = (outcomes != FAILED).any(1)
         violating = (self._claim(column, trials[own == VIOLATED]) for column, own in enumerate(outcomes.T))
-        chosen = [trial for some in violating for trial in some]
+        chosen = [trial for violators in violating for trial in violators]
         has_failed = (outcomes[:, [planned.is_admissible for planned in self._condition.bounds]] == FAILED).any(1)
         chosen += [*trials[is_judged][: np.isin(trials, first).sum()], *self._claim("failed", trials[has_failed])]
         return [
@@ -89,13 +110,17 @@ class Auditor:
         ]
 
     def _claim(self, kind: Hashable, candidates: Array) -> list[int]:
-        """Batches finish in any order, so a trial is taken if it is among the lowest of its kind so far."""
+        """Return the candidates that are to be audited as trials of this kind, and record them.
+
+        Batches finish in any order, so a trial is taken if it is among the lowest of its kind so far.
+        """
         offered = set(map(int, candidates[: self._quota]))
         with self._lock:
             self._chosen[kind] = sorted(offered.union(self._chosen[kind]))[: self._quota]
             return [trial for trial in self._chosen[kind] if trial in offered]
 
     def _audited(self, trial: int, row: Row) -> list[Finding]:
+        """Return the findings for one trial, or a single finding that says why it could not be audited."""
         if self._values > MOST_VALUES:
             return [Finding(trial, None, f"a record has over {MOST_VALUES:,} numbers")]
         try:
@@ -108,20 +133,27 @@ class Auditor:
             self._records = Cache(most=1)
 
     def _compared(self, trial: int, row: Row) -> Iterator[Finding]:
-        """A difference is put down to chance only if float32 is seen to simulate the system without bias."""
+        """Yield the findings of every comparison of one trial.
+
+        A difference is put down to chance only if float32 is seen to simulate the system without bias.
+        """
         yield from self._on_failures(trial, row)
         on_simulation: list[Finding] = []
         for redone, compare in self._comparisons(trial, row):
-            found = list(compare(redone))
+            findings = list(compare(redone))
             is_rounded = not self._condition.setup.is_float64
-            if is_rounded and any(finding.disagrees or _is_blurred(finding) for finding in found):
+            if is_rounded and any(finding.disagrees or _is_blurred(finding) for finding in findings):
                 on_simulation = self._once.get("simulation", partial(self._on_simulation, trial, redone))
                 if not any(finding.disagrees for finding in on_simulation):
-                    found = _with_chance(redone, compare)
-            yield from found
+                    findings = _with_chance(redone, compare)
+            yield from findings
         yield from (finding._replace(trial=trial) for finding in on_simulation)
 
     def _comparisons(self, trial: int, row: Row) -> Iterator[tuple[Redone, Compare]]:
+        """Yield each comparison to make, with the float64 trial to make it on.
+
+        There is one for a least-squares fit, and one for each bound that did not fail.
+        """
         host = self._host_of(trial)
         redo = partial(Redone, self._condition, host, self._record(trial))
 
@@ -141,7 +173,7 @@ class Auditor:
             yield redone, partial(Redone.compare, column=column, engine=entry(row.first_judgement, column))
 
     def _on_failures(self, trial: int, row: Row) -> Iterator[Finding]:
-        """A number that overflows in float32 fails its trial, and yet may be finite in float64."""
+        """Yield a finding for each bound that failed on a number which is finite in float64, as after an overflow."""
         engine = np.array(row.judgement[:3])
         is_lost = (row.judgement.outcome == FAILED) & ~np.isfinite(engine).all(0)
         columns = [column for column in np.flatnonzero(is_lost) if self._condition.bounds[column].is_admissible]
@@ -158,6 +190,7 @@ class Auditor:
                 yield Finding(trial, planned.name, Judgement._fields[lost[0]], None, plain[lost[0]], 0.0)
 
     def _on_simulation(self, trial: int, redone: Redone) -> list[Finding]:
+        """Test whether float32 biases the simulation, in single steps and over the records of a few trials."""
         count = min(power_of_two_within(2 * _POINTS_FOR_A_BIAS // self._condition.n), STRETCHES)
         others = map(self._host_of, self._until_stopped(range(trial + 1, trial + count)))
         return [*redone.compare_steps(), redone.compare_records(others)]
@@ -167,15 +200,22 @@ class Auditor:
 
 
 def _with_chance(redone: Redone, compare: Compare) -> list[Finding]:
-    """Where chaos has sent the two records apart, the engine is first held to the course that float32 takes."""
+    """Repeat a comparison, allowing for rounding having sent the record on another course.
+
+    Where chaos has sent the two records apart, the engine is first compared on the record that float32 gives.
+    Otherwise, or if that disagrees too, the tolerances are widened.
+    """
     if redone.has_parted:
-        found = list(compare(redone.on_rounded_record()))
-        if not any(finding.disagrees for finding in found):
-            return found
+        findings = list(compare(redone.on_rounded_record()))
+        if not any(finding.disagrees for finding in findings):
+            return findings
     return list(compare(redone, allows_chance=True))
 
 
 def _is_blurred(finding: Finding) -> bool:
-    """A mean of a few points can be within its tolerance by luck. That it differs at all calls for a closer look."""
+    """Return whether an empirical risk differs visibly between the precisions, even if within its tolerance.
+
+    A mean of a few points can be within that by luck, so any such difference calls for a closer look.
+    """
     engine, plain = finding.engine or 0, finding.plain or 0
     return finding.quantity == "empirical" and abs(engine - plain) > _BLURRED * plain

@@ -1,4 +1,4 @@
-"""The steps of the plain trial, each as one call on the host in float64: arrays in, NumPy arrays out."""
+"""The steps of the plain trial, each as one call on the host's CPU in float64, which returns NumPy arrays."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,7 +25,11 @@ from qbjax.xla.programs import on_host
 
 
 class Host:
-    """True values come from the `scene`; by default, one whose reference sample is simulated in float64 too."""
+    """Runs the steps of one trial of a condition on the host.
+
+    True values come from `scene`, the context of the targets. By default that is one whose reference sample is
+    simulated in float64 too.
+    """
 
     def __init__(self, condition: Condition, trial: int, scene: Scene | None = None) -> None:
         self._condition, self._setup, self.trial = condition, condition.setup, trial
@@ -34,18 +38,25 @@ class Host:
         self._scene = scene or condition.scene(self._programs, reference)
 
     def simulate(self, *, is_float64: bool = True) -> Record:
+        """Return this trial's record, in time order. Its noise is the same in either precision."""
         condition = self._condition
         address = condition.seed, Stream.RECORD, self.trial
         return simulate(self._setup, *address, condition.n, keep_states=condition.needs_states, is_float64=is_float64)
 
     def rounding_of_steps(self) -> Array | None:
+        """Return the error that float32 makes in each of the record's first steps, or None if that is unknown."""
         return rounding_of_steps(self._setup, self._condition.seed, self.trial, self._condition.n)
 
     def squared_errors(self, params: PyTree, record: Record) -> Array:
+        """Return the model's squared prediction error at each point, under its best mode there, of shape (n,)."""
         return np.asarray(self._programs.call(_squared_errors, self._setup, params, record))
 
     def fit(self, record: Record) -> PyTree:
-        """Least squares runs in float64. Other fits stay in float32, since JAX would draw other starts for them."""
+        """Return the unquantized parameters fitted to the record.
+
+        Least squares runs in float64. Other fits in JAX stay in float32, since JAX would draw other random starts for
+        them in float64.
+        """
         if self._setup.model.fits_by == "numpy":
             return fit_on_host(self._setup.model, self._condition.seed, self.trial, record)
         if self._setup.model.is_least_squares and np.isfinite(record.x).all():
@@ -62,6 +73,7 @@ class Host:
         return Covered(fitted := self.fit(record), self.quantize(fitted))
 
     def held_out_models(self, record: Record, whole: Covered) -> dict[str, Covered]:
+        """Return the models that held-out bounds cover, by kind. `whole` is the fit to the whole record."""
         condition = self._condition
         if not condition.training:
             return {}
@@ -76,21 +88,28 @@ class Host:
         return held_out_models(kinds, self.quantized_fit(record.head(condition.training)), refitted, epsilon)
 
     def members(self) -> list[Covered]:
+        """Return every model of the quantized class, for the uniform event."""
         stack = list_members(self._setup, self._condition.shape)
         return [Covered(*[entry(stack, index)] * 2) for index in range(count_of(stack))]
 
     def losses(self, model: Covered, record: Record) -> Array:
+        """Return the losses that a bound sees for this model, in time order."""
         return np.asarray(self._programs.call(_losses, self._setup, model._replace(fitted=None), record))
 
     def true_values(self, models: Sequence[PyTree], record: Record, enlargements: int, kind: str = WHOLE) -> Estimate:
-        """Of shape (models, bounds), with zeros for the bounds that cover another kind of model."""
+        """Return the true values of these quantized models and their standard errors, each (models, bounds).
+
+        Both are zero for the bounds that cover another kind of model.
+        """
         targets = self._condition.targets_of(kind)
         values, errors = self._scene.model_values(targets, stacked(models), enlargements)
-        given = record, *self._address, np.int32(enlargements)
+        arguments = record, *self._address, np.int32(enlargements)
         for column, target in enumerate(targets):
             if isinstance(target, RecordTarget):
-                along = [self._programs.call(_along, self._setup, params, *given, target=target) for params in models]
-                values[:, column], errors[:, column] = np.array(along).T
+                estimates = [
+                    self._programs.call(_along, self._setup, params, *arguments, target=target) for params in models
+                ]
+                values[:, column], errors[:, column] = np.array(estimates).T
         return values, errors
 
 

@@ -24,6 +24,7 @@ from qbjax.study.trial.verdict import Judgement, judge, settle_one, worst
 
 
 def plain_trial(condition: Condition, trial: int) -> tuple[Record, Row]:
+    """Run one trial of a condition in float64, and return its record and its judged row."""
     host = Host(condition, trial)
 
     record = host.simulate()
@@ -35,29 +36,39 @@ def plain_trial(condition: Condition, trial: int) -> tuple[Record, Row]:
         held_out = host.held_out_models(record, whole)
         models = {kind: [model] for kind, model in ({WHOLE: whole} | held_out).items()}
 
-    losses = {kind: [host.losses(model, record) for model in own] for kind, own in models.items()}
+    losses = {kind: [host.losses(model, record) for model in of_kind] for kind, of_kind in models.items()}
 
     def ends(planned: PlannedBound, model: Covered, losses: Array) -> Array:
-        found = ends_of(planned, condition, losses, Seen(record, model.fitted, model.params))
+        bound_ends = ends_of(planned, condition, losses, Seen(record, model.fitted, model.params))
         # Clipping, saturating or spacing the points could hide a value that is not finite, which must fail the trial.
         is_finite = all(np.isfinite(values).all() for values in jax.tree.leaves((record.x, model.fitted, losses)))
-        return found if is_finite else np.array([np.nan, *found[1:]])
+        return bound_ends if is_finite else np.array([np.nan, *bound_ends[1:]])
 
     # A row for each model, and a column for each bound.
-    columns = [list(map(partial(ends, b), models[b.bound.covers], losses[b.bound.covers])) for b in condition.bounds]
+    columns = [
+        list(map(partial(ends, planned), models[planned.bound.covers], losses[planned.bound.covers]))
+        for planned in condition.bounds
+    ]
     empirical, upper, claimed = np.array(columns).T
 
     def judged(enlargements: int) -> Judgement:
-        values = [host.true_values([m.params for m in own], record, enlargements, kind) for kind, own in models.items()]
+        """Judge every bound, against true values from a sample that is enlarged this many times."""
+        values = [
+            host.true_values([model.params for model in of_kind], record, enlargements, kind)
+            for kind, of_kind in models.items()
+        ]
         risk, error = np.sum(values, 0)
-        most = maxima([planned.target for planned in condition.bounds], condition.setup)
-        return worst(judge(empirical, upper, risk + claimed, error, most))
+        loss_maxima = maxima([planned.target for planned in condition.bounds], condition.setup)
+        return worst(judge(empirical, upper, risk + claimed, error, loss_maxima))
 
     return record, Row(settle_one(judged), whole.params, whole.fitted, held_out=held_out)
 
 
 def ends_of(planned: PlannedBound, condition: Condition, losses: Array, seen: Seen) -> Array:
-    """The empirical risk on the points that a bound uses, its upper end, and a claim's own value."""
+    """Return, as shape (3,), the empirical risk on a bound's points, its upper end, and a claim's value or else 0.
+
+    `losses` are those of the whole record, and `seen` holds the record and the model.
+    """
     terms, record = planned.terms, Record(seen.record.x, seen.record.y)
     if planned.bound.points == "blocks":
         used = planned.bound.selection(terms.n, terms.spacing)

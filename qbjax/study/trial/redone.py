@@ -1,8 +1,8 @@
-"""One of the engine's trials, done again by the plain trial, and how far the two may differ.
+"""Compares one of the engine's trials with the plain trial in float64, and sets how far the two may differ.
 
 The plain trial starts from the engine's fit. A bound holds for any model of the class, and an iterative fit or a
-rounding edge can turn a last bit into another model, so a second fit would prove nothing. Least squares has one
-right answer, and is held to it by its squared error.
+rounding edge can turn a last bit into another model, so a second fit would prove nothing. Least squares has one right
+answer, and is held to it by its squared error.
 """
 
 from collections.abc import Iterable, Iterator
@@ -26,17 +26,26 @@ from qbjax.study.trial.verdict import COVERED, DECISIVE_ERRORS, VIOLATED, Judgem
 from qbjax.xla.products import squared_lengths
 
 STRETCHES = 32
+"""The number of consecutive pieces that a record is split into, to estimate a standard error from their scatter."""
 
+# A number may differ by _OF_WIDTH of the bound's width, kept between _OF_ROUNDING and _OF_VALUE of the number itself.
 _OF_VALUE, _OF_WIDTH, _OF_ROUNDING = 0.01, 0.05, 2e-5
 _NOISELESS = 2.0**-42
-"""A squared error that is this share of the variance of y is four roundings in float32."""
+"""A squared error of this share of the variance of y counts as none: it is that of four roundings in float32."""
+# For the test of digits: how many perturbed records are tried, the share of the width by which they may move the
+# margin, and how many of a record's last points decide whether the test is needed.
 _NUDGES, _OF_WIDTH_BY_NUDGES, _LAST_POINTS = 4, 0.1, 4096
 _CHANCE_ERRORS = 6
+"""The standard errors that are allowed where rounding has sent a record on another course."""
 _BIAS_ERRORS = 4.5
+"""The standard errors by which the mean loss may differ between the precisions before it counts as a bias."""
 
 
 class Redone:
-    """With one model, on one record in float64, for the bounds that cover its `kind`."""
+    """One trial, done again in float64 with a given model, to compare with the engine's.
+
+    It has the losses on `record`, and the true values for the bounds that cover this `kind` of model.
+    """
 
     def __init__(self, condition: Condition, host: Host, record: Record, model: Covered, kind: str = WHOLE) -> None:
         self._condition, self._host, self._record, self._model, self._kind = condition, host, record, model, kind
@@ -45,7 +54,16 @@ class Redone:
         self._risks = host.true_values([model.params], record, 0, kind)
 
     def compare(self, column: int, engine: Judgement, *, allows_chance: bool = False) -> Iterable[Finding]:
-        """The engine's numbers for one bound, each beside the plain one."""
+        """Return findings that put the engine's numbers for one bound beside the plain ones.
+
+        They cover the empirical risk, the upper end and the true risk, and where it matters the margin (true risk less
+        bound) and its sensitivity to the record's last digits.
+
+        Args:
+            column: the bound's index in the condition.
+            engine: the engine's numbers for that bound.
+            allows_chance: whether to widen the tolerances for a record that rounding has sent on another course.
+        """
         planned, loss_max = self._condition.bounds[column], self._condition.setup.loss.maximum
         empirical, upper, claimed = ends_of(planned, self._condition, self._losses, self._seen)
         risk, risk_error = self._risks[0][0, column] + claimed, self._risks[1][0, column]
@@ -55,54 +73,73 @@ class Redone:
         tolerances[1:] += rounding_share(np.float32) * self._condition.setup.finite_maximum, risk_error
         if planned.bound.is_claim:  # its units are its own, and a value near 0 is a difference of larger numbers
             loss_max, tolerances = np.inf, _OF_VALUE * abs(plain[np.isfinite(plain)]).max(initial=0) + np.zeros(3)
-        # What reads the record itself may do anything with it, so there is no telling what chance allows.
+        # A bound that reads the record itself may do anything with it, so there is no telling what chance allows.
         is_lenient = allows_chance and not planned.bound.sees_trial
         chance = self._chance(column, plain, risk_error) if is_lenient else np.zeros(3)
 
         def finding(quantity: str, *numbers: float) -> Finding:
             return Finding(self._host.trial, planned.name, quantity, *map(float, numbers))
 
-        found = list(map(finding, Judgement._fields[:3], engine[:3], plain, tolerances + chance))
+        findings = list(map(finding, Judgement._fields[:3], engine[:3], plain, tolerances + chance))
+        # If one upper end is infinite and the other at least M, both are vacuous, and they are not compared.
         is_vacuous = np.inf in (engine.upper, upper) and np.minimum(engine.upper, upper) >= loss_max
-        found = found[::2] if is_vacuous else found
+        findings = findings[::2] if is_vacuous else findings
 
         # However small the difference, two results on opposite sides of the bound do not agree.
         margin, plain_margin = float(engine.risk) - float(engine.upper), risk - upper
         plain_outcome = judge(empirical, upper, risk, risk_error, loss_max).outcome
         if engine.outcome == VIOLATED or (engine.outcome == COVERED and plain_outcome == VIOLATED):
             allowed = max(abs(margin), abs(plain_margin)) if np.sign(margin) == np.sign(plain_margin) else 0.0
-            found.append(finding("margin", margin, plain_margin, allowed))
+            findings.append(finding("margin", margin, plain_margin, allowed))
         if self._lacks_digits and np.isfinite(plain_margin):
             moved = max(
                 self._margins_of_nudged(column), key=lambda other: np.nan_to_num(abs(other - plain_margin), nan=np.inf)
             )
-            found.append(finding("digits", moved, plain_margin, _OF_WIDTH_BY_NUDGES * width))
-        return found
+            findings.append(finding("digits", moved, plain_margin, _OF_WIDTH_BY_NUDGES * width))
+        return findings
 
     def on_rounded_record(self) -> "Redone":
-        """The same in float64, on the record as float32 simulates it."""
+        """Return the same trial in float64, but on the record as float32 simulates it."""
         record = jax.tree.map(
             lambda leaf: leaf.astype(float) if leaf.dtype == np.float32 else leaf, self._rounded_record
         )
         return Redone(self._condition, self._host, record, self._model, self._kind)
 
     def compare_fit(self, fitted: Array, *, allows_chance: bool = False) -> list[Finding]:
-        """The squared error of the engine's least squares, beside the least that float32 coefficients reach."""
+        """Compare the squared error of the engine's least squares with the least that float32 coefficients reach."""
         model, exact = self._condition.setup.model.plugin, self._host.fit(self._record)
 
         def errors(weights: Array, record: Record = self._record) -> Array:
             return squared_lengths(record.y - model.predict(weights.astype(float), record.x))
 
+        # The worse of the exact solution and its rounding: the engine cannot be asked to beat either.
         best = max(exact, exact.astype(np.float32), key=lambda weights: errors(weights).mean())
-        own, least = errors(fitted), errors(best)
-        tolerance = _OF_VALUE * least.mean() + _NOISELESS * self._variance
+        engine_errors, best_errors = errors(fitted), errors(best)
+        tolerance = _OF_VALUE * best_errors.mean() + _NOISELESS * self._variance
         if allows_chance:  # on another course, a record has another best fit
-            there = errors(fitted, self._rounded_record) - errors(best, self._rounded_record)
-            tolerance += _CHANCE_ERRORS * np.linalg.norm(_stretch_sums(own - least - there, STRETCHES)) / len(own)
-        return [Finding(self._host.trial, None, "fit", own.mean(), min(own.mean(), least.mean()), tolerance)]
+            rounded_excess = errors(fitted, self._rounded_record) - errors(best, self._rounded_record)
+            tolerance += (
+                _CHANCE_ERRORS
+                * np.linalg.norm(_stretch_sums(engine_errors - best_errors - rounded_excess, STRETCHES))
+                / len(engine_errors)
+            )
+        return [
+            Finding(
+                self._host.trial,
+                None,
+                "fit",
+                engine_errors.mean(),
+                min(engine_errors.mean(), best_errors.mean()),
+                tolerance,
+            )
+        ]
 
     def compare_steps(self) -> list[Finding]:
-        """Whether the rounding of a single step adds to the model's error. In a chaotic system it does not."""
+        """Test whether the rounding of a single step adds to the model's squared error.
+
+        In a chaotic system it does not, although whole records drift apart. The result is empty if steps cannot be
+        compared.
+        """
         if (rounding := self._host.rounding_of_steps()) is None:
             return []
         error = self._host.squared_errors(self._model.params, self._record).mean()
@@ -110,7 +147,7 @@ class Redone:
         return [Finding(self._host.trial, None, "step", error + squared_lengths(rounding.T).mean(), error, tolerance)]
 
     def compare_records(self, others: Iterable[Host]) -> Finding:
-        """Whether simulating in float32 shifts the mean loss, on this trial's record and the others'."""
+        """Test whether simulating in float32 shifts the mean loss, over this trial's record and those of `others`."""
         pairs = [(self._rounded_losses, self._losses)]
         for host in others:
             rounded, precise = host.simulate(is_float64=False), host.simulate()
@@ -122,7 +159,7 @@ class Redone:
 
     @cached_property
     def _lacks_digits(self) -> bool:
-        """Whether the last digit of y is near a linear fit's error, so that even this record may lack its noise."""
+        """Whether y's last digit is near a linear fit's error, so that even this record may have lost its noise."""
         x, y = self._record.x[:, -_LAST_POINTS:], self._record.y[..., -_LAST_POINTS:]
         if not self._record.is_finite():
             return False
@@ -132,7 +169,7 @@ class Redone:
         return bool((_last_digit(y) * abs(y).max(-1) > 1e-3 * np.median(abs(errors), 0)).any())
 
     def _margins_of_nudged(self, column: int) -> Iterator[float]:
-        """The true risk less the bound, on copies of the record whose last digits were changed at random."""
+        """Yield the true risk less the bound, on copies of the record whose last digits are changed at random."""
         planned, rng = self._condition.bounds[column], np.random.default_rng(0)
 
         def nudged(values: Array) -> Array:
@@ -147,7 +184,11 @@ class Redone:
 
     @cached_property
     def _negligible(self) -> float:
-        """A loss that is all rounding, as when there is no noise; or a thousandth of one that was never seen."""
+        """A difference in a mean loss that is too small to matter.
+
+        It is the size of a loss that is all rounding, as when there is no noise. If every loss is 0, it is a thousandth
+        of what one loss of M would add.
+        """
         setup = self._condition.setup
         if setup.is_bounded and not self._losses.any():
             return 1e-3 * setup.loss.maximum / self._record.n
@@ -159,10 +200,12 @@ class Redone:
 
     @cached_property
     def _rounded_record(self) -> Record:
+        """This trial's record, simulated in float32."""
         return self._host.simulate(is_float64=False)
 
     @cached_property
     def has_parted(self) -> bool:
+        """Whether the record in float32 has taken another course than the one in float64."""
         return have_parted(self._rounded_record, self._record)
 
     @cached_property
@@ -170,10 +213,11 @@ class Redone:
         return self._host.losses(self._model, self._rounded_record)
 
     def _chance(self, column: int, plain: Array, risk_error: float) -> Array:
-        """How far the three numbers can move when rounding sends a record on another course of the same law.
+        """Return how far the empirical risk, the upper end and the true risk may move by chance, as shape (3,).
 
-        Chaos does that to the whole record, and a threshold to a few points. It is measured by taking each
-        stretch in turn from the record that float32 gives.
+        Rounding can send a record on another course of the same law. Chaos does that to the whole record, and a
+        threshold to a few points. The effect is measured by taking the losses of each piece of the record in turn from
+        the record that float32 gives.
         """
         condition, planned = self._condition, self._condition.bounds[column]
         changes = np.nan_to_num(self._rounded_losses - self._losses)
@@ -187,18 +231,24 @@ class Redone:
         moves = [moved_by(times, changes[times]) for times in map(slice, edges, edges[1:])]
         # The points of a spaced bound may have missed a rare change that the engine's met.
         moves += [moved_by(slice(1), sign * abs(changes).max()) for sign in (-1, 1)]
-        along = 0.0
+        risk_scatter = 0.0
         if isinstance(planned.target, RecordTarget):
-            other = self._host.true_values([self._model.params], self._rounded_record, 0, self._kind)[0][0, column]
-            scatter = [other - plain[2], *_stretch_sums(changes, STRETCHES) / len(changes)]
-            along = np.linalg.norm(scatter) + DECISIVE_ERRORS / _CHANCE_ERRORS * risk_error
-        return _CHANCE_ERRORS * np.array([*np.linalg.norm(moves, axis=0), along])
+            rounded_risk = self._host.true_values([self._model.params], self._rounded_record, 0, self._kind)[0][
+                0, column
+            ]
+            scatter = [rounded_risk - plain[2], *_stretch_sums(changes, STRETCHES) / len(changes)]
+            risk_scatter = np.linalg.norm(scatter) + DECISIVE_ERRORS / _CHANCE_ERRORS * risk_error
+        return _CHANCE_ERRORS * np.array([*np.linalg.norm(moves, axis=0), risk_scatter])
 
 
 def _last_digit(values: Array) -> float:
-    """As a share of a value. A simulator that is written for float32 gives no more digits in a trial in float64."""
+    """Return the relative precision of the values: float32's epsilon if they all fit in it, or else float64's.
+
+    A simulator that is written for float32 gives no more digits in a trial in float64.
+    """
     return float(np.finfo(np.float32 if (values == values.astype(np.float32)).all() else float).eps)
 
 
 def _stretch_sums(values: Array, stretches: int) -> Array:
+    """Split the last axis into this many nearly equal pieces, and return their sums, of shape (…, stretches)."""
     return np.stack([part.sum(-1) for part in np.array_split(values, stretches, -1)], -1)

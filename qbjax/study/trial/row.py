@@ -1,4 +1,4 @@
-"""What a trial leaves behind."""
+"""The results of trials: as a pytree that the kernel returns, and as the table that is stored."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,50 +18,60 @@ _MOST_STORED_PARAMETERS = 32
 
 
 class Row(NamedTuple):
-    """Of one trial, or of many on a leading axis. The uniform event fits nothing, and has no parameters."""
+    """The results of one trial, or of many on a leading axis.
+
+    The uniform event fits nothing, so it has no parameters.
+    """
 
     judgement: Judgement
-    """An entry for each bound."""
+    """The numbers and the outcome of each bound."""
     params: PyTree = None
-    """Quantized."""
+    """The quantized parameters."""
     fitted: PyTree = None
+    """The parameters before quantization."""
     saturated: Array = None
+    """How many fitted parameters lie outside the quantizer's range."""
     member: Array = None
-    """For the uniform event: the model whose numbers each bound's entry holds."""
+    """For the uniform event: the index of the model whose numbers each bound's entry holds."""
     first_judgement: Judgement | None = None
-    """Before any enlargement."""
+    """The judgement before any sample behind a true value was enlarged. The audit compares this one."""
     held_out: dict[str, Covered] | None = None
     """The models that start from the training part, by what `Bound.covers` calls them."""
     witness: tuple[Array, Array] | None = None
     """For each witnessed bound: a fixed model's mean loss on its points, and that model's path risk or else 0."""
     enlargements: Array = None
-    """For each bound, how many its judgement took."""
+    """For each bound, how many times the sample behind its true value was enlarged."""
 
     @property
     def models(self) -> dict[str, Covered]:
+        """Each model that a bound may cover, by what `Bound.covers` calls it."""
         return {WHOLE: Covered(self.fitted, self.params)} | (self.held_out or {})
 
 
 class Measured(NamedTuple):
-    """What a batch sends back."""
+    """What a worker sends back for a batch: its table of trials, the audit's findings, and the time that it took."""
 
     rows: pd.DataFrame
     findings: list[Finding]
     seconds: float
     fewest: int
-    """Fewer trials than this take no less time."""
+    """The number of trials below which a batch takes no less time."""
 
 
 def as_table(
     bounds: Sequence[PlannedBound], trials: Array, rows: Row, baseline_risk: float, lost_stretches: int
 ) -> pd.DataFrame:
-    """With the columns that docs/studies.md lists."""
+    """Return a table with a line for each trial, and the columns that docs/studies.md lists.
+
+    `baseline_risk` is the risk of predicting zero, and `lost_stretches` counts the runs of the reference sample that
+    were left out as not finite.
+    """
     columns: dict[str, Any] = {"trial": trials}
     for index, planned in enumerate(bounds):
         if planned.is_admissible:
-            found = Judgement(*(values[:, index] for values in rows.judgement))
-            found = found._replace(outcome=pd.Categorical.from_codes(found.outcome, OUTCOME_NAMES))
-            columns |= {f"{planned.name}.{name}": values for name, values in found._asdict().items()}
+            judgement = Judgement(*(values[:, index] for values in rows.judgement))
+            judgement = judgement._replace(outcome=pd.Categorical.from_codes(judgement.outcome, OUTCOME_NAMES))
+            columns |= {f"{planned.name}.{name}": values for name, values in judgement._asdict().items()}
     floats = rows.judgement.upper.dtype.type
     columns |= {"baseline_risk": floats(baseline_risk), "lost_reference_stretches": np.int8(lost_stretches)}
     if rows.params is not None:

@@ -22,12 +22,16 @@ from qbjax.xla.walls import as_among_many
 
 _COMPARED_STEPS = 4096
 _DRAWN_BURN_INS = (0, 2**12, 2**17, 2**20, MOST_BURN_IN)
+"""The lengths that a burn-in's noise is drawn in: see `_drawn_burn_in`."""
 
 
 def simulate(
     setup: Setup, seed: int, stream: Stream, index: int, n: int, *, keep_states: bool = False, is_float64: bool = False
 ) -> Record:
-    """n pairs, as NumPy arrays. The draws are the same in either precision."""
+    """Simulate one record of n pairs, and return it in time order as NumPy arrays.
+
+    `seed`, `stream` and `index` decide its random draws, which are the same in either precision.
+    """
     if isinstance(setup.system, FunctionSystem):
         return setup.system.record(seed, stream, index, n, float if is_float64 else np.float32)
     drawn = _drawn(setup, seed, stream, index, n)
@@ -36,7 +40,7 @@ def simulate(
 
 
 def simulate_each(setup: Setup, seed: int, stream: Stream, indices: Iterable[int], n: int, **options: bool) -> Record:
-    """A record for each index, stacked on a leading axis."""
+    """Simulate a record for each index, and stack them on a leading axis. `options` are passed to `simulate`."""
     records = [simulate(setup, seed, stream, index, n, **options) for index in indices]
     if len({(record.x.shape, record.y.shape) for record in records}) > 1:
         raise InputError("the simulator returned x or y with different numbers of columns; keep d fixed, and q")
@@ -44,15 +48,20 @@ def simulate_each(setup: Setup, seed: int, stream: Stream, indices: Iterable[int
 
 
 def have_parted(rounded: Record, precise: Record) -> bool:
-    """Whether a record in float32 has taken another course than the same record in float64."""
+    """Return whether a record in float32 has taken another course than the same record in float64.
+
+    It has if some y differs by over a tenth of the standard deviation of y.
+    """
     spread = precise.y.std(-1)
     return bool(((abs(rounded.y - precise.y).max(-1) > 0.1 * spread) & (spread > 0)).any())
 
 
 def rounding_of_steps(setup: Setup, seed: int, trial: int, n: int) -> Array | None:
-    """For a record's first steps: y in float32, less the y that float64 gives from the same state.
+    """Return, for a record's first steps, y in float32 less the y that float64 gives from the same state.
 
-    None where there is no state, or where a step may draw from a key, which gives other numbers in float64.
+    The shape is (steps,) or (steps, q).
+
+    Returns None where there is no state, or where a step may draw from a key, which gives other numbers in float64.
     """
     if not setup.system.has_states:
         return None
@@ -65,14 +74,14 @@ def rounding_of_steps(setup: Setup, seed: int, trial: int, n: int) -> Array | No
 
 
 def _drawn(setup: Setup, seed: int, stream: Stream, index: int, n: int) -> tuple[PyTree, PyTree, PyTree, Array]:
-    """The first state, the burn-in's noise and the record's, and how many steps of the former are not used."""
+    """Return the first state, the burn-in's noise, the record's, and how many leading burn-in steps to skip."""
     address, steps = (seed_words(seed), np.uint32(stream), np.uint32(index)), _drawn_burn_in(setup)
     state, burn_in_noise, noise = jax.device_get(on_host().call(_draw, setup, *address, burn_in=steps, n=n))
     return state, burn_in_noise, noise, np.int32(steps - setup.system.burn_in)
 
 
 def _drawn_burn_in(setup: Setup) -> int:
-    """More may be drawn than is used, so that nearby systems share a program."""
+    """Return how many steps of burn-in noise to draw. It is rounded up, so that nearby systems share a program."""
     return next(steps for steps in _DRAWN_BURN_INS if steps >= setup.system.burn_in)
 
 
@@ -83,8 +92,11 @@ def _draw(setup: Setup, seed: Array, stream: Array, index: Array, *, burn_in: in
 def _run(
     setup: Setup, state: PyTree, burn_in_noise: PyTree, noise: PyTree, unused: Array, *, keep_states: bool
 ) -> PyTree:
+    """Run the burn-in from step `unused` on, then the record. Return x, y and the states, with time on axis 0."""
     step: Callable[..., PyTree] = partial(setup.stepped.step, keep_state=keep_states)
-    if not is_built_in(setup.system.plugin):  # ours forget their rounding, and are far quicker without this
+    # A user's step must round as it does in the engine. Built-in systems forget their rounding, and are far quicker
+    # without this.
+    if not is_built_in(setup.system.plugin):
         step = as_among_many(step)
     if steps := count_of(burn_in_noise):
         state = lax.fori_loop(unused, steps, lambda t, state: step(state, row_at(burn_in_noise, t))[0], state)
@@ -92,4 +104,5 @@ def _run(
 
 
 def _step_each(setup: Setup, states: PyTree, noise: PyTree) -> Array:
+    """Return the y of one step from each of these states, with its own row of noise."""
     return jax.vmap(setup.stepped.step)(states, noise)[1][1]

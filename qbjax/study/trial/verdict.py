@@ -1,4 +1,4 @@
-"""Every verdict: on one bound in one trial, on a class of models, and on a bound over many trials."""
+"""Reaches every verdict: on one bound in one trial, on a class of models, and on a bound over many trials."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -8,32 +8,49 @@ from scipy.special import betaincinv
 
 from qbjax.arrays import Array, namespace
 
+# The outcomes of a bound in one trial, from the best to the gravest. `worst` relies on this order.
 COVERED, UNDECIDED, VIOLATED, FAILED = range(4)
 OUTCOME_NAMES = ("covered", "undecided", "violated", "failed")
 DECISIVE_ERRORS = 5
+"""How many standard errors must lie between a true risk and its bound for a trial to be decided."""
 MOST_ENLARGEMENTS = 3
+"""How many times the sample behind a true risk may grow fourfold, for a trial that is still undecided."""
 INFORMATIVE_TIGHTNESS = 0.5
-"""Below this, a study would have passed a bound of half the width too."""
+"""The least tightness of an informative study. Below it, the study would have passed a bound of half the width too."""
 
 
 class Judgement(NamedTuple):
+    """The numbers that a bound is judged on, and its outcome. The arrays share one shape, such as (trials, bounds)."""
+
     empirical: Array
+    """The mean of the losses that the bound uses."""
     upper: Array
+    """The bound's value, or a claim's limit."""
     risk: Array
+    """The true value that `upper` is meant to cover: a risk, or a claim's value."""
     risk_error: Array
+    """The standard error of `risk`."""
     outcome: Array = None
-    """None until `judge` has seen the numbers."""
+    """An index into `OUTCOME_NAMES`, or None until `judge` has seen the numbers."""
 
 
 def rounding_share(dtype: Any) -> float:
-    """The share of a risk or a bound that its sums may lose to rounding."""
+    """Return the share of a risk or a bound that its sums may lose to rounding in this dtype."""
     return 16 * float(np.finfo(dtype).eps)
 
 
 def judge(empirical: Array, upper: Array, risk: Array, risk_error: Array, loss_max: Array) -> Judgement:
-    """Whether a bound covered the true risk, allowing for the error with which that is known. Elementwise.
+    """Decide, elementwise, whether a bound covered the true risk, allowing for the error with which that is known.
 
-    For a claim, `loss_max` is infinite, and any finite value is possible.
+    The outcome is the first of these that applies:
+        - `FAILED`, if a number is NaN or impossible, such as a risk outside [0, loss_max].
+        - `COVERED`, if the bound reaches `loss_max`.
+        - `VIOLATED`, if the risk exceeds the bound by over `DECISIVE_ERRORS` standard errors, and its rounding.
+        - `UNDECIDED`, if the risk plus that many standard errors exceeds the bound.
+        - `COVERED`, otherwise.
+
+    The returned risks are clipped into their range where only rounding took them out. For a claim, `loss_max` is
+    infinite, and any finite value is possible.
     """
     xp = namespace(empirical, upper, risk)
     precision = xp.result_type(upper, 1.0)
@@ -58,22 +75,22 @@ def judge(empirical: Array, upper: Array, risk: Array, risk_error: Array, loss_m
 
 
 def settle(first: Judgement, again: Callable[[Array, int], Judgement]) -> Judgement:
-    """Replace what is undecided in a table of trials by bounds, with ever more precise true risks.
+    """Judge the undecided cells of a (trials, bounds) table again, with ever more precise true risks.
 
-    `again(is_open, enlargements)` judges the trials that have an open cell. A cell keeps its first decisive
-    result, so it does not depend on the other bounds or trials.
+    `again(is_open, enlargements)` gets the mask of the undecided cells, and returns a row for each trial that has one.
+    A cell keeps its first decisive result, so it does not depend on the other bounds or trials.
     """
-    found = Judgement(*map(np.array, first))
+    settled = Judgement(*map(np.array, first))
     for enlargements in range(1, MOST_ENLARGEMENTS + 1):
-        is_open = found.outcome == UNDECIDED
+        is_open = settled.outcome == UNDECIDED
         if is_open.any():
-            for old, new in zip(found, again(is_open, enlargements), strict=True):
+            for old, new in zip(settled, again(is_open, enlargements), strict=True):
                 old[is_open] = new[is_open[is_open.any(1)]]
-    return found
+    return settled
 
 
 def settle_one(judged: Callable[[int], Judgement]) -> Judgement:
-    """`settle` for a single trial, which `judged(enlargements)` judges for each bound."""
+    """Apply `settle` to a single trial. `judged(enlargements)` returns its judgement, with an entry for each bound."""
 
     def as_table(enlargements: int) -> Judgement:
         return Judgement(*(values[None] for values in judged(enlargements)))
@@ -82,38 +99,47 @@ def settle_one(judged: Callable[[int], Judgement]) -> Judgement:
 
 
 def needed_share(empirical: Array, upper: Array, risk: Array) -> Array:
-    """(risk − empirical) / width: above 1 the bound failed."""
+    """Return (risk − empirical) / (upper − empirical), the share of its width that a bound needed.
+
+    Above 1 the bound is violated. With no positive width, it is ∞ if the risk exceeds the bound, and otherwise 0.
+    """
     xp, width = namespace(empirical, upper, risk), upper - empirical
     without_width = xp.where(risk > upper, xp.inf, 0.0)
     return xp.where(width > 0, (risk - empirical) / xp.where(width > 0, width, 1), without_width)
 
 
 def neediest(models: Judgement) -> Array:
-    """Over the leading axis: the number of the model that needed most width."""
+    """Return the index, along the leading axis, of the model that needed the largest share of each bound's width."""
     return needed_share(models.empirical, models.upper, models.risk).argmax(0)
 
 
 def worst(models: Judgement) -> Judgement:
-    """Over the leading axis: the gravest outcome, and the numbers of the neediest model."""
+    """Reduce over the models on the leading axis, to the gravest outcome and the numbers of the `neediest` model."""
     xp, index = namespace(models.upper), neediest(models)[None]
     picked = Judgement(*(xp.take_along_axis(values, index, 0)[0] for values in models))
     return picked._replace(outcome=models.outcome.max(0))
 
 
 class Coverage(NamedTuple):
+    """The 95% interval of a bound's violation rate, and the verdict: `holds`, `violated` or `inconclusive`."""
+
     ci_low: float
     ci_high: float
     verdict: str
 
 
 def coverage(violations: int, unjudged: int, trials: int, delta: float) -> Coverage:
-    """A trial that could not be judged might have been a violation, so it counts against `holds`."""
+    """Judge a bound over many trials, from the Clopper-Pearson interval of its violation rate.
+
+    It holds if the upper end is at most δ, and is violated if the lower end is above δ. A trial that could not be
+    judged might have been a violation, so the `unjudged` count as violations for the upper end alone.
+    """
     low, high = clopper_pearson(violations, trials)[0], clopper_pearson(violations + unjudged, trials)[1]
     return Coverage(low, high, "holds" if high <= delta else "violated" if low > delta else "inconclusive")
 
 
 def is_weak(row: Mapping[str, Any]) -> bool:
-    """Whether a row of a summary says `holds` on little evidence."""
+    """Return whether a row of a summary says `holds` on little evidence: see `INFORMATIVE_TIGHTNESS`."""
     return row["verdict"] == "holds" and not row["informative"]
 
 
@@ -122,7 +148,7 @@ def verdict_text(row: Mapping[str, Any]) -> str:
 
 
 def clopper_pearson(count: int, trials: int, tail: float = 0.025) -> tuple[float, float]:
-    """The exact interval of a binomial rate. Each end is wrong with probability at most `tail`.
+    """Return the exact (Clopper-Pearson) interval of a binomial rate. Each end errs with probability at most `tail`.
 
     >>> [round(end, 4) for end in clopper_pearson(20, 100)]
     [0.1267, 0.2918]
