@@ -1,1 +1,4 @@
-"""Systems, models, losses and bounds, each checked once and wrapped. Nothing above sees an unwrapped one."""
+"""Adapters: systems, models, losses and bounds, each checked once and wrapped.
+
+The layers above this one never see an unwrapped plug-in.
+"""

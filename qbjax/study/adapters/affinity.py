@@ -1,4 +1,8 @@
-"""Refusing a false `affine = True`, which would silently join the lanes of a record at wrong states."""
+"""Checks a simulator's `affine = True`.
+
+The engine relies on that statement to simulate pieces of one record (lanes) in parallel. If it were false, the lanes
+would silently be joined at wrong states.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +18,10 @@ from qbjax.xla.sampler import fast_key
 
 
 def require_affine(setup: Setup) -> None:
-    true, offset, change = map(np.asarray, on_host().call(_next_states, setup))
+    """Raise `InputError` unless, for fixed noise, the next state is an affine function of the state."""
+    actual, offset, change = map(np.asarray, on_host().call(_next_states, setup))
     size = (abs(offset) + abs(change)).max(1, keepdims=True)
-    if not (abs(true - offset - change) <= 1e-3 * size).all():
+    if not (abs(actual - offset - change) <= 1e-3 * size).all():
         raise InputError(
             f"{setup.system.name} says affine = True, but its next state is not an affine function "
             "of its state; remove that line"
@@ -24,7 +29,11 @@ def require_affine(setup: Setup) -> None:
 
 
 def _next_states(setup: Setup) -> PyTree:
-    """From states of many sizes: the next state, and the two terms of its expansion about zero."""
+    """Step from random states of many magnitudes, and expand each step to first order about the zero state.
+
+    Returns f(s), f(0) and f′(0)·s, each of shape (BLOCK, state size), where f maps a flattened state s to the next. If
+    f is affine, the first is the sum of the other two.
+    """
     system, key = setup.stepped, fast_key(seed_words(0))
     start, unravel = ravel_pytree(system.first_state(key))
     if not jnp.issubdtype(start.dtype, jnp.floating):

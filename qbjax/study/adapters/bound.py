@@ -1,4 +1,4 @@
-"""A bound or a claim as a study sees it."""
+"""The adapter through which a study calls a bound or a claim, and checks what it returns."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -17,27 +17,34 @@ from qbjax.study.adapters.view import Seen, TrialView, view_of
 from qbjax.xla.programs import on_host
 
 _OF_A_TRIAL = ("x", "y", "fitted", "quantized", "predict", "loss", "losses", "system")
+"""Names that suggest, when a bound reads one from its `losses`, that it expected a `TrialView`."""
 
 
 class Ends(NamedTuple):
-    """What a bound or a claim says of one model."""
+    """The numbers that a bound or a claim gives for one model, all scalars."""
 
     empirical: Array
-    """The mean of the losses that it uses. For a claim 0, or NaN if that mean is not finite."""
+    """The mean of the losses that the bound uses. For a claim it is 0, or NaN if that mean is not finite."""
     upper: Array
+    """The upper bound on the risk, or a claim's limit."""
     claimed: Array
-    """A claim's value, which stands in for the true risk. For a bound, 0."""
+    """A claim's value, which stands in for the true risk. For a bound it is 0."""
 
 
 @dataclass(frozen=True)
 class BoundAdapter:
-    """Equal for bounds that give the same program, even if their file was loaded anew."""
+    """A checked bound or claim, which can be a static argument of a compiled program.
+
+    Two adapters are equal if their bounds give the same program, even if the bound's file was loaded anew.
+    """
 
     bound: Bound = field(compare=False)
     identity: Hashable
+    """A built-in bound's name, or else the bound's `points` and the fingerprint of its traced code."""
     is_built_in: bool
 
     def __call__(self, losses: Losses, terms: Terms, trial: TrialView | None = None) -> Array:
+        """Return the upper bound, passing `trial` where the function's signature has it. It must be one number."""
         if trial is None:
             value = self._of_losses(losses, terms)
         elif (place := place_of_trial(self.bound.function) or 0) < 2:
@@ -49,7 +56,7 @@ class BoundAdapter:
         return value
 
     def ends(self, setup: Setup, losses: Losses, terms: Terms, seen: Seen | None) -> Ends:
-        """`seen` may be None unless the bound `sees_trial`."""
+        """Evaluate the bound or claim on the losses that it uses. `seen` may be None unless the bound `sees_trial`."""
         if seen is None or not self.bound.sees_trial:
             return Ends(losses.mean(), self(losses, terms), 0.0)
         trial = view_of(setup, seen, with_system=self.bound.is_claim)
@@ -65,23 +72,31 @@ class BoundAdapter:
         return Ends(0 * losses.mean(), jnp.asarray(pair[1], float), jnp.asarray(pair[0], float))
 
     def on(self, setup: Setup, values: Array, is_used: Array, terms: Terms, seen: Seen | None) -> Ends:
-        """From the losses of a whole record. One program serves any spacing."""
+        """Evaluate the bound from the losses of a whole record, `values`, and a mask of those that it uses.
+
+        Both have shape (n,). As the points are chosen by a mask, one compiled program serves any spacing.
+        """
         losses = ArrayLosses(values) if self.bound.points == "all" else _Selected(values, is_used)
         return self.ends(setup, losses, terms, seen)
 
     def in_float64(self, setup: Setup, values: Array, terms: Terms, seen: Seen) -> Array:
-        """The `Ends`, as an array."""
+        """Evaluate the bound in float64 on the host, and return its `Ends` as an array of shape (3,).
+
+        `values` holds the losses of the whole record in time order. A built-in bound runs in NumPy, and a user's is
+        compiled for the CPU.
+        """
         times = times_used(self.bound, terms)
         used = slice(times.start, times.stop, times.step)
         if self.is_built_in:
-            with np.errstate(all="ignore"):  # the verdict sees to what is not finite
+            with np.errstate(all="ignore"):  # the verdict deals with values that are not finite
                 return np.array(self.ends(setup, ArrayLosses(values[used]), terms, None), float)
         is_used = np.zeros(len(values), bool)
         is_used[used] = True
-        given = values, is_used, as_traced(terms, np.float64), seen if self.bound.sees_trial else None
-        return np.array(jax.device_get(on_host(is_float64=True).call(_ends, setup, *given, adapter=self)), float)
+        arguments = values, is_used, as_traced(terms, np.float64), seen if self.bound.sees_trial else None
+        return np.array(jax.device_get(on_host(is_float64=True).call(_ends, setup, *arguments, adapter=self)), float)
 
     def _of_losses(self, losses: Losses, terms: Terms) -> Array:
+        """Call the bound with no trial, and explain the mistake if it treats its losses as a trial."""
         try:
             return self.bound(losses, terms)
         except AttributeError as error:
@@ -102,12 +117,13 @@ def _is_number(value: Any) -> bool:
 
 
 def _ends(setup: Setup, *given: PyTree, adapter: BoundAdapter) -> Ends:
+    """Call `adapter.on`, with the signature that `Programs.call` needs."""
     return adapter.on(setup, *given)
 
 
 @dataclass(frozen=True)
 class _Selected(Losses):
-    """Means alone, which is all that the engine can offer where the number of points is traced."""
+    """The losses that a mask selects. They offer means alone, as the engine's do when their count is traced."""
 
     _values: Array
     _is_used: Array
@@ -117,6 +133,6 @@ class _Selected(Losses):
 
 
 def as_traced(terms: Terms, floats: type = np.float32) -> Terms:
-    """In the types that programs take."""
+    """Cast the terms to the types that compiled programs take: int32 for counts, and `floats` for the rest."""
     counts = {name: np.int32(getattr(terms, name)) for name in ("n", "spacing", "size", "training")}
     return Terms(*map(floats, terms))._replace(**counts)

@@ -1,7 +1,8 @@
-"""Tracing a setup's plug-ins once: to refuse what breaks a protocol, and to learn shapes and what the code does.
+"""Validates a setup's plug-ins by tracing them once, which also gives their shapes and a fingerprint of their code.
 
-A user's code may read a global that has changed since the last run. So each run traces it afresh, which is
-quick, and programs are kept under a fingerprint of that trace.
+A plug-in that breaks its protocol is refused here, with a plain message. A user's code may read a global that has
+changed since the last run. So each run traces it afresh, which is quick, and compiled programs are cached under a
+fingerprint (a hash) of that trace.
 """
 
 import math
@@ -44,25 +45,32 @@ from qbjax.xla.settings import trial_settings
 MOST_RECORD_VALUES = 10**9
 
 _OF_BUILT_INS = Cache()
+"""What tracing has shown of built-in objects. Their code never changes, so it is kept from run to run."""
 
 
 @dataclass(frozen=True)
 class Use:
-    """Which of a setup's code a study will call."""
+    """How a study will use a setup, which decides the parts of its code that are traced."""
 
     n: int
     is_uniform: bool = False
+    """Whether the whole class of models is enumerated, for the uniform event."""
     needs_states: bool = False
+    """Whether some target is computed from the states of the record, as the path risk is."""
 
 
 class PairShape(NamedTuple):
+    """The shape of one pair: x is (d,), and y is () or (q,)."""
+
     d: int
     y_shape: tuple[int, ...]
 
 
 class Examined(NamedTuple):
+    """A validated setup, with the number of regressors `d` and the shape of its class of models."""
+
     setup: Setup
-    """With its `identity`."""
+    """The setup, with its `identity` filled in."""
     d: int
     shape: ClassShape
 
@@ -73,13 +81,20 @@ class _Traced(NamedTuple):
 
 
 class Examiner:
-    """Serves one run, during which users' code is taken not to change."""
+    """Validates setups and bounds, and caches what it learns.
+
+    One instance serves one run, during which users' code is assumed not to change.
+    """
 
     def __init__(self) -> None:
         self._found = Cache(most=None)
 
     def shaped(self, setup: Setup, n: int) -> Setup:
-        """With the shape of its y, which M and the choice of bounds depend on, and with its model's way to fit."""
+        """Return the setup with the shape of its y filled in, and with a user's model adapted to its way of fitting.
+
+        The largest loss M and the choice of bounds depend on that shape, so this comes before `examine`. A record of n
+        pairs that would hold too many numbers is refused.
+        """
         d, y_shape = self._pair_shape(setup.system, n)
         setup = setup.with_y_shape(y_shape)
         if n * setup.pair_size(d) > MOST_RECORD_VALUES:
@@ -88,6 +103,7 @@ class Examiner:
             )
 
         def adapted() -> tuple[ModelAdapter, Any]:
+            """Return the adapted model, and the plug-in, which the cache keeps alive so that its id is not reused."""
             with trial_settings():
                 return with_arrays_alone(replace(setup, model=with_host_fit(setup, d, n)), d, n), setup.model.plugin
 
@@ -96,7 +112,10 @@ class Examiner:
         return replace(setup, model=self._found.get(("model", id(setup.model.plugin), d, y_shape, n), adapted)[0])
 
     def examine(self, setup: Setup, use: Use) -> Examined:
-        """Of a setup that is `shaped`. Exact risks that need a closed form which the loss lacks are dropped."""
+        """Validate a setup that `shaped` has returned, and give it its `identity`.
+
+        If the system's exact risks need a closed form that the loss lacks, they are dropped, and risks are simulated.
+        """
         try:
             return self._examined(setup, use)
         except NoClosedFormError:
@@ -112,38 +131,42 @@ class Examiner:
                 return Examined(replace(setup, identity=(signatures, structures)), d, traced.shape)
 
             setup, traced = self._trace_plugins(setup, use, d, key)
-            ours = tuple(structure(thing) if is_built_in(thing) else None for thing in setup.objects)
-            setup = replace(setup, identity=(signatures, ours, traced.fingerprint))
+            built_in_structures = tuple(structure(thing) if is_built_in(thing) else None for thing in setup.objects)
+            setup = replace(setup, identity=(signatures, built_in_structures, traced.fingerprint))
             if system.has_states and not is_built_in(system.plugin):
-                known_by = "float32", structures[0], setup.traces_plugins
-                if self._found.get(known_by, lambda: _fails_in_float64(setup)):
-                    narrow = replace(system, keeps_float32=True)
-                    setup = replace(setup, system=narrow, identity=(setup.identity, "float32"))
+                float32_key = "float32", structures[0], setup.traces_plugins
+                if self._found.get(float32_key, lambda: _fails_in_float64(setup)):
+                    float32_system = replace(system, keeps_float32=True)
+                    setup = replace(setup, system=float32_system, identity=(setup.identity, "float32"))
             if system.is_affine and not is_built_in(system.plugin):
                 self._found.get(("affine", id(system.plugin)), lambda: require_affine(setup))
             return Examined(setup, d, traced.shape)
 
     def examine_bound(self, bound: Bound, examined: Examined, terms: Terms) -> BoundAdapter:
+        """Wrap a bound or a claim. A user's is traced, which validates it and gives the fingerprint of its code."""
         for name, listed in BOUNDS.items():
             if bound is listed:
                 return BoundAdapter(bound, name, is_built_in=True)
-        unknown, (setup, d, shape) = BoundAdapter(bound, None, is_built_in=False), examined
+        adapter, (setup, d, shape) = BoundAdapter(bound, None, is_built_in=False), examined
 
         def evaluate(numbers: PyTree, values: Array, terms: Terms, seen: Seen | None) -> PyTree:
             traced = setup.with_numbers(numbers)
-            return unknown.on(traced, values, values > 0, terms._replace(loss_max=traced.loss.maximum), seen)
+            return adapter.on(traced, values, values > 0, terms._replace(loss_max=traced.loss.maximum), seen)
 
         with trial_settings():
             seen = Seen(jax.eval_shape(lambda: setup.blank_record(d, terms.n)), shape.params, shape.params)
             values = jax.ShapeDtypeStruct((terms.n,), np.float32)
             inputs = setup.numbers(), values, as_traced(terms), seen if bound.sees_trial else None
-            # A claim may read any attribute of the system. What has an id here is kept, so that no other can take it.
-            known_by = bound.function, type(bound), setup.system if bound.is_claim else None
-            key = "bound", *map(id, known_by), bound.points, bound.is_claim, terms.n, setup.identity
-            code, _ = self._found.get(key, lambda: (fingerprint(evaluate, *inputs), known_by))
-        return replace(unknown, identity=(bound.points, code))
+            # A claim may read any attribute of the system, so the system is part of its key. The objects whose ids
+            # are in the key are cached with the result, or Python could give those ids to other objects.
+            referents = bound.function, type(bound), setup.system if bound.is_claim else None
+            key = "bound", *map(id, referents), bound.points, bound.is_claim, terms.n, setup.identity
+            code_fingerprint, _ = self._found.get(key, lambda: (fingerprint(evaluate, *inputs), referents))
+        return replace(adapter, identity=(bound.points, code_fingerprint))
 
     def _pair_shape(self, system: SystemAdapter, n: int) -> PairShape:
+        """Return the shape of a pair: by tracing one step, or by a short run of a simulator that is a function."""
+
         def find() -> PairShape:
             with trial_settings():
                 if isinstance(system, FunctionSystem):
@@ -156,22 +179,30 @@ class Examiner:
         return (_OF_BUILT_INS if system.has_states and is_built_in(system.plugin) else self._found).get(key, find)
 
     def _trace_plugins(self, setup: Setup, use: Use, d: int, key: Hashable) -> tuple[Setup, _Traced]:
-        """If the code runs with its floats traced, one trace serves any floats."""
+        """Trace a setup that holds users' code. Returns the setup to use, and what the trace showed.
+
+        If the code runs with its float attributes traced, one trace serves any values of them. If not, they are
+        compiled in as constants: the setup comes back with `traces_plugins=False`, and each set of values is traced
+        anew.
+        """
 
         def with_any_floats() -> _Traced | None:
-            with suppress(Exception):  # it may branch on one; any other error comes again below, and more plainly
+            # The code may branch on a traced float. Any other error is raised again below, and more plainly.
+            with suppress(Exception):
                 return _trace(setup, use, d)
             return None
 
         if traced := self._found.get(key, with_any_floats):
             return setup, traced
         frozen = replace(setup, traces_plugins=False)
-        values = tuple(v.tobytes() for thing in setup.objects if not is_built_in(thing) for v in floats_of(thing))
-        return frozen, self._found.get((key, values), lambda: _trace(frozen, use, d))
+        float_bytes = tuple(
+            array.tobytes() for part in setup.objects if not is_built_in(part) for array in floats_of(part)
+        )
+        return frozen, self._found.get((key, float_bytes), lambda: _trace(frozen, use, d))
 
 
 def constants_of_system(system: SteppedSystem) -> list[np.ndarray]:
-    """The numbers that `initial`, `noise` and `step` compute with at this moment."""
+    """Return the constants that the system's `initial`, `noise` and `step` compute with when traced now."""
 
     def call() -> PyTree:
         key = fast_key(seed_words(0))
@@ -182,7 +213,10 @@ def constants_of_system(system: SteppedSystem) -> list[np.ndarray]:
 
 
 def _fails_in_float64(setup: Setup) -> bool:
-    """Code that was written for float32 may, for one, choose between a state and a float32 constant."""
+    """Whether the system's step raises an error when it is lowered in float64.
+
+    Code that was written for float32 may, for instance, choose between the state and a float32 constant.
+    """
 
     def take_a_step(numbers: PyTree, seed: Array) -> PyTree:
         system, key = setup.with_numbers(numbers).stepped, fast_key(seed)
@@ -196,35 +230,38 @@ def _fails_in_float64(setup: Setup) -> bool:
 
 
 def _trace(setup: Setup, use: Use, d: int) -> _Traced:
-    found: list[Any] = []
+    """Trace the setup's code as a study will call it, and return its fingerprint and the shape of the class."""
+    shapes: list[Any] = []
 
     def call_everything(numbers: PyTree, seed: Array) -> PyTree:
         traced, key = setup.with_numbers(numbers), fast_key(seed)
-        stepped = state = None
+        step_results = state = None
         if setup.system.has_states:
             state = traced.stepped.first_state(key)
-            stepped = _call_system(traced.stepped, key, state)
-        if is_built_in(setup.model.plugin):  # its fit is slow to trace, and known by its structure
-            known_by = structure(setup.model.plugin), d, setup.y_shape
-            shape = _OF_BUILT_INS.get(known_by, lambda: _shape_of_fit(setup, d, use.n))
+            step_results = _call_system(traced.stepped, key, state)
+        if is_built_in(setup.model.plugin):  # its fit is slow to trace, and its structure identifies it
+            shape_key = structure(setup.model.plugin), d, setup.y_shape
+            shape = _OF_BUILT_INS.get(shape_key, lambda: _shape_of_fit(setup, d, use.n))
             params, fitted = jax.tree.map(jnp.zeros_like, shape.params), None
         else:
             shape, params, fitted = _call_model(traced, key, d, use)
-        found.append(shape)
-        return state, stepped, fitted, _call_with_model(traced, params, state, d, use)
+        shapes.append(shape)
+        return state, step_results, fitted, _call_with_model(traced, params, state, d, use)
 
-    return _Traced(fingerprint(call_everything, setup.numbers(), seed_words(0)), *found)
+    return _Traced(fingerprint(call_everything, setup.numbers(), seed_words(0)), *shapes)
 
 
 def _first_pair(system: SteppedSystem) -> tuple[Array, Array]:
+    """Return the (x, y) of one step from the system's `initial` state. It is traced for its shapes."""
     key = fast_key(seed_words(0))
-    with warnings.catch_warnings():  # the state is not yet in its lasting types, which need sound shapes
+    # The state cannot be cast to its final dtypes until its shapes are validated, so JAX may warn of a cast here.
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", FLOAT_INTO_INTEGERS)
         return _call_system(system, key, system.initial(key))[-1][1]  # type: ignore[no-any-return]
 
 
 def _call_system(system: SteppedSystem, key: Array, state: PyTree) -> tuple[PyTree, PyTree, PyTree]:
-    """The state, the noise, and what `step` returns for them."""
+    """Call `noise` and `step`, and refuse wrong shapes. Returns the state, the noise and what `step` gave."""
     name, noise = system.name, system.noise(key, BLOCK)
     # A second length exposes an array whose leading axis is right by chance.
     for steps, drawn in ((7, jax.eval_shape(lambda: system.noise(key, 7))), (BLOCK, noise)):
@@ -249,7 +286,10 @@ def _call_system(system: SteppedSystem, key: Array, state: PyTree) -> tuple[PyTr
 
 
 def _call_model(setup: Setup, key: Array, d: int, use: Use) -> tuple[ClassShape, PyTree, PyTree]:
-    """The shape of the class, one model, and all else that was computed."""
+    """Call a user's model as the study will, and refuse wrong shapes.
+
+    Returns the shape of the class, the parameters of one model, and all that was computed, for the fingerprint.
+    """
     model, listed, computed = setup.model, None, None
     if model.has_members and (use.is_uniform or model.fits_by == "members"):
         computed = model.members()
@@ -281,7 +321,10 @@ def _call_model(setup: Setup, key: Array, d: int, use: Use) -> tuple[ClassShape,
 
 
 def _call_with_model(setup: Setup, params: PyTree, state: PyTree, d: int, use: Use) -> PyTree:
-    """Whatever else users may have written: a prediction, a loss, a quantizer and exact risks."""
+    """Call and validate the rest of what users may have written: `predict`, the loss, the quantizer and exact risks.
+
+    Returns all that was computed, for the fingerprint.
+    """
     system, computed = setup.system, [setup.losses(params, setup.blank_record(d, 7)), setup.loss.maximum]
     if jnp.shape(computed[0]) != (7,):
         raise InputError(f"the loss must give one number for each pair; for 7 it gave the shape {_shapes(computed[0])}")
@@ -302,6 +345,7 @@ def _call_with_model(setup: Setup, params: PyTree, state: PyTree, d: int, use: U
 
 
 def _shape_of_fit(setup: Setup, d: int, n: int) -> ClassShape:
+    """Return the shape of a built-in model's parameters. For linear modes it is known without tracing the fit."""
     model = setup.model
     if model.linearity:
         rows = setup.y_shape if model.is_least_squares and setup.y_shape else (model.modes, *setup.y_shape)

@@ -1,4 +1,7 @@
-"""An object, split into the floats that feed a program and the structure that shapes it."""
+"""Splits an object into its floats, which a compiled program takes as arguments, and its structure, which is static.
+
+So a system or a model with other float attributes reuses the same program.
+"""
 
 import copy
 from collections.abc import Hashable
@@ -12,22 +15,27 @@ from qbjax.xla.sampler import stock_key
 
 
 def floats_of(thing: Any) -> list[Array]:
-    """Its attributes that are floats or arrays of floats, at any depth of pytrees."""
+    """Return the object's attributes that are floats or float arrays, at any depth of pytrees, as float64 arrays."""
     return [np.asarray(leaf, float) for leaf in _flatten(thing)[0] if _is_float(leaf)]
 
 
 def with_floats(thing: Any, floats: list[Array]) -> Any:
-    """A copy that holds these, which may be traced, in place of its own."""
+    """Return a shallow copy of the object that holds `floats`, which may be traced, in place of its `floats_of`."""
     if not floats:
         return thing
-    leaves, layout = _flatten(thing)
-    supply, twin = iter(floats), copy.copy(thing)
-    vars(twin).update(jax.tree.unflatten(layout, [next(supply) if _is_float(leaf) else leaf for leaf in leaves]))
-    return twin
+    leaves, treedef = _flatten(thing)
+    replacements, clone = iter(floats), copy.copy(thing)
+    vars(clone).update(
+        jax.tree.unflatten(treedef, [next(replacements) if _is_float(leaf) else leaf for leaf in leaves])
+    )
+    return clone
 
 
 def in_float32(thing: Any) -> Any:
-    """A copy whose traced floats are narrowed, for code that runs in float32 within a float64 program."""
+    """Return the object with its traced floats cast to float32, for float32 code within a float64 program.
+
+    The object is copied if anything has to be cast.
+    """
     floats = [leaf for leaf in _flatten(thing)[0] if _is_float(leaf)]
     if not any(isinstance(leaf, jax.Array) and leaf.dtype == float for leaf in floats):
         return thing
@@ -35,25 +43,30 @@ def in_float32(thing: Any) -> Any:
 
 
 def structure(thing: Any) -> tuple[Any, ...]:
-    """Equal for objects that differ in their floats alone. For a user's object, it holds only while that lives."""
-    leaves, layout = _flatten(thing, "burn_in" if is_built_in(thing) else None)  # programs take that as an argument
-    marks = tuple(np.shape(leaf) if _is_float(leaf) else _by_value(leaf) for leaf in leaves)
-    return type(thing), layout, marks, None if thing is None or hasattr(thing, "__dict__") else _address(thing)
+    """Return a hashable key that is equal for objects that differ only in the values of their floats.
+
+    The key of a user's object may hold ids, so it is valid only while that object lives.
+    """
+    # Programs take the burn-in as an argument, so that of a built-in system is no part of its structure.
+    leaves, treedef = _flatten(thing, "burn_in" if is_built_in(thing) else None)
+    leaf_keys = tuple(np.shape(leaf) if _is_float(leaf) else _by_value(leaf) for leaf in leaves)
+    return type(thing), treedef, leaf_keys, None if thing is None or hasattr(thing, "__dict__") else _address(thing)
 
 
 def is_built_in(thing: Any) -> bool:
-    """Whether it holds none of a user's code."""
+    """Whether the object holds none of a user's code: it is None, or of a qbjax class with no callable attribute."""
     if thing is None:
         return True
     return type(thing).__module__.startswith("qbjax.") and not any(map(callable, _flatten(thing)[0]))
 
 
 def key_for(plugin: Any, key: Array) -> Array:
-    """The key as this system or model is to get it: qbjax's own keep the fast kind, and users' get JAX's."""
+    """Return the kind of PRNG key that this system or model gets: qbjax's fast kind if built in, and else JAX's own."""
     return key if plugin.__module__.startswith("qbjax.") else stock_key(key)
 
 
 def _flatten(thing: Any, without: str | None = None) -> tuple[list[Any], Any]:
+    """Flatten the object's attributes as a pytree, leaving out the one named `without`."""
     return jax.tree.flatten({name: value for name, value in getattr(thing, "__dict__", {}).items() if name != without})
 
 
@@ -64,11 +77,16 @@ def _is_float(leaf: Any) -> bool:
 
 
 def _by_value(leaf: Any) -> Any:
+    """Return a hashable key for a leaf that is not a float: its value if it is simple, and else its id."""
     if isinstance(leaf, np.ndarray):
         return leaf.shape, leaf.dtype.str, leaf.tobytes()
     return (type(leaf), leaf) if isinstance(leaf, str | int) else _address(leaf)
 
 
 def _address(thing: Any) -> Hashable:
-    """In a set, which has no lasting name: another process must not take it for a value."""
+    """Return a key that identifies the object within this process alone.
+
+    The id is wrapped in a set, for which the cache of traces on disk has no stable name. Another process could
+    otherwise mistake it for an ordinary integer.
+    """
     return frozenset([id(thing)])

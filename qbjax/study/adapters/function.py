@@ -1,4 +1,4 @@
-"""Simulators written as a plain function, with no JAX in them."""
+"""The adapter for simulators that are written as a plain function, with no JAX in them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,34 +18,47 @@ from qbjax.study.record import Record
 
 @dataclass(frozen=True, kw_only=True)
 class FunctionSystem(SystemAdapter):
-    """`simulate(rng, n, **arguments) -> (x of shape (n, d), y of shape (n,) or (n, q))`, run on the host."""
+    """A simulator that is a function, and runs on the host.
+
+    `simulate(rng, n, **arguments)` takes a NumPy generator, and returns x of shape (n, d) and y of shape (n,) or (n,
+    q).
+    """
 
     simulate: Callable[..., tuple[Array, Array]]
     arguments: Mapping[str, Any]
     name: str = "a simulator given as a function"
 
     def record(self, seed: int, stream: Stream, index: int, n: int, dtype: Any = np.float32) -> Record:
-        # The stretches of a reference sample are short, so any transient at their start would weigh heavily.
+        """Simulate record number `index` of a random stream: n pairs, after a burn-in that is dropped."""
+        # The runs of a reference sample are short, so any transient at their start would weigh heavily.
         dropped = max(self.burn_in, DEFAULT_BURN_IN if stream == Stream.REFERENCE else 0)
         x, y = self._pairs(stream_generator(seed, stream, index), dropped + n, dtype)
         return Record(x[dropped:].T, y[dropped:].T)
 
     def _pairs(self, rng: np.random.Generator, n: int, dtype: Any) -> tuple[Array, Array]:
+        """Call the user's function for n pairs, and refuse a result of the wrong form.
+
+        The pairs are on the first axis.
+        """
         name = getattr(self.simulate, "__name__", "simulate")
-        wanted = f"{name} must return (x, y) with shapes (n, d) and (n,), or (n, q) for a vector y, here for n = {n}"
+        requirement = (
+            f"{name} must return (x, y) with shapes (n, d) and (n,), or (n, q) for a vector y, here for n = {n}"
+        )
         with seeded_like(rng):
             returned = self.simulate(rng, n, **self.arguments)
             try:
                 with np.errstate(over="ignore"):  # what float32 cannot hold is infinite, and fails its trial
                     x, y = (np.array(part, dtype) for part in returned)
             except (TypeError, ValueError):
-                raise InputError(f"{wanted}; it returned a {type(returned).__name__} that is no such pair") from None
+                raise InputError(
+                    f"{requirement}; it returned a {type(returned).__name__} that is no such pair"
+                ) from None
         if x.ndim != 2 or len(x) != n or not x.size or y.ndim not in (1, 2) or len(y) != n or not y.size:
-            raise InputError(f"{wanted}; it returned shapes {x.shape} and {y.shape}")
+            raise InputError(f"{requirement}; it returned shapes {x.shape} and {y.shape}")
         return x, y
 
 
 def adapt_function(simulate: Callable[..., tuple[Array, Array]], arguments: Mapping[str, Any]) -> FunctionSystem:
-    """All that it can state of itself, as an attribute, is that it is not stationary."""
+    """Wrap a simulator that is a function. The only hook that it can have is the attribute `stationary`."""
     stated = read_hooks(simulate, {"stationary": SYSTEM_HOOKS["stationary"]}).stated
     return FunctionSystem(simulate=simulate, arguments=arguments, is_stationary=bool(stated.get("stationary", True)))

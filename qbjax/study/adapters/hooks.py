@@ -1,4 +1,7 @@
-"""Reading a plug-in's hooks: the one place where they are looked up."""
+"""Reads a plug-in's hooks, which are its optional members such as `beta` or `risk`.
+
+`qbjax.interfaces` declares them, and this is the one place where they are looked up.
+"""
 
 import difflib
 import inspect
@@ -11,17 +14,21 @@ from qbjax.errors import InputError
 from qbjax.interfaces import Hook, as_scalar
 
 _LIKENESS = 0.8
+"""The similarity ratio from which a member's name is taken for a misspelt hook."""
 _TELLING_LENGTH = 6
+"""A hook's name of at least this many letters is also recognised inside a longer name."""
 
 
 @dataclass(frozen=True)
 class Hooks:
-    """What a plug-in offers. A hook that is None counts as absent."""
+    """The hooks that a plug-in offers, by name. A hook that is None counts as absent."""
 
     own: Mapping[str, Any]
+    """The hooks that describe the plug-in's code as it is."""
     inherited: Mapping[str, Any]
-    """Stated by a parent class, about methods that the plug-in has replaced: so proved of something else."""
+    """Hooks that a parent class stated about methods which the plug-in has overridden, so they may be false of it."""
     notes: tuple[str, ...]
+    """Messages for the user, on misspelt hooks and on members that have a hook's name but not its form."""
 
     @property
     def stated(self) -> dict[str, Any]:
@@ -29,17 +36,22 @@ class Hooks:
 
 
 def read_hooks(plugin: Any, declared: Mapping[str, Hook]) -> Hooks:
+    """Look up each declared hook on the plug-in.
+
+    A member with a hook's name but another form is taken for the user's own parameter, or raises `InputError` if the
+    hook `is_required_form`.
+    """
     owner, own, inherited, notes = type(plugin).__name__, dict[str, Any](), dict[str, Any](), []
     for name, hook in declared.items():
         value = getattr(plugin, name, None)
         if value is None:
             notes += [
-                f"{owner} has `{typed}`, which qbjax does not read; did you mean {name}?"
-                for typed in _near_misses(plugin, name, declared)
+                f"{owner} has `{misspelt}`, which qbjax does not read; did you mean {name}?"
+                for misspelt in _near_misses(plugin, name, declared)
             ]
         elif hook.has_form(value):
-            found = inherited if replaced_under(plugin, name, hook.rests_on) else own
-            found[name] = as_scalar(value)
+            destination = inherited if replaced_under(plugin, name, hook.rests_on) else own
+            destination[name] = as_scalar(value)
         elif hook.is_required_form:
             raise InputError(f"{owner}.{name} is {reprlib.repr(value)}; give {hook.form}")
         elif not hook.is_quiet:
@@ -51,18 +63,18 @@ def read_hooks(plugin: Any, declared: Mapping[str, Hook]) -> Hooks:
 
 
 def replaced_under(plugin: Any, hook: str, methods: Iterable[str]) -> list[str]:
-    """Those of `methods` that were other code in a parent class that already had this hook."""
-    family = type(plugin).__mro__
+    """Return those of `methods` that the plug-in has overridden since a parent class stated this hook."""
+    mro = type(plugin).__mro__
     # An attribute of the instance is credited to the constructor that will have set it.
     member = "__init__" if hook in getattr(plugin, "__dict__", {}) else hook
-    author = next((cls for cls in family if member in vars(cls)), object)
+    author = next((cls for cls in mro if member in vars(cls)), object)
     if author is object:
         return []
-    parents = [cls for cls in family[1:] if author in cls.__mro__]
+    parents = [cls for cls in mro[1:] if author in cls.__mro__]
 
     def differs(parent: type, method: str) -> bool:
-        theirs = inspect.getattr_static(parent, method, None) if method in dir(parent) else None
-        return not _is_placeholder(theirs) and theirs is not inspect.getattr_static(family[0], method, None)
+        parent_method = inspect.getattr_static(parent, method, None) if method in dir(parent) else None
+        return not _is_placeholder(parent_method) and parent_method is not inspect.getattr_static(mro[0], method, None)
 
     return [method for method in methods if any(differs(parent, method) for parent in parents)]
 
@@ -93,14 +105,14 @@ class _Untouchable:
 
 
 def _near_misses(plugin: Any, name: str, declared: Mapping[str, Hook]) -> Iterator[str]:
-    """Members that are spelt nearly as an absent hook, and have its form."""
-    wanted, hook = name.replace("_", ""), declared[name]
-    for typed in () if hook.is_quiet else dir(plugin):
-        if typed.startswith("_") or typed in declared:
+    """Yield the names of members that are spelt nearly as the absent hook `name`, and have its form."""
+    hook_letters, hook = name.replace("_", ""), declared[name]
+    for member in () if hook.is_quiet else dir(plugin):
+        if member.startswith("_") or member in declared:
             continue
-        letters = typed.lower().replace("_", "")
-        is_near = difflib.SequenceMatcher(None, letters, wanted).ratio() >= _LIKENESS
-        if (is_near or (len(wanted) >= _TELLING_LENGTH and wanted in letters)) and hook.has_form(
-            getattr(plugin, typed, None)
+        letters = member.lower().replace("_", "")
+        is_near = difflib.SequenceMatcher(None, letters, hook_letters).ratio() >= _LIKENESS
+        if (is_near or (len(hook_letters) >= _TELLING_LENGTH and hook_letters in letters)) and hook.has_form(
+            getattr(plugin, member, None)
         ):
-            yield typed
+            yield member

@@ -1,4 +1,4 @@
-"""Forecasts several steps ahead: a model runs on its own predictions, and on the inputs as they come."""
+"""Forecasts several steps ahead: the model is fed its own earlier predictions, and the true inputs of each step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,22 +13,29 @@ from qbjax.interfaces import Predict
 from qbjax.study.record import Record
 
 NextPairs = Callable[[PyTree, Array], tuple[PyTree, Record]]
-"""From a carry and the number of a step: the next carry, and the pair that each forecast meets at that step."""
+"""Maps a carry and the number of a step to the next carry, and the true pair of each forecast at that step."""
 
 
 class PastOutput(NamedTuple):
+    """Says that a regressor at time t repeats this coordinate of the output at time t − lag."""
+
     lag: int
     coordinate: int
 
 
 @dataclass(frozen=True)
 class Horizon:
+    """How to forecast H = `steps` steps ahead with a model of one step."""
+
     steps: int
     sources: tuple[PastOutput | None, ...]
-    """For each regressor: the output that it repeats, or None for an input."""
+    """For each regressor, the past output that it repeats, or None if it is an input."""
 
     def on_record(self, predict: Predict, record: Record) -> tuple[Array, Array]:
-        """The outputs from time H − 1 on, and their forecasts. The record must be in time order."""
+        """Return the outputs from time H − 1 on, and their forecasts, each of shape (*y_shape, n − H + 1).
+
+        The record must be in time order.
+        """
 
         def shifted(_: None, step: Array) -> tuple[None, Record]:
             count = record.n - self.steps + 1
@@ -38,20 +45,24 @@ class Horizon:
         return self.forecasts(predict, shifted, None)
 
     def forecasts(self, predict: Predict, next_pairs: NextPairs, carry: PyTree) -> tuple[Array, Array]:
-        """The outputs of the last step, and their forecasts, which saw no output from the first step on."""
-        like = jax.eval_shape(next_pairs, carry, 0)[1].y
-        blank = jnp.zeros(like.shape, float)
+        """Run many forecasts side by side for H steps. Returns the true outputs of the last step, and their forecasts.
+
+        Both have shape (*y_shape, forecasts). No forecast sees an output from its first step on: a regressor that
+        repeats such an output is replaced by the prediction of it. `carry` is the first carry of `next_pairs`.
+        """
+        y_like = jax.eval_shape(next_pairs, carry, 0)[1].y
+        blank = jnp.zeros(y_like.shape, float)
 
         def advance(step: Array, state: PyTree) -> PyTree:
-            carry, _, recent = state
+            carry, _, recent = state  # `recent` holds the latest predictions, newest first
             carry, pairs = next_pairs(carry, step)
             rows = [
                 jnp.where(step >= own.lag, jnp.atleast_2d(recent[own.lag - 1])[own.coordinate], row) if own else row
                 for row, own in zip(pairs.x, self.sources, strict=True)
             ]
-            predicted = jax.vmap(predict, -1, -1)(jnp.stack(rows)).reshape(like.shape).astype(float)
+            predicted = jax.vmap(predict, -1, -1)(jnp.stack(rows)).reshape(y_like.shape).astype(float)
             return carry, pairs.y.astype(float), (predicted, *recent[:-1])
 
-        lags = max((own.lag for own in self.sources if own), default=1)
+        lags = max((source.lag for source in self.sources if source), default=1)
         _, y, recent = lax.fori_loop(0, self.steps, advance, (carry, blank, (blank,) * lags))
         return y, recent[0]

@@ -1,4 +1,4 @@
-"""Models whose `fit(rng, x, y)` has no JAX in it. It runs on the host, once for each trial."""
+"""Supports models whose `fit(rng, x, y)` has no JAX in it. Such a fit runs on the host, once for each trial."""
 
 import copy
 import inspect
@@ -27,7 +27,11 @@ _NARROWED = {"float64": np.float32, "int64": np.int32, "uint64": np.uint32}
 
 
 def with_host_fit(setup: Setup, d: int, n: int) -> ModelAdapter:
-    """The model as it is, unless its fit asks for an `rng` and cannot be traced. JAX code may call a key so too."""
+    """Return the setup's model, marked to be fitted on the host if its fit takes an `rng` and cannot be traced.
+
+    The parameter's name is not enough, since JAX code may call its key `rng` too. A host fit is run once here, on a
+    record of n pairs, to learn the shapes of its parameters and to check that it is stateless.
+    """
     model, key = setup.model, stream_key(seed_words(0), Stream.RECORD, np.uint32(0))
     if model.fits_by != "fit" or next(iter(inspect.signature(model.plugin.fit).parameters), None) != "rng":
         return model
@@ -42,8 +46,8 @@ def with_host_fit(setup: Setup, d: int, n: int) -> ModelAdapter:
     if isinstance(setup.system, FunctionSystem):
         record = setup.system.record(0, Stream.RECORD, 0, n)
     else:
-        state, before, during = setup.stepped.randomness(key, setup.system.burn_in, n)
-        x, y, _ = lax.scan(setup.stepped.step, lax.scan(setup.stepped.step, state, before)[0], during)[1]
+        state, burn_in_noise, record_noise = setup.stepped.randomness(key, setup.system.burn_in, n)
+        x, y, _ = lax.scan(setup.stepped.step, lax.scan(setup.stepped.step, state, burn_in_noise)[0], record_noise)[1]
         record = Record(x.T, y.T)
     learner, params = _fitted(model, 0, 0, record)
     _require_stateless(model, learner, params, record)
@@ -51,9 +55,14 @@ def with_host_fit(setup: Setup, d: int, n: int) -> ModelAdapter:
 
 
 def fit_on_host(model: ModelAdapter, seed: int, trial: int, record: Record) -> PyTree:
-    """In float32, as in any other trial. A record that is not finite is not shown to the learner."""
+    """Fit the model to one trial's record. The parameters come back in float32, as in any other trial.
+
+    A record that is not finite is not shown to the learner, and gives NaN for every float parameter.
+    """
     if not record.is_finite():
-        return jax.tree.map(lambda v: np.full(v.shape, np.nan if is_float(v) else 0, v.dtype), model.outline)
+        return jax.tree.map(
+            lambda spec: np.full(spec.shape, np.nan if is_float(spec) else 0, spec.dtype), model.outline
+        )
     params = _fitted(model, seed, trial, record)[1]
     if outline(params) != model.outline:
         shapes = (jax.tree.map(lambda leaf: f"{leaf.dtype}{leaf.shape}", tree) for tree in (model.outline, params))
@@ -65,14 +74,18 @@ def fit_on_host(model: ModelAdapter, seed: int, trial: int, record: Record) -> P
 
 
 def _require_stateless(model: ModelAdapter, learner: Any, params: PyTree, record: Record) -> None:
-    """What a fit leaves on its object is neither quantized nor counted in K, and `predict` never sees it."""
+    """Raise `InputError` if `predict` reads something that `fit` stored on the object.
+
+    Such state would be neither quantized nor counted in the model's bits K. Nor would `predict` see it in a study,
+    where each fit runs on a copy. `learner` is such a copy, after its fit.
+    """
 
     def predictions(plugin: Any) -> Array:
         return jax.vmap(plugin.predict, (None, 1))(jax.tree.map(jnp.asarray, params), record.x[:, :_COMPARED])
 
-    after = predictions(learner)
+    after_fit = predictions(learner)
     with suppress(Exception):
-        if np.array_equal(predictions(model.plugin), after, equal_nan=True):
+        if np.array_equal(predictions(model.plugin), after_fit, equal_nan=True):
             return
     raise InputError(
         f"{model.name}.predict reads something that fit stored on the object; "
@@ -81,15 +94,15 @@ def _require_stateless(model: ModelAdapter, learner: Any, params: PyTree, record
 
 
 def _fitted(model: ModelAdapter, seed: int, trial: int, record: Record) -> tuple[Any, PyTree]:
-    """A copy of the learner after its fit, and the parameters."""
+    """Fit a deep copy of the learner. Returns that copy, and the parameters with 64-bit types cast to 32 bits."""
     rng = stream_generator(seed, Stream.FIT, trial)
     x, y = (np.array(np.transpose(part), float, order="C") for part in (record.x, record.y))
     with seeded_like(rng):
         learner = copy.deepcopy(model.plugin)
         params = jax.tree.map(np.array, learner.fit(rng, x, y))
-    if strangers := [leaf for leaf in jax.tree.leaves(params) if leaf.dtype.kind not in "biuf"]:
+    if non_numeric := [leaf for leaf in jax.tree.leaves(params) if leaf.dtype.kind not in "biuf"]:
         raise InputError(
-            f"{model.name}.fit returned a {type(strangers[0].flat[0]).__name__}; it must return the numbers "
+            f"{model.name}.fit returned a {type(non_numeric[0].flat[0]).__name__}; it must return the numbers "
             "that predict needs, such as an estimator's coef_ and intercept_"
         )
     with np.errstate(over="ignore"):  # what float32 cannot hold is infinite, and fails its trial

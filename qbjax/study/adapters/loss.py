@@ -1,4 +1,4 @@
-"""A user's own loss, written for one pair and one mode, as a `Loss`."""
+"""Adapts a user's loss, which is written for one pair and one mode, to the `Loss` interface."""
 
 import inspect
 import math
@@ -16,10 +16,14 @@ from qbjax.losses import Loss
 from qbjax.study.adapters.floats import floats_of, with_floats
 
 _ROUNDING = 2.0**-20
+"""The share of the maximum by which rounding may take a loss outside its range."""
 
 
 class OwnLoss(Loss):
-    """`function(y, prediction, **arguments)`, which may be an object. Its floats are a program's arguments."""
+    """A user's loss `function(y, prediction, **arguments)`, where `function` may be a callable object.
+
+    The floats among the arguments and the object's attributes are arguments of the compiled program.
+    """
 
     def __init__(self, function: Callable[..., Array], maximum: Any, arguments: Mapping[str, Any]) -> None:
         name = getattr(function, "__name__", type(function).__name__)
@@ -37,6 +41,7 @@ class OwnLoss(Loss):
         return self._maximum
 
     def _of_mode(self, y: Array, prediction: Array) -> Array:
+        """Return the loss of one mode's prediction at each point, by mapping the user's function over the points."""
         function = self._holding(self._floats)
 
         def of_pair(y: Array, prediction: Array) -> Array:
@@ -53,7 +58,10 @@ class OwnLoss(Loss):
 
 
 def enforced(losses: Array, maximum: Array) -> Array:
-    """NaN where a loss is outside [0, M], which fails its trial. Every bound rests on that range."""
+    """Replace each loss outside [0, M] by NaN, which fails its trial, since every bound rests on that range.
+
+    M is `maximum`. A loss that is outside by no more than rounding is clipped.
+    """
     is_inside = (losses >= -_ROUNDING * jnp.where(jnp.isinf(maximum), 0, maximum)) & (
         losses <= (1 + _ROUNDING) * maximum
     )

@@ -1,4 +1,4 @@
-"""A model as a study sees it."""
+"""The adapter through which a study fits a model and predicts with it."""
 
 import inspect
 from dataclasses import dataclass
@@ -25,10 +25,12 @@ _WAYS_TO_FIT = ("fit_shuffled", "fit", "init", "members")
 
 @dataclass(frozen=True, kw_only=True)
 class ModelAdapter:
+    """A model's plug-in, with its checked hooks. `qbjax.interfaces.MODEL_HOOKS` declares them."""
+
     name: str
     plugin: Any
     fits_by: str
-    """The first of `_WAYS_TO_FIT` that it offers, or `numpy` for a fit that runs on the host."""
+    """The first of `_WAYS_TO_FIT` that the model offers, or `numpy` for a fit that runs on the host."""
     has_members: bool
     ignores_order: bool
     total_bits: float | None
@@ -36,45 +38,48 @@ class ModelAdapter:
     modes: float | None
     has_intercept: bool
     linearity: str | None
-    """`exact` for linear modes, and `assumed` for a subclass that predicts in its own way."""
+    """`exact` for linear modes, `assumed` for a subclass of them that overrides `predict`, and else None."""
     notes: tuple[str, ...]
     outline: PyTree = None
-    """The shapes and types that a fit in NumPy gives."""
+    """For a fit in NumPy, the shapes and dtypes of the parameters that it returns."""
     rebuild: Rebuild | None = None
-    """From the engine's parameters to the user's, where those are modules."""
+    """Where the user's parameters are Equinox modules, this rebuilds them from the engine's list of arrays."""
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        """What shapes a program, besides the plug-in's code."""
+        """The settings that change a compiled program, besides the plug-in's code."""
         return type(self), self.fits_by, self.ignores_order, self.norm_bound is None, self.has_intercept, self.linearity
 
     @property
     def is_least_squares(self) -> bool:
-        """Such a fit draws nothing, and runs in NumPy too."""
+        """Whether the fit is the built-in least squares, which draws no random numbers and runs in NumPy too."""
         return type(self.plugin) is Linear
 
     @property
     def fits_in_passes(self) -> bool:
-        """A user's own fit is handed the whole record."""
+        """Whether the fit can read a record piece by piece, through `Pairs`. A user's own fit needs all of it."""
         return is_built_in(self.plugin) or self.fits_by in ("init", "members")
 
     @property
     def refits_from_a_start(self) -> bool:
-        """Any other model's refit is its ordinary fit."""
+        """Whether a refit starts from the training part's model. Any other model's refit is its ordinary fit."""
         return type(self.plugin) is Switched
 
     def refit(self, start: PyTree, pairs: Pairs) -> PyTree:
+        """Fit again, starting from the parameters `start`. Only a model that `refits_from_a_start` can."""
         return self.plugin._refit_in_passes(start, pairs)
 
     def predictor(self, params: PyTree) -> Predict:
         return partial(self.plugin.predict, params)
 
     def members(self) -> PyTree:
+        """Return the models that the plug-in lists, stacked on a leading axis."""
         return jax.tree.map(jnp.asarray, self.plugin.members())
 
     def fit(self, key: Array, record: Record) -> PyTree:
-        """The unquantized parameters, by the model's own fit or by descent."""
-        if self.fits_by == "fit" and not self.ignores_order:  # the other two ways are given positions
+        """Return the unquantized parameters, from the model's own fit or by gradient descent from its `init`."""
+        # `init` and `fit_shuffled` need no sorted record: they are told where each time is stored.
+        if self.fits_by == "fit" and not self.ignores_order:
             record = record.ordered()
         key, x, y = key_for(self.plugin, key), record.x.T, record.y.T
         if self.fits_by == "init":
@@ -84,20 +89,22 @@ class ModelAdapter:
         return jax.tree.map(jnp.asarray, self.plugin.fit(key, x, y))
 
     def fit_in_passes(self, key: Array, pairs: Pairs) -> PyTree:
+        """Return the unquantized parameters, reading the record only through the sums and samples of `pairs`."""
         key = key_for(self.plugin, key)
         return descended(self.plugin, key, pairs) if self.fits_by == "init" else self.plugin._fit_in_passes(key, pairs)
 
 
 def adapt_model(plugin: Any) -> ModelAdapter:
+    """Check that a plug-in follows the `Model` protocol, read its hooks, and wrap it."""
     name, hooks = type(plugin).__name__, read_hooks(plugin, MODEL_HOOKS)
-    own = hooks.own
-    fits_by = next((way for way in _WAYS_TO_FIT if way in own), None)
+    own_hooks = hooks.own
+    fits_by = next((way for way in _WAYS_TO_FIT if way in own_hooks), None)
     if fits_by is None or not callable(getattr(plugin, "predict", None)):
         problem = f"{name} is no model: it needs predict(params, x), and one of fit, init and members."
         raise InputError(" ".join([problem, *hooks.notes]))
 
     def checked(hook: str, **limits: float) -> float | None:
-        return number(f"the model's {hook}", own[hook], **limits) if hook in own else None
+        return number(f"the model's {hook}", own_hooks[hook], **limits) if hook in own_hooks else None
 
     linearity = None
     if isinstance(plugin, LinearModes):
@@ -106,12 +113,12 @@ def adapt_model(plugin: Any) -> ModelAdapter:
         name=name,
         plugin=plugin,
         fits_by=fits_by,
-        has_members="members" in own,
-        ignores_order=bool(own.get("ignores_order")),
+        has_members="members" in own_hooks,
+        ignores_order=bool(own_hooks.get("ignores_order")),
         total_bits=checked("total_bits", least=0),
-        norm_bound=None if own.get("norm_bound") == float("inf") else checked("norm_bound", least=0),
-        modes=own.get("modes"),
-        has_intercept=bool(own.get("intercept")),
+        norm_bound=None if own_hooks.get("norm_bound") == float("inf") else checked("norm_bound", least=0),
+        modes=own_hooks.get("modes"),
+        has_intercept=bool(own_hooks.get("intercept")),
         linearity=linearity,
         notes=hooks.notes,
     )

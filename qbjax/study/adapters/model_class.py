@@ -1,4 +1,4 @@
-"""A model and a quantizer together: a finite class, with its size in bits and its members."""
+"""The finite class that a model and a quantizer define together: its size in bits, and the list of its members."""
 
 import math
 from dataclasses import dataclass
@@ -17,23 +17,27 @@ MOST_MEMBERS = 2**20
 
 @dataclass(frozen=True)
 class ClassShape:
-    """What the bit count needs to know of a model's parameters."""
+    """The shapes of a model's parameters, and what else is needed to count the bits of its class."""
 
     params: PyTree
-    """One model, as shapes and types."""
+    """The parameters of one model, as a pytree of `jax.ShapeDtypeStruct`."""
     listed: int | None = None
-    """How many members the class lists, if it is fitted by choosing among them or enumerated by them."""
+    """How many models `members()` lists, if the fit chooses among them or the uniform event enumerates them."""
     modes: int = 1
-    """How many predictions a user's model makes at once."""
+    """How many predictions a user's model makes for each y."""
 
     @property
     def blank(self) -> PyTree:
-        """A model of zeros."""
+        """The parameters of a model that is all zeros."""
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.params)
 
 
 def total_bits(setup: Setup, shape: ClassShape) -> float:
-    """K: as the model states it, or log₂ of its list, or the bits of every parameter."""
+    """Return K, the number of bits that identify one model of the class.
+
+    It is the model's stated `total_bits`; or else log₂ of the number of its listed members; or else the quantizer's
+    bits for each float parameter, plus the width of each other parameter.
+    """
     stated = setup.model.total_bits
     if stated is not None:
         if shape.listed and math.log2(shape.listed) > stated + 1e-9:
@@ -44,10 +48,13 @@ def total_bits(setup: Setup, shape: ClassShape) -> float:
     if shape.listed:
         return math.log2(shape.listed)
     leaves = jax.tree.leaves(shape.params)
-    return float(sum(v.size * (setup.quantizer.bits if is_float(v) else 8 * v.dtype.itemsize) for v in leaves))
+    return float(
+        sum(leaf.size * (setup.quantizer.bits if is_float(leaf) else 8 * leaf.dtype.itemsize) for leaf in leaves)
+    )
 
 
 def require_enumerable(setup: Setup, shape: ClassShape) -> None:
+    """Raise `InputError` unless the class can be listed, and is small enough, for the uniform event."""
     leaves = jax.tree.leaves(shape.params)
     if not shape.listed and (setup.model.total_bits is not None or not all(map(is_float, leaves))):
         raise InputError(
@@ -62,18 +69,22 @@ def require_enumerable(setup: Setup, shape: ClassShape) -> None:
 
 
 def list_members(setup: Setup, shape: ClassShape) -> PyTree:
-    """Every model of the class, stacked on a leading axis, on the host."""
+    """Return every quantized model of the class as NumPy arrays, stacked on a leading axis.
+
+    These are the models that the plug-in lists, or else every combination of the quantizer's values. Those outside the
+    model's `norm_bound` are left out.
+    """
     if shape.listed:
         with trial_settings():
             listed = jax.tree.map(np.asarray, setup.model.members())
         members = map_floats(lambda leaf: setup.quantizer(leaf).astype(leaf.dtype), listed)
     else:
-        leaves, layout = jax.tree.flatten(shape.params)
+        leaves, treedef = jax.tree.flatten(shape.params)
         grid, sizes = setup.quantizer.grid().astype(np.float32), [leaf.size for leaf in leaves]
         rows = np.stack(np.meshgrid(*[grid] * sum(sizes), indexing="ij"), -1).reshape(-1, sum(sizes))
         columns = np.split(rows, np.cumsum(sizes)[:-1], 1)
         members = jax.tree.unflatten(
-            layout, [c.reshape(-1, *leaf.shape) for c, leaf in zip(columns, leaves, strict=True)]
+            treedef, [column.reshape(-1, *leaf.shape) for column, leaf in zip(columns, leaves, strict=True)]
         )
     if setup.model.norm_bound is None:
         return members

@@ -1,4 +1,4 @@
-"""Models that are Equinox modules, or whose parameters are. The engine sees only their arrays."""
+"""Adapts models that are Equinox modules, or whose parameters are, so that the engine sees only their arrays."""
 
 import inspect
 import sys
@@ -18,60 +18,69 @@ from qbjax.study.adapters.model import ModelAdapter
 from qbjax.study.adapters.setup import Setup
 
 GIVEN_BY_THE_STUDY = ("key", "d", "q")
-"""To the constructor of a module, if it names them."""
+"""The arguments that a study passes to a module's constructor, if the constructor names them."""
 
 
 class EquinoxModel(SimpleNamespace):
-    """Its members are closures, so its floats are compiled in: traced, they would be taken for weights.
+    """A model plug-in made of closures over an Equinox module, or over a model whose parameters are modules.
 
-    It takes the `__module__` of what it wraps, whose code a cluster must be sent.
+    Floats inside closures are compiled in as constants. If they were traced, they would be mistaken for weights. The
+    object takes the `__module__` of what it wraps, since a cluster must be sent that module's code.
     """
 
 
 def as_model(module: Any, arguments: Mapping[str, Any]) -> EquinoxModel:
-    """A module that maps x to a prediction. A class is made anew in each trial; an object is every trial's start."""
+    """Turn an Equinox module that maps x to a prediction into a model that is fitted by gradient descent.
+
+    A class is constructed anew in each trial, with `arguments`. An instance is the starting point of every trial.
+    """
 
     def init(key: Array, d: int, q: int | None = None) -> PyTree:
         if not isinstance(module, type):
             return module
         offered = zip(GIVEN_BY_THE_STUDY, (key, d, q), strict=True)
-        named = inspect.signature(module).parameters
+        parameters = inspect.signature(module).parameters
         return module(
-            **{name: value for name, value in offered if name in named and value is not None} | dict(arguments)
+            **{name: value for name, value in offered if name in parameters and value is not None} | dict(arguments)
         )
 
     return EquinoxModel(init=init, predict=lambda module, x: module(x), __module__=module.__module__)
 
 
 def with_arrays_alone(setup: Setup, d: int, n: int) -> ModelAdapter:
-    """The model as it is, unless its parameters hold modules with more than arrays in them."""
-    model, plugin, found = setup.model, setup.model.plugin, []
+    """Return the setup's model, wrapped if need be so that its parameters are arrays alone.
+
+    Parameters that hold Equinox modules with functions or settings in them cannot pass through a compiled program. The
+    wrapper's parameters are a list of their arrays, and its `predict` rebuilds the modules.
+    """
+    model, plugin, rebuilders = setup.model, setup.model.plugin, []
     if "equinox" not in sys.modules or is_built_in(plugin) or model.fits_by == "numpy":
         return model
     makers: dict[str, Callable[..., PyTree]] = {
         "init": partial(started, plugin, y_shape=setup.y_shape),
-        "fit": lambda *given: plugin.fit(*given),
-        "fit_shuffled": lambda *given: plugin.fit_shuffled(*given),
-        "members": lambda *given: plugin.members(*given),
+        "fit": lambda *arguments: plugin.fit(*arguments),
+        "fit_shuffled": lambda *arguments: plugin.fit_shuffled(*arguments),
+        "members": lambda *arguments: plugin.members(*arguments),
     }
 
     def make(key: Array) -> None:
+        """Make parameters once, under tracing, to learn how to rebuild them from their arrays."""
         record = setup.blank_record(d, n)
         pairs = key, record.x.T, record.y.T
-        given = {"init": (key, d), "fit": pairs, "fit_shuffled": (*pairs, record.position), "members": ()}
-        found.append(split(makers[model.fits_by](*given[model.fits_by]))[1])
+        arguments_of = {"init": (key, d), "fit": pairs, "fit_shuffled": (*pairs, record.position), "members": ()}
+        rebuilders.append(split(makers[model.fits_by](*arguments_of[model.fits_by]))[1])
 
     jax.eval_shape(make, jax.random.key(0))
-    if not (rebuild := found[0]):
+    if not (rebuild := rebuilders[0]):
         return model
 
     def flat(maker: Callable[..., PyTree]) -> Callable[..., PyTree]:
-        return lambda *given: split(maker(*given))[0]
+        return lambda *arguments: split(maker(*arguments))[0]
 
     def predict(params: PyTree, x: Array) -> Array:
         return plugin.predict(rebuild(params), x)
 
-    members = {name: flat(maker) for name, maker in makers.items()}
+    methods = {name: flat(maker) for name, maker in makers.items()}
     return replace(
-        model, plugin=EquinoxModel(**members, predict=predict, __module__=plugin.__module__), rebuild=rebuild
+        model, plugin=EquinoxModel(**methods, predict=predict, __module__=plugin.__module__), rebuild=rebuild
     )

@@ -1,4 +1,4 @@
-"""A sample of a simulator's noise under many keys, and what it shows to be wrong with that noise."""
+"""Draws a sample of a simulator's noise under many keys, and tests it for common mistakes."""
 
 from itertools import combinations
 
@@ -13,7 +13,7 @@ from qbjax.study.adapters.setup import Setup
 from qbjax.xla.programs import on_host
 
 RUNS = 64
-"""Independent runs of the simulator, each under a key of its own."""
+"""The number of independent runs of the simulator, each under a key of its own."""
 
 NOISE_HAS_MEMORY = "noise is correlated from one step to the next; it must be i.i.d., so keep any memory in the state"
 
@@ -23,12 +23,18 @@ _STANDARD_ERRORS = 6
 
 
 def run_keys(first_set: int = 0, sets: int = 1) -> Array:
-    """Sets of keys, with one for each run. Their seed is fixed, so what they show follows from the simulator alone."""
+    """Return `sets` successive sets of `RUNS` keys, from set number `first_set` on, in one flat array.
+
+    Their seed is fixed, so what a test shows with them depends on the simulator alone.
+    """
     return stream_keys(seed_words(0), Stream.DIAGNOSIS, first_set * RUNS + jnp.arange(sets * RUNS))
 
 
 def draw_noise(setup: Setup, first_block: int) -> PyTree:
-    """The noise of each run from this block on, of shape (steps, runs, …). Wide noise comes in fewer steps."""
+    """Return each run's noise from this block on, with leaves of shape (steps, runs, …).
+
+    There are eight blocks of steps, or only one if a step's noise holds many numbers.
+    """
     return on_host(is_float64=setup.is_float64).call(_blocks, setup, np.int32(first_block))
 
 
@@ -37,47 +43,61 @@ def is_key(leaf: Array) -> bool:
 
 
 def columns_of(noise: PyTree) -> list[Array]:
-    """For each array of the noise that holds numbers and not keys, some of them: (steps, runs, columns)."""
+    """Return the noise's numeric leaves, each cut to its first few columns, of shape (steps, runs, columns).
+
+    Leaves that hold PRNG keys are left out.
+    """
     arrays = [np.asarray(leaf) for leaf in jax.tree.leaves(noise) if not is_key(leaf)]
     return [array.reshape(len(array), RUNS, -1)[..., :_MOST_COLUMNS].real for array in arrays if array.size]
 
 
 def noise_has_memory(setup: Setup) -> bool:
-    """Whether a draw depends on the one before. Every argument that couples two copies fails if it does."""
+    """Whether a user's noise is seen to depend on its previous draw.
+
+    Every argument that couples two copies of the simulator fails if it does.
+    """
     return not is_built_in(setup.system.plugin) and any(map(_has_memory, columns_of(draw_noise(setup, 0))))
 
 
 def fault_of_noise(setup: Setup) -> str | None:
-    """What is wrong with the simulator's `noise`, with the remedy. Sound noise is accused less than once in 10⁵."""
+    """Return what is wrong with the simulator's `noise`, with the remedy, or None.
+
+    It looks for noise that ignores its key, that is correlated in time, or that has two parts drawn from one key. Sound
+    noise is accused less than once in 10⁵.
+    """
     arrays = [array.astype(float) for array in columns_of(draw_noise(setup, 0))]
     if any(((array == array[:, :1]).all((0, 1)) & (array != array[0, 0]).any((0, 1))).any() for array in arrays):
         return "noise gives the same draws for different keys, so it ignores its key; pass that key to jax.random"
     if any(map(_has_memory, arrays)):
         return NOISE_HAS_MEMORY
-    firsts = [array[:BLOCK, :, 0].ravel() for array in arrays]
-    ranks = [values.argsort().argsort() for values in firsts if len(np.unique(values)) > 100]
+    first_columns = [array[:BLOCK, :, 0].ravel() for array in arrays]
+    ranks = [values.argsort().argsort() for values in first_columns if len(np.unique(values)) > 100]
     if any(np.corrcoef(one, other)[0, 1] > 0.9999 for one, other in combinations(ranks, 2)):
         return "two parts of noise rise and fall together, as when one key is used twice; use jax.random.split"
     return None
 
 
 def _has_memory(array: Array) -> bool:
-    """Goes by whether a draw is above the median, and whether it is far from it."""
+    """Whether successive draws within a block are correlated, in an array of shape (steps, runs, columns).
+
+    The test is on indicators: whether a draw is above the median, below it, or far from it.
+    """
     draws = array.astype(float).reshape(-1, BLOCK, *array.shape[1:])
-    every = 0, 1, 2
-    offsets = draws - np.median(draws, every)
-    # A coin's median may be its upper value, so both sides are marked.
-    marks = np.concatenate([offsets > 0, offsets < 0, abs(offsets) > np.median(abs(offsets), every)], -1)
-    share = marks.mean(every)
-    is_common = (share > 0.05) & (share < 0.95)  # the count of rarer pairs is far from normal
-    products = (marks[:, 1:] - share) * (marks[:, :-1] - share)
+    sample_axes = 0, 1, 2
+    offsets = draws - np.median(draws, sample_axes)
+    # The median of two-valued noise may be its upper value, so both sides of the median get an indicator.
+    indicators = np.concatenate([offsets > 0, offsets < 0, abs(offsets) > np.median(abs(offsets), sample_axes)], -1)
+    share = indicators.mean(sample_axes)
+    is_common = (share > 0.05) & (share < 0.95)  # for rarer events, the normal approximation fails
+    products = (indicators[:, 1:] - share) * (indicators[:, :-1] - share)
     allowed = _STANDARD_ERRORS * share * (1 - share) / products[..., 0].size ** 0.5
-    return bool((abs(products.mean(every)) > allowed)[is_common].any())
+    return bool((abs(products.mean(sample_axes)) > allowed)[is_common].any())
 
 
 def _blocks(setup: Setup, first_block: Array) -> PyTree:
+    """Draw the noise that `draw_noise` returns, inside a compiled program."""
     system, keys = setup.stepped, run_keys()
-    numbers = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(system.block, keys[0], 0))) // BLOCK
-    indices = first_block + jnp.arange(8 if numbers <= _MANY_NUMBERS else 1)
+    numbers_per_step = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(system.block, keys[0], 0))) // BLOCK
+    indices = first_block + jnp.arange(8 if numbers_per_step <= _MANY_NUMBERS else 1)
     blocks = jax.vmap(jax.vmap(system.block, (0, None), 1), (None, 0))(keys, indices)
     return jax.tree.map(lambda leaf: leaf.reshape(len(indices) * BLOCK, *leaf.shape[2:]), blocks)

@@ -1,4 +1,4 @@
-"""A model's parameters: any pytree, of which the floats are quantized and the integers kept."""
+"""Helpers for a model's parameters, which are any pytree. Its floats are quantized, and its integers are kept."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,22 +23,25 @@ def map_floats(function: Callable[[Array], Array], params: PyTree) -> PyTree:
 
 
 def norm(params: PyTree) -> Array:
+    """Return the Euclidean norm of all float parameters together, in NumPy or JAX as the leaves are."""
     return namespace(*jax.tree.leaves(params)).sqrt(sum((leaf**2).sum() for leaf in float_leaves(params)))
 
 
 def outline(params: PyTree) -> PyTree:
+    """Replace each leaf by its shape and dtype."""
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), params)
 
 
 def count_of(stack: PyTree) -> int:
-    """How many are stacked on the leading axis."""
+    """Return the length of the leading axis of a stacked pytree."""
     return len(jax.tree.leaves(stack)[0])
 
 
 def entry(stack: PyTree, index: Any) -> PyTree:
+    """Index every leaf of a pytree with `index`."""
     return jax.tree.map(lambda leaf: leaf[index], stack)
 
 
 def stacked(entries: Sequence[PyTree]) -> PyTree:
-    """On the host."""
+    """Stack pytrees of one structure on a new leading axis, in NumPy."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *entries)

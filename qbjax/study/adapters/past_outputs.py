@@ -1,4 +1,7 @@
-"""Which regressors a forecast must feed back. They are found by looking, so a simulator need not say."""
+"""Finds the regressors that repeat past outputs, which a forecast must feed back.
+
+They are found by comparing x with y in simulated records, so a simulator need not declare them.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +21,7 @@ _ROUNDING = 1e-6
 
 
 def horizon_of(probed: Setup, steps: int) -> Horizon:
-    """`probed` simulates the system."""
+    """Return the `Horizon` for forecasts of `steps` steps, where `probed` is a setup that simulates the system."""
     if not probed.system.has_states:
         raise InputError(f"horizon = {steps} restarts a simulator, so write it as a class, not a function")
     x, y = map(np.asarray, on_host().call(_records, probed))
@@ -26,8 +29,9 @@ def horizon_of(probed: Setup, steps: int) -> Horizon:
     x, y = x[is_finite, MOST_LAG:], y[is_finite]
 
     def source(regressor: Array) -> PastOutput | None:
+        """Return the past output that a regressor, of shape (records, times), equals up to rounding, or None."""
         earlier = (y[:, MOST_LAG - lag : _STEPS - lag] for lag in range(1, MOST_LAG + 1))
-        gaps = np.array([abs(own - regressor[..., None]).max((0, 1), initial=0) for own in earlier])
+        gaps = np.array([abs(lagged_y - regressor[..., None]).max((0, 1), initial=0) for lagged_y in earlier])
         lag, coordinate = np.unravel_index(gaps.argmin(), gaps.shape)
         is_same = gaps.min() <= _ROUNDING * abs(regressor).max(initial=0)
         return PastOutput(int(lag) + 1, int(coordinate)) if is_same else None
@@ -36,17 +40,22 @@ def horizon_of(probed: Setup, steps: int) -> Horizon:
 
 
 def note_on(horizon: Horizon) -> str:
-    fed, given = (
-        ", ".join(f"x{index}" for index, own in enumerate(horizon.sources) if (own is None) == is_input)
+    """Return the note that tells a user which regressors a forecast feeds back, and which it takes as known."""
+    fed_back, known = (
+        ", ".join(f"x{index}" for index, source in enumerate(horizon.sources) if (source is None) == is_input)
         for is_input in (False, True)
     )
-    inputs = f" It takes {given} as known at each step, which flatters it if that is made from outputs." * bool(given)
-    predicted = f"predicts the past outputs in {fed}" if fed else "feeds nothing back, as no regressor is a past output"
+    inputs = f" It takes {known} as known at each step, which flatters it if that is made from outputs." * bool(known)
+    predicted = (
+        f"predicts the past outputs in {fed_back}"
+        if fed_back
+        else "feeds nothing back, as no regressor is a past output"
+    )
     return f"Each loss is that of a forecast {horizon.steps} steps ahead, which {predicted}.{inputs}"
 
 
 def _records(setup: Setup) -> tuple[Array, Array]:
-    """(records, steps, d) and (records, steps, q)."""
+    """Simulate short records after a burn-in. Returns x, of shape (records, steps, d), and y, (records, steps, q)."""
     system = setup.stepped
     states, noise_keys = jax.vmap(system.start)(stream_keys(seed_words(0), Stream.RECORD, jnp.arange(_RECORDS)))
 

@@ -1,4 +1,4 @@
-"""The four things that a trial is made of, and the steps that need several of them."""
+"""The `Setup` of a trial, and the operations that need several of its parts, such as quantizing and taking losses."""
 
 import math
 from collections.abc import Hashable
@@ -28,47 +28,63 @@ from qbjax.study.record import Record
 
 @dataclass(frozen=True)
 class Setup:
-    """Their float attributes are a program's arguments, so changing one compiles nothing."""
+    """A system, a model, a quantizer and a loss: the four things that a trial is made of.
+
+    Their float attributes are arguments of the compiled programs, so changing one compiles nothing.
+    """
 
     system: SystemAdapter
     model: ModelAdapter
     quantizer: Quantizer
     loss: Loss
     identity: Hashable = None
-    """Equal for setups that give the same programs. `Examiner` finds it."""
+    """A key that is equal for setups that give the same compiled programs. `Examiner` fills it in."""
     traces_plugins: bool = True
     """False if a user's code needs its floats as Python numbers. They are then compiled in."""
     y_shape: tuple[int, ...] = ()
+    """The shape of one output: () for a scalar, or (q,)."""
     is_bounded: bool = True
+    """Whether the loss has a finite maximum M."""
     horizon: Horizon | None = None
-    """None for forecasts of one step."""
+    """How to forecast several steps ahead, or None for forecasts of one step."""
     is_float64: bool = False
-    """The precision of its trials."""
+    """Whether the trials run in float64, and not in float32."""
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        """What shapes a program, besides the objects' code."""
+        """The settings that change a compiled program, besides the code of the four objects."""
         return self.system.signature, self.model.signature, self.is_bounded, self.horizon
 
     @property
     def departures(self) -> set[str]:
-        """From the paper's setting."""
-        found = {NOT_STATIONARY: not self.system.is_stationary, HORIZON: self.horizon, UNBOUNDED: not self.is_bounded}
-        return {name for name, is_so in found.items() if is_so}
+        """The ways in which the setup departs from the paper's setting: drift, a horizon or an unbounded loss."""
+        conditions = {
+            NOT_STATIONARY: not self.system.is_stationary,
+            HORIZON: self.horizon,
+            UNBOUNDED: not self.is_bounded,
+        }
+        return {name for name, applies in conditions.items() if applies}
 
     @property
     def finite_maximum(self) -> Array:
-        """M, which sizes the allowances for rounding and for a loss that a sample missed. With no M, there are none."""
+        """The largest loss M, or 0 if the loss is unbounded.
+
+        It sizes the allowances for rounding and for a loss that a sample missed, so with no M there are none.
+        """
         return self.loss.maximum if self.is_bounded else 0.0
 
     @property
     def loss_unit(self) -> Array:
-        """Losses are squared as shares of this, to stay in float32's range."""
+        """The scale by which losses are divided before they are squared, to stay within float32's range."""
         return self.loss.maximum if self.is_bounded else 1.0
 
     @property
     def kappa(self) -> float | None:
-        """A linear model's error is a sum of the system's noises, so its tails are no heavier than theirs."""
+        """An upper bound κ on the kurtosis of the model's error, or None if none is known.
+
+        It is known for a linear model under the unclipped loss, on a linear system. The error is then a weighted sum of
+        the system's noises, so its kurtosis is at most theirs, or a normal law's 3 if that is larger.
+        """
         is_linear = self.model.linearity == "exact" and self.model.modes == 1 and type(self.loss) is Unclipped
         return max(3.0, self.system.noise_kurtosis) if is_linear and self.system.noise_kurtosis else None
 
@@ -78,22 +94,25 @@ class Setup:
 
     @property
     def stepped(self) -> SteppedSystem:
-        """The system, where it is known to have states."""
+        """The system as a `SteppedSystem`, for callers that know it to have states."""
         return cast(SteppedSystem, self.system)
 
     @property
     def has_tuned_records(self) -> bool:
-        """Whether the engine simulates its records. A function's, and those in float64, come from the plain trial."""
+        """Whether the optimised engine simulates the records.
+
+        Those of a simulator that is a function, and those in float64, come from the plain simulation.
+        """
         return self.system.has_states and not self.is_float64
 
     @property
     def is_tuned(self) -> bool:
-        """Whether the engine runs whole trials. If not, the host makes each record, and hands it over."""
+        """Whether the optimised engine runs whole trials. If not, the host makes each record, and hands it over."""
         return self.has_tuned_records and self.model.fits_by != "numpy"
 
     @property
     def standings(self) -> dict[str, str]:
-        """The needs of bounds that are met, each as `exact` or `assumed`."""
+        """Maps each assumption (`Bound.needs`) that the setup meets to `exact` if it is proved, or else `assumed`."""
         met = dict(self.system.standings)
         if self.model.linearity and isinstance(self.loss, Squared) and not self.y_shape:
             met["linear_squared"] = self.model.linearity if _has_closed_form(self.loss) else "assumed"
@@ -102,21 +121,26 @@ class Setup:
         return met if self.model.norm_bound is None else met | {"norm_bound": "exact"}
 
     def pair_size(self, d: int) -> int:
+        """Return how many numbers one pair (x, y) holds, with d regressors."""
         return d + math.prod(self.y_shape)
 
     def blank_record(self, d: int, n: int) -> Record:
         return Record(jnp.zeros((d, n)), jnp.zeros((*self.y_shape, n)))
 
     def with_y_shape(self, shape: tuple[int, ...]) -> Self:
+        """Return the setup for outputs of this shape, with its loss adapted if they are vectors."""
         return replace(self, y_shape=shape, loss=for_outputs(self.loss, *shape)) if shape else self
 
     def numbers(self) -> PyTree:
-        floats = [floats_of(thing) if self.traces_plugins or is_built_in(thing) else [] for thing in self.objects]
+        """Return what a compiled program takes as arguments: each object's floats, the burn-in and the norm bound."""
+        floats = [
+            floats_of(component) if self.traces_plugins or is_built_in(component) else [] for component in self.objects
+        ]
         radius = self.model.norm_bound
         return floats, np.int32(self.system.burn_in), None if radius is None else np.float64(radius)
 
     def with_numbers(self, numbers: PyTree) -> Self:
-        """A copy that holds these, which may be traced, in place of its `numbers()`."""
+        """Return a copy that holds these numbers, which may be traced, in place of its `numbers()`."""
         floats, burn_in, radius = numbers
         system, model, quantizer, loss = map(with_floats, self.objects, floats)
         return replace(
@@ -128,15 +152,17 @@ class Setup:
         )
 
     def fit(self, key: Array, record: Record) -> PyTree:
-        """The unquantized parameters."""
+        """Fit the model to a record, and return the unquantized parameters."""
         if self.model.fits_by == "members":
             return self._best_member(HeldPairs(record.x, record.y))
         return self.model.fit(key, record)
 
     def fit_in_passes(self, key: Array, pairs: Pairs) -> PyTree:
+        """Fit as `fit` does, but read the record only through `pairs`, so that it need not be held whole."""
         return self._best_member(pairs) if self.model.fits_by == "members" else self.model.fit_in_passes(key, pairs)
 
     def _best_member(self, pairs: Pairs) -> PyTree:
+        """Return the listed model that has the least mean loss on the pairs once it is quantized."""
         members = self.model.members()
 
         def sums(x: Array, y: Array) -> Array:
@@ -145,33 +171,42 @@ class Setup:
         return entry(members, jnp.argmin(pairs.sum(sums) / pairs.shape[1]))
 
     def quantize(self, params: PyTree) -> PyTree:
-        """Round every float. If that leaves the model's ball, shrink onto the ball and round toward zero."""
+        """Round every float parameter.
+
+        If the result exceeds the model's `norm_bound`, the parameters are instead shrunk into that ball and rounded
+        toward zero.
+        """
         rounded, radius = map_floats(self.quantizer, params), self.model.norm_bound
         if radius is None:
             return rounded
         xp = namespace(*jax.tree.leaves(params))
+        # Aim just inside the ball, or rounding in this product could leave the norm above the radius.
         shrink = xp.minimum(1, (1 - 2.0**-20) * radius / norm(params))
         inside = map_floats(lambda leaf: self.quantizer(shrink * leaf, toward_zero=True), params)
         return jax.tree.map(partial(xp.where, norm(rounded) <= radius), rounded, inside)
 
     def saturated(self, params: PyTree) -> Array:
-        """How many parameters lie outside the quantizer's range."""
+        """Count the parameters that lie outside the quantizer's range."""
         return sum((self.quantizer.saturates(leaf).sum() for leaf in float_leaves(params)), jnp.int32(0))
 
     def losses(self, params: PyTree, record: Record) -> Array:
-        """A model's loss at each point."""
+        """Return a model's one-step loss at each point of the record, of shape (n,)."""
         return self.loss_of(record.y, jax.vmap(self.model.predictor(params), -1, -1)(record.x))
 
     def loss_of(self, y: Array, predicted: Array) -> Array:
+        """Return the loss of each prediction. Where a user's loss is outside [0, M], it becomes NaN."""
         losses = self.loss(y, predicted)
         return losses if is_built_in(self.loss) else enforced(losses, self.loss.maximum)
 
     def squared_norms(self, record: Record) -> Array:
-        """‖x‖² at each point, with the constant regressor if there is one."""
+        """Return ‖x‖² at each point, of shape (n,), counting the constant regressor if there is one."""
         return sum(row**2 for row in record.x) + self.model.has_intercept
 
     def exact_risk(self, params: PyTree, is_muted: Array = False) -> Array:
-        """Of a model; or if it is muted, of predicting zero, by the same program."""
+        """Return a model's stationary risk, from the system's `risk` hook.
+
+        With `is_muted` it is the risk of predicting zero. That flag may be traced, so one program gives both.
+        """
 
         def predict(x: Array) -> Array:
             return jnp.where(is_muted, 0, self.model.predictor(params)(x))
@@ -180,16 +215,21 @@ class Setup:
 
     @property
     def has_conditional_risk(self) -> bool:
+        """Whether the system has the hook that `conditional_risk` needs at this horizon."""
         return self.system.has_forecast_risk if self.horizon else self.system.has_conditional_risk
 
     def conditional_risk(self, params: PyTree, state: PyTree) -> Array:
-        """Of the forecast that is made in this state."""
-        given, plugin = (state, self.model.predictor(params), self.loss), self.system.plugin
-        return plugin.forecast_risk(*given, self.horizon.steps) if self.horizon else plugin.conditional_risk(*given)
+        """Return the exact expected loss of the forecast that the model makes from this state."""
+        arguments, plugin = (state, self.model.predictor(params), self.loss), self.system.plugin
+        return (
+            plugin.forecast_risk(*arguments, self.horizon.steps)
+            if self.horizon
+            else plugin.conditional_risk(*arguments)
+        )
 
 
 def adapt(system: Any, model: Any, quantizer: Quantizer, loss: Loss) -> Setup:
-    """Wrap the objects of a study. Nothing is traced yet."""
+    """Check and wrap the four objects of a study as a `Setup`. Nothing is traced yet."""
     adapted = adapt_system(system)
     if not _has_closed_form(loss) and (adapted.has_risk or adapted.has_conditional_risk or adapted.has_forecast_risk):
         note = f"{type(loss).__name__} changes its parent's loss but not `gaussian_mean`, so true risks are simulated."
@@ -202,4 +242,5 @@ def adapt_system(system: Any) -> SystemAdapter:
 
 
 def _has_closed_form(loss: Loss) -> bool:
+    """Whether the loss has a `gaussian_mean` that is its own, and not that of a parent whose loss it overrides."""
     return "gaussian_mean" in read_hooks(loss, LOSS_HOOKS).own

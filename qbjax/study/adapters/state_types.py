@@ -1,4 +1,7 @@
-"""The types of a simulator's state. People start it at `0`, and carry on with floats."""
+"""Finds the dtypes that a simulator's state must have.
+
+People often start a state at the integer `0` and then step it with floats, but a JAX loop needs one dtype throughout.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -9,20 +12,21 @@ import jax.numpy as jnp
 from qbjax.arrays import Array, PyTree
 
 FLOAT_INTO_INTEGERS = "scatter inputs have incompatible types: cannot safely cast value from dtype=b?float"
+"""A pattern for JAX's warning that `.at[…].set` is writing a float into an array of integers."""
 
 
 def in_lasting_types(start: PyTree, shapes_after: Callable[[PyTree], PyTree]) -> PyTree:
-    """The start of a simulator, cast so that stepping it cuts no number off.
+    """Cast a simulator's first state to dtypes that it can keep at every step, with no number truncated.
 
     Args:
         start: what `initial` returned.
-        shapes_after: gives the shapes and types of the state that follows a given one.
+        shapes_after: gives the shapes and dtypes of the state that follows a given one.
     """
-    start, following = _with_room_for_floats(start, shapes_after)
+    start, next_state = _with_room_for_floats(start, shapes_after)
     # The first step sets the types, since a `0` may stand for a flag. A float that is handed down a delay line
     # reaches one more of its entries at each further step.
     state = jax.tree.map(
-        lambda old, new: old if _is_float(old) > _is_float(new) else in_type_of(old, new), start, following
+        lambda old, new: old if _is_float(old) > _is_float(new) else in_type_of(old, new), start, next_state
     )
     while _types(state) != _types(start):
         start, state = state, jax.tree.map(_promoted, state, shapes_after(state))
@@ -30,27 +34,32 @@ def in_lasting_types(start: PyTree, shapes_after: Callable[[PyTree], PyTree]) ->
 
 
 def in_type_of(value: Array, like: Array) -> Array:
-    """`value` with the dtype of `like`. Keys stay as they are."""
+    """Cast `value` to the dtype of `like`. PRNG keys stay as they are."""
     return value if jnp.issubdtype(like.dtype, jax.dtypes.prng_key) else jnp.asarray(value, like.dtype)
 
 
 def narrowed(values: PyTree) -> PyTree:
-    """With float32 in place of float64."""
+    """Cast the float64 leaves of a pytree to float32."""
     return jax.tree.map(lambda leaf: leaf.astype(jnp.float32) if leaf.dtype == jnp.float64 else leaf, values)
 
 
 def _with_room_for_floats(start: PyTree, shapes_after: Callable[[PyTree], PyTree]) -> tuple[PyTree, PyTree]:
-    """`state.at[0].set(y)` on an array of integers cuts y off, and only a warning tells. Such arrays become floats."""
-    leaves, layout = jax.tree.flatten(start)
-    arrays = [place for place, leaf in enumerate(leaves) if leaf.ndim and jnp.issubdtype(leaf.dtype, jnp.integer)]
-    if not arrays:
+    """Cast to floats the integer arrays into which a step writes floats. Returns that state and the next's shapes.
+
+    `state.at[0].set(y)` on an array of integers truncates y, and only a warning shows it.
+    """
+    leaves, treedef = jax.tree.flatten(start)
+    integer_arrays = [
+        place for place, leaf in enumerate(leaves) if leaf.ndim and jnp.issubdtype(leaf.dtype, jnp.integer)
+    ]
+    if not integer_arrays:
         return start, shapes_after(start)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", FLOAT_INTO_INTEGERS)
-        # No array, then each alone, so that one which holds indices stays as it is, and at last all of them.
-        for chosen in ([], *([place] for place in arrays), arrays):
+        # Try casting no array, then each alone, and only then all, so that an array of indices stays as it is.
+        for chosen in ([], *([place] for place in integer_arrays), integer_arrays):
             cast = [leaf.astype(float) if place in chosen else leaf for place, leaf in enumerate(leaves)]
-            state = jax.tree.unflatten(layout, cast)
+            state = jax.tree.unflatten(treedef, cast)
             try:
                 return state, shapes_after(state)
             except (FutureWarning, TypeError, IndexError):

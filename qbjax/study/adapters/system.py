@@ -1,4 +1,4 @@
-"""A simulator as a study sees it, and the addresses of its noise."""
+"""The adapters through which a study runs a simulator, and the rule that derives its noise from a key and a time."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -22,41 +22,46 @@ from qbjax.xla.walls import materialize
 
 @dataclass(frozen=True, kw_only=True)
 class SystemAdapter:
-    """What is known of any simulator. The defaults say nothing."""
+    """What is known of a simulator of either kind, a class or a function. The defaults claim nothing about it."""
 
     name: str
     plugin: Any = None
     """The object whose code and floats enter compiled programs, if there is one."""
     burn_in: Any = 0
+    """The number of steps that are discarded before each record. Inside a program it is traced."""
     beta: Beta | None = None
+    """The mixing coefficient β(k) of the pairs."""
     mixing: str = "assumed"
-    """The standing of `beta`."""
+    """Whether `beta` is `exact` (proved), `estimated` or `assumed`."""
     proved_beta: Beta | None = None
+    """A proved β, for a system whose `beta` is an estimate."""
     lipschitz: float | None = None
-    """Stated in place of a β, and not yet checked."""
+    """The contraction constant that the system states in place of a β. It has not been checked yet."""
     decoupling: float | None = None
     correlation: Correlation | None = None
+    """The maximal correlation ρ, as a function of the lag."""
     noise_kurtosis: float | None = None
     standing: str = "assumed"
-    """Of those two."""
+    """Whether `correlation` and `noise_kurtosis` are `exact` (proved) or `assumed`."""
     is_stationary: bool = True
     standings: Mapping[str, str] = field(default_factory=dict)
-    """The needs of bounds that it meets, each as `exact` or `assumed`."""
+    """Maps each assumption (`Bound.needs`) that the system meets to `exact` or `assumed`."""
     is_affine: bool = False
     keeps_float32: bool = False
-    """Its step fails in float64. A trial in float64 then takes that step in float32, as it was written."""
+    """Whether its step fails in float64. A trial in float64 then takes that step in float32, as it was written."""
     has_risk: bool = False
     has_conditional_risk: bool = False
     has_forecast_risk: bool = False
     notes: tuple[str, ...] = ()
 
     has_states: ClassVar[bool] = False
-    """Whether it is run by its `step`, so that the state before each pair is known."""
+    """Whether the system is run through its `step`, so that the state before each pair is known."""
     ways_to_state_beta: ClassVar[str] = ""
+    """Advice for the error message about a missing β."""
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        """What shapes a program, besides the plug-in's code."""
+        """The settings that change a compiled program, besides the plug-in's code."""
         risks = self.has_risk, self.has_conditional_risk, self.has_forecast_risk
         return type(self), self.is_affine, self.keeps_float32, *risks
 
@@ -66,50 +71,59 @@ class SystemAdapter:
 
 @dataclass(frozen=True, kw_only=True)
 class SteppedSystem(SystemAdapter):
-    """An object that follows the `System` protocol.
+    """The adapter of an object that follows the `System` protocol.
 
-    Under a trial's key, block b holds the noise of times b · BLOCK to (b + 1) · BLOCK − 1. The record starts at
-    time 0, and the burn-in runs up to it through the negative blocks.
+    Noise is drawn in blocks of steps. Under a trial's key, block b holds the noise of times b · BLOCK to (b + 1) ·
+    BLOCK − 1. The record starts at time 0, and the burn-in runs up to it through the negative blocks. So the noise at a
+    given time depends neither on the length of the record nor on that of the burn-in.
     """
 
     has_states = True
     ways_to_state_beta = "give it a constant `lipschitz` or a method beta(k), or "
 
     def start(self, key: Array) -> tuple[PyTree, Array]:
-        """From a trial's key: the state before the burn-in, and the key of its noise."""
+        """Return the state before the burn-in and the key of the noise, both from a trial's key."""
         state_key, noise_key = jax.random.split(key)
         return self.first_state(state_key), noise_key
 
     def block(self, noise_key: Array, index: Array) -> PyTree:
+        """Return the noise of block `index`, which may be negative, with leaves of shape (BLOCK, …)."""
         return self.noise(jax.random.fold_in(noise_key, jnp.asarray(index, jnp.int32).astype(jnp.uint32)), BLOCK)
 
     def block_of_each(self, noise_keys: Array, index: Array) -> PyTree:
-        """Of shape (steps, trials, …)."""
+        """Return one block of noise for each trial's key, with leaves of shape (BLOCK, trials, …)."""
         return materialize(jax.vmap(self.block, (0, None), 1)(noise_keys, index))
 
     def burnt_in(self, states: PyTree, noise_keys: Array, last_block: Array = 0) -> PyTree:
-        """Trials side by side, from the start of the burn-in up to this block."""
+        """Step many trials through the burn-in, and return their states at the start of block `last_block`.
+
+        `states` and `noise_keys` are what `start` gives, with the trials on the leading axis.
+        """
 
         def run_block(index: Array, states: PyTree) -> PyTree:
             noise = self.block_of_each(noise_keys, index)
+            # The burn-in may begin inside its first block, whose earlier steps are then skipped.
             return states_after(jax.vmap(self.step), states, noise, jnp.maximum(-self.burn_in - index * BLOCK, 0))
 
         return jax.lax.fori_loop(-self.burn_in // BLOCK, last_block, run_block, states)
 
     def noise_between(self, noise_key: Array, start: int, stop: int, origin: Array = 0) -> PyTree:
-        """The noise of these times, in order. They are counted from `origin`, which is where a block begins."""
+        """Return the noise of times `origin + start` to `origin + stop − 1` in order, on the leading axis.
+
+        `origin` may be traced, and must be a multiple of `BLOCK`.
+        """
         first, skipped = divmod(start, BLOCK)
         blocks = jax.vmap(self.block, (None, 0))(noise_key, origin // BLOCK + jnp.arange(first, -(-stop // BLOCK)))
         return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[skipped : skipped + stop - start], blocks)
 
     def randomness(self, key: Array, burn_in: int, n: int) -> tuple[PyTree, PyTree, PyTree]:
-        """All that a trial's key decides: the first state, the burn-in's noise and the record's."""
+        """Return all that a trial's key decides: the first state, the noise of the burn-in, and that of the record."""
         state, noise_key = self.start(key)
         noise = self.noise_between(noise_key, -burn_in, n)
         return state, entry(noise, slice(burn_in)), entry(noise, slice(burn_in, None))
 
     def fresh_noise(self, key: Array, n: int, origin: Array = 0) -> PyTree:
-        """Noise for one more step from each of a record's states, in time order."""
+        """Return noise for one more step from each of a record's n states from time `origin` on, in time order."""
         return self.noise_between(key, 0, n, origin)
 
     def initial(self, key: Array) -> PyTree:
@@ -119,7 +133,7 @@ class SteppedSystem(SystemAdapter):
         return self._in_float32(lambda plugin: plugin.noise(key_for(plugin, key), steps))
 
     def first_state(self, key: Array) -> PyTree:
-        """`initial`, in the types that the state has once it has been stepped. A scan needs one type throughout."""
+        """Return `initial`, cast to the dtypes that the state has once stepped, as a scan needs one type throughout."""
 
         def typed(plugin: Any) -> PyTree:
             noise = jax.eval_shape(lambda: entry(self.noise(key, BLOCK), 0))
@@ -128,16 +142,23 @@ class SteppedSystem(SystemAdapter):
         return self._in_float32(typed)
 
     def step(self, state: PyTree, noise: PyTree, keep_state: bool = False) -> tuple[PyTree, PyTree]:
-        """The next state, and one point of a `Record`: x, y, and the state before them if it is to be kept."""
+        """Take one step. Returns the next state, and one point of a `Record`: (x, y, the state before the step).
+
+        That last entry is None unless `keep_state` is set.
+        """
         if self.keeps_float32:
-            following, (x, y) = self._in_float32(lambda plugin: plugin.step(*narrowed((state, noise))))
+            next_state, (x, y) = self._in_float32(lambda plugin: plugin.step(*narrowed((state, noise))))
         else:
-            following, (x, y) = self.plugin.step(state, noise)
+            next_state, (x, y) = self.plugin.step(state, noise)
         point = jnp.asarray(x, float), jnp.asarray(y, float), state if keep_state else None
-        return jax.tree.map(in_type_of, following, state), point
+        return jax.tree.map(in_type_of, next_state, state), point
 
     def _in_float32(self, call: Callable[[Any], PyTree]) -> PyTree:
-        """`call(plugin)` in float32, with its result in the trial's precision. In float64, JAX draws other numbers."""
+        """Run `call(plugin)` with 64-bit types off, and cast its float32 results to the trial's precision.
+
+        JAX draws other random numbers in float64, so without this a trial would not have the same noise in both
+        precisions.
+        """
         plugin = in_float32(self.plugin)
         with jax.enable_x64(False):
             result = jax.tree.map(jnp.asarray, call(plugin))
@@ -145,6 +166,7 @@ class SteppedSystem(SystemAdapter):
 
 
 def _system_hooks(plugin: Any) -> Hooks:
+    """Return a simulator's hooks, after checking that it has the three required methods."""
     for method in ("initial", "noise", "step"):
         if not callable(getattr(plugin, method, None)):
             name = type(plugin).__name__
@@ -157,12 +179,16 @@ def _stated_burn_in(hooks: Hooks) -> int:
 
 
 def adapt_stepped(plugin: Any) -> SteppedSystem:
+    """Check that a plug-in follows the `System` protocol, read its hooks, and wrap it.
+
+    A hook that a parent class stated about methods which the plug-in overrides is dropped, or counted as assumed.
+    """
     hooks = _system_hooks(plugin)
-    own, stated = hooks.own, hooks.stated
+    own_hooks, stated = hooks.own, hooks.stated
     needs = {"independence": "independent", "decoupling": "decoupling"}
-    lipschitz = None if "beta" in stated else own.get("lipschitz")
-    standing = own.get("mixing", "assumed")
-    mixing = standing if "beta" in own or lipschitz is not None else "assumed"
+    lipschitz = None if "beta" in stated else own_hooks.get("lipschitz")
+    standing = own_hooks.get("mixing", "assumed")
+    mixing = standing if "beta" in own_hooks or lipschitz is not None else "assumed"
     is_stationary = bool(stated.get("stationary", True))
     return SteppedSystem(
         name=type(plugin).__name__,
@@ -170,18 +196,20 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
         burn_in=max(_stated_burn_in(hooks), DEFAULT_BURN_IN if "burn_in" in hooks.inherited else 0),
         beta=stated.get("beta"),
         mixing=choice("the system's mixing", mixing, ("exact", "estimated", "assumed")),
-        proved_beta=own.get("proved_beta") if "beta" in own else None,
+        proved_beta=own_hooks.get("proved_beta") if "beta" in own_hooks else None,
         lipschitz=lipschitz,
         decoupling=number("decoupling", stated["decoupling"]) if "decoupling" in stated else None,
-        correlation=own.get("maximal_correlation", _uncorrelated if own.get("independent") else None),
-        noise_kurtosis=number("noise_kurtosis", own["noise_kurtosis"]) if "noise_kurtosis" in own else None,
+        correlation=own_hooks.get("maximal_correlation", _uncorrelated if own_hooks.get("independent") else None),
+        noise_kurtosis=number("noise_kurtosis", own_hooks["noise_kurtosis"]) if "noise_kurtosis" in own_hooks else None,
         standing="exact" if standing == "exact" else "assumed",
         is_stationary=is_stationary,
-        standings={need: "exact" if hook in own else "assumed" for need, hook in needs.items() if stated.get(hook)},
-        is_affine=bool(own.get("affine")),
-        has_risk="risk" in own and is_stationary,
-        has_conditional_risk="conditional_risk" in own,
-        has_forecast_risk="forecast_risk" in own,
+        standings={
+            need: "exact" if hook in own_hooks else "assumed" for need, hook in needs.items() if stated.get(hook)
+        },
+        is_affine=bool(own_hooks.get("affine")),
+        has_risk="risk" in own_hooks and is_stationary,
+        has_conditional_risk="conditional_risk" in own_hooks,
+        has_forecast_risk="forecast_risk" in own_hooks,
         notes=hooks.notes + _inheritance_note(plugin, hooks),
     )
 
@@ -191,6 +219,7 @@ def _uncorrelated(lag: int) -> float:
 
 
 def _inheritance_note(plugin: Any, hooks: Hooks) -> tuple[str, ...]:
+    """Return a note on what became of the hooks that the plug-in inherits but cannot rely on, or no note."""
     outcomes = {
         "counted as assumed": ("beta", "independent", "decoupling"),
         "not used": ("affine", "lipschitz", "risk", "conditional_risk"),

@@ -1,4 +1,4 @@
-"""What a claim, or a bound that asks for it, sees of a trial."""
+"""The view of a trial that is passed to a claim, or to a bound with a parameter named `trial`."""
 
 import inspect
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from qbjax.study.record import Record
 
 
 class Seen(NamedTuple):
-    """The numbers behind a `TrialView`."""
+    """The arrays from which a `TrialView` is built. Unlike the view, it is a pytree that programs can take."""
 
     record: Record
     fitted: PyTree
@@ -30,22 +30,34 @@ class Seen(NamedTuple):
 
 @dataclass(frozen=True)
 class TrialView:
-    """For the uniform event, `fitted` and `quantized` are both the member of the class that is being judged."""
+    """One trial, as a claim or a bound sees it through its parameter `trial`.
+
+    For the uniform event, `fitted` and `quantized` are both the member of the class that is being judged.
+    """
 
     x: Array
-    """(n, d), in time order."""
+    """The regressors, of shape (n, d), in time order."""
     y: Array
-    """(n,) or (n, q)."""
+    """The outputs, of shape (n,) or (n, q), in time order."""
     fitted: PyTree
+    """The model's parameters before quantization."""
     quantized: PyTree
+    """The model's parameters after quantization."""
     loss: Loss
+    """The study's loss, `loss(y, prediction)`."""
     _predictor: Callable[[PyTree], Predict] = field(repr=False)
     _system: Any = field(repr=False)
 
     def predict(self, x: Array, params: PyTree = None) -> Array:
-        """At x of shape (d,), or at each row of (points, d), by default with the quantized parameters.
+        """Predict y with the trial's model.
 
-        A single mode has no axis of its own.
+        Args:
+            x: one vector of regressors, of shape (d,), or several, of shape (points, d).
+            params: the parameters to predict with; by default, the quantized ones.
+
+        Returns:
+            For each x, a prediction in the shape of one y. With several modes there is one for each, on an axis before
+            those of y. A single mode has no such axis.
         """
         if jnp.ndim(x) > 1:
             return jax.vmap(partial(self.predict, params=params))(x)
@@ -53,18 +65,26 @@ class TrialView:
         return predicted[0] if jnp.shape(predicted) == (1, *self.y.shape[1:]) else predicted
 
     def losses(self, params: PyTree = None) -> Array:
-        """At each pair, in time order."""
+        """Return the model's loss at each pair of the record.
+
+        Args:
+            params: the parameters to predict with; by default, the quantized ones.
+
+        Returns:
+            The losses, of shape (n,), in time order.
+        """
         return jax.vmap(self.loss)(self.y, self.predict(self.x, params))
 
     @property
     def system(self) -> Any:
-        """The simulator, or the arguments of one that is a function."""
+        """The simulator, or the arguments of one that is a function. Only a claim may read it."""
         if self._system is None:
             raise InputError("a bound may not see trial.system, which no user of it would know; make it a Claim")
         return self._system
 
 
 def view_of(setup: Setup, seen: Seen, *, with_system: bool) -> TrialView:
+    """Build the view of a trial, with its record in time order and its parameters in the user's own form."""
     record, rebuild = (
         Record(seen.record.x, seen.record.y, lane_steps=seen.record.lane_steps).ordered(),
         setup.model.rebuild,
@@ -79,9 +99,12 @@ def view_of(setup: Setup, seen: Seen, *, with_system: bool) -> TrialView:
 
 
 def _as_written(setup: Setup) -> Any:
+    """Return the user's simulator object, or for a function, a namespace of its arguments and their defaults."""
     if not isinstance(system := setup.system, FunctionSystem):
         return system.plugin
     defaults = {
-        p.name: p.default for p in inspect.signature(system.simulate).parameters.values() if p.default is not p.empty
+        parameter.name: parameter.default
+        for parameter in inspect.signature(system.simulate).parameters.values()
+        if parameter.default is not parameter.empty
     }
     return SimpleNamespace(**defaults | dict(system.arguments))
