@@ -1,4 +1,7 @@
-"""Trying a simulator by itself. Every study runs the same tests, and mends or withholds where this only tells."""
+"""Tests a simulator by itself, for `qbjax check`.
+
+This only reports what it finds. Every study runs the same tests, and then mends the fault or withholds its verdict.
+"""
 
 from typing import Any, NamedTuple, cast
 
@@ -32,13 +35,23 @@ _STANDARD_ERRORS = 5
 
 
 class Finding(NamedTuple):
+    """The result of one named check."""
+
     check: str
     problem: str | None
-    """None if the check passed."""
+    """What is wrong, or None if the check passed."""
 
 
 def check_system(plugin: Any, notes: list[str] | None = None) -> list[Finding]:
-    """A finding for each check, stopping after one on which the rest depend. What a study mends goes to `notes`."""
+    """Run the checks on a simulator, stopping after a failure on which the remaining checks depend.
+
+    Args:
+        plugin: an object that follows the `System` protocol, or a simulator that is already adapted.
+        notes: a list that receives a note on what a study would mend by itself: a burn-in that it would lengthen.
+
+    Returns:
+        The findings, in the order of the checks.
+    """
     findings, check = [], "shapes and tracing"
     try:
         with trial_settings():
@@ -75,14 +88,19 @@ def check_system(plugin: Any, notes: list[str] | None = None) -> list[Finding]:
 
 
 def _short_burn_in(system: SystemAdapter, forgetting: Forgetting) -> str | None:
-    """A fault only where a class plainly starts its records too early. A study takes a margin besides."""
-    is_felt = forgetting.transient and max(forgetting.transient / 2, forgetting.memory) >= system.burn_in
-    if not (system.has_states and is_felt and needs_longer_burn_in(system, forgetting)):
+    """Return a message if the burn-in is too short, or None.
+
+    That is a fault only where a simulator written as a class plainly starts its records too early. A study is more
+    careful, and lengthens the burn-in to have a margin besides.
+    """
+    is_start_remembered = forgetting.transient and max(forgetting.transient / 2, forgetting.memory) >= system.burn_in
+    if not (system.has_states and is_start_remembered and needs_longer_burn_in(system, forgetting)):
         return None
     return f"a burn-in of {system.burn_in:,} steps is too short to forget its start; give it {forgetting.burn_in:,}"
 
 
 def _ensemble(setup: Setup, steps: int, keep_states: bool) -> Record:
+    """Simulate many independent records, stacked on a leading axis. A function's have only half of `steps` pairs."""
     if not setup.system.has_states:
         return simulation.simulate_each(setup, 0, Stream.RECORD, range(_TRAJECTORIES), steps // 2)
     return cast(Record, jax.device_get(on_host().call(_trajectories, setup, steps=steps, keep_states=keep_states)))
@@ -94,14 +112,17 @@ def _trajectories(setup: Setup, *, steps: int, keep_states: bool) -> Record:
 
 
 def _non_finite(records: Record) -> str | None:
-    """In a study, each such trajectory is a failed trial."""
+    """Return a message if any of the stacked records is not finite, or None. In a study, each is a failed trial."""
     outputs = records.y.reshape(len(records.y), -1, records.n)
     is_bad = ~(np.isfinite(outputs).all(1) & np.isfinite(records.x).all(1))
     return not_finite(int(is_bad.any(1).sum()), len(is_bad)).detail if is_bad.any() else None
 
 
 def _wrong_risks(system: SystemAdapter, records: Record) -> str | None:
-    """The exact-risk hooks must agree with simulation for a simple model. A study tests them with its own."""
+    """Return a message if an exact-risk hook disagrees with the simulated risk of a simple model, or None.
+
+    The model predicts a multiple of the first regressor. A study tests the hooks with its own model.
+    """
     level, y_shape = 2 * float(records.y.std()) or 1.0, records.y.shape[1:-1]
     loss = for_outputs(Squared(level), *y_shape) if y_shape else Truncated(level)
     gain = 0.5 * records.y.std() / (records.x[:, 0].std() or 1)
@@ -115,8 +136,8 @@ def _wrong_risks(system: SystemAdapter, records: Record) -> str | None:
     if system.has_risk:
         stated["risk"] = np.asarray(system.plugin.risk(predict, loss))
     if system.has_conditional_risk:
-        along = jax.vmap(lambda state: system.plugin.conditional_risk(state, predict, loss), -1)
-        stated["conditional_risk"] = np.asarray(jax.jit(jax.vmap(along))(records.states), float).mean(1)
+        risks_along_record = jax.vmap(lambda state: system.plugin.conditional_risk(state, predict, loss), -1)
+        stated["conditional_risk"] = np.asarray(jax.jit(jax.vmap(risks_along_record))(records.states), float).mean(1)
     for name, values in stated.items():
         gaps = values - observed
         if not abs(gaps.mean()) <= _STANDARD_ERRORS * gaps.std() / len(gaps) ** 0.5 + 1e-5 * loss.maximum:

@@ -1,4 +1,4 @@
-"""One trial again, from its number, to look inside it."""
+"""Runs one trial of a study again from its number, so that a user can look inside it."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -29,34 +29,49 @@ from qbjax.xla.memory import needing_memory
 
 @dataclass(frozen=True)
 class Trial:
-    """A replayed trial. The uniform event fits nothing, so there `fitted` and `quantized` are None."""
+    """A replayed trial, as `replay` returns it.
+
+    Attributes:
+        record: the trial's n pairs in time order, with columns x0, x1, … and y (or y0, y1, … for a vector).
+        fitted: the model's parameters before quantization. The uniform event fits nothing, so there it is None.
+        quantized: the parameters after quantization, or None for the uniform event.
+        bounds: a row for each admissible bound, with the columns `bound` (its name), `empirical`, `upper`, `risk`,
+            `risk_error` and `outcome`.
+        covered: maps the name of each held-out bound to the quantized parameters of the model that it covers.
+    """
 
     record: pd.DataFrame
-    """Columns x0, x1, … and y (or y0, y1, …), in time order."""
     fitted: PyTree
     quantized: PyTree
     bounds: pd.DataFrame
-    """A row for each admissible bound."""
     covered: dict[str, PyTree] = field(default_factory=dict)
-    """For each held-out bound, the quantized model that it covers."""
 
 
 def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: int = 0, plain: bool = False) -> Trial:
-    """Trial number `trial` of a study, or of the results in a folder. `condition` counts a sweep from 0.
+    """Run one trial of a study again, and return its record, its model and its bounds.
 
-    With `plain` it is done by the plain trial, in float64 on the host, and not by the engine that studies use.
+    Args:
+        study: a `Study`, the path of a study file, a dict with the same keys, or a folder of stored results. A folder
+            is refused if its study has plug-ins, since stored results never run code.
+        trial: the number of the trial, from 0.
+        seed: replaces the study's.
+        condition: the number of the point of the sweep, from 0.
+        plain: use the plain implementation of a trial, in float64 on the host, and not the engine that studies use.
+
+    Returns:
+        The `Trial`.
     """
-    trial, (whole, effort) = _checked(trial), _study_of(study, seed, condition)
-    with Plugins(whole.folder) as plugins:
-        (chosen,) = resolve(whole, plugins, {condition: effort or Effort()})
-        with _needing_memory(chosen.n):
+    trial, (specification, effort) = _checked(trial), _study_of(study, seed, condition)
+    with Plugins(specification.folder) as plugins:
+        (resolved,) = resolve(specification, plugins, {condition: effort or Effort()})
+        with _needing_memory(resolved.n):
             if truth("plain", plain):
-                return _shown(chosen, *plain_trial(chosen, trial))
-            if effort is None and chosen.may_widen and _needs_float64(chosen, trial):
-                (chosen,) = resolve(whole, plugins, {condition: Effort(is_float64=True)})
-            evaluator = _evaluator(chosen)
+                return _shown(resolved, *plain_trial(resolved, trial))
+            if effort is None and resolved.may_widen and _needs_float64(resolved, trial):
+                (resolved,) = resolve(specification, plugins, {condition: Effort(is_float64=True)})
+            evaluator = _evaluator(resolved)
             row = entry(evaluator.settle(np.array([trial]), evaluator.plan), 0)
-            return _shown(chosen, _record(chosen.setup, chosen.seed, trial, chosen.n), row)
+            return _shown(resolved, _record(resolved.setup, resolved.seed, trial, resolved.n), row)
 
 
 def _evaluator(chosen: Condition) -> Evaluator:
@@ -64,10 +79,15 @@ def _evaluator(chosen: Condition) -> Evaluator:
 
 
 def _needs_float64(chosen: Condition, trial: int) -> bool:
-    """A study audits its first trial, and one that violates. So this goes by the first, and by this one."""
+    """Whether the audit finds float32 too coarse for this trial or for trial 0.
+
+    A study audits its first trial, and one that violates a bound. So those two decide the precision of a replay.
+    """
     evaluator = _evaluator(chosen)
     findings = [
-        found for own in (trial, 0)[: 1 + bool(trial)] for found in evaluator.rows(range(own, own + 1)).findings
+        result
+        for number in (trial, 0)[: 1 + bool(trial)]
+        for result in evaluator.rows(range(number, number + 1)).findings
     ]
     return any(finding.is_of_audit and finding.disagrees for finding in findings)
 
@@ -77,6 +97,7 @@ def _record(setup: Setup, seed: int, trial: int, n: int) -> Record:
 
 
 def _shown(chosen: Condition, record: Record, row: Row) -> Trial:
+    """Assemble the `Trial` that a user sees from a trial's record and its row of results."""
     table = pd.DataFrame({"bound": [planned.name for planned in chosen.bounds], **row.judgement._asdict()})
     table["outcome"] = [OUTCOME_NAMES[code] for code in row.judgement.outcome]
     table = table[[planned.is_admissible for planned in chosen.bounds]]
@@ -85,13 +106,24 @@ def _shown(chosen: Condition, record: Record, row: Row) -> Trial:
 
 
 def simulate(study: StudyLike, trial: int = 0, *, seed: int | None = None, condition: int = 0) -> pd.DataFrame:
-    """The record of one trial, with the columns of `Trial.record`. Nothing is fitted, and no β is needed."""
-    trial, (whole, effort) = _checked(trial), _study_of(study, seed, condition)
-    whole = replace(whole, precision="float64") if effort and effort.is_float64 else whole
-    point = sweep_point(whole, condition)[1]
+    """Simulate the record of one trial. Nothing is fitted, and no mixing coefficient β is needed.
+
+    Args:
+        study: a `Study`, the path of a study file, a dict with the same keys, or a folder of stored results whose study
+            has no plug-ins.
+        trial: the number of the trial, from 0.
+        seed: replaces the study's.
+        condition: the number of the point of the sweep, from 0.
+
+    Returns:
+        The n pairs in time order, with columns x0, x1, … and y (or y0, y1, … for a vector), as in `Trial.record`.
+    """
+    trial, (specification, effort) = _checked(trial), _study_of(study, seed, condition)
+    specification = replace(specification, precision="float64") if effort and effort.is_float64 else specification
+    point = sweep_point(specification, condition)[1]
     assert point.n is not None
-    with Plugins(whole.folder) as plugins, _needing_memory(point.n):
-        return _frame(_record(simulating_setup(whole, plugins, condition), point.seed, trial, point.n))
+    with Plugins(specification.folder) as plugins, _needing_memory(point.n):
+        return _frame(_record(simulating_setup(specification, plugins, condition), point.seed, trial, point.n))
 
 
 def _needing_memory(n: int) -> AbstractContextManager[None]:
@@ -108,7 +140,7 @@ def _frame(record: Record) -> pd.DataFrame:
 
 
 def _study_of(source: StudyLike, seed: int | None, condition: int) -> tuple[Study, Effort | None]:
-    """With the effort that the condition ran at, if the study is a stored one."""
+    """Load a study. If it comes from stored results, also return the effort that the condition ran with, else None."""
     if not (isinstance(source, str | Path) and Path(source).is_dir()):
         return with_seed(load_study(source), seed), None
     manifest = open_store(Path(source)).manifest

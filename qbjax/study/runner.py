@@ -1,4 +1,4 @@
-"""Running a study from its specification to its result."""
+"""Runs a study, from its specification to its result."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -29,6 +29,7 @@ from qbjax.study.trial.row import Measured
 from qbjax.xla.programs import Cache
 
 _PACES = Cache()
+"""The measured speed of each compiled program, which sizes its batches in later runs too."""
 
 
 def run(
@@ -52,6 +53,9 @@ def run(
         scheduler: a dask.distributed address or `Client`; by default, the devices of this machine.
         progress: show progress on standard error; by default, if that is a terminal.
         max_time: seconds, or a time such as "2h", after which no batch is started.
+
+    Returns:
+        A `Result`, whose `summary()` has a row for each condition and bound, and whose `trials()` has each trial.
 
     >>> result = run({"n": 2000, "trials": 100, "bounds": ["fast"]})
     >>> result.summary()[["bound", "spacing", "violations", "verdict"]]
@@ -77,7 +81,8 @@ def run(
             make_workers = partial(ClusterWorkers, stack.enter_context(connected(scheduler)))
         keeper = InMemory() if out is None else OnDisk(out, stack.enter_context(locked(out)), plugins, reads)
 
-        # Each round runs what is missing. A condition whose doubts more effort can mend is then run anew.
+        # Each round runs the missing trials. If float64 or a larger reference sample could remove a reason to
+        # withhold a condition's verdict, that condition is rebuilt with more effort, and the next round runs it anew.
         while True:
             workers = make_workers(conditions, study.trials, batch)
             manifest = make_manifest(study, conditions, plugins.sources, devices := workers.devices())
@@ -92,8 +97,10 @@ def run(
                 if clock.has_run_out:
                     return keeper.result([f"The run stopped at its time limit of {clock.limit:,g} s."])
                 result = keeper.result([])
-                is_todays = result.manifest["draws"] == DRAWS
-                if not (raised := _raised(conditions, _efforts_that_mend(result, may_widen)) if is_todays else {}):
+                has_current_draws = result.manifest["draws"] == DRAWS
+                if not (
+                    raised := _raised(conditions, _efforts_that_mend(result, may_widen)) if has_current_draws else {}
+                ):
                     return result
             for index, condition in zip(raised, resolve(study, plugins, raised), strict=True):
                 conditions[index] = condition
@@ -109,7 +116,11 @@ def _run_batches(
     is_paced: bool,
     is_shown: bool,
 ) -> None:
-    """Run the missing trials. A condition that is seen to need float64 is left unfinished."""
+    """Run the missing trials, and hand each batch to `keeper`. A condition seen to need float64 is left unfinished.
+
+    `may_widen` says for each condition whether it may move to float64. `is_paced` limits the size of a batch by the
+    time that it takes, and `is_shown` shows a progress bar.
+    """
     total, done, given_up = sum(len(gap.trials) for gap in missing), 0, set[int]()
     pace_of = partial(_pace_of, conditions, Cache(most=None))
 
@@ -119,7 +130,9 @@ def _run_batches(
         done += len(batch.trials)
         pace_of(batch).learn(len(batch.trials), measured)
         advance(len(batch.trials))
-        if may_widen[batch.condition] and any(own.is_of_audit and own.disagrees for own in measured.findings):
+        if may_widen[batch.condition] and any(
+            finding.is_of_audit and finding.disagrees for finding in measured.findings
+        ):
             given_up.add(batch.condition)
 
     allowed = pace_of if is_paced else lambda _: Pace(affordable=2 * MOST_BATCH)
@@ -134,7 +147,10 @@ def _run_batches(
 
 
 def _efforts_that_mend(result: Result, may_widen: list[bool]) -> dict[int, Effort]:
-    """Float64 comes first, since rounding may be behind any other doubt."""
+    """Return for each condition the effort that could remove the reasons to withhold its verdicts.
+
+    Float64 is tried before a larger sample, since rounding may be behind any other reason.
+    """
     efforts = {}
     for index, doubts in enumerate(doubts_of(result)):
         widens = may_widen[index] and any(doubt.mended_by.is_float64 for doubt in doubts)
@@ -143,15 +159,21 @@ def _efforts_that_mend(result: Result, may_widen: list[bool]) -> dict[int, Effor
 
 
 def _raised(conditions: list[Condition], wanted: Mapping[int, Effort]) -> dict[int, Effort]:
-    """The new effort of each condition that lacks some of what is wanted."""
+    """Return the new effort of each condition that lacks some of the wanted effort, by the condition's number."""
     efforts = {index: conditions[index].effort.with_that_of(effort) for index, effort in wanted.items()}
     return {index: effort for index, effort in efforts.items() if effort != conditions[index].effort}
 
 
 def _pace_of(conditions: list[Condition], of_this_run: Cache, batch: Batch) -> Pace:
-    """A compiled program keeps its pace from run to run. A function's may follow from any of its arguments."""
-    own = conditions[batch.condition]
-    if not own.setup.is_tuned:
+    """Return the `Pace`, or measured speed, that sizes batches like this one.
+
+    A compiled program keeps its pace from run to run. Trials that run on the host are timed anew in each run, since the
+    speed of a user's function may depend on any of its arguments.
+    """
+    condition = conditions[batch.condition]
+    if not condition.setup.is_tuned:
         return of_this_run.get(batch[:2], partial(Pace, seconds=0.5))
-    members = own.total_bits if own.event == "uniform" else None
-    return _PACES.get((own.setup.identity, own.n, members, own.sampling.points, batch.bounds), Pace)
+    class_bits = condition.total_bits if condition.event == "uniform" else None
+    return _PACES.get(
+        (condition.setup.identity, condition.n, class_bits, condition.sampling.points, batch.bounds), Pace
+    )

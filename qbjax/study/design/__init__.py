@@ -1,1 +1,1 @@
-"""From a study file to conditions that are ready to run."""
+"""Turns a study file into conditions, one for each point of its sweep, that are checked and ready to run."""

@@ -1,4 +1,4 @@
-"""From a study's tables to the objects that they name."""
+"""Builds the objects that a study's tables name: its system, model, quantizer, loss and source of mixing."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -55,70 +55,88 @@ _TAKE_PLUGINS = ("system", "model", "loss")
 
 
 def build(table: str, given: Any, plugins: Plugins, rival_kinds: Iterable[Any] = ()) -> Any:
-    """The object for one table. Keys that belong to another of a sweep's `rival_kinds` are passed over."""
-    made = _made(table, given, plugins, rival_kinds)
-    if table == "loss" and not isinstance(made, losses.Loss):
-        return OwnLoss(made, getattr(made, "maximum", None), {})
-    return as_model(made, {}) if table == "model" and _is_bare_module(made) else made
+    """Build the object that one table of a study describes.
+
+    Args:
+        table: the table's name, a key of `KINDS`.
+        given: the study's value for it: a mapping with a `kind` and arguments, a bare kind, or the object itself.
+        plugins: loads a kind such as "my.py:Name".
+        rival_kinds: the kinds that a sweep gives this table. Keys that belong only to another of them are ignored.
+    """
+    component = _made(table, given, plugins, rival_kinds)
+    if table == "loss" and not isinstance(component, losses.Loss):
+        return OwnLoss(component, getattr(component, "maximum", None), {})
+    return as_model(component, {}) if table == "model" and _is_bare_module(component) else component
 
 
 def _made(table: str, given: Any, plugins: Plugins, rival_kinds: Iterable[Any]) -> Any:
+    """Construct a table's object from its kind and arguments, wrap a function, or pass a finished object through."""
     arguments = dict(given) if isinstance(given, Mapping) else {"kind": given}
     kind = arguments.pop("kind", next(iter(KINDS[table])))
     maker = _maker(table, kind, plugins)
     where = f"[{table}] of kind {getattr(kind, '__name__', kind)!r}"
 
     makers = filter(callable, (_maker(table, rival, plugins) for rival in rival_kinds))
-    rivals = {key for rival in makers for key in inspect.signature(rival).parameters}
+    rival_keys = {key for rival in makers for key in inspect.signature(rival).parameters}
     if table == "loss" and rival_kinds:
-        rivals.add("maximum")
+        rival_keys.add("maximum")
 
-    is_built = not (isinstance(maker, type) or (isinstance(kind, str) and not is_plugin(kind)))
-    if table == "system" and is_built and callable(maker) and not hasattr(maker, "step"):
-        of_function = _after_two(where, maker, "(rng, n, …) and return (x, y)")
-        return adapt_function(maker, _accepted(where, of_function, arguments, rivals))
-    if table == "loss" and is_built and (inspect.isroutine(maker) or "maximum" in arguments) and callable(maker):
-        of_function = _after_two(where, maker, "(y, prediction, …) and return a number")
-        own = _accepted(where, of_function, arguments, rivals | {"maximum"})
-        own = {
-            key: value for key, value in own.items() if key != "maximum" or key in inspect.signature(maker).parameters
+    is_ready_made = not (isinstance(maker, type) or (isinstance(kind, str) and not is_plugin(kind)))
+    if table == "system" and is_ready_made and callable(maker) and not hasattr(maker, "step"):
+        remaining_signature = _after_two(where, maker, "(rng, n, …) and return (x, y)")
+        return adapt_function(maker, _accepted(where, remaining_signature, arguments, rival_keys))
+    if table == "loss" and is_ready_made and (inspect.isroutine(maker) or "maximum" in arguments) and callable(maker):
+        remaining_signature = _after_two(where, maker, "(y, prediction, …) and return a number")
+        loss_arguments = _accepted(where, remaining_signature, arguments, rival_keys | {"maximum"})
+        loss_arguments = {
+            key: value
+            for key, value in loss_arguments.items()
+            if key != "maximum" or key in inspect.signature(maker).parameters
         }
-        return OwnLoss(maker, arguments.get("maximum", getattr(maker, "maximum", None)), own)
-    if is_built:
+        return OwnLoss(maker, arguments.get("maximum", getattr(maker, "maximum", None)), loss_arguments)
+    if is_ready_made:
         is_object = not isinstance(maker, int | float | list | None)
         if arguments or not is_object or not isinstance(maker, _REQUIRED_TYPES.get(table, object)):
             raise InputError(f"{table} is {given!r}; give a table whose kind is one of {', '.join(KINDS[table])}")
         return maker
 
     if table == "model" and _is_bare_module(maker):
-        return as_model(maker, _accepted(where, maker, arguments, rivals, supplied=GIVEN_BY_THE_STUDY))
-    arguments = _accepted(where, maker, arguments, rivals)
+        return as_model(maker, _accepted(where, maker, arguments, rival_keys, supplied=GIVEN_BY_THE_STUDY))
+    arguments = _accepted(where, maker, arguments, rival_keys)
     try:
         with blaming_plugins():
-            made = maker(**arguments)
+            component = maker(**arguments)
     except PluginError:
         raise
     except InputError as error:
         raise InputError(f"[{table}] {error}") from None
-    if not isinstance(made, _REQUIRED_TYPES.get(table, object)):
+    if not isinstance(component, _REQUIRED_TYPES.get(table, object)):
         raise InputError(f"{where} is no {table}; give one of {', '.join(KINDS[table])}")
-    return made
+    return component
 
 
 def with_defaults(table: str, given: dict[str, Any]) -> dict[str, Any]:
-    """A table with its kind, and with every default of a built-in kind, written out."""
+    """Return the table with its kind, and every default argument of a built-in kind, written out."""
     kind = given.get("kind", next(iter(KINDS[table])))
     maker = KINDS[table].get(kind) if isinstance(kind, str) else None
     parameters = inspect.signature(maker).parameters.values() if maker else ()
-    return {p.name: p.default for p in parameters if p.default is not p.empty} | {"kind": kind} | given
+    return (
+        {parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty}
+        | {"kind": kind}
+        | given
+    )
 
 
 def _is_bare_module(thing: Any) -> bool:
-    """An Equinox module that is itself the predictor, and does not follow the protocol of a model."""
+    """Whether this is an Equinox module, or a class of them, that predicts by its call and has no `predict`."""
     return is_module(thing) and not hasattr(thing, "predict")
 
 
 def _after_two(where: str, function: Callable[..., Any], form: str) -> Callable[..., Any]:
+    """Bind the two arguments that qbjax passes to a user's function, so that its signature shows only the rest.
+
+    The result is for inspection, and is never called. `where` and `form` word the error if it takes fewer than two.
+    """
     try:
         inspect.signature(function).bind_partial(None, None)
     except TypeError:
@@ -127,6 +145,7 @@ def _after_two(where: str, function: Callable[..., Any], form: str) -> Callable[
 
 
 def _maker(table: str, kind: Any, plugins: Plugins) -> Any:
+    """Return what a kind names: a built-in constructor or a plug-in. A kind that is not a string is returned as is."""
     if is_plugin(kind) and table in _TAKE_PLUGINS:
         return plugins.find(kind)
     if not isinstance(kind, str):
@@ -140,6 +159,15 @@ def _maker(table: str, kind: Any, plugins: Plugins) -> Any:
 def _accepted(
     where: str, maker: Callable[..., Any], arguments: dict[str, Any], ignored: set[str], supplied: Collection[str] = ()
 ) -> dict[str, Any]:
+    """Return the arguments to pass to `maker`, and raise `InputError` if one is unknown or missing.
+
+    Args:
+        where: names the table in messages.
+        maker: the class or function whose signature is checked. If it takes `**kwargs`, no key is unknown or dropped.
+        arguments: the keys of the table, besides its kind.
+        ignored: keys that are dropped without an error if `maker` does not take them.
+        supplied: parameters that qbjax fills in itself.
+    """
     try:
         parameters = inspect.signature(maker).parameters.values()
     except ValueError:

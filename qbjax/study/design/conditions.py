@@ -1,4 +1,4 @@
-"""A study resolved into conditions: checked, built, and ready to run anywhere."""
+"""Resolves a study into conditions, whose objects are built and checked, and which are ready to run anywhere."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -32,9 +32,10 @@ from qbjax.xla.settings import trial_settings
 
 @dataclass(frozen=True)
 class Condition:
-    """One point of a sweep."""
+    """One point of a sweep, with all that is needed to run its trials."""
 
     label: dict[str, Any]
+    """The swept keys, with their values at this point."""
     n: int
     delta: float
     seed: int
@@ -42,45 +43,50 @@ class Condition:
     sampling: Sampling
     setup: Setup
     d: int
+    """The number of regressors."""
     shape: ClassShape
     total_bits: float
     mixing: Mixing
     bounds: tuple[PlannedBound, ...]
     notes: tuple[str, ...]
     problem: Problem | None
-    """What the tests of its simulator found, and could not mend."""
+    """What the tests of the simulator found and could not mend. It is a reason to withhold a verdict."""
     is_burn_in_raised: bool
     effort: Effort
     may_widen: bool
-    """Whether it may move to float64."""
+    """Whether the condition may be run again in float64, if float32 proves too coarse."""
 
     @property
     def has_plugins(self) -> bool:
-        is_ours = self.setup.system.has_states and all(map(is_built_in, self.setup.objects))
-        return not (is_ours and all(planned.adapter.is_built_in for planned in self.bounds))
+        """Whether any of its code, bounds included, is a user's."""
+        is_setup_built_in = self.setup.system.has_states and all(map(is_built_in, self.setup.objects))
+        return not (is_setup_built_in and all(planned.adapter.is_built_in for planned in self.bounds))
 
     @property
     def has_own_loss(self) -> bool:
+        """Whether the loss is a user's."""
         return not is_built_in(self.setup.loss)
 
     @property
     def needs_states(self) -> bool:
+        """Whether some bound's target needs the simulator's state before each pair."""
         return any(planned.target.needs_states for planned in self.bounds)
 
     @property
     def training(self) -> int:
-        """n₀; or 0 if no bound holds a part out."""
+        """The number of pairs n₀ in the training part of the record, or 0 if no bound holds a part out."""
         return max((planned.terms.training for planned in self.bounds), default=0)
 
     @property
     def baseline_target(self) -> Target:
+        """The target by which the risk of predicting zero is measured, over all times of the record."""
         return risk_of(self.setup).over(range(self.n), self.n)
 
     @property
     def witnessed_bounds(self) -> tuple[int, ...]:
-        """The places of the bounds whose true risk is checked against the trials' own records.
+        """The indices of the bounds whose true risk is checked against the losses on the trials' own records.
 
-        That is every risk which rests on a user's simulator having the law that it seems to have, or states.
+        That is every risk which rests on a user's simulator having the law that it seems to have, or that it states.
         """
         is_stated = self.setup.has_conditional_risk
         return tuple(
@@ -91,23 +97,32 @@ class Condition:
         )
 
     def targets_of(self, kind: str, wanted: Sequence[Target | None] | None = None) -> list[Target | None]:
-        """For each bound: its target if it covers that kind of model, and is wanted."""
+        """Return each bound's target if the bound covers this kind of model (`Bound.covers`), and else None.
+
+        `wanted` replaces the bounds' own targets, and has None for each bound that is to be skipped.
+        """
         pairs = zip(self.bounds, wanted or [planned.target for planned in self.bounds], strict=True)
         return [target if planned.bound.covers == kind else None for planned, target in pairs]
 
     def scene(self, programs: Programs, records: Callable[..., Record]) -> Scene:
+        """Return the context in which targets compute true values, with these programs and this source of records."""
         return Scene(self.setup, self.d, self.shape, self.sampling, programs, records)
 
     def with_bounds(self, names: Collection[str]) -> Self:
-        """Only these bounds. The inadmissible ones stay too, so that a sweep of spacings shares one program."""
+        """Return the condition with only the named bounds.
+
+        The inadmissible ones stay too, so that a sweep of spacings shares one compiled program.
+        """
         return replace(self, bounds=tuple(p for p in self.bounds if p.name in names or not p.is_admissible))
 
 
 def resolve(study: Study, plugins: Plugins, only: Mapping[int, Effort] | None = None) -> list[Condition]:
-    """Build every condition first, so that a mistake in the last does not surface after hours.
+    """Build and check a study's conditions before any runs, so that a mistake in the last does not surface after hours.
 
     Args:
-        only: the numbers of the conditions that are wanted, each with its effort. By default all, with none.
+        study: the study, with its sweep.
+        plugins: loads the users' code that it names.
+        only: maps the number of each wanted condition to its effort. By default all are built, with no extra effort.
     """
     builder, points = _Builder(study, plugins), sweep_points(study)
     efforts = dict.fromkeys(range(len(points)), Effort()) if only is None else only
@@ -119,7 +134,10 @@ def resolve(study: Study, plugins: Plugins, only: Mapping[int, Effort] | None = 
 
 
 def simulating_setup(study: Study, plugins: Plugins, index: int) -> Setup:
-    """A setup that gives the records of one condition. It has the study's burn-in, and needs no bound and no β."""
+    """Return a setup that only simulates the records of condition number `index`.
+
+    It has the burn-in that the study would use, and needs no bound and no β.
+    """
     builder, point = _Builder(study, plugins), sweep_point(study, index)[1]
     with trial_settings():
         system = adapt_system(builder.component("system", point))
@@ -138,20 +156,26 @@ class _Builder:
         self._study, self._plugins, self.examiner, self._built = study, plugins, Examiner(), Cache(most=None)
 
     def component(self, table: str, point: Study) -> Any:
-        given = getattr(point, table)
-        if given is None and table == "mixing":
+        """Return the object of one table at this point of the sweep, building it only once for the same values."""
+        entry = getattr(point, table)
+        if entry is None and table == "mixing":
             return None
-        values = given.items() if isinstance(given, dict) else [("kind", given)]
+        values = entry.items() if isinstance(entry, dict) else [("kind", entry)]
         key = repr((table, sorted((name, id(value)) for name, value in values)))
         return self._built.get(
-            key, lambda: build(table, given, self._plugins, self._study.sweep.get(f"{table}.kind", ()))
+            key, lambda: build(table, entry, self._plugins, self._study.sweep.get(f"{table}.kind", ()))
         )
 
     def simulating(self, system: SystemAdapter, point: Study, is_float64: bool = False) -> Examined:
+        """Return a validated setup that only simulates this system, in the given precision."""
         examined = setup_to_simulate(system, point, self.examiner)
         return examined._replace(setup=replace(examined.setup, is_float64=is_float64))
 
     def setup(self, point: Study, effort: Effort) -> Setup:
+        """Build the setup of one point of the sweep, with its precision, its horizon and the shape of its y.
+
+        A stated Lipschitz constant is tested here. The setup has yet to pass `Examiner.examine`.
+        """
         assert point.n is not None
         setup = adapt(*(self.component(table, point) for table in ("system", "model", "quantizer", "loss")))
         setup = replace(setup, is_float64=effort.is_float64 or point.precision == "float64")
@@ -166,6 +190,8 @@ class _Builder:
         return self.examiner.shaped(setup, point.n)
 
     def forgetting(self, system: SystemAdapter, point: Study, is_float64: bool) -> Forgetting:
+        """Return how the system forgets its start. A user's simulator is tested for that, and the result is cached."""
+
         def tested() -> Forgetting:
             if not needs_runs(system):
                 return with_stated_memory(Forgetting(), system)
@@ -175,6 +201,7 @@ class _Builder:
         return self._built.get((id(self.component("system", point)), system.has_risk, is_float64), tested)
 
     def condition(self, label: dict[str, Any], point: Study, effort: Effort) -> Condition:
+        """Build one condition: validate its setup, test its simulator, set its burn-in, and plan its bounds."""
         assert point.n is not None
         setup = self.setup(point, effort)
         mixing = mixing_of(setup.system, self.component("mixing", point))
@@ -186,27 +213,29 @@ class _Builder:
         remarks += _notes_on_forecasts(setup, shape)
 
         forgetting = self.forgetting(setup.system, point, setup.is_float64)
-        stated, burn_in = setup.system.burn_in, _burn_in(setup.system, forgetting)
-        if burn_in > stated:
+        stated_burn_in, burn_in = setup.system.burn_in, _burn_in(setup.system, forgetting)
+        if burn_in > stated_burn_in:
             remarks.append(note_on_burn_in(setup.system, burn_in))
         setup = replace(setup, system=replace(setup.system, burn_in=burn_in))
         sampling = Sampling(point.reference_points, forgetting.memory, forgetting.far_points)
-        if effort.is_enlarged:  # the far starts have missed something
+        if effort.is_enlarged:  # the tests of the simulator missed something, so their findings are not relied on
             sampling = Sampling(point.reference_points, math.inf, is_enlarged=True)
         if mixing.measured:
-            mixing = mixing._replace(closest=forgetting.memory if burn_in > stated else 0)
+            mixing = mixing._replace(closest=forgetting.memory if burn_in > stated_burn_in else 0)
 
         bits, examined = total_bits(setup, shape), Examined(setup, d, shape)
         bounds = tuple(plan_bound(entry, point, examined, bits, mixing, self.examiner) for entry in chosen)
-        on_targets = [p.target.note.replace("{bound}", p.name) for p in bounds if p.target.note and p.is_admissible]
+        target_notes = [
+            plan.target.note.replace("{bound}", plan.name) for plan in bounds if plan.target.note and plan.is_admissible
+        ]
         # What was measured of the mixing means nothing without a stationary law.
-        on_bounds = [] if forgetting.problem else [note for planned in bounds for note in planned.notes]
+        bound_notes = [] if forgetting.problem else [note for planned in bounds for note in planned.notes]
         notes = (
             *setup.system.notes,
             *setup.model.notes,
             *remarks,
-            *on_targets,
-            *dict.fromkeys(on_bounds),
+            *target_notes,
+            *dict.fromkeys(bound_notes),
             *effort.notes,
         )
         return Condition(
@@ -224,18 +253,19 @@ class _Builder:
             bounds=bounds,
             notes=notes,
             problem=forgetting.problem,
-            is_burn_in_raised=burn_in > stated,
+            is_burn_in_raised=burn_in > stated_burn_in,
             effort=effort,
             may_widen=point.precision == "auto" and not setup.is_float64,
         )
 
 
 def _burn_in(system: SystemAdapter, forgetting: Forgetting) -> int:
+    """Return the burn-in to use: the system's own, unless its tests showed that it needs a longer one."""
     return forgetting.burn_in if needs_longer_burn_in(system, forgetting) else int(system.burn_in)
 
 
 def _notes_on_forecasts(setup: Setup, shape: ClassShape) -> list[str]:
-    """Refuses a horizon for a model with several modes."""
+    """Return notes on the horizon and on undeclared modes. Refuses a horizon for a model with several modes."""
     notes = []
     if setup.horizon and max(shape.modes, setup.model.modes or 1) > 1:
         raise InputError(
@@ -252,19 +282,25 @@ def _notes_on_forecasts(setup: Setup, shape: ClassShape) -> list[str]:
 
 
 def resolve_one(study: Study, index: int) -> Condition:
-    """One condition, for a caller whose plug-ins import nothing as they run."""
+    """Build condition number `index`, for a caller whose plug-ins import nothing more as they run.
+
+    The plug-ins' folders are off `sys.path` again by the time that this returns.
+    """
     with Plugins(study.folder) as plugins:
         return resolve(study, plugins, {index: Effort()})[0]
 
 
 def system_of(study: Study, plugins: Plugins, index: int) -> Any:
-    """The simulator of one condition, as the user wrote it."""
+    """Return the simulator of condition number `index`, as the user wrote it."""
     with trial_settings():
         return _Builder(study, plugins).component("system", sweep_point(study, index)[1])
 
 
 def setup_to_simulate(system: Any, point: Study, examiner: Examiner | None = None) -> Examined:
-    """For a simulator's records alone: none of its hooks is relied on, and the rest are stand-ins."""
+    """Return a validated setup that serves only to simulate this system's records.
+
+    Neither its exact risks nor its `affine` is relied on. The model, the quantizer and the loss are placeholders.
+    """
     assert point.n is not None
     setup = adapt(system, Linear(), floating_point(), Squared())
     plain = replace(setup.system.without_exact_risks(), is_affine=False)

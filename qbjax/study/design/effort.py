@@ -1,17 +1,18 @@
-"""What a study does about a condition whose first run it cannot trust."""
+"""The ways in which a study spends more on a condition whose first run it cannot trust."""
 
 from typing import NamedTuple
 
 
 class Effort(NamedTuple):
-    """How far a condition has been raised. Each step runs all of its trials anew, and none is taken back."""
+    """The extra measures that a condition runs with. Each new one runs all its trials anew, and none is taken back."""
 
     is_float64: bool = False
-    """The audit found float32 too coarse."""
+    """Whether the trials run in float64, because the audit found float32 too coarse."""
     is_enlarged: bool = False
-    """The true risks failed a test. They now come from a larger sample, and from no hook of the simulator's."""
+    """Whether the true risks come from a larger sample, and from no hook of the simulator, as they failed a test."""
 
     def with_that_of(self, other: "Effort") -> "Effort":
+        """Return the effort that takes every measure of either."""
         return Effort(*map(max, self, other))
 
     @property

@@ -1,4 +1,4 @@
-"""From an entry of a study's `bounds` to a name and a `Bound`."""
+"""Resolves an entry of a study's `bounds` to a name and a `Bound`."""
 
 import hashlib
 import inspect
@@ -19,7 +19,14 @@ _FORMS = 'give a name, "my.py:name" or a function (losses, terms) -> upper'
 
 
 def named_bound(entry: Any, plugins: Plugins, role: str = "an entry of bounds") -> tuple[str, Bound]:
-    """A table holds a `kind`, that bound's own arguments, and a `name` if the one made from those will not do."""
+    """Return the name of an entry's row in the results, and its `Bound` with the entry's arguments applied.
+
+    Args:
+        entry: a built-in name, "my.py:name", a function or a `Bound`. Or a table that holds one of those as its `kind`,
+            that bound's own arguments, and a `name` if the one made from those will not do.
+        plugins: loads users' code.
+        role: what error messages call the entry.
+    """
     arguments = dict(entry) if isinstance(entry, Mapping) else {"kind": entry}
     if "kind" not in arguments:
         raise InputError(f'{role} is {entry!r}; a table needs a kind, such as kind = "my.py:occam"')
@@ -39,22 +46,27 @@ def named_bound(entry: Any, plugins: Plugins, role: str = "an entry of bounds") 
 
 
 def _of_kind(kind: Any, plugins: Plugins, role: str) -> tuple[str, Bound]:
+    """Return the default name and the `Bound` for a built-in name, a plug-in's reference or an object."""
     if isinstance(kind, str) and not is_plugin(kind):
         return kind, BOUNDS[choice("an entry of bounds", kind, BOUNDS)]
-    found = plugins.find(kind) if is_plugin(kind) else kind
-    if not callable(found):
+    candidate = plugins.find(kind) if is_plugin(kind) else kind
+    if not callable(candidate):
         raise InputError(f"{role} is {kind!r}; {_FORMS}")
     for name, listed in BOUNDS.items():
-        if found is listed or found is listed.function:
+        if candidate is listed or candidate is listed.function:
             raise InputError(f"{role} is a built-in bound as an object; give its name, {name!r}")
-    bound = found if isinstance(found, Bound) else Bound(found)
+    bound = candidate if isinstance(candidate, Bound) else Bound(candidate)
     return kind if is_plugin(kind) else getattr(bound.function, "__name__", "custom"), bound
 
 
 def _require_arguments(name: str, bound: Bound, arguments: Mapping[str, Any], where: str) -> None:
+    """Raise `InputError` unless the bound's function takes what a study passes it, and the entry's `arguments`.
+
+    Those must include each further parameter that has no default.
+    """
     try:
         signature = inspect.signature(bound.function)
-    except ValueError:  # compiled code may not tell
+    except ValueError:  # compiled code may have no signature
         return
     place = None if bound.is_claim else place_of_trial(bound.function)
     positional, by_name = [None] * (2 + (place in (0, 1))), {"trial": None} if place and place > 1 else {}
@@ -63,18 +75,20 @@ def _require_arguments(name: str, bound: Bound, arguments: Mapping[str, Any], wh
     except TypeError:
         raise InputError(f"{where}; {_FORMS}") from None
     free = [p for p in signature.parameters.values() if p.name not in supplied and p.kind is not p.VAR_POSITIONAL]
-    own = [p.name for p in free if p.kind is not p.VAR_KEYWORD]
+    free_names = [p.name for p in free if p.kind is not p.VAR_KEYWORD]
     for key in arguments:
-        if key in supplied or (key not in own and len(own) == len(free)):
-            remedy = "it is a key of the study, so move it there" if key in KEYS else suggestion(key, own)
+        if key in supplied or (key not in free_names and len(free_names) == len(free)):
+            remedy = "it is a key of the study, so move it there" if key in KEYS else suggestion(key, free_names)
             raise InputError(f"{name} has no argument {key!r} of its own; {remedy}")
-    if missing := [p.name for p in free if p.name in own and p.default is p.empty and p.name not in arguments]:
+    if missing := [p.name for p in free if p.name in free_names and p.default is p.empty and p.name not in arguments]:
         raise InputError(
             f"{name} needs {' and '.join(missing)}; list it as a table, {{kind = …, {missing[0]} = …}}, or {_FORMS}"
         )
 
 
 def _shown(value: Any) -> str:
+    """Return an argument's value as it appears in the bound's name: its JSON, or a short hash if that is long."""
+
     def plain(other: Any) -> Any:
         return other.tolist() if hasattr(other, "tolist") else getattr(other, "__name__", type(other).__name__)
 

@@ -1,4 +1,4 @@
-"""Where a condition's β comes from, and the spacing that follows from it."""
+"""Chooses the source of a condition's mixing coefficient β, and derives each bound's spacing from it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _TABLE = 'add a [mixing] table ({}kind = "geometric", scale, rate; or kind = "ig
 
 
 class IgnoredMixing:
-    """β = 0, whatever the truth."""
+    """The mixing of kind "ignore": it assumes β = 0, whatever the truth."""
 
     def __call__(self, lag: int) -> float:
         return 0.0
@@ -23,12 +23,15 @@ class IgnoredMixing:
 
 @dataclass(frozen=True)
 class ProvedMixing:
-    """The system's proved β, where its usual one is simulated."""
+    """The mixing of kind "proved": it asks for the system's proved β, where the usual one is simulated."""
 
 
 @dataclass(frozen=True)
 class MeasuredMixing:
-    """No β: the cost of dependence is measured, with this confidence."""
+    """The mixing of kind "measured": no β is used, and `Restarts` measures the cost of dependence instead.
+
+    `confidence` is the probability with which the measured cost is an upper bound.
+    """
 
     confidence: float = 0.999
 
@@ -37,13 +40,15 @@ class MeasuredMixing:
 
 
 class Mixing(NamedTuple):
+    """What a condition knows of the dependence between its pairs."""
+
     beta: Beta | None
-    """β(k) of the pairs."""
+    """The mixing coefficient β(k) of the pairs, or None if it is unknown or its cost is measured."""
     standing: str
-    """exact, estimated, measured, assumed or none."""
+    """The provenance of that knowledge: `exact`, `estimated`, `measured`, `assumed` or `none`."""
     measured: MeasuredMixing | None = None
     closest: float = 0
-    """Closer spacings than this are not worth measuring, since the system is known to remember longer."""
+    """Spacings up to this are not worth measuring, since the system is known to remember for longer."""
 
     @property
     def is_known(self) -> bool:
@@ -51,16 +56,21 @@ class Mixing(NamedTuple):
 
 
 class Spacing(NamedTuple):
+    """The steps between a bound's points, or in each of its blocks, and what mixing costs there.
+
+    A spacing is inadmissible if that cost leaves nothing of δ.
+    """
+
     steps: int
     beta: float
-    """What the bound is charged for at that spacing. If it would leave no δ, 0."""
+    """The β that the bound is charged for at this spacing, or 0 if the spacing is inadmissible."""
     first_admissible: int | None = None
-    """Set only if it would."""
+    """The first spacing that is admissible. It is set only if this one is not."""
     note: str | None = None
 
 
 def mixing_of(system: SystemAdapter, stated: Beta | ProvedMixing | MeasuredMixing | None) -> Mixing:
-    """A study's [mixing] table overrides what the system knows."""
+    """Return a condition's mixing: what its [mixing] table has `stated`, or else what the system knows of itself."""
     if isinstance(stated, MeasuredMixing):
         if not system.has_states:
             raise InputError('mixing of kind "measured" restarts a simulator, so write it as a class, not a function')
@@ -74,11 +84,13 @@ def mixing_of(system: SystemAdapter, stated: Beta | ProvedMixing | MeasuredMixin
 
 
 def missing_beta(system: SystemAdapter) -> str:
+    """Return the message that says that the system has no β, and how to supply one."""
     table = _TABLE.format('kind = "measured"; or ' if system.has_states else "")
     return f"{system.name} says nothing of its mixing β; {system.ways_to_state_beta}{table}"
 
 
 def spacing_from_beta(bound: Bound, beta: Beta, given: int | str, *, n: int, bits: float, delta: float) -> Spacing:
+    """Return the `given` spacing, or the best one if that is "auto", with its β or else marked as inadmissible."""
     steps = given if isinstance(given, int) else best_spacing(bound, beta, n=n, bits=bits, delta=delta)
     if bound.mixing_cost(n, steps, beta(steps)) < delta:
         return Spacing(steps, beta(steps))
@@ -86,11 +98,14 @@ def spacing_from_beta(bound: Bound, beta: Beta, given: int | str, *, n: int, bit
 
 
 def lag_from_correlation(source: Correlation, given: int | str, n: int) -> tuple[Spacing, float]:
-    """With ρ there; or with 0, if it is 1."""
+    """Return the `given` lag, or the best one if that is "auto", and the maximal correlation ρ at that lag.
+
+    If ρ is 1 there, the lag is marked as inadmissible, and 0 is returned for ρ.
+    """
     stated = _checked(source, "maximal_correlation")
 
     def correlation(lag: int) -> float:
-        """Rounded up to float32, where rounding down could spoil 1 − ρ."""
+        """Return ρ rounded up to float32. Rounding down would overstate 1 − ρ, by a large share if ρ is near 1."""
         nearest = np.float32(stated(lag))
         return float(nearest if float(nearest) >= stated(lag) else np.nextafter(nearest, np.float32(1)))
 
@@ -101,6 +116,7 @@ def lag_from_correlation(source: Correlation, given: int | str, n: int) -> tuple
 
 
 def _checked(source: Beta, name: str = "beta") -> Beta:
+    """Wrap a function of the lag so that its values are checked to be numbers from 0 up, capped at 1, and cached."""
     known: dict[int, float] = {}  # every bound's search for a spacing asks for the same lags
 
     def beta(lag: int) -> float:

@@ -1,4 +1,4 @@
-"""Which bounds a condition gets, at which spacing, and with how much of δ left."""
+"""Decides which bounds a condition gets, at which spacing, and with how much of δ left after paying for mixing."""
 
 import math
 from collections.abc import Sequence
@@ -24,25 +24,34 @@ from qbjax.study.targets import Target, find_target, stationary, time_averaged
 
 
 class ChosenBound(NamedTuple):
+    """A bound that applies to a condition, before its spacing and terms are planned."""
+
     name: str
     bound: Bound
     target: Target
     mixing: str
+    """The provenance of what the bound rests on, as in `PlannedBound`."""
 
 
 @dataclass(frozen=True)
 class PlannedBound:
+    """A bound that is ready to be evaluated in a condition's trials."""
+
     name: str
     adapter: BoundAdapter
     target: Target
+    """The true value that the bound is judged against."""
     terms: Terms
-    """If the spacing is inadmissible these ignore mixing, and what they give is thrown away."""
+    """The numbers that the bound is given.
+
+    At an inadmissible spacing they ignore mixing, and the result is discarded.
+    """
     mixing: str
-    """The standing of what it rests on: exact, estimated, measured, assumed or none."""
+    """The provenance of what the bound rests on: `exact`, `estimated`, `measured`, `assumed` or `none`."""
     first_admissible_spacing: int | None = None
-    """Set only if the study's own spacing leaves no δ."""
+    """The first spacing that leaves some δ. It is set only if the study's own spacing leaves none."""
     notes: tuple[str, ...] = ()
-    """On how its spacing was found, and on the model that it covers."""
+    """Notes for the user on how the spacing was found, and on the model that the bound covers."""
 
     @property
     def bound(self) -> Bound:
@@ -54,7 +63,10 @@ class PlannedBound:
 
 
 def choose_bounds(study: Study, setup: Setup, mixing: Mixing, plugins: Plugins) -> tuple[list[ChosenBound], list[str]]:
-    """The bounds that a study lists, or else those that apply; and notes on that choice."""
+    """Return the bounds that a study lists, or else those that apply to the setup, and notes on that choice.
+
+    A listed bound that does not apply raises `InputError`, with the reason.
+    """
     met = setup.standings | ({} if study.kappa is None else {"kappa": "assumed"})
     listed, notes = (study.bounds, []) if study.bounds else _by_default(setup, mixing, met)
     named = [named_bound(entry, plugins) for entry in listed]
@@ -79,16 +91,18 @@ def choose_bounds(study: Study, setup: Setup, mixing: Mixing, plugins: Plugins) 
 
 
 def risk_of(setup: Setup) -> Target:
-    """What a model's risk means for this system."""
+    """Return the target that a model's risk means for this system: stationary, or time-averaged if it drifts."""
     return stationary.TARGET if setup.system.is_stationary else time_averaged.TARGET
 
 
 def plan_bound(
     chosen: ChosenBound, study: Study, examined: Examined, bits: float, mixing: Mixing, examiner: Examiner
 ) -> PlannedBound:
+    """Find a chosen bound's spacing, compute its `Terms` for a class of K = `bits` bits, and validate its code."""
     assert study.n is not None
     delta, bound, setup = study.delta, chosen.bound, examined.setup
     training = training_pairs(study.training, study.n) if bound.is_held_out else 0
+    # The bound's n counts only the forecasts that follow any training part.
     n, spacing, correlation = study.n - training - (study.horizon - 1), Spacing(1, 0.0), math.nan
     if bound.needs_mixing and mixing.measured:
         restarts = Restarts(setup, n, delta, mixing.measured.confidence, bound.is_held_out, mixing.closest)
@@ -120,6 +134,10 @@ def plan_bound(
 
 
 def _by_default(setup: Setup, mixing: Mixing, met: dict[str, str]) -> tuple[Sequence[str], list[str]]:
+    """Return the names of the bounds for a study that lists none, and notes that say why others are left out.
+
+    `met` maps each need of a bound that the setup meets to `exact` or `assumed`.
+    """
     if not (departures := setup.departures) and mixing.is_known:
         proved = {need for need, standing in met.items() if standing == "exact"}
         return [name for name, bound in BOUNDS.items() if bound.by_default and proved.issuperset(bound.needs)], []
@@ -134,7 +152,11 @@ def _by_default(setup: Setup, mixing: Mixing, met: dict[str, str]) -> tuple[Sequ
 
 
 def _misfit(bound: Bound, study: Study, setup: Setup, met: dict[str, str]) -> str | None:
-    """Why it does not apply. A user's own bound may be tried beyond what it declares."""
+    """Return why the bound does not apply to this study, or None if it does.
+
+    A user's own bound may be tried beyond the settings that it declares. The exception is a horizon, at which it must
+    be a claim, be on the path risk of all points, or declare that it holds.
+    """
     beyond = setup.departures - set(bound.allows)
     if not any(bound is listed for listed in BOUNDS.values()):
         beyond &= set() if bound.is_claim or (bound.target == "path" and not bound.needs_mixing) else {HORIZON}
@@ -153,6 +175,7 @@ def _in_words(departures: set[str]) -> str:
 
 
 def _notes_on(name: str, bound: Bound, terms: Terms, study: Study, setup: Setup) -> list[str]:
+    """Return notes on the model that a held-out bound covers, and on a κ that the study merely states."""
     notes = []
     if bound.covers == ENVELOPE:
         notes.append(
@@ -170,6 +193,7 @@ def _notes_on(name: str, bound: Bound, terms: Terms, study: Study, setup: Setup)
 
 
 def _standing(bound: Bound, mixing: Mixing, met: dict[str, str]) -> str:
+    """Return the provenance of what a bound rests on. It is `assumed` if any of its needs is not proved."""
     if any(met.get(need) != "exact" for need in bound.needs):
         return "assumed"
     if bound.needs_mixing:

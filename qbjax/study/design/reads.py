@@ -1,8 +1,10 @@
-"""The files that users' code reads. A store keeps their hashes, so that it never mixes the rows of two experiments.
+"""Tracks the files that users' code reads.
 
-Python's audit events tell of each file that is opened, under any name and by any library that goes through Python.
-An audit hook changes no behaviour, but cannot be removed. So it is added only once a study with plug-ins is stored,
-and does nothing outside of one.
+A store of results keeps their hashes, so that it never mixes trials that were run on different data.
+
+Python's audit events tell of each file that is opened, under any name and by any library that goes through Python. An
+audit hook changes no behaviour, but cannot be removed. So it is added only once a study with plug-ins is stored, and
+does nothing outside of one.
 """
 
 import hashlib
@@ -19,15 +21,20 @@ from typing import Any
 from qbjax.errors import LIBRARIES
 
 _NO_DATA = ("/proc", "/sys", "/dev", "/etc", "/usr/share", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+"""Folders of the operating system and of Python, whose files are not counted as a plug-in's data."""
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_APPEND
 _WATCHING: list["Reads"] = []
 
 
 class Reads:
-    """The files seen so far, each with the hash that it had when it was first listed."""
+    """The files that users' code has opened so far, each with the hash that it had when `digests` first listed it."""
 
     def __init__(self, folder: Path, out: Path) -> None:
-        """Files within the study's `folder` are named relative to it, so that it can move. Those in `out` are ours."""
+        """Start with no files.
+
+        Files within the study's `folder` are named relative to it, so that the folder can move. The store's own files
+        in `out` are ignored.
+        """
         self._folder, self._out = folder.resolve(), out.resolve()
         self._read: set[str] = set()
         self._written: set[str] = set()
@@ -37,21 +44,25 @@ class Reads:
         (self._written if is_written else self._read).add(os.path.abspath(path))
 
     def note_if_file(self, text: str | Path) -> None:
-        """For a text in a plug-in. Libraries such as those for HDF5 and Parquet open files without Python's help."""
+        """Count a string from a plug-in as a file that is read, if it names one from the study's or the current folder.
+
+        Libraries such as those for HDF5 and Parquet open files without Python's help, so no audit event tells of them.
+        """
         for path in filter(os.path.isfile, (self._folder / text, text)):
             self.note(os.fspath(path))
 
     def digests(self) -> dict[str, str | None]:
-        """By name. A file that the code also writes, such as a log, has None."""
+        """Return the SHA-256 of each file that was read, by name. One that is also written, such as a log, has None."""
         for path in self._read.copy() - self._digests.keys():
             self._digests[path] = self._named_digest(Path(path))
-        return {own[0]: None if path in self._written else own[1] for path, own in self._digests.items() if own}
+        return {named[0]: None if path in self._written else named[1] for path, named in self._digests.items() if named}
 
     def _named_digest(self, path: Path) -> tuple[str, str] | None:
-        path = path.parent.resolve() / path.name  # a link may come to point elsewhere
+        """Return a file's name and hash, or None if it is unreadable, Python code, the store's or the system's."""
+        path = path.parent.resolve() / path.name  # a link keeps its own name, since it may later point elsewhere
         is_within = path.is_relative_to(self._folder)
-        is_ours = path.is_relative_to(self._out) and (path.name == "manifest.json" or path.parent.name == "trials")
-        if is_ours or path.suffix in (".py", ".pyc") or any(map(path.is_relative_to, _NO_DATA)):
+        is_of_store = path.is_relative_to(self._out) and (path.name == "manifest.json" or path.parent.name == "trials")
+        if is_of_store or path.suffix in (".py", ".pyc") or any(map(path.is_relative_to, _NO_DATA)):
             return None
         digest = file_digest(path)
         return ((path.relative_to(self._folder) if is_within else path).as_posix(), digest) if digest else None
@@ -69,7 +80,7 @@ def watching(reads: Reads) -> Iterator[None]:
 
 
 def file_digest(path: Path) -> str:
-    """Its SHA-256; or nothing, if it is no file that can be read."""
+    """Return a file's SHA-256 in hexadecimal, or "" if the path is not a file that can be read."""
     with suppress(OSError, ValueError):
         if path.is_file():
             with path.open("rb") as file:
@@ -83,13 +94,17 @@ def _add_hook() -> None:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    """Pass on to the active `Reads` each file that a plug-in opens. This is the audit hook."""
     if _WATCHING and event == "open" and not isinstance(arguments[0], int) and _is_called_by_a_plugin():
         for reads in _WATCHING:
             reads.note(os.fsdecode(arguments[0]), is_written=bool(arguments[2] & _WRITING))
 
 
 def _is_called_by_a_plugin() -> bool:
-    """Whether users' code lies between this call and qbjax. What a library reads as it is imported does not count."""
+    """Whether users' code lies on the call stack between this call and qbjax.
+
+    What a library reads while it is being imported does not count.
+    """
     has_passed_user = False
     for frame, _ in traceback.walk_stack(sys._getframe(2)):
         package = frame.f_globals.get("__name__", "").partition(".")[0]

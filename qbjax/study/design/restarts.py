@@ -1,7 +1,8 @@
-"""The cost of dependence, measured by the restart coupling. docs/mixing.md says why it is sound.
+"""Measures how much of δ dependence costs, by coupling each record to restarted copies of its simulator.
 
-A copy of the simulator starts from a fresh burn-in one spacing before each spaced time, and meets the record's own
-noise. The copies' pairs are independent. So if they equal the record's, bit for bit, its spaced pairs are too.
+A copy starts from a fresh burn-in one spacing before each spaced time, and is then fed the record's own noise. The
+copies' pairs are independent. So if they equal the record's, bit for bit, its spaced pairs are too. The cost is an
+upper confidence limit on the chance that some copy differs. docs/mixing.md says why this is sound.
 """
 
 import math
@@ -33,10 +34,10 @@ from qbjax.xla.programs import Cache, on_host
 from qbjax.xla.walls import materialize
 
 MOST_STEPS = 10**11
-"""Of the simulator, for one spacing."""
+"""The most steps of the simulator that measuring one spacing may take."""
 
 _RUNGS = sorted({round(2 ** (third / 3)) for third in range(81)})
-"""The spacings that `auto` tries, a quarter apart."""
+"""The spacings that `auto` tries, each about a quarter wider than the one before."""
 _USUAL_STEPS = 10**10
 _STEPS_OF_A_CALL = 2**26
 _SIDE_BY_SIDE = 256
@@ -44,36 +45,46 @@ _MEASURED = Cache(most=4096)
 
 
 class Measurement(NamedTuple):
+    """The result of running the coupling at one spacing, on so many records."""
+
     spacing: int
     records: int
     failures: int | None
-    """Records in which some copy differed. None if there were so many that it stopped."""
+    """The number of records in which some copy differed, or None if so many did that the measurement stopped."""
     cost: float
-    """η: the upper confidence limit on their probability."""
+    """η, the Clopper-Pearson upper limit on the probability that a record fails."""
 
 
 @dataclass(frozen=True)
 class Restarts:
-    """The same on every run: it has a seed of its own, and runs on the host."""
+    """Measures the cost of dependence in records of n pairs, and finds a spacing that a bound can afford.
+
+    The result is the same on every run, since it has a seed of its own and runs on the host.
+    """
 
     setup: Setup
     n: int
     delta: float
     confidence: float
     follows_training: bool = False
-    """Then time 0 stands for the last pair of the training part, and the n pairs follow it."""
+    """Whether the n pairs follow a training part. Time 0 then stands for the last pair of that part."""
     closest: float = 0
-    """`auto` tries no closer spacing."""
+    """`auto` tries only spacings that are wider than this."""
 
     def spacing(self, bound: Bound, given: int | str) -> Spacing:
-        """By `auto`, the first rung that leaves half of δ."""
+        """Return the bound's spacing with its measured cost.
+
+        For "auto" it is the first of `rungs` that leaves half of δ. A given spacing that leaves no δ is marked as
+        inadmissible, with the first wider one that "auto" would take.
+        """
         if isinstance(given, int):
-            if own := self._paid(bound, given, self.delta):
-                return own
+            if affordable := self._paid(bound, given, self.delta):
+                return affordable
             return Spacing(given, 0.0, self._first(bound, above=given).steps)
         return self._first(bound, above=0)
 
     def measure(self, spacing: int, most_cost: float) -> Measurement:
+        """Measure the cost η at this spacing, giving up once it reaches `most_cost`. The result is cached."""
         if (steps := self._steps(spacing)) > MOST_STEPS:
             raise InputError(
                 f"measuring the mixing at spacing {spacing:,} would take {steps:.1e} steps of the simulator, and the "
@@ -85,16 +96,23 @@ class Restarts:
         return _MEASURED.get(key, partial(self._measured, spacing, most_cost))
 
     def rungs(self, above: int = 0) -> Iterator[int]:
-        """Close spacings are passed over where their many burn-ins would take minutes."""
+        """Yield the spacings to try, in rising order, that are wider than `above` and at most n/2.
+
+        Close spacings are passed over where their many burn-ins would take minutes.
+        """
         affordable = max(_USUAL_STEPS, 2 * self._steps(self.n))
         fitting = (spacing for spacing in _RUNGS if max(above, self.closest) < spacing <= self.n // 2)
         return (spacing for spacing in fitting if self._steps(spacing) <= affordable)
 
     def _first(self, bound: Bound, above: int) -> Spacing:
+        """Return the first spacing wider than `above` whose cost is under δ/2.
+
+        If there is none, the bound is left with a single point, or is refused if it is held out.
+        """
         widest = bound.widest_spacing(self.n)
         for spacing in self.rungs(above):
-            if bound.size(self.n, spacing) > 1 and (found := self._paid(bound, spacing, self.delta / 2)):
-                return found
+            if bound.size(self.n, spacing) > 1 and (affordable := self._paid(bound, spacing, self.delta / 2)):
+                return affordable
         if bound.is_held_out:
             raise too_near_its_training(self.n)
         note = (
@@ -104,32 +122,38 @@ class Restarts:
         return Spacing(widest, 0.0, note=note)
 
     def _paid(self, bound: Bound, spacing: int, most_cost: float) -> Spacing | None:
-        """η is of one event, so it is charged whole, as the β that would cost the bound as much."""
+        """Return the spacing with its measured cost, or None if that cost reaches `most_cost`.
+
+        η is the probability of one event for the whole record, so the bound is charged exactly η. It is expressed as
+        the β that would cost the bound as much.
+        """
         if not (couplings := bound.mixing_cost(self.n, spacing, 1.0)):
             return Spacing(spacing, 0.0)
-        found = self.measure(spacing, most_cost)
-        if found.failures is None:
+        tally = self.measure(spacing, most_cost)
+        if tally.failures is None:
             return None
         note = (
-            f"Mixing was measured, not proved: at spacing {spacing:,}, a restarted copy differed in {found.failures:,} "
-            f"of {found.records:,} records. That takes {found.cost:.2g} from δ, with confidence {self.confidence:g}."
+            f"Mixing was measured, not proved: at spacing {spacing:,}, a restarted copy differed in {tally.failures:,} "
+            f"of {tally.records:,} records. That takes {tally.cost:.2g} from δ, with confidence {self.confidence:g}."
         )
-        return Spacing(spacing, found.cost / couplings, note=note)
+        return Spacing(spacing, tally.cost / couplings, note=note)
 
     @property
     def _error(self) -> float:
-        """The confidence is split over every rung and the study's own spacing."""
+        """The chance that one measurement is wrong: 1 − confidence, split over the rungs and a given spacing."""
         return (1 - self.confidence) / (1 + sum(spacing <= self.n // 2 for spacing in _RUNGS))
 
     @property
     def _records(self) -> int:
-        """Enough that, if none fails, η is at most a quarter of δ."""
+        """The number of records to simulate: enough that, if none fails, η is at most a quarter of δ."""
         return math.ceil(-math.log(self._error) / (self.delta / 4) / _SIDE_BY_SIDE) * _SIDE_BY_SIDE
 
     def _steps(self, spacing: int) -> float:
+        """Return the simulator steps that measuring this spacing takes: three trajectories, and the burn-ins."""
         return float(self._records * self.n * (3 + self.setup.system.burn_in / spacing))
 
     def _measured(self, spacing: int, most_cost: float) -> Measurement:
+        """Run the coupling on groups of records in threads, and count the failures after each span of blocks."""
         if noise_has_memory(self.setup):
             raise InputError(f"the mixing of {self.setup.system.name} cannot be measured: its {NOISE_HAS_MEMORY}")
         records, steps = self._records, self.n + self.follows_training
@@ -149,7 +173,7 @@ class Restarts:
                     [done, done := min(blocks, done + min(done + 1, most_blocks)), spacing, steps], np.int32
                 )
                 copies = list(pool.map(partial(advance, span), groups, copies))
-                failures = sum(int(np.sum(own.has_failed)) for own in copies)
+                failures = sum(int(np.sum(group_copies.has_failed)) for group_copies in copies)
                 cost = float(betaincinv(failures + 1, records - failures, 1 - self._error)) if failures < records else 1
                 if cost >= most_cost:
                     return Measurement(spacing, records, None, 1.0)
@@ -157,18 +181,26 @@ class Restarts:
 
 
 class _Copies(NamedTuple):
+    """The state of the coupling for a group of records."""
+
     states: PyTree
-    """(3, records, …): the record's own; the copy that is compared with it; and the next, which is catching up."""
+    """Leaves of shape (3, records, …): the record's state, the compared copy, and the next copy, catching up."""
     has_failed: Array
+    """Whether a compared copy's pair has differed from the record's, of shape (records,)."""
 
 
 def _begin(setup: Setup, records: Array) -> _Copies:
-    own = _burnt_in(setup.stepped, records, 0)
-    return _Copies(jax.tree.map(lambda leaf: jnp.stack([leaf] * 3), own), jnp.zeros(len(records), bool))
+    """Return the coupling at time 0 for the records of these numbers, with both copies equal to the record."""
+    states = _burnt_in(setup.stepped, records, 0)
+    return _Copies(jax.tree.map(lambda leaf: jnp.stack([leaf] * 3), states), jnp.zeros(len(records), bool))
 
 
 def _advance(setup: Setup, records: Array, copies: _Copies, span: Array) -> _Copies:
-    """Copy j starts at time (j − 1)a + 1, and is compared from ja to (j + 1)a − 1, which serves blocks too."""
+    """Step the coupling through some blocks of noise. `span` is (first block, end block, spacing a, record length).
+
+    Copy j starts at time (j − 1)a + 1, and is compared with the record from ja to (j + 1)a − 1. Comparing at all those
+    times serves bounds on blocks too, as well as those on spaced points.
+    """
     system, (first_block, last_block, spacing, n) = setup.stepped, span
     noise_keys = _started(system, records, 0)[1]
     step = jax.vmap(jax.vmap(system.step), (0, None))
@@ -197,6 +229,7 @@ def _advance(setup: Setup, records: Array, copies: _Copies, span: Array) -> _Cop
 
 
 def _started(system: SteppedSystem, records: Array, copy: Array) -> tuple[PyTree, Array]:
+    """Return the first states and the noise keys of copy number `copy` of each record. Copy 0 is the record itself."""
     keys = stream_keys(seed_words(0), Stream.RESTART, records)
     return jax.vmap(lambda key: system.start(jax.random.fold_in(key, copy)))(keys)
 

@@ -1,4 +1,4 @@
-"""A plug-in's source file, and whether an edit of it changed the code."""
+"""Compares versions of a plug-in's source file, to tell whether an edit changed the code that stored results ran."""
 
 import ast
 import hashlib
@@ -11,6 +11,8 @@ _ASSIGNMENTS = ast.Assign, ast.AnnAssign, ast.With
 
 @dataclass(frozen=True)
 class Source:
+    """The content of one source file. A file that is not Python is compared by its bytes alone."""
+
     content: bytes
     is_python: bool = True
 
@@ -19,11 +21,15 @@ class Source:
         return hashlib.sha256(self.content).hexdigest()
 
     def statement_hashes(self) -> list[str]:
-        """One for each statement at the top level. Comments, docstrings and layout do not enter."""
+        """Return a hash of each top-level statement. Comments, docstrings and layout do not affect them."""
         return list(map(_hash, self._statements)) if self.is_python else [self.sha256]
 
     def keeps(self, earlier: list[str]) -> bool:
-        """Whether it holds these statements in order, and beside them only definitions that none of them can see."""
+        """Whether the file still runs the code whose `statement_hashes` were `earlier`.
+
+        It does if it holds those statements in order, and adds only definitions of names that they neither use nor
+        define.
+        """
         if not self.is_python:
             return earlier == self.statement_hashes()
         kept: list[ast.stmt] = []
@@ -31,18 +37,27 @@ class Source:
         for statement in self._statements:
             is_next = earlier[len(kept) : len(kept) + 1] == [_hash(statement)]
             (kept if is_next else added).append(statement)
-        taken = {node.id for statement in kept for node in ast.walk(statement) if isinstance(node, ast.Name)}
-        taken.update(*map(_defined_by, kept))
-        return len(kept) == len(earlier) and all(names and not names & taken for names in map(_defined_by, added))
+        names_in_use = {node.id for statement in kept for node in ast.walk(statement) if isinstance(node, ast.Name)}
+        names_in_use.update(*map(_defined_by, kept))
+        return len(kept) == len(earlier) and all(
+            names and not names & names_in_use for names in map(_defined_by, added)
+        )
 
     def texts_in_assignments(self) -> list[str]:
-        """At the top level, where a module reads its data."""
-        assignments = [own for own in self._statements if isinstance(own, _ASSIGNMENTS)] if self.is_python else []
-        constants = (node.value for own in assignments for node in ast.walk(own) if isinstance(node, ast.Constant))
+        """Return the string literals in top-level assignments and `with` statements, where a module reads its data."""
+        assignments = (
+            [statement for statement in self._statements if isinstance(statement, _ASSIGNMENTS)]
+            if self.is_python
+            else []
+        )
+        constants = (
+            node.value for statement in assignments for node in ast.walk(statement) if isinstance(node, ast.Constant)
+        )
         return [value for value in constants if isinstance(value, str)]
 
     @cached_property
     def _statements(self) -> list[ast.stmt]:
+        """The top-level statements, without docstrings, and with one import statement for each imported name."""
         statements: list[ast.stmt] = []
         for statement in _WithoutProse().visit(ast.parse(self.content)).body:
             # Each imported name on its own, so that adding one to a line is an addition.
@@ -56,6 +71,8 @@ class Source:
 
 
 class _WithoutProse(ast.NodeTransformer):
+    """Removes docstrings, other bare constants and `pass` from a syntax tree."""
+
     def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
         return None if isinstance(node.value, ast.Constant) else node
 
@@ -69,7 +86,7 @@ def _hash(statement: ast.stmt) -> str:
 
 
 def _defined_by(statement: ast.stmt) -> set[str]:
-    """The names that it binds, or none if it is more than a definition."""
+    """Return the names that a statement binds, or none if it is not a plain definition, import or assignment."""
     if isinstance(statement, _DEFINITIONS):
         return {statement.name}
     if isinstance(statement, ast.Import | ast.ImportFrom):

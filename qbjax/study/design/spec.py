@@ -1,4 +1,4 @@
-"""A study, as a Python object or a TOML file."""
+"""The specification of a study, as a Python object or a TOML file, and the expansion of its sweep."""
 
 import itertools
 import json
@@ -31,7 +31,7 @@ LATER_KEYS = {
     "horizon": 1,
     "precision": "auto",
 }
-"""With their defaults, which a stored study leaves out."""
+"""The keys that a stored study leaves out while they have their default, each with that default."""
 _SWEEPABLE = ("n", "delta", "seed", "spacing", "event", "reference_points", *LATER_KEYS, *TABLES)
 
 
@@ -39,9 +39,33 @@ _SWEEPABLE = ("n", "delta", "seed", "spacing", "event", "reference_points", *LAT
 class Study:
     """What to simulate, fit and bound. The fields are the keys of a study file: see docs/studies.md.
 
-    Each of `system`, `model`, `quantizer`, `loss` and `mixing` is a table such as
-    `{"kind": "ar1", "theta": 0.9}`, a bare kind such as `"float16"`, or the object itself.
-    Plug-ins named by path are found relative to `folder`.
+    Each of `system`, `model`, `quantizer`, `loss` and `mixing` is a table such as `{"kind": "ar1", "theta": 0.9}`, a
+    bare kind such as `"float16"`, or the object itself.
+
+    Attributes:
+        n: the number of pairs (x, y) in each trial's record. It is required, unless it is swept.
+        delta: δ, the probability with which a bound may fail.
+        trials: the number of trials of each condition.
+        seed: the seed of the trials, from 0 to 2⁶⁴ − 1.
+        bounds: the bounds and claims to test, each a built-in name, "my.py:name", a function, a `Bound`, or a table
+            with one of those as its `kind`. By default, built-in bounds that apply are chosen.
+        spacing: the steps between a bound's points, or in each of its blocks; or "auto" to choose it for each bound.
+        event: "fitted" asks whether a bound fails for the fitted model, and "uniform" for any model of the class.
+        reference_points: the size of the sample that estimates a true risk, where that is not known exactly.
+        system: the simulator.
+        model: the class of predictors, with its fit.
+        quantizer: the number format to which the fitted parameters are rounded.
+        loss: the loss of one prediction.
+        mixing: the source of the mixing coefficient β; by default, what the system knows of itself.
+        sweep: maps keys such as "n" or "system.theta" to lists of values. Each combination is one condition.
+        folder: the folder to which the paths of plug-ins are relative. It is no key of a file, whose own folder is
+            used.
+        search: maps keys to the ranges that `falsify` searches. `run` ignores it.
+        training: the share of the record that a held-out bound's model is fitted on.
+        epsilon: how far each quantized parameter of the bound `refit` may move from that model's.
+        kappa: κ for the bound `kurtosis`; by default, what is known of the system.
+        horizon: the number of steps that a forecast looks ahead.
+        precision: "float32", "float64", or "auto", which moves a condition to float64 when it must.
     """
 
     n: int | None = None
@@ -102,11 +126,18 @@ class Study:
 
 StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
 KEYS = tuple(item.name for item in fields(Study) if item.name not in ("folder", "search"))
-"""Those that decide a study's results. `search` is for `falsify` alone."""
+"""The keys that decide a study's results. `search` is not among them, as it is for `falsify` alone."""
 
 
 def load_study(source: StudyLike) -> Study:
-    """A `Study` from the path of a TOML file, or from a dict with the same keys. No plug-in runs yet."""
+    """Read a study, and check its keys. No plug-in runs yet.
+
+    Args:
+        source: the path of a TOML file, a dict with the same keys, or a `Study`, which is returned as it is.
+
+    Returns:
+        The `Study`. Its plug-ins are found relative to the file's folder, or for a dict, to the current one.
+    """
     if isinstance(source, Study):
         return source
     instance("study", source, Mapping | str | PathLike, "a Study, a dict, or the path of a study file")
@@ -121,36 +152,37 @@ def load_study(source: StudyLike) -> Study:
 
 
 def stated_values(study: Study) -> dict[str, Any]:
-    """What decides its results."""
+    """Return the keys and values that decide the study's results, without any of `LATER_KEYS` at its default."""
     values = {key: getattr(study, key) for key in KEYS}
     return {key: value for key, value in values.items() if key not in LATER_KEYS or value != LATER_KEYS[key]}
 
 
 def as_toml(table: Mapping[str, Any]) -> str:
-    """A study file, with a line for each key that has a value."""
+    """Return the text of a study file, with a line for each key that has a value."""
     return "\n".join(f"{key} = {_toml(value)}" for key, value in table.items() if value not in (None, {}))
 
 
 def with_seed(study: Study, seed: int | None) -> Study:
-    """The study with another seed, if one is given."""
+    """Return the study with another seed, or as it is if `seed` is None."""
     if seed is not None and "seed" in study.sweep:
         raise InputError("the study sweeps seed, so one seed cannot replace it; change the list in [sweep]")
     return study if seed is None else replace(study, seed=seed)
 
 
 def sweep_points(study: Study) -> list[tuple[dict[str, Any], Study]]:
-    """Each combination of the swept values, with the study that it gives."""
+    """Return each combination of the swept values, as a dict of those values and the study that they give."""
     labels = [dict(zip(study.sweep, values, strict=True)) for values in itertools.product(*study.sweep.values())]
     return [(label, with_values(study, label)) for label in labels]
 
 
 def sweep_point(study: Study, index: int) -> tuple[dict[str, Any], Study]:
+    """Return entry number `index` of `sweep_points`, or raise `InputError` if there is none."""
     points = sweep_points(study)
     return points[integer("condition", index, least=0, most=len(points) - 1)]
 
 
 def with_values(study: Study, label: Mapping[str, Any]) -> Study:
-    """The study with no sweep, and with these values for keys such as "n" and "system.theta"."""
+    """Return the study with no sweep, and with the values of `label` for keys such as "n" and "system.theta"."""
     changes = {key: value for key, value in label.items() if "." not in key}
     for key in label.keys() - changes.keys():
         table, _, name = key.partition(".")
@@ -162,14 +194,17 @@ def with_values(study: Study, label: Mapping[str, Any]) -> Study:
 
 
 def with_dotted_keys(table: Mapping[str, Any]) -> dict[str, Any]:
-    """TOML reads an unquoted quantizer.bits as a nested table."""
+    """Flatten one level of nested tables into dotted keys, since TOML reads an unquoted quantizer.bits as nested."""
     flat = {}
     for key, values in table.items():
-        flat.update({f"{key}.{k}": v for k, v in values.items()} if isinstance(values, Mapping) else {key: values})
+        flat.update(
+            {f"{key}.{name}": value for name, value in values.items()} if isinstance(values, Mapping) else {key: values}
+        )
     return flat
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Path]:
+    """Return the content of a study file, and its folder."""
     try:
         if path.stat().st_size > MOST_FILE_BYTES:
             raise InputError(f"{path} is over {MOST_FILE_BYTES:,} bytes, too large for a study file")
@@ -183,13 +218,14 @@ def _read(path: Path) -> tuple[dict[str, Any], Path]:
 
 
 def _with_format_named(quantizer: Any) -> Any:
-    """So that `np.float16` is the same study as "float16"."""
+    """Replace a float type by its name in a quantizer's table, so that `np.float16` is the same study as "float16"."""
     if isinstance(quantizer, Mapping) and "kind" in quantizer:
         return {**quantizer, "kind": format_name(quantizer["kind"])}
     return format_name(quantizer)
 
 
 def _checked_sweep(sweep: Any) -> dict[str, list[Any]]:
+    """Check a sweep, and return it as a dict from dotted keys to lists."""
     if not isinstance(sweep, Mapping):
         raise InputError(f"sweep is {sweep!r}; give a table of lists, such as n = [20_000, 200_000]")
     flat = with_dotted_keys(sweep)
@@ -207,6 +243,7 @@ def _checked_sweep(sweep: Any) -> dict[str, list[Any]]:
 
 
 def _toml(value: object) -> str:
+    """Write one value in TOML's inline syntax."""
     if isinstance(value, dict):
         pairs = (
             f"{key if key.isascii() and key.isidentifier() else _toml(key)} = {_toml(item)}"

@@ -1,8 +1,9 @@
 """The stationary risk of a linear model on a built-in linear system, in closed form.
 
-Such a system has `_pair_root()`: a matrix L with LLᵀ the second moments of the pair (x, y), whose mean is zero. The
-model's error then has the root L_y − W L_x. That gives its mean square for any noise, and its whole law for normal
-noise. Working with the root keeps the digits that the moments themselves would lose near the unit circle.
+Such a system has `_pair_root()`: a matrix L with LLᵀ the second moments of the pair (x, y), whose mean is zero. Let L_x
+and L_y be its rows for x and y, and W the model's weights. The second moments of the error y − Wx then have the root
+L_y − W L_x. That gives its mean square for any noise, and its whole law for normal noise. Working with the root keeps
+the digits that the moments themselves would lose when a pole is near the unit circle.
 """
 
 from dataclasses import dataclass
@@ -19,10 +20,11 @@ _MOST_VALUES = 2**22
 
 
 def has_linear_risks(setup: Setup) -> bool:
+    """Whether `LinearRisks` applies to this system, model and loss."""
     system, model = setup.system, setup.model
     if not (is_built_in(system.plugin) and hasattr(system.plugin, "_pair_root")):
         return False
-    # The clipped loss depends on y and on the prediction, and not on the error alone.
+    # `Squared` is left out: it clips y and the prediction, so it does not depend on the error alone.
     has_normal_error = system.noise_kurtosis == 3 and not setup.y_shape
     losses = (Unclipped, Truncated, Exceedance) if has_normal_error else (Unclipped,)
     return model.linearity == "exact" and model.modes == 1 and type(setup.loss) in losses
@@ -30,11 +32,14 @@ def has_linear_risks(setup: Setup) -> bool:
 
 @dataclass(frozen=True)
 class LinearRisks:
+    """The estimator of the stationary risk that uses the closed form."""
+
     setup: Setup
     lost_stretches: int = 0
+    """Always 0, as there is no reference sample to lose a part of."""
 
     def of(self, models: PyTree, enlargements: int) -> tuple[Array, Array]:
-        """The risk of each model of a stack, and its error, which is zero."""
+        """Return the risk of each stacked model, and its standard error, which is zero. Both have shape (models,)."""
         weights = np.asarray(models, float).reshape(len(models), self._outputs, -1)
         pieces = np.array_split(weights, 1 + len(weights) * self._outputs * self._root.shape[1] // _MOST_VALUES)
         risks = np.concatenate([self._risks(piece) for piece in pieces])
@@ -46,6 +51,7 @@ class LinearRisks:
         return float(self._risks(np.zeros((1, self._outputs, len(self._root) - self._outputs)))[0])
 
     def _risks(self, weights: Array) -> Array:
+        """Return the risks for weights of shape (models, q, d), or (models, q, d + 1) with the intercept last."""
         d = len(self._root) - self._outputs
         with np.errstate(all="ignore"):  # a model that is not finite fails its trial
             variances = ((self._root[d:] - weights[..., :d] @ self._root[:d]) ** 2).sum(-1)

@@ -1,4 +1,4 @@
-"""A claim has no true value to look for: it gives its own."""
+"""The target of a claim. There is no true value to compute, since a claim gives its own."""
 
 import math
 

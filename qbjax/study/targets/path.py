@@ -16,6 +16,8 @@ _FIRST_PAIRS = 2
 
 
 class PathRisk(MeanTarget):
+    """The mean, over a record's states, of the model's expected loss given that state."""
+
     note = "`{bound}` is judged against the path risk, the expected loss along each record's own states."
     needs_states = True
 
@@ -25,7 +27,11 @@ class PathRisk(MeanTarget):
     def along_segment(
         self, setup: Setup, params: PyTree, segment: Record, key: Array, enlargements: Array, origin: Array
     ) -> Estimate:
-        """Exact by the system's hook, or from pairs of fresh steps at each state."""
+        """Return the path risk over a segment's states, and its standard error.
+
+        It is exact if the system has a hook for the conditional risk. Otherwise the forecast from each state is
+        simulated again with fresh noise, in pairs of independent draws.
+        """
         n = segment.n - (setup.horizon.steps - 1 if setup.horizon else 0)
         if setup.has_conditional_risk:
             risks = jax.vmap(partial(setup.conditional_risk, params), -1, axis_size=n)(
@@ -36,17 +42,20 @@ class PathRisk(MeanTarget):
         system, states = setup.stepped, materialize(entry(segment.ordered().states, (..., slice(n))))
 
         def stepped(states: PyTree, key: Array) -> tuple[PyTree, Record]:
-            following, points = jax.vmap(system.step, (-1, 0), -1)(states, system.fresh_noise(key, n, origin))
-            return following, Record(*points)
+            next_states, points = jax.vmap(system.step, (-1, 0), -1)(states, system.fresh_noise(key, n, origin))
+            return next_states, Record(*points)
 
         def redrawn_losses(index: Array) -> Array:
-            own = jax.random.fold_in(key, index)
+            """Return the loss from each state, of shape (n,), under draw number `index` of fresh noise."""
+            draw_key = jax.random.fold_in(key, index)
             if not setup.horizon:
-                return materialize(setup.losses(params, stepped(states, own)[1]))
-            ends = setup.horizon.forecasts(
-                setup.model.predictor(params), lambda at, step: stepped(at, jax.random.fold_in(own, step)), states
+                return materialize(setup.losses(params, stepped(states, draw_key)[1]))
+            y_and_forecast = setup.horizon.forecasts(
+                setup.model.predictor(params),
+                lambda current, step: stepped(current, jax.random.fold_in(draw_key, step)),
+                states,
             )
-            return materialize(setup.loss_of(*ends))
+            return materialize(setup.loss_of(*y_and_forecast))
 
         def add_pair(pair: Array, totals: Array) -> Array:
             # Two draws at one state differ by the noise alone, which measures the variance there.
@@ -58,15 +67,20 @@ class PathRisk(MeanTarget):
         return summed / _draws(n, enlargements), setup.loss_unit * jnp.sqrt(scatter) / _draws(n, enlargements)
 
     def least_error(self, setup: Setup, n: int, enlargements: Array) -> Array:
-        """A sample that saw no loss has no scatter, yet cannot rule out one loss of M."""
+        """Return M over the number of draws, or 0 if the risk is exact.
+
+        A sample that saw no loss has no scatter, yet cannot rule out one loss of the largest size M.
+        """
         return 0.0 if setup.has_conditional_risk else setup.finite_maximum / _draws(n, enlargements)
 
 
 def _pairs(enlargements: Array) -> Array:
+    """Return the number of pairs of draws at each state, which each enlargement multiplies by 4."""
     return _FIRST_PAIRS << 2 * enlargements
 
 
 def _draws(n: int, enlargements: Array) -> Array:
+    """Return the number of losses that are drawn in all, over n states."""
     return 2.0 * n * _pairs(enlargements)
 
 

@@ -1,7 +1,7 @@
 """The stationary risk of quantized models: exact where the system gives it, else from a reference sample.
 
-The sample is made of independent stretches of the process, so the scatter of their means gives a
-standard error that holds whatever the dependence within each.
+The sample is made of independent runs of the process, called stretches. So the scatter of their means gives a standard
+error that holds whatever the dependence within each.
 """
 
 from collections.abc import Callable, Iterator
@@ -31,6 +31,8 @@ _TAIL_POINTS = (64, 256)
 
 
 class StationaryRisk(ModelTarget):
+    """A model's expected loss under the stationary law of the system."""
+
     def estimator(self, scene: Scene) -> "ExactRisks | LinearRisks | SampledRisks":
         if scene.setup.system.has_risk:
             return ExactRisks(scene)
@@ -38,7 +40,7 @@ class StationaryRisk(ModelTarget):
 
 
 def is_sampled(setup: Setup) -> bool:
-    """Whether a model's risk comes from a reference sample."""
+    """Whether a model's stationary risk is estimated from a reference sample, as no exact one is known."""
     return not (setup.system.has_risk or has_linear_risks(setup))
 
 
@@ -47,8 +49,11 @@ TARGET = StationaryRisk()
 
 @dataclass(frozen=True)
 class ExactRisks:
+    """The estimator that calls the system's `risk` hook. Its standard errors are zero."""
+
     scene: Scene
     lost_stretches: int = 0
+    """Always 0, as there is no reference sample to lose a part of."""
 
     def of(self, models: PyTree, enlargements: int) -> Estimate:
         risks = _for_each(self.scene, Setup.exact_risk, models, np.False_)
@@ -62,10 +67,16 @@ class ExactRisks:
 
 @dataclass(frozen=True)
 class SampledRisks:
+    """The estimator that averages a model's loss over a reference sample, which is independent of the trials."""
+
     scene: Scene
     target: ModelTarget = TARGET
 
     def of(self, models: PyTree, enlargements: int) -> Estimate:
+        """Return the risk of each stacked model, and its standard error, both of shape (models,).
+
+        Stretches that are not finite are left out. If over half are, the results are NaN.
+        """
         sampling, loss_max = self.scene.sampling, self.scene.setup.finite_maximum
         sums = squares = stretches = drawn = 0
         for sample, is_finite in self._samples(enlargements):
@@ -78,8 +89,8 @@ class SampledRisks:
             return np.full(len(means), np.nan), np.full(len(means), np.nan)
         risks = sums / stretches
         errors = np.sqrt(np.maximum(squares / stretches - risks**2, 0) / (stretches - 1))
-        # A sample that saw no loss has no scatter. Yet it cannot rule out one point with a loss of M, or one
-        # independent piece in a regime that lasts.
+        # A sample that saw no loss has no scatter. Yet it cannot rule out one point with the largest loss M, or one
+        # independent piece spent in a lasting regime that it missed. So the error is never taken below either.
         points = stretches * self._length
         lasting_loss = loss_max if sampling.far_points is None else far_loss
         unseen = np.maximum(loss_max, lasting_loss * min(sampling.memory, self._length)) / points
@@ -102,10 +113,10 @@ class SampledRisks:
         return int((~next(self._samples(0))[1]).sum())
 
     def tail_index(self, params: PyTree) -> float:
-        """Hill's estimate of α, where the chance that this model's loss exceeds t falls as t^−α.
+        """Return Hill's estimate of α, where the chance that this model's loss exceeds t falls as t^−α.
 
-        Below 2 the loss has no variance. Rare outliers can look like such a tail over one range, so this is the
-        largest estimate over several.
+        Below 2 the loss has no variance. Rare outliers can look like such a tail over one range, so this is the largest
+        estimate over several. It is infinite if the sample has too few positive losses to tell.
         """
         largest = np.zeros(0)
         for sample, is_finite in self._samples(0):
@@ -118,10 +129,14 @@ class SampledRisks:
 
     @property
     def _length(self) -> int:
+        """The number of points in one stretch."""
         return -(-self.scene.sampling.points // STRETCHES)
 
     def _samples(self, enlargements: int) -> Iterator[tuple[Record, Array]]:
-        """The pieces of the sample, of 64 stretches each. As many as fit are kept, since a burn-in may be long."""
+        """Yield the pieces of the reference sample, of 64 stretches each, as `_sample` gives them.
+
+        As many as fit in a fixed budget are cached, since simulating them again may take a long burn-in.
+        """
         values = self.scene.sampling.points * self.scene.setup.pair_size(self.scene.d)
         for index in range(4 ** max(enlargements, self.scene.sampling.least_enlargements)):
             with self._needing_memory():
@@ -135,10 +150,11 @@ class SampledRisks:
         return needing_memory(f"a reference sample of {self.scene.sampling.points:,} points", "reference_points")
 
     def _stretches(self, index: int) -> Record:
+        """Simulate the 64 stretches of piece number `index`, stacked on a leading axis."""
         return self.scene.records(Stream.REFERENCE, np.arange(index * STRETCHES, (index + 1) * STRETCHES), self._length)
 
     def _sample(self, index: int) -> tuple[Record, Array]:
-        """The stretches joined into one record, and which of them are finite."""
+        """Return one piece's stretches joined into one record on the device, and a (64,) mask of the finite ones."""
         stretches = self._stretches(index)
         parts = np.asarray(stretches.x), np.asarray(stretches.y)
         x, y = (np.moveaxis(part, 0, -2).reshape(*part.shape[1:-1], -1) for part in parts)
@@ -147,30 +163,40 @@ class SampledRisks:
 
 
 _OfOneModel = Callable[[Setup, PyTree, PyTree], Array]
-"""Its last argument is the same for all models."""
+"""A function of a setup, one model's parameters, and an argument that is the same for all models."""
 
 
 def _stretch_means(setup: Setup, params: PyTree, points: tuple[Record, Record | None]) -> Array:
-    """The model's mean loss on each stretch of a sample; and last, its largest loss on the far points."""
-    sample, far_points = jax.tree.map(lambda leaf: leaf.astype(float), points)  # an audit brings the engine's sample
+    """Return the model's mean loss on each stretch, then its largest loss on the far points: shape (STRETCHES + 1,).
+
+    `points` holds a piece of the reference sample and `Sampling.far_points`.
+    """
+    # The audit runs this in float64 on the engine's float32 sample, hence the cast.
+    sample, far_points = jax.tree.map(lambda leaf: leaf.astype(float), points)
     losses = materialize(setup.losses(params, sample)).reshape(STRETCHES, -1)
     far_loss = 0.0 if far_points is None else jnp.nan_to_num(setup.losses(params, far_points)).max()
     return jnp.append(total(losses) / losses.shape[1], far_loss)
 
 
 def _for_each(scene: Scene, value: _OfOneModel, models: PyTree, shared: PyTree) -> Array:
-    values = scene.sampling.points * scene.setup.pair_size(scene.d) if isinstance(shared, tuple) else 2**15
-    room = (2**15 if scene.programs.device.platform == "cpu" else _ACCELERATOR_VALUES) // values
-    width, results = min(_MODELS_PER_CALL, power_of_two_within(room)), []
+    """Return `value(setup, params, shared)` for each stacked model, as a NumPy array with the models on its first axis.
+
+    The models are padded to a fixed count in each call, so that one compiled program serves any number of them.
+    """
+    values_per_model = scene.sampling.points * scene.setup.pair_size(scene.d) if isinstance(shared, tuple) else 2**15
+    capacity = (2**15 if scene.programs.device.platform == "cpu" else _ACCELERATOR_VALUES) // values_per_model
+    width, results = min(_MODELS_PER_CALL, power_of_two_within(capacity)), []
     for start in range(0, count_of(models), _MODELS_PER_CALL):
-        some = entry(models, slice(start, start + _MODELS_PER_CALL))
-        inputs = padded(some, _MODELS_PER_CALL), np.int32(count_of(some)), shared
-        found = scene.programs.call(_in_groups, scene.setup, *inputs, value=value, width=width)
-        results.append(np.asarray(found)[: count_of(some)])
+        chunk = entry(models, slice(start, start + _MODELS_PER_CALL))
+        inputs = padded(chunk, _MODELS_PER_CALL), np.int32(count_of(chunk)), shared
+        chunk_results = scene.programs.call(_in_groups, scene.setup, *inputs, value=value, width=width)
+        results.append(np.asarray(chunk_results)[: count_of(chunk)])
     return np.concatenate(results)
 
 
 def _in_groups(setup: Setup, models: PyTree, count: Array, shared: PyTree, *, value: _OfOneModel, width: int) -> Array:
+    """Apply `value` to the first `count` of the stacked models, `width` at a time, which limits the memory in use."""
+
     def of_group(group: PyTree, _: None) -> tuple[Array, None]:
         return side_by_side(lambda params: value(setup, params, shared), materialize(group)), None
 

@@ -1,6 +1,6 @@
-"""For a system that is not stationary: a model's risk at each time, averaged over the times that a bound uses.
+"""The time-averaged risk: a model's risk at each time, averaged over the times that a bound uses.
 
-Its reference sample is picked from whole records, at those times.
+It is the target for a system that is not stationary. Its reference sample is picked from whole records, at those times.
 """
 
 from dataclasses import dataclass, replace
@@ -14,13 +14,16 @@ from qbjax.study.targets import STRETCHES, ModelTarget, Scene
 from qbjax.study.targets.stationary import SampledRisks
 
 _MOST_STEPS_FOR_A_POINT = 256
+"""Limits the records of a stretch, so that about this many steps at most are simulated for each point asked for."""
 
 
 @dataclass(frozen=True)
 class TimeAveragedRisk(ModelTarget):
+    """A model's expected loss, averaged over these `times` of a record of n pairs."""
+
     times: range = range(0)
     n: int = 0
-    """A simulator that is a function may drift at a pace that depends on it."""
+    """The length of the record, on which the pace of drift of a simulator that is a function may depend."""
     note = "`{bound}` is judged against the time-averaged risk, over the times that it uses."
 
     def over(self, times: range, n: int) -> "TimeAveragedRisk":
@@ -34,7 +37,11 @@ TARGET = TimeAveragedRisk()
 
 
 class _AveragedRisks(SampledRisks):
-    """A stretch takes evenly spread times from one record; or all the times from several, if they are too few."""
+    """Estimates the time-averaged risk from a reference sample whose stretches are picked from whole records.
+
+    A stretch takes evenly spread times from one record. If the bound's times are too few to fill a stretch, it takes
+    all of them from each of several records.
+    """
 
     @property
     def _length(self) -> int:
@@ -51,7 +58,10 @@ class _AveragedRisks(SampledRisks):
         return Record(x, y)
 
     def _picked(self, record: Record, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """From a random offset, so that each time is as likely as any other."""
+        """Return x and y of record `number` at evenly spread times among the bound's.
+
+        They start from a random offset, so that each time is as likely to be picked as any other.
+        """
         offset = stream_generator(0, Stream.REFERENCE, number).integers(len(self._times))
         places = (offset + len(self._times) * np.arange(self._points)) // self._points
         times = self._times.start + self._times.step * places
@@ -63,9 +73,11 @@ class _AveragedRisks(SampledRisks):
 
     @property
     def _points(self) -> int:
+        """The number of points that are picked from each record."""
         return min(len(self._times), super()._length)
 
     @property
     def _records(self) -> int:
+        """The number of records that make up one stretch."""
         affordable = _MOST_STEPS_FOR_A_POINT * super()._length // self._times.stop
         return max(1, min(super()._length // self._points, affordable))
