@@ -1,4 +1,9 @@
-"""One attempt on a bound: a process of losses, the numbers that the bound is given, and how often it fails there."""
+"""One attempt on a bound: a process of losses, the numbers that the bound is given, and how often it fails there.
+
+Throughout this package n is the length of a record, M the largest possible loss, K the bits of a class of 2ᴷ models,
+and δ the probability with which the bound may fail. Losses, risks and the bound's values are shares of M, unless a
+docstring says otherwise. A bound's *width* is its value less the empirical risk.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -20,6 +25,8 @@ _RELATIVE_MARGIN, _ABSOLUTE_MARGIN = 1e-4, 1e-6
 
 
 class Setting(NamedTuple):
+    """The numbers that a bound is given in one attempt: n, the spacing, K, δ, M and the `Terms` made from them."""
+
     n: int
     spacing: int
     bits: int
@@ -27,6 +34,7 @@ class Setting(NamedTuple):
     loss_max: float
     terms: Terms
     used: slice
+    """Selects the points of a record that the bound sees."""
 
     @classmethod
     def of(
@@ -42,9 +50,12 @@ class Setting(NamedTuple):
         leftover: bool = False,
         **known: float,
     ) -> Self:
-        """With the shortest record that gives the bound this effective `size`; with `leftover` points, the longest.
+        """Build the setting with the shortest record that gives the bound the effective sample size `size`.
 
-        `known` holds any further terms that are true of the process.
+        Args:
+            beta: the mixing coefficient β of the process at the lag `spacing`.
+            leftover: take the longest such record instead, which ends in points that the bound cannot use.
+            known: any further fields of `Terms` that are true of the process, such as `kappa`.
         """
         n = record_length(bound, size + leftover, spacing) - leftover
         terms = bound.terms(n=n, bits=bits, loss_max=loss_max, delta=delta, spacing=spacing, beta=beta)
@@ -58,26 +69,30 @@ class Setting(NamedTuple):
 
     @property
     def oddness(self) -> tuple[float, ...]:
-        """Least where the numbers are those that a reader would try first."""
+        """A sort key that is least for the numbers that a reader would try first: spacing 1, M = 1, K = 0, δ = 0.05."""
         return self.spacing, abs(math.log(self.loss_max)), self.bits, abs(math.log(self.delta / 0.05))
 
 
 def record_length(bound: Bound, size: int, spacing: int) -> int:
+    """Return the least n that gives the bound `size` points, or `size` pairs of blocks, at this spacing."""
     return size * {"all": 1, "blocks": 2 * spacing}.get(bound.points, spacing)
 
 
 class Chance(NamedTuple):
-    """That the bound fails for one model."""
+    """The probability that the bound fails for one model, either computed or estimated from random draws."""
 
     value: float
     draws: int = 0
-    """0 if it was computed."""
+    """How many draws the estimate rests on, or 0 if the value was computed."""
     scope: float = 1.0
-    """The probability of the samples that the draws were taken from."""
+    """The total probability of the samples that the draws were taken from: below 1 if only some could be drawn."""
     is_exact: bool = False
 
     def limits(self, tail: float) -> tuple[float, float]:
-        """Each is wrong with probability at most `tail`."""
+        """Return lower and upper Clopper-Pearson limits, each of which is wrong with probability at most `tail`.
+
+        Samples outside `scope` count as covered for the lower limit, and as violations for the upper.
+        """
         if not self.draws:
             return self.value, self.value
         low, high = clopper_pearson(round(self.value / self.scope * self.draws), self.draws, tail)
@@ -85,54 +100,72 @@ class Chance(NamedTuple):
 
 
 class Process(ABC):
-    """The losses of one model, as shares of M. Each model of a class has an independent copy."""
+    """A random process that gives the losses of one model, as shares of M.
+
+    Each model of a class has an independent copy of it.
+    """
 
     @abstractmethod
     def chance(self, suspect: "Suspect", setting: Setting, rng: np.random.Generator, care: int = 1) -> Chance:
-        """Exactly, or on fresh draws, of which `care` multiplies the number."""
+        """Return the probability that the bound fails for one model, computed exactly or estimated on fresh draws.
+
+        `care` multiplies the number of draws.
+        """
 
     @abstractmethod
     def describe(self, loss_max: float) -> str:
-        """A clause that can follow "when"."""
+        """Describe the process in a clause that can follow "when", with the losses scaled to M = `loss_max`."""
 
     @abstractmethod
     def table(self, loss_max: float) -> dict[str, Any]:
-        """The class in `loss_processes.py` that simulates it, as `kind`, and its arguments."""
+        """Return a study's `system` table: the class in `loss_processes.py`, as `kind`, and its arguments."""
 
     def rounded(self, suspect: "Suspect", setting: Setting, rng: np.random.Generator) -> "Process":
-        """With fewer digits, if it then does about as much harm."""
+        """Return this process with fewer digits in its parameters, if it then breaks the bound about as often."""
         return self
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """A process and a setting, with the probability that the bound fails there for one model."""
+
     process: Process
     setting: Setting
     chance: Chance
 
     @property
     def rate(self) -> float:
+        """The violation rate: the probability that the bound fails for any of the 2ᴷ models."""
         return any_model(self.chance.value, self.setting.bits)
 
     @property
     def ratio(self) -> float:
+        """The violation rate over δ. A true bound keeps it at or below 1."""
         return self.rate / self.setting.delta
 
     def limits(self, tail: float) -> tuple[float, float]:
+        """Return lower and upper confidence limits on `rate`, each wrong with probability at most `tail`."""
         low, high = self.chance.limits(tail)
         return any_model(low, self.setting.bits), any_model(high, self.setting.bits)
 
 
 Probe = Callable[[float], Attempt]
-"""From the share of its width that a bound keeps to the worst attempt, with no further call of the bound."""
+"""A function that takes the share of its width that a bound keeps, and returns the worst attempt on that bound.
+
+It holds the bound's values on one case, so it makes no further call of the bound. A share of 1 is the bound as it is.
+"""
 
 
 def any_model(chance: float, bits: float) -> float:
-    """1 − (1 − chance)^(2ᴷ): that some model of the class violates."""
+    """Return 1 − (1 − chance)^(2ᴷ) with K = `bits`: the probability that any of 2ᴷ independent models violates."""
+    # Without log1p and expm1, a chance below 10⁻¹⁶ would round away, though 2⁶⁴ models make it matter.
     return 1.0 if chance >= 1 else -math.expm1(2.0**bits * math.log1p(-chance))
 
 
 def harmless_risk(upper: Array, empirical: Array = 0.0, share: float = 1.0) -> Array:
-    """The largest risk that is no violation, for a bound that keeps this share of its width."""
+    """Return the largest risk that does not count as a violation of the bound `upper`, allowing for rounding.
+
+    With a `share` below 1, the bound is first narrowed to empirical + share · (upper − empirical).
+    """
     kept = upper if share == 1 else empirical + share * (upper - empirical)
     return (kept + _ABSOLUTE_MARGIN) / (1 - _RELATIVE_MARGIN)

@@ -1,4 +1,4 @@
-"""How much a search may do."""
+"""The limits on a search: how many cases it tries, and for how long."""
 
 import time
 from collections.abc import Callable
@@ -7,6 +7,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Budget:
+    """The effort and the time that one call of `falsify` may spend.
+
+    Attributes:
+        effort: scales the number of cases.
+        seconds: the whole time limit.
+        deadline: when that limit runs out, on the clock of `time.monotonic`.
+    """
+
     effort: float
     seconds: float
     deadline: float
@@ -18,6 +26,7 @@ class Budget:
         return max(self.deadline - time.monotonic(), 1e-3)
 
     def deadline_for(self, share_of_rest: float) -> float:
+        """Return the moment at which this share of the remaining time will have passed."""
         return time.monotonic() + share_of_rest * self.seconds_left
 
     def note_on_stopping(self, what: str) -> str:

@@ -1,4 +1,4 @@
-"""Dependent losses with a known β: a hidden Markov chain sets the chance that the loss is high."""
+"""Dependent losses with a known mixing coefficient β: a hidden Markov chain sets the chance that the loss is high."""
 
 import bisect
 from collections import Counter
@@ -21,18 +21,24 @@ _WIDEST_SPACING = 10**4
 
 @dataclass(frozen=True)
 class Chain(Countable):
-    """Started in its stationary law. With a `lag`, that many independent chains take turns."""
+    """Losses of two values, whose probabilities depend on the state of a Markov chain in its stationary law.
+
+    With a `lag` above 1, that many independent chains take turns, so a loss depends only on those a multiple of `lag`
+    steps away.
+    """
 
     transition: tuple[tuple[float, ...], ...]
+    """The transition matrix: row i is the law of the state that follows state i."""
     heads: tuple[float, ...]
-    """In each state, the probability of the higher value."""
+    """For each state, the probability of the higher value."""
     values: tuple[float, float]
     story: str
-    """With {low} and {high} for the values."""
+    """The template of `describe`, in which {low} and {high} stand for the two values."""
     lag: int = 1
 
     @cached_property
     def law(self) -> Array:
+        """The stationary law of the state, of shape (states,)."""
         return stationary_law(self.transition)
 
     @property
@@ -40,15 +46,19 @@ class Chain(Countable):
         return float(self.mean_loss(self.law @ self.heads))
 
     def beta(self, lag: int, bits: int) -> float:
-        """Of all 2ᴷ models' states together. It is exact for one chain, and at most the sum for several."""
+        """Return the mixing coefficient β at this lag, for the states of all 2ᴷ models together, with K = `bits`.
+
+        It is exact for one chain. For several it is the sum over the chains, which is an upper bound.
+        """
         return min(1.0, self.lag * 2.0**bits * chain_beta(np.array(self.transition), -(-lag // self.lag)))
 
     def correlation(self, lag: int) -> float:
-        """Of several independent chains together, it is the largest of theirs."""
+        """Return the maximal correlation ρ at this lag. For several independent chains it is the largest of theirs."""
         return chain_correlation(np.array(self.transition), lag // self.lag)
 
     @property
     def kappa(self) -> float:
+        """κ = E[loss²] / E[loss]², in the stationary law."""
         share = self.law @ self.heads
         return float(np.dot([1 - share, share], np.square(self.values))) / self.risk**2
 
@@ -63,13 +73,18 @@ class Chain(Countable):
         return np.where(is_high, self.values[1], self.values[0]), self.mean_loss(expected)
 
     def is_countable(self, suspect: Suspect) -> bool:
+        """Whether the rate can be exact. A path risk depends on the states visited, so it must be simulated."""
         return super().is_countable(suspect) and suspect.bound.target == "stationary"
 
     def masses(self, setting: Setting) -> Array:
         return self.count_law(setting.points, setting.used.step or 1)
 
     def count_law(self, points: int, stride: int) -> Array:
-        """The law of the number of high losses at the times 0, stride, 2·stride, …, from its generating function."""
+        """Return the law of the number of high losses at the `points` times 0, stride, 2·stride, ….
+
+        The result has the shape (points + 1,). The count's generating function is evaluated at the roots of unity, as a
+        product over the independent chains that those times meet, and is then inverted by an FFT.
+        """
         shared = gcd(stride, self.lag)
         lengths = Counter(np.bincount(np.arange(points) % (self.lag // shared)).tolist())
         roots = np.exp(-2j * np.pi * np.arange((points + 1) // 2 + 1) / (points + 1))
@@ -86,7 +101,11 @@ class Chain(Countable):
 
 
 def spacing_for(bound: Bound, chain: Chain, *, size: int, bits: int, delta: float, paid: float) -> int | None:
-    """The least at which mixing takes no more than that share of δ; and at which ρ is no more, if it is needed."""
+    """Return the least spacing at which mixing costs no more than the share `paid` of δ.
+
+    If the bound needs the maximal correlation ρ, that must be at most `paid` too. Returns None if no spacing below
+    `_WIDEST_SPACING` will do.
+    """
 
     def is_enough(spacing: int) -> bool:
         cost = bound.mixing_cost(record_length(bound, size, spacing), spacing, chain.beta(spacing, bits))
@@ -97,13 +116,20 @@ def spacing_for(bound: Bound, chain: Chain, *, size: int, bits: int, delta: floa
 
 
 def sticky(values: tuple[float, float], speed: float, share: float) -> Chain:
-    """At each step it is redrawn with probability `speed`, and is then high with probability `share`."""
+    """Return a chain whose loss is redrawn with probability `speed` at each step, and is otherwise kept.
+
+    A redrawn loss is high with probability `share`.
+    """
     up, down = round(speed * share, 12), round(speed * (1 - share), 12)
     story = f"the loss switches from {{low}} to {{high}} with probability {up:g} at each step, and back with {down:g}"
     return Chain(_two_states(up, down), (0.0, 1.0), values, story)
 
 
 def bursts(values: tuple[float, float], length: int, rarity: int, background: float) -> Chain:
+    """Return a chain with bursts of high losses that last `length` steps on average.
+
+    The calm spells between them are `rarity` times as long, and in those a loss is high with probability `background`.
+    """
     story = (
         f"the loss is {_coin(background)}, except in bursts of {{high}} that last {length:,} steps on average "
         f"and start with probability {1 / (length * rarity):g} at each step"
@@ -112,6 +138,10 @@ def bursts(values: tuple[float, float], length: int, rarity: int, background: fl
 
 
 def periodic(values: tuple[float, float], period: int, slip: float, chances: tuple[float, float]) -> Chain:
+    """Return a chain that cycles through `period` phases, and misses a tick with probability `slip`.
+
+    The loss is high with probability chances[1] in the first phase, and chances[0] in the others.
+    """
     transition = slip * np.eye(period) + (1 - slip) * np.roll(np.eye(period), 1, 1)
     story = (
         f"the loss is {_coin(chances[1])} in the first phase of a clock of period {period} and {_coin(chances[0])} "
@@ -121,7 +151,11 @@ def periodic(values: tuple[float, float], period: int, slip: float, chances: tup
 
 
 def hidden(values: tuple[float, float], flip: float, disguise: tuple[tuple[float, float], int]) -> Chain:
-    """A slow regime, whose correlation is masked by coin tosses or moved out to a long lag."""
+    """Return a chain of two slow regimes, whose correlation is masked by coin tosses or moved out to a long lag.
+
+    `flip` is the probability that the regime changes. `disguise` holds each regime's probability of a high loss, and
+    then the chain's `lag`.
+    """
     chances, lag = disguise
     regime = f"repeats that of {lag} steps before, but flips" if lag > 1 else "flips at each step"
     story = (
@@ -132,7 +166,10 @@ def hidden(values: tuple[float, float], flip: float, disguise: tuple[tuple[float
 
 
 def windows(values: tuple[float, float], width: int, heads: float) -> Chain:
-    """β is 0 from the lag `width` on. The state is the age of the last head, up to `width`."""
+    """Return a chain whose loss is high if any of the last `width` tosses of a coin showed heads.
+
+    β is 0 from the lag `width` on. The state is the age of the last head, up to `width`.
+    """
     transition = (1 - heads) * np.eye(width + 1, k=1)
     transition[-1, -1], transition[:, 0] = 1 - heads, heads
     story = (
@@ -143,6 +180,7 @@ def windows(values: tuple[float, float], width: int, heads: float) -> Chain:
 
 
 def _coin(heads: float) -> str:
+    """Describe a loss that is high with probability `heads`, as a piece of a chain's `story`."""
     return {0.0: "{low}", 1.0: "{high}"}.get(heads, f"a coin ({{high}} with probability {heads:g}, and else {{low}})")
 
 

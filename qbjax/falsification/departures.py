@@ -1,4 +1,7 @@
-"""Losses beyond the paper's setting: a coin whose bias changes, and one that is known long before its losses."""
+"""Losses outside the paper's setting: a coin whose bias changes, and a coin that settles several losses at once.
+
+They test bounds that claim to hold without stationarity, or for forecasts of several steps.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +16,16 @@ from qbjax.falsification.simulation import Countable
 
 @dataclass(frozen=True)
 class Drifting(Countable):
-    """Independent losses. The higher value has the probability heads[0] before the time `change`, then heads[1]."""
+    """Independent losses, which are high with probability heads[0] before the time `change`, and heads[1] after.
+
+    Its `risk` is the average over `times`.
+    """
 
     values: tuple[float, float]
     heads: tuple[float, float]
     change: int
     times: range
-    """That the bound uses."""
+    """The times of the points that the bound uses."""
 
     @property
     def risk(self) -> float:
@@ -45,13 +51,17 @@ class Drifting(Countable):
 
     @property
     def _tosses(self) -> tuple[int, int]:
+        """How many of `times` come before the change, and how many from then on."""
         early = len(range(self.times.start, self.change, self.times.step))
         return early, len(self.times) - early
 
 
 @dataclass(frozen=True)
 class Held(Countable):
-    """One coin for each `steps` losses. From so many steps before, each loss is a fresh toss."""
+    """Losses in runs of `steps` equal values, each run being high with probability `heads`.
+
+    To a forecast made `steps` steps earlier, each loss is a fresh toss of the coin.
+    """
 
     values: tuple[float, float]
     heads: float

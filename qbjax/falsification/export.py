@@ -19,7 +19,11 @@ _STAMP = b"# qbjax falsify may replace these files for as long as they keep thei
 
 
 class Export:
-    """Made before a search, so that it refuses at once what it could not write."""
+    """The writer of `falsify --out`. It is made before a search, so that it refuses at once what it could not write.
+
+    The study file ends with a *stamp*: a comment that holds the hash of each file written. A later search may replace a
+    file whose hash is still in the stamp, since no user has edited it.
+    """
 
     def __init__(
         self,
@@ -29,9 +33,13 @@ class Export:
         own: Mapping[str, bytes],
         redrawn: Sequence[str] = (),
     ) -> None:
-        """`table` is what is known of the study so far; `sources` are its plug-ins, and `own` any further files.
+        """Collect the files to copy, and raise `InputError` if they cannot be written safely.
 
-        The caller will write the files that `redrawn` names.
+        Args:
+            table: what is known of the study so far.
+            sources: the study's plug-in files, by name.
+            own: the contents of any further files to write, by name.
+            redrawn: the names of files that the caller will write itself.
         """
         self._redrawn = redrawn
         self._folder, self._files, self._homes = folder, dict(own), set[str]()
@@ -51,29 +59,34 @@ class Export:
         self._require_nothing_lost()
 
     def write(self, table: Mapping[str, Any], heading: list[str]) -> None:
+        """Write `table` as the study file, under a comment of the paragraphs in `heading`, and copy the plug-ins."""
         self._require_nothing_lost()
         comment = [f"# {printable(line)}" for paragraph in heading for line in textwrap.wrap(paragraph, 118)]
         body = "\n".join([*comment, as_toml(self._relocated(table)), ""]).encode()
         stamp = _STAMP + b" ".join(map(_hash, [body, *self._files.values()])) + b"\n"
         for name, content in (self._files | {STUDY_FILE: body + stamp}).items():
             path = self._folder / name
-            if not (path.exists() and path.read_bytes() == content):  # it may be the original
+            if not (path.exists() and path.read_bytes() == content):  # the copy's path may be the original's
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(path, content)
 
     def _require_nothing_lost(self) -> None:
-        there = {n: path.read_bytes() for n in (STUDY_FILE, *self._files) if (path := self._folder / n).exists()}
-        if not there.get(STUDY_FILE):  # an earlier search's drawings lie beside its study file
-            there |= {name: b"" for name in self._redrawn if (self._folder / name).exists()}
-        body, _, rest = there.get(STUDY_FILE, b"").partition(_STAMP)
+        """Raise `InputError` if writing would replace a file that a user wrote or edited."""
+        existing = {n: path.read_bytes() for n in (STUDY_FILE, *self._files) if (path := self._folder / n).exists()}
+        if not existing.get(STUDY_FILE):  # an earlier search's drawings lie beside its study file
+            existing |= {name: b"" for name in self._redrawn if (self._folder / name).exists()}
+        body, _, rest = existing.get(STUDY_FILE, b"").partition(_STAMP)
         hashes, _, appended = rest.partition(b"\n")
-        for name, content in there.items():
+        for name, content in existing.items():
             is_unedited = _hash(body + appended if name == STUDY_FILE else content) in hashes.split()
             if not is_unedited and content != self._files.get(name):
                 raise InputError(f"{self._folder / name} would be overwritten; give another --out")
 
     def _relocated(self, value: Any) -> Any:
-        """With each plug-in file named as its copy is."""
+        """Return `value` with each "folder/my.py:name" changed to "my.py:name", the name of the file's copy.
+
+        The original paths are added to `_homes`.
+        """
         if isinstance(value, Mapping):
             return {key: self._relocated(item) for key, item in value.items()}
         if isinstance(value, list | tuple):

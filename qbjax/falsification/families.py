@@ -22,17 +22,17 @@ from qbjax.falsification.stopping import probe_stopping
 from qbjax.falsification.suspect import Suspect
 
 Axes = Mapping[str, Sequence[Any]]
-"""The options for each choice, the plainest first."""
+"""For each choice that the search makes, or *axis*, its options, with the plainest first."""
 
 USUALLY_PLAIN = ("loss_max", "spacing", "leftover", "values", "high")
-"""Few bounds go wrong along these alone, so the search favours their plainer options."""
+"""Few bounds go wrong along these axes alone, so the search favours their plainer options."""
 
 _ROOTS_IN_128THS = (0, 128, 64, 96, 32, 112, 80, 48, 16, *range(8, 128, 16), 4, 124, 2, 126, 1, 127)
 _LEVELS = tuple((root / 128) ** 2 for root in _ROOTS_IN_128THS)
-_PAIRS, _TRIPLES = ([tuple(sorted(some)) for some in combinations(_LEVELS, count)] for count in (2, 3))
+_PAIRS, _TRIPLES = ([tuple(sorted(levels)) for levels in combinations(_LEVELS, count)] for count in (2, 3))
 _MAXIMA = (1.0, 36.0, 0.25, 4.0, 10_000.0, 1 / 64, 2.0**-12)
 _ARRAY_SIZES = (2, 5, 20, 100, 1000, 10_000)
-"""A bound that reads the array is compiled for each length, so it gets these alone."""
+"""The only sizes for a bound that calls `losses.array()`, since it is compiled anew for each length."""
 
 _EXACT: Axes = {
     "bits": (0, 1, 2, 4, 8, 16, 32, 64),
@@ -57,30 +57,50 @@ _DISGUISES = [(chances, 1) for chances in _CHANCES[1:]] + list(product(_CHANCES[
 
 @dataclass(frozen=True)
 class Family:
+    """A kind of loss process, with the choices that the search has within it.
+
+    Attributes:
+        cases: how many cases are drawn at an effort of 1.
+        time_share: the family's weight when the time is shared among the families.
+        is_independent: whether its losses are independent.
+        needs_path: whether it is tried only on bounds on the path risk that assume nothing of the process.
+    """
+
     name: str
     axes: Axes
     probe: Callable[..., Probe | None]
-    """Takes a suspect, a generator and a choice for each axis. None where that choice cannot be tried."""
+    """Takes the bound under test, a random generator, and an option for each axis as keywords.
+
+    It returns the `Probe` of that case, or None if the case cannot be tried.
+    """
     cases: int
     time_share: int = 1
     rows: Sequence[tuple[Mapping[str, int], str]] = ()
-    """Always tried: the numbers of some options, and an axis to run along. Other axes keep their first."""
+    """Lines of cases that are always tried. Each fixes the option's index on some axes, and names an axis to run along.
+
+    The other axes keep their first option.
+    """
     is_independent: bool = False
     needs_path: bool = False
     departure: str | None = None
-    """It is tried only on a bound that allows this."""
+    """If set, the family is tried only on a bound that allows this departure from the paper's setting."""
 
     def cases_for(self, suspect: Suspect, effort: float) -> int:
+        """Return how many cases to draw. On independent losses, a bound that reads the array gets a third as many."""
         return math.ceil(effort * self.cases / (3 if suspect.reads_array and self.is_independent else 1))
 
     def axes_for(self, suspect: Suspect, delta: float | None) -> Axes:
+        """Return the axes as they apply to this bound, with δ fixed if `delta` is given.
+
+        Sizes that the bound cannot be shown are dropped, and an axis that it does not use keeps its first option.
+        """
         axes = dict(self.axes) | ({} if delta is None else {"delta": (delta,)})
         sizes = [size for size in axes["size"] if size in _ARRAY_SIZES or not suspect.reads_array]
         is_blocks = suspect.bound.points == "blocks"
         axes["size"] = [size for size in sizes if size * (1 + is_blocks) <= suspect.most_points]
         if is_blocks and not self.is_independent:  # one pair of blocks pays nothing for mixing, however slow
             axes["size"] = [*axes["size"], 1]
-        if "kappa" in suspect.bound.needs and self.probe is _finite:  # the other processes give their own
+        if "kappa" in suspect.bound.needs and self.probe is _finite:  # the other processes state their true κ
             axes["kappa"] = _KAPPAS
         unused: tuple[str, ...] = () if suspect.bound.has_spacing else ("spacing", "leftover", "paid")
         unused += ("bits",) * suspect.bound.is_held_out
@@ -95,9 +115,14 @@ def _finite(
     centre: tuple[float, ...],
     **numbers: Any,
 ) -> Probe | None:
+    """Probe independent losses on two or three `values`. Returns None if the record would be too long."""
     setting = Setting.of(suspect.bound, **numbers)
-    most = suspect.most_points if len(values) == 2 else 200 if suspect.is_compiled else 100
-    return probe_finite(suspect, setting, rng, values, centre) if setting.points <= most and setting.n <= 2e6 else None
+    most_points = suspect.most_points if len(values) == 2 else 200 if suspect.is_compiled else 100
+    return (
+        probe_finite(suspect, setting, rng, values, centre)
+        if setting.points <= most_points and setting.n <= 2e6
+        else None
+    )
 
 
 def _skewed(
@@ -119,6 +144,11 @@ def _chain(
     paid: float,
     **shape: Any,
 ) -> Probe | None:
+    """Probe the chain `make(**shape)`, giving the bound the chain's true β, ρ and κ.
+
+    The spacing is the least at which mixing takes at most the share `paid` of δ. Returns None if there is no such
+    spacing, or if the record would be too long.
+    """
     chain, bound = make(**shape), suspect.bound
     numbers: dict[str, Any] = {"size": size, "bits": bits, "delta": delta}
     spacing = chains.spacing_for(bound, chain, paid=paid, **numbers) if bound.has_spacing else 1
@@ -138,6 +168,7 @@ def _drifting(
     change: float,
     **numbers: Any,
 ) -> Probe | None:
+    """Probe a coin whose bias goes from `before` to `after`, once the share `change` of the record has passed."""
     setting = Setting.of(suspect.bound, **numbers)
     times = range(setting.n)[setting.used]
     return Drifting(values, (before, after), round(change * times.stop), times).probe(suspect, setting, rng)
@@ -153,6 +184,7 @@ def _held(
     size: int,
     **numbers: Any,
 ) -> Probe | None:
+    """Probe `size` tosses of a coin, each of which settles `horizon` losses in a row."""
     setting = Setting.of(suspect.bound, size=size * horizon, horizon=horizon, **numbers)
     return Held(values, heads, horizon).probe(suspect, setting, rng)
 
@@ -173,7 +205,7 @@ _FAMILIES = (
         _finite,
         cases=2400,
         time_share=6,
-        # Where a constant, a rate in n or a rounding of the losses has least room.
+        # The longest records, where a wrong constant, rate in n or rounding of the losses has least slack.
         rows=(
             ({"size": -1, "bits": -1, "delta": -1}, "centre"),
             ({"size": -1}, "centre"),

@@ -1,4 +1,4 @@
-"""The search through one family: sample its choices, shrink what breaks the bound, and confirm that afresh."""
+"""The search through one family: sample its cases, simplify one that breaks the bound, and confirm it afresh."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -15,8 +15,12 @@ from qbjax.falsification.suspect import Suspect
 _ROUNDS = 4
 _SECOND_LOOK = 10
 MOST_CONFIRMATIONS = 2 * (2 * _ROUNDS + 1)
+"""The most tests on fresh draws in one family: two cases a round and one at the end, each measured up to twice."""
 CONVICTING_TAIL = 5e-9
-"""Small enough that all the families' confirmations together convict a true bound with probability under 10⁻⁶."""
+"""The error probability of the confidence limit that declares a bound broken.
+
+It is so small that all the families' confirmations together convict a true bound with probability under 10⁻⁶.
+"""
 
 _SUSPICIOUS_TAIL = 1e-3
 _ENOUGH_SUSPICIOUS = 16
@@ -26,18 +30,31 @@ _SECONDS_TO_SHRINK = 2
 _DONE = object()
 
 Point = tuple[int, ...]
-"""The number of the option chosen on each axis."""
+"""One case of a family: the index of the option chosen on each axis."""
 
 
 @dataclass
 class Hunt:
+    """The state of the search through one family of processes.
+
+    Two cases lead the search: `_highest`, with the largest rate over δ, and `_neediest`, which set `breaking_share`.
+    Cases that seem to break the bound wait in `_suspicious` until they are confirmed on fresh draws.
+
+    Attributes:
+        suspect: the bound under test.
+        deadline: when to stop trying new cases, on the clock of `time.monotonic`.
+        worst: of the attempts that were measured afresh, the one with the largest rate over δ.
+        counterexample: the first attempt that was confirmed to break the bound.
+        was_cut_short: whether the deadline ended the search.
+    """
+
     family: Family
     axes: Axes
     suspect: Suspect
     rng: np.random.Generator
     deadline: float
     breaking_share: float = 0.0
-    """The bound fails if it keeps only this share of its width."""
+    """The largest share of its width at which the bound has been seen to fail, or 0 if at none."""
     worst: Attempt | None = None
     counterexample: Attempt | None = None
     was_cut_short: bool = False
@@ -52,10 +69,15 @@ class Hunt:
 
     @property
     def is_in_doubt(self) -> bool:
+        """Whether the worst rate is over δ at ordinary confidence, but not surely enough to be a counterexample."""
         return bool(self.worst and not self.counterexample and self._exceeds(self.worst, 0.025))
 
     def steps(self, cases: int) -> Iterator[None]:
-        """Pauses after each case, and ends at a counterexample. What fresh draws do not confirm is dropped."""
+        """Run the search, yielding after each case so that families can take turns. It ends at a counterexample.
+
+        Each round gathers suspicious cases, and then measures the simplest and the strongest again on fresh draws.
+        Cases that those draws do not confirm are dropped.
+        """
         points = self._points(cases)
         for rounds_left in reversed(range(_ROUNDS)):
             for point in points:
@@ -73,20 +95,22 @@ class Hunt:
             self._confirm(self._highest, is_rounded=False)
 
     def _points(self, cases: int) -> Iterator[Point]:
+        """Yield the cases to try until the deadline: the family's fixed rows, random cases, and then a climb."""
         for point in chain(self._rows(), self._drawn(cases), islice(self._climb(), cases // 2)):
             if self._highest is not None and self._is_late():
                 return
             yield point
 
     def _rows(self) -> Iterator[Point]:
+        """Yield the cases that `Family.rows` says are always tried."""
         for fixed, axis in self.family.rows:
             for index in range(min(len(self.axes[axis]), _PLAINEST_OPTIONS)):
                 chosen = {**fixed, axis: index}
                 yield tuple(chosen.get(name, 0) % len(options) for name, options in self.axes.items())
 
     def _drawn(self, cases: int) -> Iterator[Point]:
-        """Two in three are drawn afresh. The others differ from a leading one on two axes."""
-        for index in range(cases + 100):  # a few more, while none could be tried
+        """Yield random cases. Two in three are drawn afresh, and the others differ from a leader on up to two axes."""
+        for index in range(cases + 100):  # up to 100 more, for as long as no case could be tried
             if index >= cases and self._highest is not None:
                 return
             point = [self._option(axis) for axis in self.axes]
@@ -97,7 +121,7 @@ class Hunt:
             yield tuple(point)
 
     def _climb(self) -> Iterator[Point]:
-        """Along each axis from the two leading cases, until they stop changing."""
+        """Yield the untried cases along each axis from the two leading cases, until the leaders stop changing."""
         leaders = None
         while leaders != (leaders := (self._neediest, self._highest)):
             for leader in filter(None, leaders):
@@ -105,14 +129,17 @@ class Hunt:
                     yield from (point for point in self._line(leader, axis) if point not in self._tried)
 
     def _line(self, point: Point, axis: int) -> list[Point]:
+        """Return the cases that equal `point` on every other axis, and take the plainest options on this one."""
         count = min(len(list(self.axes.values())[axis]), _PLAINEST_OPTIONS)
         return [(*point[:axis], index, *point[axis + 1 :]) for index in range(count)]
 
     def _option(self, axis: str) -> int:
+        """Draw the index of an option: uniformly, or with a bias to the first ones on the `USUALLY_PLAIN` axes."""
         place = max(0, self.rng.uniform(-0.7, 1)) ** 1.5 if axis in USUALLY_PLAIN else self.rng.random()
         return int(place * len(self.axes[axis]))
 
     def _try(self, point: Point) -> None:
+        """Evaluate a case, unless it has been tried, and update the leaders and the list of suspicious cases."""
         if point in self._tried:
             return
         chosen = {axis: options[index] for (axis, options), index in zip(self.axes.items(), point, strict=True)}
@@ -128,7 +155,10 @@ class Hunt:
             self._neediest = point
 
     def _raises_share(self, probe: Probe) -> bool:
-        """Whether this case breaks the bound at a larger share of its width than any before, which it then finds."""
+        """Return whether this case breaks the bound at a larger share of its width than any case before.
+
+        If so, that share is found by bisection, to 0.1%, and becomes `breaking_share`.
+        """
 
         def breaks(share: float) -> bool:
             return self._exceeds(probe(share), 1e-6)
@@ -143,7 +173,10 @@ class Hunt:
         return True
 
     def _simplest(self) -> Point:
-        """Moves along one axis at a time, for as long as that gives a simpler case that still breaks the bound."""
+        """Shrink the suspicious cases to the simplest one that still seems to break the bound, and return it.
+
+        It moves along one axis at a time, for as long as that gives a simpler case.
+        """
 
         def best() -> Point:
             return min(self._suspicious, key=lambda point: (*complexity(self._attempt(point)), point))
@@ -152,7 +185,7 @@ class Hunt:
         while start != (start := best()):
             for axis in range(len(self.axes)):
                 here = best()
-                # Only a case that no study could show is worth leaving for a less plain one.
+                # Less plain options are worth trying only if no quick study could show the present case.
                 reach = here[axis] if plan_rerun(self._attempt(here)).is_quick else None
                 for point in self._line(here, axis)[:reach]:
                     if time.monotonic() > self.deadline + _SECONDS_TO_SHRINK:
@@ -163,10 +196,15 @@ class Hunt:
         return best()
 
     def _confirm(self, point: Point, *, is_rounded: bool = True) -> bool:
-        found = self._attempt(point)
-        inputs = self.suspect, found.setting, self.rng
-        process = found.process.rounded(*inputs) if is_rounded else found.process
-        attempt = replace(found, process=process, chance=process.chance(*inputs))
+        """Measure a case again, exactly or on fresh draws, and return whether the search now has a counterexample.
+
+        This updates `worst` and `counterexample`. A close call is measured once more, on ten times the draws. With
+        `is_rounded`, the process is first given rounder parameters.
+        """
+        searched = self._attempt(point)
+        inputs = self.suspect, searched.setting, self.rng
+        process = searched.process.rounded(*inputs) if is_rounded else searched.process
+        attempt = replace(searched, process=process, chance=process.chance(*inputs))
         is_doubtful = self._exceeds(attempt, 0.025) and not self._exceeds(attempt, CONVICTING_TAIL)
         if is_doubtful and not self.counterexample and time.monotonic() < self.deadline:
             attempt = replace(attempt, chance=process.chance(*inputs, care=_SECOND_LOOK))
@@ -177,6 +215,7 @@ class Hunt:
         return self.counterexample is not None
 
     def _exceeds(self, attempt: Attempt, tail: float) -> bool:
+        """Whether the rate's lower confidence limit, at the error probability `tail`, is over the tolerated rate."""
         return attempt.limits(tail)[0] > self.suspect.tolerated_rate(attempt.setting)
 
     def _attempt(self, point: Point) -> Attempt:
@@ -190,24 +229,31 @@ class Hunt:
 
 
 def in_turns(hunts: list[Hunt], effort: float, announce: Callable[[str], None]) -> None:
-    """Run them all, sharing the time, so that a slow bound meets every family before the deadline."""
-    going = {index: hunt.steps(hunt.family.cases_for(hunt.suspect, effort)) for index, hunt in enumerate(hunts)}
-    spent = dict.fromkeys(going, 0.0)
-    while going:
-        index, began = min(going, key=spent.__getitem__), time.monotonic()
-        if next(going[index], _DONE) is _DONE:
-            del going[index]
-            announce(f"{len(hunts) - len(going)} of {len(hunts)} families done")
+    """Run all the searches a case at a time, so that a slow bound meets every family before the deadline.
+
+    The next turn goes to the search that has used least time for its family's `time_share`.
+    """
+    running = {index: hunt.steps(hunt.family.cases_for(hunt.suspect, effort)) for index, hunt in enumerate(hunts)}
+    spent = dict.fromkeys(running, 0.0)
+    while running:
+        index, began = min(running, key=spent.__getitem__), time.monotonic()
+        if next(running[index], _DONE) is _DONE:
+            del running[index]
+            announce(f"{len(hunts) - len(running)} of {len(hunts)} families done")
         spent[index] += (time.monotonic() - began) / hunts[index].family.time_share
 
 
 def harm(attempt: Attempt) -> tuple[float, ...]:
-    """The rate over δ. Of two that are equal, the plainer leads."""
+    """Return a sort key that is largest for the worst attempt: its rate over δ, with ties going to the plainer."""
     return float(f"{attempt.ratio:.6g}"), *(-oddness for oddness in attempt.setting.oddness)
 
 
 def complexity(attempt: Attempt) -> tuple[float, ...]:
-    """First, how hard it is to see in a study. Then, how far its numbers are from the plainest."""
+    """Return a sort key that is least for the simplest counterexample.
+
+    It ranks first by how hard the violation is to see in a study, and then by how far the numbers are from the
+    plainest.
+    """
     rerun = plan_rerun(attempt)
     spacing, *oddness = attempt.setting.oddness
     return rerun.difficulty, *oddness, attempt.setting.n, spacing

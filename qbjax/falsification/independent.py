@@ -13,19 +13,23 @@ from qbjax.falsification.suspect import BATCH, Suspect
 
 _LIKELIEST, _EVENLY_SPREAD = 8, 16
 _ORDERS = 4
-"""How many orders of each sample stand for all, if the bound heeds order."""
+"""How many random orders of each sample stand for all its orders, if the bound depends on the order."""
 _NEGLIGIBLE = 1e-13
-"""A sample this much rarer than δ/2ᴷ is left out of a sum. A million of them are 10⁻⁷ of δ."""
+"""A sample this much rarer than δ/2ᴷ is left out of a sum. A million such samples add up to 10⁻⁷ of δ."""
 
 
 @dataclass(frozen=True)
 class Finite(Process):
-    """Ascending values, each with its probability."""
+    """Independent losses that take the ascending `values` with the probabilities `law`.
+
+    A sample is given by its *counts*: how often each value occurs in it. Their law is multinomial.
+    """
 
     values: tuple[float, ...]
     law: tuple[float, ...]
 
     def chance(self, suspect: Suspect, setting: Setting, rng: np.random.Generator, care: int = 1) -> Chance:
+        """Sum the probabilities of the samples that violate. If the bound reads the array, test fresh orders too."""
         counts, harmless = self._table(suspect, setting, rng)
         masses, violates = self._masses(counts), self._risk > harmless
         computed = Chance(min(1.0, float(masses[violates].sum())), is_exact=True)
@@ -43,6 +47,7 @@ class Finite(Process):
         return Chance(scope * share, draws, scope, is_exact=suspect.ignores_order and scope * share == computed.value)
 
     def rounded(self, suspect: Suspect, setting: Setting, rng: np.random.Generator) -> "Finite":
+        """Round the probabilities to the fewest decimals that keep 60% of the rate's excess over δ."""
         counts, harmless = self._table(suspect, setting, rng)
 
         def excess(process: Finite) -> float:
@@ -71,10 +76,14 @@ class Finite(Process):
         return float(np.dot(self.law, self.values))
 
     def _masses(self, counts: Array) -> Array:
+        """Return the multinomial probability of each row of `counts`, which has the shape (samples, values)."""
         return np.exp(_log_ways(counts) + xlogy(counts, self.law).sum(1))
 
     def _table(self, suspect: Suspect, setting: Setting, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Every sample that could matter, and the largest risk that the bound covers on it."""
+        """Return every sample that is likely enough to matter, and the largest risk that the bound covers on each.
+
+        The shapes are (samples, values), of counts, and (samples,).
+        """
         counts = _samples(setting.points, [np.arange(setting.points + 1)] * (len(self.values) - 1))
         counts = counts[self._masses(counts) > _NEGLIGIBLE * setting.delta / 2.0**setting.bits]
         return counts, harmless_risk(suspect.on_counts(np.array(self.values), counts, setting, rng))
@@ -83,13 +92,14 @@ class Finite(Process):
 def probe_finite(
     suspect: Suspect, setting: Setting, rng: np.random.Generator, values: tuple[float, ...], centre: tuple[float, ...]
 ) -> Probe:
-    """Finds the worst law on these values, from the samples whose higher values have about the shares `centre`.
+    """Return a probe that finds the law on `values` under which the bound fails most often.
 
-    Samples outside that window count as covered, so the rate can only be too low.
+    The bound is evaluated once, on a window of samples in which the values above the lowest have about the shares
+    `centre`. Samples outside that window count as covered, so the rate can only be too low.
     """
     points, levels, orders = setting.points, np.array(values), 1 if suspect.ignores_order else _ORDERS
-    room = BATCH // (_ORDERS if suspect.reads_array and points > 100 else orders)
-    widths = [room] if len(values) == 2 else [room // 8, 8]
+    window_size = BATCH // (_ORDERS if suspect.reads_array and points > 100 else orders)
+    widths = [window_size] if len(values) == 2 else [window_size // 8, 8]
     starts = [
         np.clip(round(at * points) - w // 2, 0, max(0, points + 1 - w)) for at, w in zip(centre, widths, strict=True)
     ]
@@ -108,9 +118,10 @@ def probe_finite(
         risks = np.clip(harmless * (1 + 1e-9), np.maximum(empirical, least_risk * (1 + 1e-9)), levels[-1])
         laws = _likeliest_laws(levels, counts / points, risks)
         laws[laws @ levels < least_risk] = levels == levels[-1]
-        own = np.where(risks > harmless, log_ways + xlogy(counts, laws).sum(1), -np.inf)
-        spread = np.linspace(0, np.flatnonzero(np.isfinite(own)).max(initial=0), _EVENLY_SPREAD, dtype=int)
-        laws = laws[np.union1d(np.argsort(own)[-_LIKELIEST:], spread)]
+        log_likelihoods = np.where(risks > harmless, log_ways + xlogy(counts, laws).sum(1), -np.inf)
+        spread = np.linspace(0, np.flatnonzero(np.isfinite(log_likelihoods)).max(initial=0), _EVENLY_SPREAD, dtype=int)
+        # Each sample proposes one law. Only the likeliest proposals, and an even spread of others, are summed in full.
+        laws = laws[np.union1d(np.argsort(log_likelihoods)[-_LIKELIEST:], spread)]
         masses = np.exp(log_ways + np.einsum("lv,sv->ls", np.log(np.maximum(laws, 1e-300)), counts))
         chances = (masses * ((laws @ levels)[:, None] > harmless)).sum(1)
         best = chances.argmax()
@@ -121,7 +132,7 @@ def probe_finite(
 
 @dataclass(frozen=True)
 class Skewed(Simulated):
-    """usual + (rare − usual) · U^power, for a uniform U."""
+    """Independent continuous losses, each usual + (rare − usual) · U^power for a U that is uniform on [0, 1]."""
 
     usual: float
     rare: float
@@ -136,6 +147,7 @@ class Skewed(Simulated):
 
     @property
     def kappa(self) -> float:
+        """κ = E[loss²] / E[loss]²."""
         variance = (self.rare - self.usual) ** 2 * (1 / (2 * self.power + 1) - 1 / (self.power + 1) ** 2)
         return 1 + variance / self.risk**2
 
@@ -149,18 +161,26 @@ class Skewed(Simulated):
 
 
 def _samples(points: int, higher_counts: list[Array]) -> Array:
-    """A row for each way to combine these counts of the higher values; the lowest value takes the rest."""
+    """Return the counts, of shape (samples, values), for each way to combine these counts of the higher values.
+
+    The lowest value, in column 0, takes the rest of the `points`. Combinations of more than `points` are dropped.
+    """
     higher = np.stack(np.meshgrid(*higher_counts, indexing="ij"), -1).reshape(-1, len(higher_counts))
     counts = np.column_stack([points - higher.sum(1), higher])
     return counts[counts[:, 0] >= 0]
 
 
 def _log_ways(counts: Array) -> Array:
+    """Return the log of the multinomial coefficient of each row of `counts`: the number of its orders."""
     return gammaln(counts.sum(1) + 1) - gammaln(counts + 1).sum(1)
 
 
 def _likeliest_laws(values: Array, shares: Array, risks: Array) -> Array:
-    """For each sample, the law with that risk under which it is likeliest: pᵢ = shareᵢ / (1 − λ(vᵢ − risk))."""
+    """For each sample, return the law on `values` that has the given risk and makes the sample likeliest.
+
+    That law is pᵢ = shareᵢ / (1 − λ(vᵢ − risk)). With two values the risk alone fixes it, and with three λ is found by
+    bisection. `shares` and the result have the shape (samples, values), and `risks` has the shape (samples,).
+    """
     middle, above_lowest = np.zeros((len(risks), 0)), values - values[0]
     if len(values) == 3:
         gaps = values - risks[:, None]

@@ -1,4 +1,4 @@
-"""Falsifying a bound that sees only losses: every family that its assumptions allow, one after another."""
+"""Falsifying a bound that sees only losses, by a search through every family that its assumptions allow."""
 
 from pathlib import Path
 from typing import Any
@@ -35,15 +35,22 @@ def falsify_bound(
     budget: Budget,
     folder: Path | None,
 ) -> Falsification:
+    """Search those of `families` that the bound's assumptions allow, and report the simplest counterexample.
+
+    `entry` is the bound as the user gave it: a built-in name, "my.py:name", a function or a `Bound`. With a `folder`,
+    the counterexample, or else the closest case, is written there as a study.
+    """
     entry = next((name for name, listed in BOUNDS.items() if entry is listed or entry is listed.function), entry)
     name, bound = named_bound(entry, plugins, "the bound to falsify")
     families = _lawful(families, name, bound, assumes_independence or "independence" in bound.needs)
     export = folder and Export(folder, {"bounds": [entry]}, plugins.sources, {PLUGIN.name: PLUGIN.read_bytes()})
 
     suspect = Suspect(bound, name)
+    # Each family has its own generator, so its draws do not depend on which other families are tried.
     generators = dict(zip(FAMILIES, np.random.default_rng(seed).spawn(len(FAMILIES)), strict=True))
     hunts = [
-        Hunt(own, own.axes_for(suspect, delta), suspect, generators[own.name], budget.deadline) for own in families
+        Hunt(family, family.axes_for(suspect, delta), suspect, generators[family.name], budget.deadline)
+        for family in families
     ]
     in_turns(hunts, budget.effort, budget.announce)
 
@@ -75,6 +82,10 @@ _TOO_RARE = "No study of a practical size can measure this rate, so `coverage` w
 
 
 def _lawful(families: list[Family], name: str, bound: Bound, is_independent: bool) -> list[Family]:
+    """Return the families whose processes meet the bound's assumptions, so that a violation there refutes it.
+
+    Raises `InputError` if there are none, or if the bound needs more than losses.
+    """
     find_target(bound.target)
     if set(bound.needs) - set(OF_THE_LOSSES) or bound.sees_trial or bound.target not in ("stationary", "path"):
         raise needs_a_study(name)
@@ -127,6 +138,7 @@ def _failure_case(failure: Failure) -> Case:
 
 
 def _failure_document(failure: Failure) -> dict[str, Any]:
+    """Return the `failure` of a `Falsification`. A long sample is given only by its values and their counts."""
     values, counts = np.unique(failure.sample, return_counts=True)
     return {
         "problem": failure.problem,
@@ -138,6 +150,7 @@ def _failure_document(failure: Failure) -> dict[str, Any]:
 
 
 def _numbers(setting: Setting) -> dict[str, Any]:
+    """Return the fields of a `Case` that come from the setting."""
     shared = {key: getattr(setting, key) for key in ("n", "delta", "loss_max", "spacing")}
     return shared | {"total_bits": setting.bits}
 
@@ -150,6 +163,7 @@ def _in_words(setting: Setting) -> str:
 def _notes(
     suspect: Suspect, hunts: list[Hunt], budget: Budget, simplest: Attempt | None, failure: Case | None
 ) -> list[str]:
+    """Return the notes of a `Falsification`: what qualifies the verdict, and what limited the search."""
     notes, bound = [], suspect.bound
     broken = [hunt.family for hunt in hunts if hunt.counterexample]
     if broken and not any(family.is_independent for family in broken) and hunts[0].family.is_independent:

@@ -1,4 +1,4 @@
-"""Falsifying through a study: the verdict on each of its bounds, from a survey of its [search] table's region."""
+"""Falsifying through a study: a verdict on each of its bounds, from runs across the ranges of its [search] table."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -22,11 +22,16 @@ from qbjax.study.results.labels import condition_label
 from qbjax.study.trial.verdict import clopper_pearson
 
 _FALSE_CONVICTION = 5e-7
+"""The error probability of the confidence limits that declare a bound broken. It is split over the bounds."""
 _COUNTS = ("condition", "bound", "delta", "trials", "violations", "failed")
 _MEASURES = ("rate", "ci_low", "ci_high", "tightness")
 
 
 def falsify_study(study: Study, name: str, budget: Budget, folder: Path | None) -> Falsification:
+    """Search the study's region, confirm each bound's worst point on fresh trials, and report the worst bound.
+
+    With a `folder`, the study is written there, fixed at the point that is reported.
+    """
     survey = Survey(study, Region.of(study), budget)
     export = folder and Export(folder, stated_values(study), _sources(survey), {}, REGION_FILES)
     survey.run()
@@ -53,7 +58,7 @@ def falsify_study(study: Study, name: str, budget: Budget, folder: Path | None) 
         families=outcomes,
         counterexample=worst.counterexample,
         closest=None if worst.counterexample else worst.worst,
-        needed_share=None if worst.counterexample else _largest(own.needed_share for own in outcomes),
+        needed_share=None if worst.counterexample else _largest(family.needed_share for family in outcomes),
         failure=_failure(failing) if failing.without_number else None,
         notes=list(dict.fromkeys([*survey.notes, *_notes(survey, outcomes)])),
         points=[{key: visit.row[key] for key in _COUNTS + _MEASURES} for visit in survey.visits if visit.is_judged],
@@ -63,11 +68,15 @@ def falsify_study(study: Study, name: str, budget: Budget, folder: Path | None) 
 
 
 def _judged(survey: Survey, visits: list[Visit], tail: float) -> tuple[FamilyOutcome, Visit]:
-    """Of one bound, from its visits, the worst first; and the visit that shows it."""
+    """Return the outcome for one bound, and the visit that shows it. `visits` are that bound's, the worst first.
+
+    The bound is broken if, at the error probability `tail`, it is violated on fresh trials more often than δ, or gives
+    no number more often than δ.
+    """
     shown = survey.confirmed(visits[0])
     failing = max(visits, key=lambda visit: len(visit.without_number))
     row, worst, counterexample = shown.row, _case(shown.row), None
-    # The verdict is no `violated` where the study has a doubt.
+    # The row's verdict is checked too, since it is not `violated` where the study has a reason to withhold it.
     if row["verdict"] == "violated" and _exceeds_delta(row["violations"], row, tail):
         counterexample = worst
     elif _exceeds_delta(len(failing.without_number), failing.row, tail / len(visits)):
@@ -87,12 +96,13 @@ def _judged(survey: Survey, visits: list[Visit], tail: float) -> tuple[FamilyOut
 
 
 def _largest(shares: Iterable[float | None]) -> float | None:
-    """Within [0, 1]; or None if there were too few trials to know any."""
+    """Return the largest share, clipped to [0, 1]; or None if there were too few trials to know any."""
     known = [share for share in shares if share is not None]
     return min(1.0, max(0.0, *known)) if known else None
 
 
 def _exceeds_delta(count: int, row: Row, tail: float) -> bool:
+    """Whether the lower Clopper-Pearson limit of `count` events in the row's trials is over its δ."""
     return bool(clopper_pearson(count, row["trials"], tail)[0] > row["delta"])
 
 
@@ -107,6 +117,7 @@ def _case(row: Row) -> Case:
 
 
 def _failure(visit: Visit) -> dict[str, Any]:
+    """Return the `failure` of a `Falsification`, for a visit in which the bound gave no number."""
     row, trials = visit.row, visit.without_number
     problem = (
         f"With {condition_label(row['condition'])}, `{row['bound']}` returns NaN or −∞ on {len(trials):,} of "
@@ -116,7 +127,11 @@ def _failure(visit: Visit) -> dict[str, Any]:
 
 
 def _sources(survey: Survey) -> dict[str, Source]:
-    """Building a condition loads its plug-ins. Some points may be refused before the last is loaded."""
+    """Return the study's plug-in files, by name.
+
+    Building a condition loads them. A point may be refused before the last file is loaded, so points are tried until
+    one is accepted.
+    """
     with Plugins(survey.study.folder) as plugins:
         for place in survey.region.spread(32, np.random.default_rng(0)):
             with suppress(InputError):
@@ -126,11 +141,14 @@ def _sources(survey: Survey) -> dict[str, Source]:
 
 
 def _refusal(survey: Survey) -> str:
+    """Return why the first refused point was refused, with a hint if a range seems to be meant for integers."""
     are_whole = any(low.is_integer() and high.is_integer() and high > 2 for low, high in survey.region.ranges.values())
     return f"{survey.refusals[0][1]}{' (a range gives floats, so whole numbers go in [sweep])' if are_whole else ''}"
 
 
 def _notes(survey: Survey, outcomes: list[FamilyOutcome]) -> Iterator[str]:
+    """Yield the notes on a survey: close calls, assumptions, and points that were refused or gave no result."""
+
     def where(rows: list[Row]) -> str:
         places = list(dict.fromkeys(condition_label(row["condition"]) for row in rows))
         return f"At {places[0]}" + (f" and {len(places) - 1:,} more of the points" if places[1:] else "")
@@ -144,8 +162,8 @@ def _notes(survey: Survey, outcomes: list[FamilyOutcome]) -> Iterator[str]:
         refused = where([{"condition": values} for values, _ in survey.refusals])
         yield f"{refused}, the study was refused: {_refusal(survey)}"
     for name in dict.fromkeys(row["bound"] for row in survey.inadmissible):
-        own = [row for row in survey.inadmissible if row["bound"] == name]
-        yield f"{where(own)}, `{name}` was not tried, since mixing leaves it no δ."
+        bound_rows = [row for row in survey.inadmissible if row["bound"] == name]
+        yield f"{where(bound_rows)}, `{name}` was not tried, since mixing leaves it no δ."
     if diverging := [visit.row for visit in survey.visits if visit.row["failed"] > len(visit.without_number)]:
         yield f"{where(diverging)}, trials met a value that is not finite. They test no bound."
     if failing := [visit for visit in survey.visits if visit.without_number]:

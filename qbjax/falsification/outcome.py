@@ -1,4 +1,4 @@
-"""What a search found."""
+"""The result of `falsify`, and the words and numbers in which it is shown."""
 
 import math
 from dataclasses import asdict, dataclass, field
@@ -11,7 +11,17 @@ RATE = "violation rate / δ"
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """A process and a bound's numbers, with the rate at which the bound fails there."""
+    """One process and one choice of a bound's numbers, with the rate at which the bound fails there.
+
+    Attributes:
+        description: the case as a sentence.
+        n: the length of the record.
+        total_bits: K, for a class of 2ᴷ models.
+        delta: δ, the probability with which the bound may fail.
+        loss_max: M, the largest possible loss.
+        spacing: the steps between the bound's points, or in each of its blocks.
+        exact: whether the rate is exact, and not an estimate.
+    """
 
     description: str
     n: int
@@ -20,44 +30,58 @@ class Case:
     loss_max: float
     spacing: int
     rate: float | None
-    """None where the bound gave no number."""
+    """The probability that the bound fails, or None where it gave no number."""
     exact: bool
     ci_low: float | None
     ci_high: float | None
-    """The 95% interval, on fresh draws. Both ends are the rate if that is exact."""
+    """The upper end of the rate's 95% interval, on fresh draws. Both ends are the rate if that is exact."""
     condition: dict[str, Any] | None = None
-    """For a study: the values found."""
+    """For a study, the values of the searched and swept keys at this case."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FamilyOutcome:
-    """Of one family of processes; or, for a study, of one of its bounds."""
+    """The result of the search through one family of processes; or, for a study, the result for one of its bounds.
+
+    Attributes:
+        name: the name of the family, or of the study's bound.
+        independent: whether the family's losses are independent; None for a study.
+        verdict: "broken" or "survived".
+        cases: how many cases were tried.
+        worst: the case that gave `worst_ratio`.
+        counterexample: a confirmed case that breaks the bound, or None.
+    """
 
     name: str
     independent: bool | None
     verdict: str
     cases: int
     worst_ratio: float
-    """The largest rate over δ."""
+    """The largest violation rate, divided by δ."""
     worst: Case
     counterexample: Case | None
     needed_share: float | None
-    """For a survivor: with this share of its width, the bound would have been broken. 0 if with none."""
+    """If the bound survived, the largest share of its width at which it would have been broken, or 0 if at none."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Falsification:
-    """Returned by `falsify`.
+    """The result of `falsify`: a verdict on a bound, and the evidence for it.
 
     Attributes:
-        verdict: "broken" or "survived".
-        families: what was tried, and with what outcome.
-        counterexample: the simplest one found.
-        closest, needed_share: for a survivor, where its rate over δ was largest; and the largest share of its width
-            with which it would have been broken.
-        failure: a lawful sample on which the bound raised or gave NaN, with the `problem` and the numbers.
+        subject: the name of the bound or the study that was tested.
+        verdict: "broken" or "survived". Surviving is no proof.
+        families: the outcome for each family of processes that was tried; for a study, for each of its bounds.
+        counterexample: the simplest case found that breaks the bound, or None.
+        closest: if the bound survived, the case with the largest violation rate over δ.
+        needed_share: if the bound survived, the largest share of its width at which it would have been broken. The
+            width is the bound less the empirical risk.
+        notes: what else a reader should know.
+        failure: a valid sample on which the bound raised or gave no number, with the `problem` and the bound's numbers;
+            for a study, the `bound`, `condition` and `trial` where it gave none.
         points: for a study, the rate of each bound at each point that was tried.
-        study: the counterexample, or else the closest case, for `qbjax.run`.
+        ranges: for a study, the two ends of each range in its `search` table.
+        study: the counterexample, or else the closest case, as a study for `qbjax.run`.
     """
 
     subject: str
@@ -73,13 +97,13 @@ class Falsification:
     study: Study = field(repr=False)
 
     def document(self) -> dict[str, Any]:
-        """As `--json` prints it."""
-        found = {key: value for key, value in vars(self).items() if key != "study"}
-        found["families"] = list(map(asdict, self.families))
+        """Return the result as the dict that `--json` prints: every attribute but `study`, and the `condition`."""
+        document = {key: value for key, value in vars(self).items() if key != "study"}
+        document["families"] = list(map(asdict, self.families))
         if worst := self.counterexample or self.closest:
-            found["counterexample" if self.counterexample else "closest"] = asdict(worst)
-            found["condition"] = worst.condition
-        return found
+            document["counterexample" if self.counterexample else "closest"] = asdict(worst)
+            document["condition"] = worst.condition
+        return document
 
 
 def verdict_of(counterexample: Case | None) -> str:
@@ -87,7 +111,8 @@ def verdict_of(counterexample: Case | None) -> str:
 
 
 def how_often(rate: float, delta: float, interval: tuple[float, float] | None) -> str:
-    """
+    """Put a violation rate into words, with its 95% `interval`, or as exact if that is None.
+
     >>> how_often(0.108326, 0.01, None)
     'with probability 0.108326 (exact), which is 10.8 δ'
     """
@@ -98,12 +123,15 @@ def how_often(rate: float, delta: float, interval: tuple[float, float] | None) -
 
 
 def ratio_text(ratio: float) -> str:
-    """With the digits that tell it from 1."""
+    """Format a rate over δ, with more digits near 1 so that it can be told from 1."""
     return f"{ratio:,.0f}" if ratio >= 1000 else f"{ratio:.5g}" if 0.99 < ratio < 1.01 else f"{ratio:.3g}"
 
 
 def heights(points: list[dict[str, Any]]) -> tuple[str, list[float]]:
-    """What to draw at the points of a study's region: above 1, a bound fails. With no violation, rates show nothing."""
+    """Return the name of the quantity to plot over a study's region, and its value at each point.
+
+    Above 1, a bound fails. The quantity is the rate over δ; or the tightness, if no trial violated and all rates are 0.
+    """
     if any(point["violations"] for point in points):
         return RATE, [point["rate"] / point["delta"] for point in points]
     return "share of width needed", [math.nan if p["tightness"] is None else max(p["tightness"], 0) for p in points]

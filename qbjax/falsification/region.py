@@ -18,10 +18,13 @@ _EXAMPLE = '"system.theta" = [0.0, 0.999]'
 
 @dataclass(frozen=True)
 class Region:
+    """The box that a search of a study explores: for each searched key, the two ends of its range."""
+
     ranges: dict[str, tuple[float, float]]
 
     @classmethod
     def of(cls, study: Study) -> Self:
+        """Read the study's [search] table, and raise `InputError` if it is not valid."""
         table = with_dotted_keys(instance("search", study.search, Mapping, f"a table of ranges, such as {_EXAMPLE}"))
         if not 0 < len(table) <= MOST_RANGES:
             raise InputError(f"the study needs a [search] table of 1 to {MOST_RANGES} ranges, such as {_EXAMPLE}")
@@ -42,7 +45,10 @@ class Region:
         return cls(ranges)
 
     def at(self, place: Array) -> dict[str, float]:
-        """The values at a point of the unit cube, with no more digits than tell them from their neighbours."""
+        """Map a point of the unit cube, of shape (ranges,), to a value for each key.
+
+        The values are rounded to no more digits than tell them from their neighbours.
+        """
         values = {}
         for (key, (low, high)), share in zip(self.ranges.items(), place.tolist(), strict=True):
             is_wide = is_logarithmic(low, high)
@@ -52,7 +58,11 @@ class Region:
         return values
 
     def spread(self, count: int, rng: np.random.Generator) -> Array:
-        """The middle, the corners, where trouble often is, and then points that fill the cube ever more evenly."""
+        """Return points of the unit cube to visit, of shape (points, ranges).
+
+        The middle comes first. Then come up to 16 corners, where trouble often is, and then Sobol points, which fill
+        the cube ever more evenly. There are `count` in all, or more if the middle and the corners need more.
+        """
         from scipy.stats import qmc
 
         size = len(self.ranges)
@@ -62,4 +72,5 @@ class Region:
 
 
 def is_logarithmic(low: float, high: float) -> bool:
+    """Whether a range is searched on a log scale: its ends are positive, and at least 100 times apart."""
     return 0 < 100 * low <= high

@@ -1,4 +1,4 @@
-"""A counterexample as a coverage study."""
+"""Turning a counterexample into a coverage study that reproduces it."""
 
 import math
 from pathlib import Path
@@ -16,11 +16,13 @@ _SURE_ERRORS = 4.5
 
 
 class Rerun(NamedTuple):
+    """The size of a study that would show an attempt's violation rate."""
+
     models: int
-    """How many of the 2ᴷ are simulated."""
+    """How many of the 2ᴷ models are simulated."""
     trials: int
     difficulty: int
-    """0 if the rate is plainly over δ, 1 if seeing that takes care, 2 if it takes minutes, 3 if no study can."""
+    """0 if the rate is plainly over δ, 1 if seeing that takes many trials, 2 if it takes minutes, 3 if no study can."""
 
     @property
     def is_quick(self) -> bool:
@@ -32,7 +34,10 @@ class Rerun(NamedTuple):
 
 
 def plan_rerun(attempt: Attempt) -> Rerun:
-    """Enough trials that the verdict is `violated` on all but about one seed in 100,000."""
+    """Plan a study with enough trials that its verdict is `violated` on all but about one seed in 100,000.
+
+    If no practical study has so many, the plan is a small one of difficulty 3.
+    """
     setting = attempt.setting
     bits, delta = min(setting.bits, _MOST_MODEL_BITS), setting.delta
     rate = any_model(attempt.chance.limits(1e-3)[0], bits)
@@ -45,13 +50,20 @@ def plan_rerun(attempt: Attempt) -> Rerun:
 
 
 def trials_to_tell(rate: float, delta: float, *, errors_at_delta: float) -> float:
-    """How many it takes to be all but sure of a count that is so many standard errors above δ."""
+    """Return how many trials make it all but sure that the measured rate is `errors_at_delta` standard errors over δ.
+
+    `rate` is the true rate. If it is not over δ, the result is infinite.
+    """
     scatter = errors_at_delta * math.sqrt(delta * (1 - delta)) + _SURE_ERRORS * math.sqrt(rate * (1 - rate))
     return (scatter / (rate - delta)) ** 2 if rate > delta else math.inf
 
 
 def study_table(attempt: Attempt, entry: Any, bound: Bound) -> dict[str, Any]:
-    """Model j's error is coordinate j of x, and y is 0. So its squared error is its own copy of the process."""
+    """Return the keys of a study that reproduces the attempt, with the plug-ins of `loss_processes.py`.
+
+    Model j predicts coordinate j of x, and y is 0. So its squared error is its own copy of the process. `entry` is the
+    bound as the study is to list it.
+    """
     setting, rerun, system = attempt.setting, plan_rerun(attempt), attempt.process.table(attempt.setting.loss_max)
     table: dict[str, Any] = {
         "n": setting.n,

@@ -1,4 +1,4 @@
-"""`falsify`, from its arguments to one of its two searches."""
+"""`falsify`, which checks its arguments and starts the search on a bound or through a study."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -36,15 +36,22 @@ def falsify(
 ) -> Falsification:
     """Search for a process on which a bound fails more often than its δ.
 
+    A bound is tried on made-up losses, from every family of processes that its assumptions allow. A study is run at
+    points across the ranges of its `search` table. docs/falsify.md has the method.
+
     Args:
         subject: a bound, as a built-in name, "my.py:name", a function or a `Bound`; or a study with a `search` table.
-        assume: "independent" leaves out the dependent processes.
-        delta: try only this δ.
+        assume: "independent" leaves out the dependent processes. Not for a study.
+        delta: try only this δ. Not for a study.
         seed: 0 by default, or the study's own.
         max_time: seconds, or a time such as "2m", after which no case is started; 40 s · max(1, effort) by default.
         out: a folder for the counterexample as `study.toml`, and for the plug-ins that it needs.
-        families: try only the families with these names.
+        families: try only the families with these names. Not for a study.
         effort: scales the number of cases.
+
+    Returns:
+        A `Falsification`: the verdict "broken" or "survived", the counterexample or else the closest case, and a study
+        that reproduces it.
 
     >>> def too_narrow(losses, terms):
     ...     return losses.mean() + terms.loss_max * (terms.log_term / (4 * terms.size)) ** 0.5
@@ -60,8 +67,8 @@ def falsify(
     with Console(stderr=True).status("compiling") as status, Plugins(Path.cwd()) as plugins:
         budget = Budget(effort, seconds, time.monotonic() + seconds, status.update)
         if is_file or isinstance(subject, Study | Mapping):
-            for name, given in {"assume": assume, "delta": delta, "families": families}.items():
-                if given is not None:
+            for name, argument in {"assume": assume, "delta": delta, "families": families}.items():
+                if argument is not None:
                     raise InputError(f"{name} is for a bound; a study states its own δ and system")
             study = with_seed(load_study(subject), seed)  # type: ignore[arg-type]
             return falsify_study(study, str(subject) if is_file else "the study", budget, folder)

@@ -1,4 +1,4 @@
-"""Losses that react to their past: they stop at the moment when that makes the bound fail."""
+"""Losses that react to their past: they drop to 0 for good at the moment when that makes the bound fail."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +13,18 @@ from qbjax.falsification.suspect import Suspect
 
 @dataclass(frozen=True)
 class Stopping(TwoValued):
-    """Tosses of a coin, and then zeros for good. The path risk is heads · high · tosses / n."""
+    """Losses that are high with probability `heads` until a stopping rule fires, and 0 from then on.
+
+    The path risk is heads · high · tosses / n, where `tosses` counts the steps before the stop.
+    """
 
     values: tuple[float, float]
     heads: float
     stops: tuple[int, ...]
-    """With k high losses so far, it stops after stops[k] tosses or more. With more, it goes on."""
+    """The stopping rule: with k high losses so far, stop once there have been stops[k] tosses or more.
+
+    For a k beyond the last entry, the tosses go on.
+    """
 
     risk = 0.0
 
@@ -34,11 +40,12 @@ class Stopping(TwoValued):
         return Chance(self.chance_of_stopping(setting.n), is_exact=True)
 
     def chance_of_stopping(self, n: int) -> float:
-        stops, going, stopped = np.array(self.stops), np.eye(1, len(self.stops)).ravel(), 0.0
+        """Return the exact probability that the rule fires within n tosses, by a recursion on the count of heads."""
+        stops, still_tossing, stopped = np.array(self.stops), np.eye(1, len(self.stops)).ravel(), 0.0
         for tosses in range(1, n + 1 if self.stops else 0):
-            going = np.convolve(going, [1 - self.heads, self.heads])[:-1]
-            stopped += going.sum(where=stops <= tosses)
-            going[stops <= tosses] = 0
+            still_tossing = np.convolve(still_tossing, [1 - self.heads, self.heads])[:-1]
+            stopped += still_tossing.sum(where=stops <= tosses)
+            still_tossing[stops <= tosses] = 0
         return min(1.0, float(stopped))
 
     def describe(self, loss_max: float) -> str:
@@ -54,6 +61,11 @@ class Stopping(TwoValued):
 
 
 def probe_stopping(suspect: Suspect, setting: Setting, rng: np.random.Generator, high: float, heads: float) -> Probe:
+    """Return a probe that builds the worst stopping rule for this bound, on losses of 0 and `high`.
+
+    For each count of high losses, the rule stops at the first toss that takes the path risk over the bound. So the
+    probability of stopping is that of a violation.
+    """
     n, values = setting.n, (0.0, high)
     highs = np.arange(min(n, int(n * heads) + 1) + 1)
     upper = upper_by_count(suspect, values, highs, setting, rng)

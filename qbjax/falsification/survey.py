@@ -27,28 +27,42 @@ Row = dict[str, Any]
 
 
 class Visit(NamedTuple):
-    """One bound at one point."""
+    """The result for one bound at one point of the region."""
 
     place: Array
+    """The point, in the unit cube, of shape (ranges,)."""
     study: Study
-    """Fixed at that point."""
+    """The study with its searched and swept values fixed at that point."""
     row: Row
-    """Of the summary, with n and M too, and the `share` of the width that leads the search."""
+    """The bound's row of the summary, with `n`, `loss_max` and the `share` of its width that the bound needed."""
     without_number: list[int]
     """The trials in which the record was sound, and yet the bound gave no number."""
 
     @property
     def is_judged(self) -> bool:
+        """Whether some trial did not fail, and the true risk was not withheld."""
         return bool(self.row["failed"] < self.row["trials"] and self.row["mean_risk"] is not None)
 
     @property
     def harm(self) -> tuple[float, float]:
-        """Where there are no violations, the share of the width that was needed still points the way."""
+        """A sort key that is largest for the worst visit: the rate over δ, and then the share of the width needed.
+
+        That share guides the search where there are no violations.
+        """
         return (self.row["rate"] / self.row["delta"], self.row["share"]) if self.is_judged else (0, -math.inf)
 
 
 @dataclass
 class Survey:
+    """The state of the search through a study's region.
+
+    Attributes:
+        visits: a result for each bound at each point that was run.
+        refusals: the values at which the study raised an `InputError`, each with that error.
+        inadmissible: the rows of bounds that were not tried, since mixing left them no δ.
+        was_cut_short: whether the time limit left points or conditions unvisited.
+    """
+
     study: Study
     region: Region
     budget: Budget
@@ -61,7 +75,10 @@ class Survey:
     _seen: set[tuple[float, ...]] = field(default_factory=set)
 
     def run(self) -> None:
-        """Every point meets the same draws, so that differences between them are not noise."""
+        """Visit points spread over the region, and then random points ever nearer to the worst so far.
+
+        Every point meets the same draws, so that differences between them are not noise.
+        """
         rng, size = np.random.default_rng(self.study.seed), len(self.region.ranges)
         count = math.ceil(_POINTS_FOR_A_RANGE * size * self.budget.effort)
         deadline, spread = self.budget.deadline_for(_SEARCHING_SHARE), self.region.spread(count + 1, rng)
@@ -78,27 +95,32 @@ class Survey:
                 self._visit(np.clip(leader + reach * rng.standard_normal(size), 0, 1))
 
     def confirmed(self, visit: Visit) -> Visit:
-        """On the trials of another seed, which the search never saw."""
-        found = visit.row
-        if not found["violations"]:
+        """Return the visit as measured again on the trials of another seed, which the search never saw.
+
+        A visit with no violation is returned as it is. If no fresh trial is run in time, its verdict is `inconclusive`.
+        """
+        searched = visit.row
+        if not searched["violations"]:
             return visit
-        needed = trials_to_tell(found["rate"], found["delta"], errors_at_delta=5.5)
+        needed = trials_to_tell(searched["rate"], searched["delta"], errors_at_delta=5.5)
         wanted = math.ceil(min(needed, _MOST_CONFIRMING_TRIALS)) if needed < math.inf else 0
         trials = max(visit.study.trials, _LEAST_CONFIRMING_TRIALS, wanted)
         study = replace(visit.study, seed=(visit.study.seed + 1) % 2**63, trials=trials)
         result = run(study, progress=False, max_time=max(self.budget.seconds_left / 2, self.budget.seconds / 10))
         self._keep_notes(result)
         for _, row in _rows(result):
-            is_same = row["bound"] == found["bound"] and row["condition"].items() <= found["condition"].items()
+            is_same = row["bound"] == searched["bound"] and row["condition"].items() <= searched["condition"].items()
             if is_same and row["trials"]:
-                row |= {"condition": found["condition"]}
+                row |= {"condition": searched["condition"]}
                 return visit._replace(study=replace(study, trials=row["trials"]), row=row)
-        return visit._replace(row=found | {"verdict": "inconclusive"})
+        return visit._replace(row=searched | {"verdict": "inconclusive"})
 
     def study_at(self, values: dict[str, float]) -> Study:
+        """Return the study at these values of the searched keys, each of which becomes a sweep of one value."""
         return replace(self.study, sweep={**self.study.sweep, **{key: [value] for key, value in values.items()}})
 
     def _visit(self, place: Array) -> None:
+        """Run the study at one point of the unit cube, unless it has been run there, and record what each bound did."""
         values = self.region.at(place)
         if tuple(values.values()) in self._seen:
             return
@@ -121,7 +143,7 @@ class Survey:
                 self.was_cut_short = True
 
     def _keep_notes(self, result: Result) -> None:
-        """Those on its plug-ins, and the first on a verdict that was withheld."""
+        """Keep the result's notes on its plug-ins, and the first note of the survey on a withheld verdict."""
         self.notes += [note for condition in result.manifest["conditions"] for note in condition["notes"]]
         withheld = [doubt.note for doubts in doubts_of(result) for doubt in doubts]
         if withheld and not self._has_doubted:
@@ -130,7 +152,7 @@ class Survey:
 
 
 def _rows(result: Result) -> list[tuple[int, Row]]:
-    """Each with the number of its condition."""
+    """Return the rows of the summary as `Visit.row` holds them, each after the number of its condition."""
     rows = []
     for index, row in zip(result.summary().condition, result.rows(), strict=True):
         condition = result.manifest["conditions"][index]
@@ -140,7 +162,10 @@ def _rows(result: Result) -> list[tuple[int, Row]]:
 
 
 def _largest_share(trials: pd.DataFrame, row: Row) -> float:
-    """Too few trials to give a tightness can still point the way."""
+    """Return the largest share of its width that the bound needed in any trial.
+
+    It guides the search where the trials are too few to give a tightness.
+    """
     if not row["trials"]:
         return -math.inf
     ends = (trials[f"{row['bound']}.{end}"].to_numpy(float) for end in ("empirical", "upper", "risk"))
@@ -149,6 +174,7 @@ def _largest_share(trials: pd.DataFrame, row: Row) -> float:
 
 
 def _without_number(result: Result, condition: int, bound: str) -> list[int]:
+    """Return the trials whose empirical and true risks are finite, but whose bound is NaN or −∞."""
     trials = result.trials()
     is_sound = np.isfinite(trials[[f"{bound}.empirical", f"{bound}.risk"]]).all(axis=1)
     return list(
@@ -157,6 +183,9 @@ def _without_number(result: Result, condition: int, bound: str) -> list[int]:
 
 
 def _fixed(study: Study, label: dict[str, Any]) -> Study:
-    """Kinds stay swept, since a table may hold keys that only another of its kinds takes."""
+    """Return the study with the values in `label` fixed, and with no [search] table.
+
+    Kinds stay swept, since a table may hold keys that only another of its kinds takes.
+    """
     kinds = {key: values for key, values in study.sweep.items() if key.endswith(".kind")}
     return replace(with_values(study, {k: v for k, v in label.items() if k not in kinds}), sweep=kinds, search={})

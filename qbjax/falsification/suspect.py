@@ -1,4 +1,4 @@
-"""The bound under attack, evaluated on samples that are made up for it."""
+"""The bound under test, or *suspect*, evaluated on samples that are made up for it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,35 +21,42 @@ from qbjax.xla.programs import on_host
 from qbjax.xla.settings import trial_settings
 
 BATCH = 256
+"""The samples in one compiled call. Fewer are padded to this, so that their number causes no new compilation."""
 _MOST_VALUES = 3
 _LONGEST_ARRAY = _MOST_POINTS_IN_FLOAT32 = 10**4
 
 
 class Failure(NamedTuple):
-    """A lawful sample on which a bound gave no number."""
+    """A sample within the bound's assumptions on which it raised an error, or returned NaN or −∞."""
 
     problem: str
     setting: Setting
     sample: Array
-    """The losses that it was shown, in time order."""
+    """The losses that the bound was shown, in time order. They are on the scale of M, and not shares of it."""
 
     @property
     def is_rounding(self) -> bool:
-        """On losses so nearly equal, a variance can round to below zero. That is no fault of the mathematics."""
+        """Whether the losses differ only in their last digits.
+
+        A variance can then round to below zero, which is no fault of the bound's mathematics.
+        """
         return bool(0 < np.ptp(self.sample) < 1e-6 * self.sample.max())
 
     @property
     def obscurity(self) -> tuple[float, ...]:
+        """A sort key that is least for the clearest failure to report: not from rounding, short, with plain numbers."""
         return self.is_rounding, len(self.sample), *self.setting.oddness
 
 
 class _ReadsArray(InputError):
+    """Raised when a bound asks `_Counted` for the array of losses, which it does not hold."""
+
     pass
 
 
 @dataclass(frozen=True)
 class _Counted(Losses):
-    """Each value with its count. With a few values, a million points cost no more than ten."""
+    """A sample given as values and their counts. With a few values, a million points cost no more than ten."""
 
     values: Array
     counts: Array
@@ -64,20 +71,25 @@ class _Counted(Losses):
 
 @dataclass(eq=False)
 class Suspect:
-    """Losses and upper ends pass in and out as shares of M.
+    """The bound under test, with the means to evaluate it on many samples. Losses and its values are shares of M.
 
     It runs compiled in float64 if it can, else in float32 as a study would run it, else call by call in Python.
+
+    Attributes:
+        reads_array: whether it calls `losses.array()`, and so needs whole samples and not only counts.
+        is_compiled: whether JAX can trace it.
     """
 
     bound: Bound
     name: str
     failure: Failure | None = None
-    """The plainest so far."""
+    """The clearest sample so far on which the bound gave no number."""
     reads_array: bool = False
     is_compiled: bool = True
     _is_float64: bool = True
 
     def __post_init__(self) -> None:
+        """Try each way to run the bound on an ordinary sample, the fastest first, and keep the first that works."""
         setting = self._ordinary(size=100, bits=4)
         values, counts = np.array([[0, 0.25, 1]]), np.array([[50.0, 30, 20]])
         sample = np.resize([0.25, 0, 1, 0, 0, 0.25, 0, 1, 0.25, 0], (1, setting.points))
@@ -99,12 +111,19 @@ class Suspect:
         return Setting.of(self.bound, size=size, bits=bits, delta=0.05, loss_max=1.0, kappa=3.0)
 
     def _require_function_of_losses(self, losses: Array, counts: Array, terms: Terms) -> None:
-        other = terms._replace(decoupling=3.0, norm_bound=3.0, modes=3.0, regressor_energy=3.0)
-        other = other._replace(**{need: 0.5 for need in ("correlation", "kappa") if need not in self.bound.needs})
+        """Raise `InputError` if the bound is random, or reads terms that this search cannot supply.
+
+        It is called twice with the same terms, and once with those other terms altered. All three values must be equal.
+        """
+        altered_terms = terms._replace(decoupling=3.0, norm_bound=3.0, modes=3.0, regressor_energy=3.0)
+        altered_terms = altered_terms._replace(
+            **{need: 0.5 for need in ("correlation", "kappa") if need not in self.bound.needs}
+        )
         with trial_settings(is_float64=self._is_float64), np.errstate(all="ignore"):
-            as_given = jnp.asarray if self.is_compiled else lambda value: value
+            convert = jnp.asarray if self.is_compiled else lambda value: value
             first, again, altered = (
-                self._upper(*jax.tree.map(as_given, (losses, counts, own))) for own in (terms, terms, other)
+                self._upper(*jax.tree.map(convert, (losses, counts, call_terms)))
+                for call_terms in (terms, terms, altered_terms)
             )
         if not np.array_equal(first, again, equal_nan=True):
             raise InputError(f"{self.name} gives another value each time; a bound must be a function of the losses")
@@ -113,16 +132,21 @@ class Suspect:
 
     @cached_property
     def ignores_order(self) -> bool:
-        """Certain if it takes only means. For one that reads the array it is a guess, so confirm what rests on it."""
+        """Whether the bound's value is the same for every order of the losses.
+
+        That is certain if it takes only means. If it reads the array, this is a guess from 32 samples, so whatever
+        rests on it must be confirmed.
+        """
         if not self.reads_array:
             return True
         rng, setting = np.random.default_rng(0), self._ordinary(size=100, bits=0)
         samples = (rng.random((32, 100)) < rng.random((32, 1))) * rng.choice([0.25, 1], (32, 100))
-        in_order, shuffled = (self.on_records(some, setting) for some in (np.sort(samples), samples))
+        in_order, shuffled = (self.on_records(records, setting) for records in (np.sort(samples), samples))
         return bool(np.allclose(in_order, shuffled, rtol=1e-5, atol=0))
 
     @cached_property
     def rounds_to_float32(self) -> bool:
+        """Whether the bound computes in float32, because it fails in float64 or uses float32 within it."""
         if not (self.is_compiled and self._is_float64):
             return not self._is_float64
         setting, sample = self._ordinary(size=2, bits=0), np.zeros(100)
@@ -132,17 +156,24 @@ class Suspect:
 
     @property
     def most_points(self) -> float:
+        """The most losses that the bound may be shown in one sample."""
         if self.reads_array:
             return _LONGEST_ARRAY
         return _MOST_POINTS_IN_FLOAT32 if self.rounds_to_float32 else np.inf
 
     def tolerated_rate(self, setting: Setting) -> float:
-        """δ, and what rounding could add to it. In float32 the log of a binomial coefficient loses digits with n."""
+        """Return the largest violation rate that does not break the bound: δ, and what rounding could add to it.
+
+        In float32 the allowance grows with n, as the log of a binomial coefficient loses digits.
+        """
         lost = 2e-6 * setting.points * np.log(setting.points) if self.rounds_to_float32 else 0
         return float(setting.delta * 1.001 * np.exp(lost))
 
     def on_counts(self, values: Array, counts: Array, setting: Setting, rng: np.random.Generator) -> Array:
-        """For samples with so many of each value. If it reads the array, each is put in a random order."""
+        """Return the bound's value on each sample, given how often each of `values` occurs in it.
+
+        `counts` has the shape (samples, values). If the bound reads the array, each sample is put in a random order.
+        """
         if self.reads_array:
             pieces = (counts[start : start + BATCH] for start in range(0, len(counts), BATCH))
             shuffled = (rng.permuted(_spelt_out(values, piece), axis=1) for piece in pieces)
@@ -154,12 +185,16 @@ class Suspect:
         return self._checked(shown, weights, setting, lambda row: np.repeat(values, counts[row]))
 
     def on_records(self, records: Array, setting: Setting) -> Array:
-        """For each row of the losses at the points that it uses."""
+        """Return the bound's value on each row of `records`, the losses that it uses, of shape (samples, points)."""
         weights = np.ones((len(records), _MOST_VALUES) if self.reads_array else records.shape)
         return self._checked(records, weights, setting, lambda row: records[row])
 
     def _checked(self, losses: Array, weights: Array, setting: Setting, sample_of: Callable[[int], Array]) -> Array:
-        """Where it gives no number, that is kept as a failure, and +∞ stands in so that it counts as no violation."""
+        """Evaluate the bound on each row of `losses` and `weights`, scaling the losses by M and the values back.
+
+        Where it gives no number, +∞ stands in, so that this counts as no violation. The sample, which `sample_of(row)`
+        spells out, is then kept in `failure` if it is the clearest so far.
+        """
         upper, errors = np.full(len(losses), np.nan), {}
         step = BATCH if self.is_compiled else 1
         for start in range(0, len(losses), step):
@@ -178,6 +213,7 @@ class Suspect:
         return upper / setting.loss_max
 
     def _call(self, losses: Array, weights: Array, setting: Setting) -> Array:
+        """Evaluate the bound on up to `BATCH` rows if it is compiled, and otherwise on the first row alone."""
         if self.is_compiled:
             inputs = *padded((losses, weights), BATCH), *_packed(setting.terms)
             return np.asarray(on_host(is_float64=self._is_float64).call(_of_batch, self, *inputs))[: len(losses)]
@@ -185,10 +221,14 @@ class Suspect:
             return float(self._upper(losses[0], weights[0], setting.terms))
 
     def _upper(self, losses: Array, weights: Array, terms: Terms) -> Array:
+        """Evaluate the bound on one sample.
+
+        `weights` are the counts of `losses`, and are unused if it reads the array.
+        """
         view = ArrayLosses(losses) if self.reads_array else _Counted(losses, weights)
         return BoundAdapter(self.bound, None, is_built_in=False)(view, terms)
 
-    # As the subject of compiled programs, it has no numbers of its own.
+    # These three are the `Subject` protocol of xla/programs.py. A bound has no parameters to pass to its program.
     identity = property(lambda self: (self, self.reads_array))
 
     def numbers(self) -> tuple[()]:
@@ -199,6 +239,7 @@ class Suspect:
 
 
 def needs_a_study(name: str) -> InputError:
+    """Return the error for a bound that cannot be tested on losses alone."""
     return InputError(
         f"{name} needs more than losses, so it is tried through a study: list it in a study file, "
         "add a [search] table of ranges, and run `qbjax falsify STUDY.toml`"
@@ -206,7 +247,8 @@ def needs_a_study(name: str) -> InputError:
 
 
 def describe_sample(losses: Array) -> str:
-    """
+    """Put a sample of losses into words: its first ten, or the counts of a long sample with few values.
+
     >>> describe_sample(np.array([0, 1.5, 0])), describe_sample(np.resize([0, 1.5, 0], 30))
     ('the losses (0, 1.5, 0)', '30 losses (20 of 0, 10 of 1.5)')
     """
@@ -218,11 +260,15 @@ def describe_sample(losses: Array) -> str:
 
 
 def _packed(terms: Terms) -> tuple[Array, Array]:
-    """Each argument costs a transfer, and a search makes thousands of small calls."""
+    """Pack the terms into one array of integers and one of floats.
+
+    Each argument of a compiled program costs a transfer, and a search makes thousands of small calls.
+    """
     return np.array(terms[:3], np.int64), np.array(terms[3:], np.float64)
 
 
 def _of_batch(suspect: Suspect, losses: Array, weights: Array, integers: Array, floats: Array) -> Array:
+    """Evaluate the bound on each row of `losses` and `weights`, with the terms from `_packed`. This is compiled."""
     terms = Terms(*integers, *floats)
 
     def upper(sample: tuple[Array, Array]) -> Array:
@@ -232,4 +278,5 @@ def _of_batch(suspect: Suspect, losses: Array, weights: Array, integers: Array, 
 
 
 def _spelt_out(values: Array, counts: Array) -> Array:
+    """Expand `counts`, of shape (samples, values), into losses of shape (samples, points), in the order of `values`."""
     return np.repeat(np.tile(values, len(counts)), counts.ravel()).reshape(len(counts), -1)
