@@ -1,1 +1,1 @@
-"""Rows on the disk, and what is made of them."""
+"""A study's results: the rows of its trials, their store on the disk, and the summary that is made of them."""

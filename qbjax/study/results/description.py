@@ -13,13 +13,17 @@ from qbjax.bounds.bound import Bound, ListedBound
 
 _MOST_LISTED = 256
 _MOST_DEPTH = 12
-# What is said of a bound may decide whether it runs, but not what it gives.
+# A bound's other fields, such as `needs`, may decide whether it runs but not what it gives, so they are not described.
 _WHAT_A_BOUND_IS = {"function", "points", "target", "couplings", "auto_cost"}
 _SAID_OF_A_BOUND = {item.name for item in fields(ListedBound)} - _WHAT_A_BOUND_IS
 
 
 def describe(value: Any, depth: int = 0) -> Any:
-    """JSON that differs when the value does. A Python object is given by its name, source and attributes."""
+    """Return a form of `value` that JSON can hold, and that differs when the value does.
+
+    A Python object is given by its name, a hash of its code unless that is qbjax's, and its public attributes. A
+    function is given with its closure and defaults, and a large array by its hash.
+    """
     deeper = partial(describe, depth=depth + 1)
     if hasattr(value, "__array__"):
         array = np.asarray(value)
@@ -55,7 +59,10 @@ def describe(value: Any, depth: int = 0) -> Any:
 
 
 def _source_of(code: Any) -> bytes:
-    """The bytecode and constants of a function, or of a class's methods: notebooks keep no source file."""
+    """Return the bytecode and constants of a function, or of a class's methods, as bytes to hash.
+
+    The source text is not used, since notebooks keep no source file.
+    """
     if inspect.isclass(code):
         members = [item for base in code.__mro__[:-1] for name, item in vars(base).items() if name != "__firstlineno__"]
         return b"".join(_source_of(item) for item in members if not inspect.isclass(item))

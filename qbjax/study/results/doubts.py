@@ -12,8 +12,10 @@ from qbjax.study.truth.forgetting import RANDOMNESS
 
 
 class Doubt(NamedTuple):
+    """A reason to withhold the verdicts of some bounds in one condition."""
+
     bounds: list[str]
-    """Those whose verdict is withheld. It may be none."""
+    """The names of the bounds whose verdict is withheld. There may be none."""
     headline: str
     detail: str
     """The cause and the remedy."""
@@ -22,16 +24,25 @@ class Doubt(NamedTuple):
     voids_risk: bool = True
     """Whether the true risks are in doubt, so that their figures are withheld too."""
     mended_by: Effort = Effort()
+    """The extra effort, float64 or a larger reference sample, with which another run may remove the doubt."""
 
     @property
     def note(self) -> str:
+        """The doubt as a sentence for `Result.notes`."""
         names = ", ".join(f"`{name}`" for name in self.bounds)
         effect = f", so {names} {'are' if self.bounds[1:] else 'is'} inconclusive" if names else ""
         return f"{self.headline}{effect}: {self.detail}."
 
 
 def doubts_on(condition: dict[str, Any], number: int, trials: pd.DataFrame, findings: list[Finding]) -> list[Doubt]:
-    """From a condition's entry in the manifest, its number, its rows and its findings."""
+    """Return every reason to withhold the verdicts of one condition.
+
+    Args:
+        condition: its entry in the manifest.
+        number: its index among the conditions, for the `qbjax replay` command that a note may suggest.
+        trials: a row for each of its trials.
+        findings: what the audit and the tests of the reference sample found.
+    """
     bounds = [bound for bound in condition["bounds"] if bound["first_admissible_spacing"] is None]
     on_audit = [*_on_audit(condition, number, bounds, findings)]
     if problem := condition["problem"]:
@@ -55,18 +66,21 @@ def notes_on_unaudited(findings: list[Finding]) -> list[str]:
 def _on_second_estimate(
     condition: dict[str, Any], bounds: list[dict[str, Any]], trials: pd.DataFrame
 ) -> Iterator[Doubt]:
-    found = {bound["bound"]: pair for bound in bounds if (pair := contradiction(condition, bound, trials))}
-    if found:
-        loss, risk = next(iter(found.values()))
+    """Yield a doubt if the trials' own records contradict the true risk that any bound was judged against."""
+    contradicted = {bound["bound"]: pair for bound in bounds if (pair := contradiction(condition, bound, trials))}
+    if contradicted:
+        loss, risk = next(iter(contradicted.values()))
         detail = (
             f"one model's mean loss is {loss:.4g} on the points that the trials use, and its true risk was taken to be "
             f"{risk:.4g}. If the system drifts or is periodic, give it `stationary = False`; if it is still settling, "
             "give it a longer burn-in; if it has a rare regime, give it an exact `risk`"
         )
-        yield Doubt([*found], "The records contradict the true risk", detail, mended_by=Effort(is_enlarged=True))
+        yield Doubt([*contradicted], "The records contradict the true risk", detail, mended_by=Effort(is_enlarged=True))
 
 
 def _on_samples(findings: list[Finding]) -> Iterator[Doubt]:
+    """Yield the doubts in the findings on true risks: a loss with a heavy tail, or, in a store of format 2, drift."""
+
     def names(some: list[Finding]) -> list[str]:
         return list(dict.fromkeys(str(finding.bound) for finding in some))
 
@@ -87,9 +101,10 @@ def _on_samples(findings: list[Finding]) -> Iterator[Doubt]:
 def _on_audit(
     condition: dict[str, Any], number: int, bounds: list[dict[str, Any]], findings: list[Finding]
 ) -> Iterator[Doubt]:
+    """Yield a doubt if the engine disagrees with the audit, which repeats a few trials plainly in float64."""
     if not (disagreeing := [finding for finding in findings if finding.is_of_audit and finding.disagrees]):
         return
-    touched = [own["bound"] for own in bounds if any(f.bound in (None, own["bound"]) for f in disagreeing)]
+    touched = [bound["bound"] for bound in bounds if any(f.bound in (None, bound["bound"]) for f in disagreeing)]
     # A record that rounding spoils also spoils all that follows from it, so the earliest step is the one to name.
     first = min(disagreeing, key=lambda finding: (list(QUANTITIES).index(finding.quantity), finding.trial))
     what = f"in trial {first.trial}, {QUANTITIES[first.quantity]}" + (f" of `{first.bound}`" if first.bound else "")

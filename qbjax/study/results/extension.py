@@ -1,4 +1,8 @@
-"""How a study stands to a stored one: the same, a part of it, an extension of it, or another study."""
+"""Comparing a study with a stored one: it is the same, a part of it, an extension of it, or another study.
+
+Conditions are matched by their *point*, which is all the settings that define their trials. A *cell* is one bound in
+one condition. The *wanted* study is the one that the user is running now.
+"""
 
 import json
 from collections import Counter
@@ -20,14 +24,20 @@ _POINT_KEYS = [key for key in KEYS if key not in ("trials", "bounds", "sweep")]
 
 
 class Merged(NamedTuple):
+    """The manifest that a store is to have, and where the wanted study's conditions lie in it."""
+
     manifest: Manifest
-    """Of the larger of the two studies, with the stored series."""
+    """The manifest of the larger of the two studies, with the stored series."""
     places: list[int]
     """For each condition of the wanted study, its number in that manifest."""
 
 
 def merge(store: Store, wanted: Manifest, sources: Mapping[str, Source]) -> Merged:
-    """Refuses a study unless it holds all of the stored one, or the stored one all of it."""
+    """Merge the wanted study's manifest with the store's. `sources` are the wanted study's plug-in files.
+
+    Raises `InputError` unless one study holds all the cells of the other, and they agree on the bounds, the plug-ins'
+    code and the plug-ins' inputs that they share.
+    """
     stored = store.manifest
     old, new = _numbered_points(stored), _numbered_points(wanted)
     old_cells, new_cells = _cells(stored, old), _cells(wanted, new)
@@ -41,7 +51,7 @@ def merge(store: Store, wanted: Manifest, sources: Mapping[str, Source]) -> Merg
     _require_same_sources(store, sources)
     for point in old.keys() & new.keys():
         _require_same_simulator(store, stored["conditions"][old[point]], wanted["conditions"][new[point]])
-    # A condition that has been raised starts afresh, and may measure another spacing.
+    # A condition whose effort has been raised starts afresh, and may measure another spacing.
     comparable = [cell for cell in shared if old_cells[cell][2] == new_cells[cell][2]]
     if any(old_cells[cell][1] != new_cells[cell][1] for cell in comparable):
         _refuse(store, ["the bounds or spacings that it resolves to"])
@@ -63,13 +73,17 @@ def merge(store: Store, wanted: Manifest, sources: Mapping[str, Source]) -> Merg
 
 
 def as_stored(stored: Manifest, wanted: Manifest) -> dict[int, dict[str, Any]]:
-    """For each wanted condition that the store has too: its entry there."""
+    """Map the number of each wanted condition that the store has too to its entry in the stored manifest."""
     old, new = _numbered_points(stored), _numbered_points(wanted)
     return {new[point]: stored["conditions"][old[point]] for point in old.keys() & new.keys()}
 
 
 def salt_for(manifest: Manifest, condition: int, bounds: list[str], effort: Effort) -> str:
-    """The same wherever the same series is computed, and different for any other."""
+    """Return the salt of a series, which goes into the checksum of each of its parts.
+
+    It is the same wherever the same series is computed, and different for any other. So a part that was copied from
+    another study fails its checksum.
+    """
     entry = manifest["conditions"][condition]
     described = bound_descriptions(manifest, entry)
     point = _point(manifest, entry)
@@ -78,24 +92,31 @@ def salt_for(manifest: Manifest, condition: int, bounds: list[str], effort: Effo
 
 
 def _point(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
-    """All that defines a condition's trials, in one spelling, whether it was swept, stated or left to default."""
+    """Return all the settings that define a condition's trials, in a canonical form.
+
+    The form is the same whether a value was swept, stated or left to its default.
+    """
     stated = LATER_KEYS | manifest["study"] | condition["values"]
     point = {key: stated[key] for key in _POINT_KEYS}
     for table in TABLES:
         swept = {k.partition(".")[2]: v for k, v in condition["values"].items() if k.startswith(f"{table}.")}
-        given = {"kind": point[table]} if isinstance(point[table], str) else point[table]
-        if isinstance(given, dict) or swept:  # else it is absent, or an object described as a list
-            merged = (given or {}) | swept
+        settings = {"kind": point[table]} if isinstance(point[table], str) else point[table]
+        if isinstance(settings, dict) or swept:  # else it is absent, or an object described as a list
+            merged = (settings or {}) | swept
             point[table] = merged if "python" in merged else with_defaults(table, merged)
     return dict(json.loads(json.dumps(point), parse_float=_whole_if_it_is))
 
 
 def _whole_if_it_is(text: str) -> float:
+    """Parse a JSON float, as an integer if it is whole, so that 1.0 and 1 give the same checksum."""
     return int(value) if (value := float(text)).is_integer() else value
 
 
 def _numbered_points(manifest: Manifest) -> dict[tuple[str, int], int]:
-    """Each condition's number, under its point and, since a sweep may repeat one, a count."""
+    """Map (the checksum of its point, its occurrence) to each condition's number.
+
+    The occurrence counts from 1, and is needed since a sweep may repeat a point.
+    """
     seen, numbers = Counter[str](), {}
     for index, condition in enumerate(manifest["conditions"]):
         seen[point := checksum(_point(manifest, condition))] += 1
@@ -104,7 +125,7 @@ def _numbered_points(manifest: Manifest) -> dict[tuple[str, int], int]:
 
 
 def _cells(manifest: Manifest, points: dict[tuple[str, int], int]) -> dict[Any, tuple[Any, Any, Any]]:
-    """For each condition and bound: what the study says of the bound, what it resolved to, and at what effort."""
+    """Map each (point, bound's name) to the bound's entry in the study, what it resolved to, and the effort."""
     cells = {}
     for point, condition in zip(points, manifest["conditions"], strict=True):
         described = bound_descriptions(manifest, condition)
@@ -116,6 +137,8 @@ def _cells(manifest: Manifest, points: dict[tuple[str, int], int]) -> dict[Any, 
 
 
 def _differing_keys(stored: Manifest, wanted: Manifest) -> list[str]:
+    """Return the study's keys whose values differ between the manifests, or ["sweep"] if no single key's do."""
+
     def values(manifest: Manifest) -> dict[str, set[str]]:
         points = [_point(manifest, condition) for condition in manifest["conditions"]]
         names = {entry["bound"] for condition in manifest["conditions"] for entry in condition["bounds"]}
@@ -126,7 +149,10 @@ def _differing_keys(stored: Manifest, wanted: Manifest) -> list[str]:
 
 
 def _require_same_simulator(store: Store, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
-    """Of one condition, as each manifest has it."""
+    """Raise `InputError` if a condition's plug-ins have other inputs than in the store, or need another burn-in.
+
+    `stored` and `wanted` are that condition's entries in the two manifests.
+    """
     inputs = stored["inputs"].keys() & wanted["inputs"].keys()
     if changed := sorted(name.partition("|")[0] for name in inputs if stored["inputs"][name] != wanted["inputs"][name]):
         _refuse(store, list(dict.fromkeys(changed)), "Put back what changed, or give another --out")
@@ -138,7 +164,7 @@ def _require_same_simulator(store: Store, stored: dict[str, Any], wanted: dict[s
 
 
 def require_same_files(store: Store, folder: Path) -> None:
-    """The files that the plug-ins read must be as they were. `folder` is the study's."""
+    """Raise `InputError` if a file that the plug-ins read has changed. Names are relative to the study's `folder`."""
     files = store.manifest["files"]
     if changed := [name for name, digest in files.items() if digest not in (None, file_digest(folder / name))]:
         remedy = "A plug-in reads that; put back what it held, or give another --out"
@@ -146,6 +172,7 @@ def require_same_files(store: Store, folder: Path) -> None:
 
 
 def refuse_other_draws(store: Store) -> NoReturn:
+    """Raise the `InputError` for a store whose trials had other random numbers than this release gives them."""
     raise InputError(
         f"the numbers in {store.folder} came from other draws, those of an earlier qbjax, so no trial can be added to "
         "them. They still open with `qbjax report`. To go on, run the study into a new folder with --out"
@@ -153,6 +180,10 @@ def refuse_other_draws(store: Store) -> NoReturn:
 
 
 def _require_same_sources(store: Store, sources: Mapping[str, Source]) -> None:
+    """Raise `InputError` if a plug-in file was edited in a way that could change the stored trials.
+
+    Comments, docstrings, layout, and new definitions that the old code cannot see do not count.
+    """
     hashes, statements = store.manifest["plugin_hashes"], store.manifest["plugin_statements"]
     edited = [name for name in sorted(sources) if hashes.get(name, sources[name].sha256) != sources[name].sha256]
     if changed := [name for name in edited if name not in statements or not sources[name].keeps(statements[name])]:

@@ -15,14 +15,14 @@ def checksum(value: Any) -> str:
 
 
 def identity(manifest: Manifest) -> str:
-    """A hash of all that gives the stored rows their meaning."""
+    """Return the manifest's `id`: a hash of all that gives the stored rows their meaning."""
     keys = ["plugin_hashes", "conditions"] + (["plugin_statements", "series"] if manifest["format_version"] > 1 else [])
     keys += ["draws", "files"] if manifest["format_version"] > 2 else []
     return checksum([manifest["study"] | {"trials": None}, *(manifest[key] for key in keys)])
 
 
 def require_unhashed_keys(manifest: Manifest) -> None:
-    """The keys that `identity` leaves out, since they change as a store grows."""
+    """Check the keys that `identity` leaves out, since they change as a store grows. Raises if one is malformed."""
     runs, trials = manifest["runs"], manifest["study"]["trials"]
     forms = {
         "seed": manifest["seed"] == manifest["study"]["seed"],
@@ -35,14 +35,17 @@ def require_unhashed_keys(manifest: Manifest) -> None:
 
 
 def upgraded(manifest: Manifest) -> Manifest:
-    """With every key of today's format. No part changes, and `format_version` still says what is on the disk."""
+    """Return the manifest with every key of today's format.
+
+    No stored part changes, and `format_version` still says what is on the disk.
+    """
     for version, upgrade in enumerate((_from_format_1, _from_format_2), start=1):
         manifest = upgrade(manifest) if manifest["format_version"] <= version else manifest
     return manifest
 
 
 def _from_format_2(manifest: Manifest) -> Manifest:
-    """It ran in float32, and kept neither its burn-in nor anything that its plug-ins read."""
+    """Add the keys of format 3. A store of format 2 ran in float32, and lacks its burn-in and its plug-ins' inputs."""
     study, effort = dict(manifest["study"]), Effort()._asdict()
     unknown = dict.fromkeys(("burn_in", "reference_points", "memory", "problem"))
     later = unknown | {"precision": "float32", "effort": effort, "is_burn_in_raised": False, "inputs": {}}
@@ -56,6 +59,8 @@ def _from_format_2(manifest: Manifest) -> Manifest:
 
 
 def _from_format_1(manifest: Manifest) -> Manifest:
+    """Add the keys of format 2. A store of format 1 has one series for each condition, salted with the store's id."""
+
     def with_notes(condition: dict[str, Any]) -> dict[str, Any]:
         on_path = [entry["bound"] for entry in condition["bounds"] if entry["target"] == "path"]
         notes = [_PATH_NOTE.format(name) for name in on_path if name in measured_bounds(condition)]

@@ -1,6 +1,7 @@
 """What a condition's plug-ins take from outside their source: attributes, globals, the environment and named files.
 
-Each input has a name for people, and a hash. After a `|`, a name may say under which versions its hash holds.
+A store keeps a hash of each such input, and refuses to resume if one has changed. Each input has a name for people.
+After a `|`, a name may list the library versions under which its hash holds, so that it is compared only under those.
 """
 
 import hashlib
@@ -32,10 +33,14 @@ _MOST_DEPTH = 8
 _RUNS, _STEPS = 16, 1000
 
 Named = tuple[str, Any]
+"""A value, after the name by which a message calls it."""
 
 
 def inputs_of(condition: Condition, reads: Reads) -> dict[str, str]:
-    """The hash of each input. Any text among them that names a file goes to `reads`."""
+    """Return the hash of each input of the condition's plug-ins, by name.
+
+    Any string among them that names a file is reported to `reads`.
+    """
     before = _digests(_values(condition))
     of_simulator = {} if condition.problem and condition.problem.check == RANDOMNESS else _of_simulator(condition)
     values = _values(condition)
@@ -44,12 +49,15 @@ def inputs_of(condition: Condition, reads: Reads) -> dict[str, str]:
             reads.note_if_file(text)
             if name.startswith("the text") and text in os.environ:
                 of_simulator |= _of_variable(str(text), reads)
-    # What a call changes, such as a buffer, is no input.
+    # A value that running the simulator has changed, such as a buffer, is no input.
     return dict(before.items() & _digests(values).items()) | of_simulator
 
 
 def _of_simulator(condition: Condition) -> dict[str, str]:
-    """What it does with its inputs, wherever they came from."""
+    """Hash what a user's simulator does with its inputs, wherever they came from.
+
+    For a function, that is the sums of a few short records. For a class, it is the constants in its trace.
+    """
     system = condition.setup.system
     if isinstance(system, FunctionSystem):
         records = [system.record(0, Stream.DIAGNOSIS, run, _STEPS) for run in range(_RUNS)]
@@ -66,7 +74,10 @@ def _of_simulator(condition: Condition) -> dict[str, str]:
 
 
 def _of_variable(name: str, reads: Reads) -> dict[str, str]:
-    """Of the environment. Only a number is kept, since the hash of a password could be searched for."""
+    """Hash the environment variable `name` if it holds a number, and report it to `reads` if it names a file.
+
+    No other text is hashed, since a password could be found from its hash by search.
+    """
     reads.note_if_file(text := os.environ[name])
     with suppress(ValueError):
         return {f"the environment variable {name}": _digest([np.array(float(text))])}
@@ -74,17 +85,21 @@ def _of_variable(name: str, reads: Reads) -> dict[str, str]:
 
 
 def _values(condition: Condition) -> list[Named]:
+    """Return every value that the condition's plug-ins and bounds hold or name, each with a name."""
     setup, seen = condition.setup, set[int]()
-    things = [*setup.objects, *(planned.bound.function for planned in condition.bounds)]
+    roots = [*setup.objects, *(planned.bound.function for planned in condition.bounds)]
     arguments: list[Named] = []
     if isinstance(setup.system, FunctionSystem):
-        things.append(setup.system.simulate)
+        roots.append(setup.system.simulate)
         arguments = [(f"the argument {key}", value) for key, value in setup.system.arguments.items()]
-    return [*arguments, *(named for thing in things for named in _reached(thing, seen, 0))]
+    return [*arguments, *(named for root in roots for named in _reached(root, seen, 0))]
 
 
 def _reached(thing: Any, seen: set[int], depth: int) -> Iterator[Named]:
-    """The values that a piece of users' code holds or names, and those of the code that it calls."""
+    """Yield the values that a piece of users' code holds or names, and those of the code that it calls.
+
+    `seen` holds the ids of the objects that have been visited, and is updated.
+    """
     if id(thing) in seen or depth > _MOST_DEPTH:
         return
     seen.add(id(thing))
@@ -114,6 +129,10 @@ def _reached(thing: Any, seen: set[int], depth: int) -> Iterator[Named]:
 
 
 def _of_function(function: FunctionType) -> Iterator[Named]:
+    """Yield a function's string constants, defaults and closure, and the globals that it names.
+
+    Globals of a user's module that the function names, as in `config.gain`, are among them.
+    """
     names, texts = set[str](), list[str]()
     codes = [function.__code__]
     for code in codes:
@@ -133,12 +152,16 @@ def _of_function(function: FunctionType) -> Iterator[Named]:
 
 
 def _is_users(namespace: Mapping[str, Any]) -> bool:
+    """Whether these globals are those of a user's module, and not of qbjax or an installed library."""
     package = str(namespace.get("__name__", "")).partition(".")[0]
     return package not in LIBRARIES and "site-packages" not in str(namespace.get("__file__"))
 
 
 def _digests(values: Iterable[Named]) -> dict[str, str]:
-    """Of those that hold floats or arrays. A bare integer is as often a counter as a setting."""
+    """Return a hash for each name whose value holds floats or arrays.
+
+    A bare integer is left out, since it is as often a counter as a setting.
+    """
     numbers: dict[str, list[np.ndarray]] = {}
     for name, value in values:
         for leaf in _leaves(value):
@@ -152,6 +175,7 @@ def _digests(values: Iterable[Named]) -> dict[str, str]:
 
 
 def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
+    """Yield the items within nested dicts, lists and tuples, down to `_MOST_DEPTH`."""
     if not isinstance(value, dict | list | tuple):
         yield value
     elif depth < _MOST_DEPTH:
@@ -160,9 +184,10 @@ def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def _digest(arrays: Iterable[np.ndarray]) -> str:
-    """To 24 bits, so that a value which another machine computes to other last bits is the same."""
+    """Hash arrays rounded to 24 bits, so that another machine's different last bits give the same hash."""
     digest = hashlib.sha256()
     for array in arrays:
+        # Only the mantissa is rounded: a plain cast to float32 would lose values outside its range.
         fractions, exponents = np.frexp(np.stack([array.real, array.imag]).astype(float))
         digest.update(np.ldexp(fractions.astype(np.float32).astype(float), exponents).tobytes())
     return digest.hexdigest()[:16]

@@ -1,4 +1,8 @@
-"""Where a run's rows go, and so which trials are still to be done."""
+"""The two writers of a run's rows, in memory and on the disk. Each also knows which trials are still to be done.
+
+The runner uses them alike: `efforts_reached`, then `begin`, then `keep` for each finished batch, and then `result`. It
+goes round again if it raises a condition's effort, to float64 or to a larger reference sample.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -38,16 +42,19 @@ _OTHER_DRAWS = (
 
 
 class InMemory:
+    """The writer for a run with no `out` folder, which holds the rows in memory."""
+
     def __init__(self) -> None:
         self._frames: dict[int, dict[int, pd.DataFrame]] = {}
         self._findings: dict[int, list[Finding]] = {}
         self._efforts: dict[int, Any] = {}
 
     def efforts_reached(self, wanted: Manifest) -> dict[int, Effort]:
+        """Return no efforts, since there is no earlier run to resume."""
         return {}
 
     def begin(self, wanted: Manifest, conditions: list[Condition], workers: Workers) -> list[Batch]:
-        """The trials that are to be done. A condition whose effort has changed starts afresh."""
+        """Return the trials that are to be done, as batches. A condition whose effort has changed starts afresh."""
         self._manifest, missing = wanted, []
         for index, condition in enumerate(wanted["conditions"]):
             if self._efforts.get(index) != condition["effort"]:
@@ -68,7 +75,10 @@ class InMemory:
 
 
 class OnDisk:
-    """Nothing in the folder changes until the study is known to belong there."""
+    """The writer for a run with an `out` folder, which starts, resumes or extends the store there.
+
+    Nothing in the folder changes until the study is known to belong there.
+    """
 
     def __init__(self, folder: Path, stored: Store | None, plugins: Plugins, reads: Reads) -> None:
         self._folder, self._stored, self._plugins, self._reads = folder, stored, plugins, reads
@@ -78,15 +88,22 @@ class OnDisk:
             require_same_files(stored, plugins.folder)
 
     def efforts_reached(self, wanted: Manifest) -> dict[int, Effort]:
-        """A store goes on at the effort that it has reached."""
+        """Return the effort that the store has reached for each wanted condition that it holds.
+
+        The run goes on at that.
+        """
         entries = as_stored(self._stored.manifest, wanted) if self._stored else {}
         return {index: Effort(**entry["effort"]) for index, entry in entries.items()}
 
     def begin(self, wanted: Manifest, conditions: list[Condition], workers: Workers) -> list[Batch]:
-        """The trials that are to be done. Refuses a study that does not belong here."""
+        """Write the manifest, and return the trials that the store lacks, as batches.
+
+        A few stored trials may first be repeated on `workers`, to see that they still come out the same. Raises
+        `InputError` for a study that does not belong here.
+        """
         stored, wanted = self._stored, self._with_inputs(wanted, conditions)
-        anew = Merged(wanted | {"series": []}, list(range(len(conditions))))
-        manifest, self._places = merge(stored, wanted, self._plugins.sources) if stored else anew
+        fresh = Merged(wanted | {"series": []}, list(range(len(conditions))))
+        manifest, self._places = merge(stored, wanted, self._plugins.sources) if stored else fresh
         self._wanted, self._store = wanted, Store(self._folder, manifest)
         self._parts, damaged = self._store.parts()
         held = [[(part, self._bounds_in(part, i)) for part in parts] for i, parts in enumerate(self._wanted_parts())]
@@ -95,7 +112,11 @@ class OnDisk:
         missing = [batch for i, bounds in enumerate(measured) for batch in _missing(i, bounds, held[i], trials)]
 
         firsts = [{names: part for part, names in reversed(parts) if names} for parts in held]
-        to_repeat = {Batch(i, names, part.trials): part for i, own in enumerate(firsts) for names, part in own.items()}
+        to_repeat = {
+            Batch(i, names, part.trials): part
+            for i, first_parts in enumerate(firsts)
+            for names, part in first_parts.items()
+        }
         if stored and not has_same_draws(stored, conditions, workers, to_repeat):
             # Its trials cannot be repeated, so there is no telling whether they read the same files.
             if missing or wanted["files"] or any(condition.problem for condition in conditions):
@@ -121,39 +142,45 @@ class OnDisk:
         return missing
 
     def keep(self, batch: Batch, measured: Measured) -> None:
+        """Write a finished batch as a part of the store, and mark any report in the folder as stale."""
         manifest = self._store.manifest
-        if (files := self._reads.digests()).keys() - manifest["files"].keys():  # some trial has read a further one
+        if (files := self._reads.digests()).keys() - manifest["files"].keys():  # a trial has read a new file
             self._stored = self._store = begin_writing(self._folder, manifest | {"files": files | manifest["files"]})
         self._on_report = mark_stale(self._folder)  # each time, since a report may be written during a run
         series = self._series[self._key(batch.condition, batch.bounds)]
         self._parts.append(self._store.add(series, batch.trials, measured.rows, measured.findings))
 
     def result(self, notes: list[str]) -> Result:
-        """Of the study that was asked for, which may be less than the store holds."""
+        """Return the result of the study that was asked for, which may be less than the store holds."""
         manifest = self._store.manifest | {key: self._wanted[key] for key in ("study", "seed", "conditions")}
         return stored_result(manifest, self._wanted_parts(), self._notes + self._on_report + notes)
 
     def _with_inputs(self, wanted: Manifest, conditions: list[Condition]) -> Manifest:
+        """Return the manifest with the hashes of the plug-ins' inputs, and of the files that they read."""
         for source in self._plugins.sources.values():
             for text in source.texts_in_assignments():
                 self._reads.note_if_file(text)
         entries = [
-            entry | {"inputs": inputs_of(own, self._reads)} if own.has_plugins else entry
-            for entry, own in zip(wanted["conditions"], conditions, strict=True)
+            entry | {"inputs": inputs_of(condition, self._reads)} if condition.has_plugins else entry
+            for entry, condition in zip(wanted["conditions"], conditions, strict=True)
         ]
         return wanted | {"conditions": entries, "files": self._reads.digests()}
 
     def _wanted_parts(self) -> list[list[Part]]:
+        """Return the stored parts of each wanted condition, at its present effort."""
         return self._store.of_conditions(self._parts, list(zip(self._places, self._wanted["conditions"], strict=True)))
 
     def _bounds_in(self, part: Part, condition: int) -> tuple[str, ...]:
+        """Return the names of the condition's wanted bounds that this part holds."""
         stored = self._store.manifest["series"][part.series]["bounds"]
         return tuple(name for name in measured_bounds(self._wanted["conditions"][condition]) if name in stored)
 
     def _key(self, condition: int, bounds: Iterable[str]) -> Hashable:
+        """Return the key of the series for these bounds. `condition` is its number in the wanted study."""
         return _series_key(self._places[condition], bounds, self._wanted["conditions"][condition]["effort"])
 
     def _add_series(self, manifest: Manifest, condition: int, bounds: tuple[str, ...]) -> None:
+        """Append a series for this wanted condition and these bounds to `manifest`, unless it has one."""
         if (key := self._key(condition, bounds)) not in self._series:
             self._series[key] = len(manifest["series"])
             place, names = self._places[condition], list(bounds)
@@ -163,11 +190,12 @@ class OnDisk:
 
 
 def _series_key(condition: int, bounds: Iterable[str], effort: dict[str, bool], salt: str = "") -> Hashable:
+    """Return what identifies a series. `salt` is ignored, and is there so that a manifest's entry can be unpacked."""
     return condition, frozenset(bounds), Effort(**effort)
 
 
 def _extent(manifest: Manifest) -> int:
-    """The rows of its summary. An inadmissible one comes with no trials."""
+    """Count the rows of the manifest's summary. An inadmissible bound adds one without adding any trials."""
     return sum(len(condition["bounds"]) for condition in manifest["conditions"])
 
 
@@ -176,7 +204,10 @@ _Held = list[tuple[Part, tuple[str, ...]]]
 
 
 def _missing(condition: int, bounds: tuple[str, ...], held: _Held, trials: int) -> Iterator[Batch]:
-    """The longest runs of trials that lack the same bounds."""
+    """Yield the trials below `trials` that lack some of `bounds`, as the longest runs that lack the same ones.
+
+    It sweeps over the ends of the stored parts, and counts how many parts hold each bound between them.
+    """
     changes: dict[int, list[tuple[tuple[str, ...], int]]] = defaultdict(list, {0: [], trials: []})
     for part, names in held:
         changes[min(part.trials.start, trials)].append((names, 1))

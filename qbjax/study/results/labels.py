@@ -12,6 +12,7 @@ _LONGEST_VALUE = 60
 
 
 def as_cells(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return swept values as cells of a table, with each list or dict written as JSON."""
     return {key: json.dumps(value) if isinstance(value, list | dict) else value for key, value in values.items()}
 
 
@@ -20,7 +21,10 @@ def condition_label(values: Mapping[str, Any]) -> str:
 
 
 def condition_labels(manifest: Manifest) -> list[str]:
-    """A label that had to be cut begins with its condition's number, which tells it from the others."""
+    """Return a label for each condition, with long values cut short.
+
+    A label that had to be cut begins with its condition's number, which tells it from the others.
+    """
     labels = []
     for number, condition in enumerate(manifest["conditions"]):
         whole = {key: printable(value) for key, value in as_cells(condition["values"]).items()}
@@ -30,7 +34,10 @@ def condition_labels(manifest: Manifest) -> list[str]:
 
 
 def built_in_kinds(manifest: Manifest) -> dict[str, str | None]:
-    """For each bound's name, which built-in bound it is. The name cannot tell: a user's function may be `fast`."""
+    """Map each bound's name to the built-in bound that it is, or to None for a user's.
+
+    The name alone cannot tell, since a user's function may be called `fast`.
+    """
     listed = {
         name: entry.get("kind") if isinstance(entry, dict) and "python" not in entry else entry
         for condition in manifest["conditions"]
@@ -40,6 +47,7 @@ def built_in_kinds(manifest: Manifest) -> dict[str, str | None]:
 
 
 def bound_labels(manifest: Manifest) -> dict[str, str]:
+    """Map each bound's name to its label, which marks a user's bound that has the name of a built-in one."""
     return {
         name: f"{name} (user's)" if name in BOUNDS and not kind else printable(name)
         for name, kind in built_in_kinds(manifest).items()

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 3
 DRAWS = 3
-"""Which random numbers trial i gets. In 1 they depended on n. In 2, users' code got qbjax's own kind of key."""
+"""The version of the scheme that gives trial i its random numbers.
+
+In version 1 they depend on n. In version 2, users' code gets qbjax's own kind of key, and not JAX's.
+"""
 
 Manifest = dict[str, Any]
 
@@ -25,6 +28,7 @@ Manifest = dict[str, Any]
 def make_manifest(
     study: Study, conditions: list["Condition"], sources: Mapping[str, Source], devices: list[str]
 ) -> Manifest:
+    """Return the manifest of a run. A store adds the `series`, and fills in `files` and each condition's `inputs`."""
     tables = {key: {"kind": value} for key in TABLES if isinstance(value := getattr(study, key), str)}
     return {
         "format_version": FORMAT_VERSION,
@@ -40,18 +44,18 @@ def make_manifest(
 
 
 def measured_bounds(condition: dict[str, Any]) -> list[str]:
-    """Those that have columns: an inadmissible bound is not measured."""
+    """Return the names of a condition's bounds that have columns in its rows. An inadmissible bound has none."""
     return [entry["bound"] for entry in condition["bounds"] if entry["first_admissible_spacing"] is None]
 
 
 def bound_descriptions(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
-    """For each bound's name, its entry in the study."""
+    """Map the name of each of a condition's bounds to its entry in the study's `bounds`, or to itself by default."""
     names = [entry["bound"] for entry in condition["bounds"]]
     return dict(zip(names, manifest["study"]["bounds"] or names, strict=True))
 
 
 def loss_max_of(condition: dict[str, Any]) -> float:
-    """JSON has no infinity."""
+    """Return a condition's largest possible loss M. A manifest has None for an infinite M, which JSON cannot hold."""
     return math.inf if condition["loss_max"] is None else float(condition["loss_max"])
 
 

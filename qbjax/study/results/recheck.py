@@ -22,10 +22,13 @@ _CHAOTIC_REPEATS = 8
 
 
 def has_same_draws(store: Store, conditions: list[Condition], workers: Workers, firsts: dict[Batch, Part]) -> bool:
-    """False if an earlier release made the trials, and they now come out otherwise. If this one did, that is an error.
+    """Return whether the store's trials are those that would be run today, repeating some to see.
+
+    The result is False if an earlier release made the trials, and they now come out otherwise. If trials with today's
+    draws come out otherwise, a plug-in has changed, and `InputError` is raised.
 
     Args:
-        firsts: the first stored part of each series.
+        firsts: the first stored part of each series, under the batch that it holds.
     """
     draws = store.manifest["draws"]
     if draws == 1 or (draws < DRAWS and any(map(_minds_the_kind_of_key, conditions))):
@@ -46,17 +49,22 @@ def has_same_draws(store: Store, conditions: list[Condition], workers: Workers, 
 def _first_changed(
     conditions: list[Condition], workers: Workers, parts: dict[tuple[int, tuple[str, ...]], Part]
 ) -> int | None:
+    """Repeat the first trial of each part, and return the number of one that comes out otherwise, or else None.
+
+    `parts` is keyed by a condition's number and the names of the bounds to compare.
+    """
+
     def agreement(batch: Batch, again: Measured, tolerance: float = 1e-3) -> Array:
-        """For each trial."""
+        """Return whether each repeated trial agrees with its stored row, to a relative `tolerance`."""
         rows, is_same = read_rows([parts[batch[:2]]], batch.bounds, batch.trials.stop), True
-        for planned in (own for own in conditions[batch.condition].bounds if own.name in batch.bounds):
+        for planned in (bound for bound in conditions[batch.condition].bounds if bound.name in batch.bounds):
             columns = [f"{planned.name}.{field}" for field in ("empirical", "upper", "risk", "risk_error")]
-            old, new = (own[columns].to_numpy(float).T for own in (rows, again.rows))
+            old, new = (frame[columns].to_numpy(float).T for frame in (rows, again.rows))
             # A claim's value near 0 has few digits of its own. A risk may have come from another sample.
-            on_risk = tolerance * np.nan_to_num(abs(old[1]), posinf=0) * planned.bound.is_claim
-            on_risk += DECISIVE_ERRORS * np.nan_to_num(old[3] + new[3])
+            risk_slack = tolerance * np.nan_to_num(abs(old[1]), posinf=0) * planned.bound.is_claim
+            risk_slack += DECISIVE_ERRORS * np.nan_to_num(old[3] + new[3])
             is_same &= np.isclose(new[:2], old[:2], tolerance, 0, equal_nan=True).all(0)
-            is_same &= np.isclose(new[2], old[2], tolerance, on_risk, equal_nan=True)
+            is_same &= np.isclose(new[2], old[2], tolerance, risk_slack, equal_nan=True)
         return is_same
 
     firsts = (Batch(*series, part.trials[:1], is_audited=False) for series, part in parts.items())
@@ -73,7 +81,7 @@ def _first_changed(
 
 
 def _minds_the_kind_of_key(condition: Condition) -> bool:
-    """Whether a user's class draws other numbers from JAX's keys than it did from qbjax's, in format 2."""
+    """Whether a user's class draws other numbers from JAX's keys than from qbjax's, which it got in format 2."""
     system, fast = condition.setup.system, stream_key(seed_words(0), Stream.RECORD, np.uint32(0))
     if not (system.has_states and needs_runs(system)):
         return False
@@ -88,5 +96,6 @@ def _minds_the_kind_of_key(condition: Condition) -> bool:
 
 
 def _is_chaotic(condition: Condition, trial: int) -> bool:
+    """Whether this trial's record takes another course in float64, which shows that the system magnifies rounding."""
     address = condition.setup, condition.seed, Stream.RECORD, trial, condition.n
     return have_parted(simulate(*address), simulate(*address, is_float64=True))

@@ -1,4 +1,4 @@
-"""What a study found."""
+"""`Result`, through which users read what a study found, and the notes that go with its summary."""
 
 import math
 from collections.abc import Callable
@@ -36,7 +36,10 @@ _COUNTS = (
 
 
 class Result:
-    """Returned by `run` and `load_result`. A terminal or a notebook shows its short table and its notes.
+    """The result of a study, as `run` and `load_result` return it.
+
+    A terminal or a notebook shows its short table and its notes. `summary` and `rows` give a verdict for each condition
+    and bound, and `trials` gives the numbers behind them. A condition is one combination of swept values.
 
     Attributes:
         manifest: the study, its conditions, and the versions and devices that ran it.
@@ -52,7 +55,7 @@ class Result:
         self.manifest, self._rows_of, self._notes, self._findings_of = manifest, rows_of, notes, findings_of
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds the rows themselves, so it opens where the folder is not."""
+        """Pickle the rows themselves, so that the pickle opens on a machine that lacks the store's folder."""
         conditions = range(len(self.manifest["conditions"]))
         rows, findings = (list(map(source, conditions)) for source in (self._rows_of, self._findings_of))
         return Result, (self.manifest, partial(_copy_of, rows), self._notes, partial(_copy_of, findings))
@@ -67,11 +70,18 @@ class Result:
         return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'  # else $…$ in a name is typeset
 
     def rows(self) -> list[dict[str, Any]]:
-        """The summary as plain dicts, as `--json` prints it."""
+        """Return the summary as `--json` prints it: a plain dict for each condition and bound.
+
+        The keys are the fields of `summary`, but `condition` is a dict of the swept keys and their values.
+        """
         return [dict(row) for rows in self._summarised.rows for row in rows]
 
     def summary(self) -> pd.DataFrame:
-        """A row for each condition and bound, and a column for each swept key. `condition` counts from 0."""
+        """Return a DataFrame with a row for each condition and bound.
+
+        Its columns include `violations`, `rate`, the 95% interval `ci_low` to `ci_high`, `verdict` and `tightness`;
+        docs/studies.md lists them all. `condition` counts from 0, and each swept key has a column of its own.
+        """
         rows = [
             {"condition": index, **as_cells(row["condition"])} | row | {"condition": index}
             for index, rows in enumerate(self._summarised.rows)
@@ -80,7 +90,15 @@ class Result:
         return pd.DataFrame(rows).astype(dict.fromkeys(_COUNTS, "Int64") | {"informative": "boolean"})
 
     def trials(self, condition: int | None = None) -> pd.DataFrame:
-        """A row for each trial of one condition, or of all, with columns such as `fast.upper` and `fast.outcome`."""
+        """Return a DataFrame with a row for each trial.
+
+        Args:
+            condition: the number of one condition, counted from 0; by default, all of them.
+
+        Returns:
+            The columns `condition` and `trial`, one for each swept key, and for each bound `NAME.empirical`,
+            `NAME.upper`, `NAME.risk`, `NAME.risk_error` and `NAME.outcome`. docs/studies.md lists the others.
+        """
         conditions = dict(enumerate(self.manifest["conditions"]))
         wanted = conditions if condition is None else [integer("condition", condition, least=0, most=max(conditions))]
         frames = [self._rows_of(index).assign(**as_cells(conditions[index]["values"])) for index in wanted]
@@ -88,7 +106,11 @@ class Result:
         return trials.drop(columns=[name for name in trials if name.rpartition(".")[2] in WITNESS_FIELDS])
 
     def audit(self) -> pd.DataFrame:
-        """A row for each number that was computed again in float64: `engine`, `plain`, and whether it `agrees`."""
+        """Return a DataFrame with a row for each number that was computed again by a plain trial in float64.
+
+        `condition`, `trial`, `bound` and `quantity` say which number it is. `engine` is its value in the study, and
+        `plain` its value in the audit. `agrees` says whether they are within `tolerance` of each other.
+        """
         rows = [
             (index, *finding, not finding.disagrees)
             for index, findings in enumerate(self._findings)
@@ -98,17 +120,17 @@ class Result:
         return pd.DataFrame(rows, columns=["condition", *Finding._fields, "agrees"])
 
     def notes(self) -> list[str]:
-        """What a reader of the summary should know: assumptions, failures, saturation, missing trials."""
+        """Return what a reader of the summary should know: assumptions, failures, saturation and missing trials."""
         return list(dict.fromkeys(self._notes + self._summarised.notes))
 
     @cached_property
     def _findings(self) -> list[list[Finding]]:
-        """A store may hold more trials and bounds than were asked for."""
+        """Each condition's findings, for the trials and bounds that were asked for. A store may hold more."""
 
         def wanted(index: int, condition: dict[str, Any]) -> list[Finding]:
             bounds, trials = {None, *measured_bounds(condition)}, self.manifest["study"]["trials"]
-            found = (f for f in self._findings_of(index) if f.bound in bounds and f.trial < trials)
-            return sorted(dict.fromkeys(found), key=lambda finding: finding.trial)
+            relevant = (f for f in self._findings_of(index) if f.bound in bounds and f.trial < trials)
+            return sorted(dict.fromkeys(relevant), key=lambda finding: finding.trial)
 
         return list(starmap(wanted, enumerate(self.manifest["conditions"])))
 
@@ -128,19 +150,28 @@ class Result:
 
 
 class _Summaries(NamedTuple):
+    """All that is computed from a result's trials, once."""
+
     rows: list[list[dict[str, Any]]]
-    """For each condition, as are the doubts."""
+    """The summary's rows, in a list for each condition. `doubts` is grouped in the same way."""
     doubts: list[list[Doubt]]
     notes: list[str]
 
 
 def doubts_of(result: Result) -> list[list[Doubt]]:
-    """For each condition, the reasons for which verdicts were withheld."""
+    """Return, for each condition, the reasons for which verdicts were withheld."""
     return result._summarised.doubts
 
 
 def load_result(folder: str | PathLike[str]) -> Result:
-    """Open what `run(out=folder)` stored, finished or not. It runs no plug-in and changes no file."""
+    """Open what `run(out=folder)` stored, finished or not. It runs no plug-in and changes no file.
+
+    Args:
+        folder: the folder that holds `manifest.json` and `trials/`.
+
+    Returns:
+        The `Result` of the stored trials. A damaged file of trials is left out, and a note names it.
+    """
     store = open_store(path_of("folder", folder))
     parts, damaged = store.parts()
     notes = [f"{path} is damaged and was left out; run the study again to recompute it." for path in damaged]
@@ -150,7 +181,7 @@ def load_result(folder: str | PathLike[str]) -> Result:
 
 
 def stored_result(manifest: Manifest, parts: list[list[Part]], notes: list[str]) -> Result:
-    """From the parts of each of the manifest's conditions."""
+    """Return a `Result` that reads its rows on demand. `parts` has a list for each of the manifest's conditions."""
 
     def rows_of(condition: int) -> pd.DataFrame:
         bounds = measured_bounds(manifest["conditions"][condition])
@@ -164,12 +195,14 @@ def _copy_of(items: list[Any], index: int) -> Any:
 
 
 def _where(values: dict[str, Any]) -> str:
+    """Return the prefix that says which condition a note is about, or nothing if no key is swept."""
     return f"With {condition_label(values)}: " if values else ""
 
 
 def _notes_on(
     rows: list[dict[str, Any]], trials: pd.DataFrame, manifest: Manifest, condition: dict[str, Any], doubts: list[Doubt]
 ) -> list[str]:
+    """Return the notes on one condition, from its `rows` of the summary and the rows of its `trials`."""
     wanted, is_stored = manifest["study"]["trials"], "series" in manifest
     where, loss_max, notes = _where(rows[0]["condition"]), loss_max_of(condition), []
     for row in rows:
@@ -222,7 +255,7 @@ def _notes_on(
 
 
 def _on_open_verdict(row: dict[str, Any]) -> list[str]:
-    """Why a row that nothing casts doubt on is inconclusive. Failed trials have a note of their own."""
+    """Return a note on why a row with no doubt on it is inconclusive. Failed trials have a note of their own."""
     if not row["trials"] or row["failed"]:
         return []
     if row["undecided"] and row["risk_error"]:

@@ -19,12 +19,20 @@ from qbjax.study.trial.verdict import DECISIVE_ERRORS
 _NEGLIGIBLE = 0.01
 _FALSE_ALARM = 1e-7
 _SUSPICION = 0.02
-"""The false-alarm rate, at worst, where an alarm costs no more than a larger sample."""
+"""The worst false-alarm rate that is accepted where an alarm costs no more than a larger reference sample."""
 _STAKES = np.geomspace(2.0**-14, 0.99, 24)
 
 
 def contradiction(condition: dict[str, Any], bound: dict[str, Any], trials: pd.DataFrame) -> tuple[float, float] | None:
-    """The witness's mean loss and its true risk, if chance cannot part them so far. The dicts are the manifest's."""
+    """Return the witness's mean loss and its true risk if they differ by more than chance explains, or else None.
+
+    A difference of 1% of the risk, plus five of its standard errors, is always allowed. Beyond that, any of three tests
+    raises the alarm: Student's t, a betting test, and Chernoff's bound for a loss with a maximum.
+
+    Args:
+        condition, bound: their entries in the manifest.
+        trials: a row for each trial of the condition.
+    """
     columns = [f"{bound['bound']}.{field}" for field in WITNESS_FIELDS]
     if columns[0] not in trials:
         return None
@@ -39,12 +47,12 @@ def contradiction(condition: dict[str, Any], bound: dict[str, Any], trials: pd.D
     if abs(loss - risk) <= slack:
         return None
 
-    # All the trials may have missed one independent piece, in which the loss is M.
+    # The error has a floor: all the trials may have missed one independent piece of a record in which the loss is M.
     piece = min(1, max(1 / bound["size"], (condition["memory"] or math.inf) / condition["n"]))
     error = max((losses - risks).std(ddof=1) / count**0.5, piece * loss_max / count if loss_max < math.inf else 0)
     is_far = abs(loss - risk) - slack > -stdtrit(count - 1, _FALSE_ALARM) * error
 
-    # Student's t is blind to a few trials with a large loss, and is weak with few trials. These two are neither.
+    # Student's t is blind to a few trials with a large loss, and is weak with few trials. These tests are neither.
     nearest = risk + math.copysign(slack, loss - risk)
     may_enlarge = errors.min() > 0 and not condition["effort"]["is_enlarged"]
     level = -math.log(_SUSPICION if may_enlarge else _FALSE_ALARM)
@@ -56,11 +64,14 @@ def contradiction(condition: dict[str, Any], bound: dict[str, Any], trials: pd.D
 
 
 def _log_winnings(ratios: Array) -> float:
-    """Of the best constant bet that these exceed 1. If their means do not, it passes −ln α with chance at most α."""
+    """Return the log of the wealth from the best constant bet that `ratios` exceed 1, starting from a wealth of 1.
+
+    If their means do not exceed 1, the result passes −ln α with probability at most α.
+    """
     return float(np.log1p(_STAKES[:, None] * (ratios - 1)).sum(1).max())
 
 
 def _divergence(share: float, other: float) -> float:
-    """Kullback and Leibler's, between two coins. It is the exponent of Chernoff's bound."""
+    """Return the Kullback-Leibler divergence between coins of these biases: the exponent of Chernoff's bound."""
     share, other = np.clip([share, other], 0, 1)
     return float(rel_entr(share, other) + rel_entr(1 - share, 1 - other))

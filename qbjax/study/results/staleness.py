@@ -1,4 +1,4 @@
-"""A report that lies in a store no longer describes it once the store grows."""
+"""Marking the report in a store's folder as stale, since it no longer describes the store once that grows."""
 
 from pathlib import Path
 
@@ -15,7 +15,10 @@ _BANNER = (
 
 
 def mark_stale(folder: Path) -> list[str]:
-    """The page gets a banner. The other files are renamed, so that no paper or script takes them for current."""
+    """Mark the report in `folder` as stale, and return a note that says so; or no note if there is no report.
+
+    The page gets a banner. The other files are renamed, so that no paper or script takes them for current.
+    """
     page = folder / PAGE
     if not page.is_file():
         return []

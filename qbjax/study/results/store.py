@@ -36,6 +36,8 @@ _AUDIT = b"qbjax.audit"
 
 @dataclass(frozen=True)
 class Part:
+    """One Parquet file of a store, with the number of its series and the trials that it holds."""
+
     path: Path
     series: int
     trials: range
@@ -43,11 +45,13 @@ class Part:
 
 @dataclass(frozen=True)
 class Store:
+    """A folder of results, with its manifest in today's format."""
+
     folder: Path
     manifest: Manifest
 
     def parts(self) -> tuple[list[Part], list[Path]]:
-        """The sound parts, in order, and the paths of the damaged ones."""
+        """Check every part against its checksum. Returns the sound parts, in order, and the damaged ones' paths."""
         sound, damaged = [], []
         for path in sorted(self.folder.joinpath("trials").glob("[!.]*.parquet")):
             name = _PART.fullmatch(path.name)
@@ -62,10 +66,11 @@ class Store:
         return sound, damaged
 
     def of_conditions(self, parts: Iterable[Part], wanted: Sequence[tuple[int, dict[str, Any]]]) -> list[list[Part]]:
-        """The parts of some conditions, in the order of their series and trials.
+        """Return a list of parts for each wanted condition, in the order of their series and trials.
 
         Args:
-            wanted: the number of each in the store, and its entry in a manifest, which says at what effort it ran.
+            wanted: each condition's number in the store, and its entry in a manifest. Only the parts that ran at that
+                entry's effort are returned.
         """
         by_condition: dict[Any, list[Part]] = defaultdict(list)
         for part in sorted(parts, key=lambda part: (part.series, part.trials.start)):
@@ -79,6 +84,7 @@ class Store:
         path.replace(self.folder / "damaged" / path.name)
 
     def add(self, series: int, trials: range, rows: pd.DataFrame, findings: Sequence[Finding] = ()) -> Part:
+        """Write the rows of these trials atomically as a new part, with their findings in its metadata."""
         table, file = pa.Table.from_pandas(numbered(rows, series), preserve_index=False), io.BytesIO()
         if findings:
             audit = strict_json([finding._asdict() for finding in findings])
@@ -90,38 +96,43 @@ class Store:
         return Part(path, series, trials)
 
     def _name(self, series: int, trials: range, content: bytes) -> str:
+        """Return a part's file name: its series, its first and last trials, and a checksum with the series' salt."""
         stem, salt = f"c{series:04d}-t{trials.start:09d}-{trials.stop - 1:09d}", self.manifest["series"][series]["salt"]
         return f"{stem}-{hashlib.sha256((salt + stem).encode() + content).hexdigest()[:16]}.parquet"
 
 
 def numbered(rows: pd.DataFrame, condition: int) -> pd.DataFrame:
+    """Return `rows` with a first column `condition` that holds this number. An empty frame is left as it is."""
     column = pd.DataFrame({"condition": pd.Series(condition, rows.index, "int32")})
     return pd.concat([column, rows], axis=1) if len(rows) else rows
 
 
 def read_rows(parts: Sequence[Part], bounds: Sequence[str], trials: int) -> pd.DataFrame:
-    """The rows of trials below `trials`, each once, from the parts of one condition in order.
+    """Read the rows of the trials below `trials`, each once, from the parts of one condition in order.
 
-    Where several series hold a number, the earliest gives it. A bound that lacks a trial has NaN there.
+    Where several series hold the same value, the earliest gives it. A bound that lacks a trial has NaN there.
     """
-    frames = [_read_series(list(own), trials) for _, own in groupby(parts, lambda part: part.series)]
+    frames = [_read_series(list(group), trials) for _, group in groupby(parts, lambda part: part.series)]
     frames = [frame.set_index("trial") for frame in frames if len(frame)]
     if not frames:
         return pd.DataFrame()
     fields = *Judgement._fields, *WITNESS_FIELDS
     shared = [name for name in frames[0] if name != "condition" and name.rpartition(".")[2] not in fields]
-    of_bounds = [
-        [f"{bound}.{field}" for field in own] for own in (Judgement._fields, WITNESS_FIELDS) for bound in bounds
+    bound_columns = [
+        [f"{bound}.{field}" for field in names] for names in (Judgement._fields, WITNESS_FIELDS) for bound in bounds
     ]
     groups = []
-    for columns in [*of_bounds, shared]:
+    for columns in [*bound_columns, shared]:
         if holders := [frame[columns] for frame in frames if columns[0] in frame]:
             groups.append(holders[0] if len(holders) == 1 else _first_of_each(pd.concat(holders)))
     return pd.concat(groups, axis=1).sort_index().reset_index()
 
 
 def read_findings(parts: Sequence[Part]) -> list[Finding]:
-    """A part keeps the audit of its trials in its metadata, so that none is on the disk without the other."""
+    """Read the findings of the parts' trials.
+
+    A part keeps them in its metadata, so that neither rows nor their audit are ever on the disk without the other.
+    """
     audits = (json.loads(pq.read_schema(part.path).metadata.get(_AUDIT, "[]")) for part in parts)
     return [Finding(**finding) for audit in audits for finding in audit]
 
@@ -131,6 +142,7 @@ def _first_of_each(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _read_series(parts: list[Part], trials: int) -> pd.DataFrame:
+    """Read the trials below `trials` from the parts of one series, in order. Where parts overlap, the first counts."""
     tables, reached = [], 0
     for part in parts:
         start, stop = max(part.trials.start, reached), min(part.trials.stop, trials)
@@ -148,6 +160,7 @@ def holds_store(folder: Path) -> bool:
 
 
 def open_store(folder: Path) -> Store:
+    """Read and check a store's manifest. Raises `InputError` if it is missing, damaged or from a newer qbjax."""
     path = folder / "manifest.json"
     if not holds_store(folder):
         raise InputError(f"{folder} holds no results: it has no manifest.json. Give the folder that --out named")
@@ -170,7 +183,7 @@ def open_store(folder: Path) -> Store:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[Store | None]:
-    """The store in this folder, if there is one yet, held against other writers."""
+    """Lock the folder against other writers, and yield the store in it, or None if there is none yet."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock", timeout=0)
     try:
@@ -189,7 +202,10 @@ def locked(folder: Path) -> Iterator[Store | None]:
 
 
 def begin_writing(folder: Path, manifest: Manifest) -> Store:
-    """The manifest goes first, so that no part is ever on the disk without its series."""
+    """Write the manifest, delete any half-written parts, and return the store, ready for new parts.
+
+    The manifest goes first, so that no part is ever on the disk without its series.
+    """
     manifest = manifest | {"format_version": FORMAT_VERSION}
     manifest["id"] = identity(manifest)
     write_atomically(folder / "manifest.json", strict_json(manifest).encode())

@@ -33,7 +33,10 @@ _MEASURES = (
 def summary_row(
     condition: dict[str, Any], bound: dict[str, Any], rows: pd.DataFrame, doubts: Sequence[Doubt] = ()
 ) -> dict[str, Any]:
-    """One bound of one condition, both as the manifest has them."""
+    """Return the summary's row for one bound of one condition, without the figures that `doubts` withhold.
+
+    `condition` and `bound` are their entries in the manifest, and `rows` has a row for each trial.
+    """
     is_inadmissible = bound["first_admissible_spacing"] is not None
     outcome = f"{bound['bound']}.outcome"
     measures: dict[str, Any] = dict.fromkeys(_MEASURES)
@@ -43,8 +46,8 @@ def summary_row(
         measures |= {"trials": 0, "verdict": "inconclusive"}
     else:
         # A bound that was added to a store may lack trials that the others have.
-        its_rows = rows.dropna(subset=outcome) if rows[outcome].hasnans else rows
-        measures |= _measure(bound["bound"], condition["delta"], its_rows)
+        bound_rows = rows.dropna(subset=outcome) if rows[outcome].hasnans else rows
+        measures |= _measure(bound["bound"], condition["delta"], bound_rows)
         if bound["target"] == CLAIM:
             measures |= dict.fromkeys(("mean_empirical", "baseline_risk"))
         for doubt in doubts:
@@ -68,12 +71,15 @@ def summary_row(
 
 
 def has_quantile(trials: int, share: float) -> bool:
-    """Whether so many trials show the level that this share of them exceed. The largest of fewer lies below it."""
+    """Whether so many trials can estimate the 1 − `share` quantile.
+
+    That takes 1 / `share` of them: the largest of fewer tends to lie below the quantile.
+    """
     return trials * share >= 1 - 1e-9
 
 
 def _withheld(doubt: Doubt, bound: dict[str, Any]) -> dict[str, Any]:
-    """The figures of a row that a doubt replaces."""
+    """Return the fields of a bound's row that a doubt replaces, with their new values."""
     changes: dict[str, Any] = {"baseline_risk": None} if doubt.voids_risk else {}
     if bound["bound"] not in doubt.bounds:
         return changes
@@ -86,12 +92,16 @@ def _withheld(doubt: Doubt, bound: dict[str, Any]) -> dict[str, Any]:
 
 
 def impossible_risks(rows: pd.DataFrame, bound: str, loss_max: float) -> int:
-    """How many trials failed on a risk that is finite, yet outside [0, M]."""
+    """Count the trials that failed on an empirical or true risk that is finite, yet outside [0, M]."""
     risks = rows.loc[rows[f"{bound}.outcome"] == "failed", [f"{bound}.empirical", f"{bound}.risk"]].to_numpy(float)
     return int((np.isfinite(risks).all(1) & ((risks < 0) | (risks > loss_max * (1 + 1e-6))).any(1)).sum())
 
 
 def _measure(name: str, delta: float, rows: pd.DataFrame) -> dict[str, Any]:
+    """Return the counts, the interval, the verdict, the tightness and the means of the bound `name` over `rows`.
+
+    The tightness and the means leave out the failed trials.
+    """
     trials, counts = len(rows), rows[f"{name}.outcome"].value_counts()
     failed, undecided, violations = (int(counts.get(key, 0)) for key in ("failed", "undecided", "violated"))
     measures = {

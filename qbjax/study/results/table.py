@@ -16,10 +16,12 @@ _MOST_ROWS_AT_A_PROMPT, _MOST_NOTES_AT_A_PROMPT = 60, 10
 
 
 class ShortTable(NamedTuple):
+    """A result's summary as cells of text, for a terminal or a notebook."""
+
     header: list[str]
     rows: list[list[str]]
     common: str
-    """The columns that are the same in every row, as a sentence."""
+    """A sentence that gives the columns which are the same in every row, and so were left out."""
 
     def as_text(self) -> str:
         return f"{aligned([self.header, *self.rows])}\n{self.common}".rstrip()
@@ -35,12 +37,14 @@ class ShortTable(NamedTuple):
 
 
 def cell(value: Any, digits: int = 4) -> str:
+    """Format a value for a table: a float to `digits` significant digits, and None or NaN as a dash."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "-"
     return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
 def short_table(manifest: Manifest, rows: Sequence[dict[str, Any]]) -> ShortTable:
+    """Make the short table from a summary's rows, without the optional columns that are empty or never change."""
     conditions, names = zip(condition_labels(manifest), manifest["conditions"], strict=True), bound_labels(manifest)
     columns: dict[str, list[Any]] = {
         "condition": [label for label, condition in conditions for _ in condition["bounds"]],
@@ -60,7 +64,9 @@ def short_table(manifest: Manifest, rows: Sequence[dict[str, Any]]) -> ShortTabl
         "burn-in": [row["burn_in"] for row in rows],
         "precision": [row["precision"] for row in rows],
     }
-    shown = {name: list(map(cell, own)) for name, own in columns.items() if name not in _OFTEN_EMPTY or any(own)}
+    shown = {
+        name: list(map(cell, values)) for name, values in columns.items() if name not in _OFTEN_EMPTY or any(values)
+    }
     common = {name: shown.pop(name)[0] for name in _OFTEN_COMMON if len(set(shown[name])) == 1}
     sentence = ", ".join(f"{name} = {text}" for name, text in common.items() if text != "-")
     return ShortTable(
@@ -69,7 +75,10 @@ def short_table(manifest: Manifest, rows: Sequence[dict[str, Any]]) -> ShortTabl
 
 
 def at_a_prompt(table: ShortTable, notes: Sequence[str]) -> tuple[ShortTable, list[str]]:
-    """No more than fits on a screen or two, and remarks that say where the rest is."""
+    """Cut a table and its notes to a screen or two. Returns the table, and the lines to print below it.
+
+    Those lines hold the notes, and say where to find whatever was cut.
+    """
     remarks = [f"note: {printable(note)}" for note in notes[:_MOST_NOTES_AT_A_PROMPT]]
     if len(table.rows) > _MOST_ROWS_AT_A_PROMPT:
         remarks.insert(0, f"The first {_MOST_ROWS_AT_A_PROMPT} of {len(table.rows):,} rows; summary() has them all.")

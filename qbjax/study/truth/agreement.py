@@ -14,20 +14,25 @@ NEGLIGIBLE = 0.01
 
 _MOST_REGRESSORS, _MOST_OUTPUTS = 16, 4
 _CRITICAL = 17
-"""For Chen and Qin's statistic. Chance passes it less than once in a million tests."""
+"""The critical value of Chen and Qin's statistic. Chance passes it less than once in a million tests."""
 _LASTING_SHARE = 0.1
 _OVERFLOWING = 1e150
 
 
 def watched(values: Array, *, is_output: bool) -> Array:
-    """Of a long last axis, some entries that are spread evenly over it."""
+    """Return the columns that the tests look at: up to 4 outputs or 16 regressors, evenly spread over the last axis."""
     return values[..., :: -(-values.shape[-1] // (_MOST_OUTPUTS if is_output else _MOST_REGRESSORS))]
 
 
 class Units(NamedTuple):
-    """Puts points on one scale, and adds the error of a linear predictor as a last column.
+    """A map that puts points on one scale, and adds the error of a linear predictor as a last column.
 
     That error stands in for a model's loss. It shows a change of regime that is small beside the output itself.
+
+    Attributes:
+        weights: of shape (columns,). `point @ weights` is the least-squares error in the last output, up to a constant.
+        centre: the median of each column and of that error, of shape (columns + 1,).
+        spread: their mean absolute deviations, of the same shape, kept above the level of rounding.
     """
 
     weights: Array
@@ -36,11 +41,12 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, points: Array, regressors: int, widest: Array = 0.0) -> "Units":
-        """From ordinary points, of shape (…, columns).
+        """Fit the units to ordinary points, of shape (…, columns). Points that overflow are left out.
 
         Args:
             regressors: how many of the columns are regressors.
-            widest: the largest spreads that were seen earlier. A signal that has died away is not magnified for ever.
+            widest: the largest spreads that were seen earlier. They set a floor, so that a signal that has died away is
+                not magnified for ever.
         """
         rows = points.reshape(-1, points.shape[-1]).astype(float)
         is_usable = (abs(rows) < _OVERFLOWING).all(1)
@@ -59,35 +65,40 @@ class Units(NamedTuple):
         return cls(weights, centre, np.maximum(spread, 1e-30))
 
     def __call__(self, points: Array) -> Array:
+        """Centre and scale points of shape (…, columns). The result has the shape (…, columns + 1)."""
         points = points.astype(float)
         return (np.concatenate([points, (points @ self.weights)[..., None]], -1) - self.centre) / self.spread
 
 
 def features(scaled: Array) -> Array:
-    """Bounded functions of a point: the level and the size of each column, and how it goes with the last output."""
+    """Return bounded functions of each scaled point: each column's level, its size, and its product with the output.
+
+    The output is the last one, and levels are squashed into (−1, 1). The last axis becomes three times as long.
+    """
     level = scaled / (1 + abs(scaled))
     return np.concatenate([level, abs(level), level * level[..., -2:-1]], -1)
 
 
 def means_differ(differences: Array) -> bool:
-    """Whether the mean over the runs is not zero, at some times or on average. The shape is (runs, times, features).
+    """Whether the differences of paired runs have a mean other than zero, at some times or on average over time.
 
-    If it is zero, the differences of two runs are uncorrelated, whatever each does over time. Their inner products
-    are the test of Chen and Qin (2010).
+    `differences` has the shape (runs, times, features), and each feature is tested alone. If the mean is zero, the
+    differences of two runs are uncorrelated, whatever each does over time. The sum of their inner products is the test
+    of Chen and Qin (2010). The mean must also be more than `NEGLIGIBLE`.
     """
     runs = len(differences)
     for series in (differences.mean(1, keepdims=True), differences):
         by_feature = np.ascontiguousarray(np.moveaxis(series, -1, 0))
         products = by_feature @ by_feature.mT * (1 - np.eye(runs)) / series.shape[1]
         total, scatter = products.sum((1, 2)), np.sqrt(2 * (products**2).sum((1, 2)))
-        # Squashing about halves a difference.
+        # The squashing in `features` about halves a difference, so the negligible size is halved too.
         if ((total > _CRITICAL * scatter) & (total > runs * (runs - 1) * (NEGLIGIBLE / 2) ** 2)).any():
             return True
     return False
 
 
 def differences_last(differences: Array) -> bool:
-    """Whether some pairs keep their difference over these times. The shape is (runs, times, features).
+    """Whether some pairs of runs keep a lasting difference. `differences` has the shape (runs, times, features).
 
     They do not if they have merged, or if they wander about each other as chaotic ones do.
     """
@@ -97,11 +108,18 @@ def differences_last(differences: Array) -> bool:
 
 
 def period_of(runs: Array) -> int | None:
-    """After how many steps the mean over the runs repeats, if it often does. The shape is (runs, times, features)."""
+    """Return the period of the mean over the runs, in steps, or None if it does not clearly repeat.
+
+    `runs` has the shape (runs, times, features). The period is the first high peak of the autocovariance after that has
+    fallen below half, and only periods under half of the times are seen.
+    """
     halves = [half.mean(0) - half.mean((0, 1)) for half in np.array_split(np.nan_to_num(runs), 2)]
 
     def likeness(shift: int) -> float:
-        """Of one half's mean and the other's, since their noises are independent."""
+        """Return the covariance at this shift between the means of two halves of the runs.
+
+        Their noises are independent, so only what all the runs share is left.
+        """
         return float((halves[0][shift:] * halves[1][: len(halves[1]) - shift]).mean())
 
     likenesses = np.array([likeness(shift) for shift in range(runs.shape[1] // 2)])

@@ -26,12 +26,19 @@ from qbjax.xla.programs import on_host
 from qbjax.xla.settings import trial_settings
 
 GROUPS = 8
-"""Of copies, each with one for every run. The first group is the ordinary one."""
+"""The number of groups of copies. Each group has one copy for every run, and the first is the ordinary one.
+
+A *run* is one sequence of noise, which all its copies share from time 0. The ordinary copy starts from `initial` then.
+"""
 CHUNK = 1024
-"""The steps that are handed to the host at once. No copy begins earlier than this before time 0."""
+"""How many steps are handed to the host at once. No copy begins more than this many steps before time 0."""
 
 FRESH, SCOUTED = -1, -2
-"""In place of a draw: the copy meets fresh noise, from a first state of its own; or it starts from a scout's state."""
+"""Values of `Starts.draw` for a copy that is not pushed.
+
+A `FRESH` copy meets ordinary noise before time 0, from a first state of its own. A `SCOUTED` copy starts from a rare
+state that a long run has found: see scouts.py.
+"""
 
 _WORK_OF_SEARCHES, _MOST_SEARCHES, _WORK_OF_A_LOOP = 2**24, 64, 64
 _MOST_EXTREMES, _DRAWS_OF_KEYS = 128, 256
@@ -41,20 +48,26 @@ class Starts(NamedTuple):
     """How each copy comes to time 0. The arrays have the shape (groups, runs)."""
 
     lead: Array
-    """The steps that it takes before then."""
+    """How many steps the copy takes before time 0."""
     draw: Array
-    """Which of the far draws it meets at each of those steps, or `FRESH`, or `SCOUTED`."""
+    """The index of the draw of noise that is held during those steps, or `FRESH`, or `SCOUTED`."""
 
 
 class Chunk(NamedTuple):
+    """What all the copies gave over `CHUNK` steps."""
+
     points: Array
-    """(steps, groups, runs, columns): the watched regressors, then the watched outputs."""
+    """The watched regressors and then the watched outputs, of shape (steps, groups, runs, columns)."""
     have_merged: bool
     """Whether all the copies of each run have ended in the same state, so that they can never differ again."""
 
 
 class Copies:
-    """Finds the draws and the states that lead far off, and then runs groups of copies from any choice of them."""
+    """Runs groups of copies of a simulator from starts that lie far apart.
+
+    On construction it finds the extreme draws of noise and the rare states that such starts are made from. `draw_count`
+    is the number of those draws, a multiple of `RUNS`.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self._programs, work = setup, on_host(is_float64=setup.is_float64), _work_of_a_step(setup)
@@ -65,8 +78,9 @@ class Copies:
         self._scouted, self.draw_count = scouted.result(), count_of(self._draws)
 
     def run(self, starts: Starts) -> Iterator[Chunk]:
-        """One chunk after another, from time 0 on."""
+        """Bring each copy to time 0 as `starts` says, and then yield one chunk after another, without end."""
         is_held = starts.draw >= 0
+        # Variant 0 is the first state of the run's ordinary copy, which a pushed copy shares.
         variants = np.where(is_held | (starts.lead == 0), 0, starts.lead).astype(np.uint32)
         states = self._programs.call(_first_states, self.setup, variants, starts.draw == SCOUTED, self._scouted)
         held = jax.tree.map(_like, entry(self._draws, starts.draw), self._like)
@@ -83,7 +97,11 @@ class Copies:
                 yield Chunk(np.concatenate(pieces) if pieces[1:] else pieces[0], bool(have_merged))
 
     def _far_draws(self, work: int) -> PyTree:
-        """Of millions of draws, the least and the greatest in each number; then ordinary ones, as keys have no ends."""
+        """Return the draws of noise to push with, stacked on a leading axis.
+
+        First come those that hold the least and the greatest value of each number in the noise, among up to millions of
+        draws: fewer if a step takes much `work`. Ordinary draws fill up the rest, as keys have no extremes.
+        """
         steps, columns = count_of(self._like), sum(array.shape[-1] for array in columns_of(self._like))
         searches = np.clip(_WORK_OF_SEARCHES // (steps * RUNS * work), 1, _MOST_SEARCHES) * bool(columns)
         records, extremes = np.full(2 * columns, -np.inf), _flat(self._like, np.zeros(2 * columns, int))
@@ -103,7 +121,10 @@ class Copies:
 
 
 def _work_of_a_step(setup: Setup) -> int:
-    """The numbers in its state and its noise, and more if it loops, as solvers and rejection samplers do."""
+    """Estimate the cost of one step: the count of numbers in the state and the noise.
+
+    A step that loops, as solvers and rejection samplers do, counts for more.
+    """
 
     def first_arguments() -> PyTree:
         return system.first_state(key := run_keys()[0]), entry(system.noise(key, BLOCK), 0)
@@ -115,7 +136,10 @@ def _work_of_a_step(setup: Setup) -> int:
 
 
 def _flat(noise: PyTree, places: Array) -> PyTree:
-    """The draws at these places among all steps and runs, in NumPy. A key is given by its words."""
+    """Return the draws at these flat indices into the (steps, runs) axes of `noise`, as NumPy arrays.
+
+    A key is given by its raw words.
+    """
 
     def picked(leaf: Array) -> Array:
         values = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
@@ -125,10 +149,13 @@ def _flat(noise: PyTree, places: Array) -> PyTree:
 
 
 def _like(values: Array, leaf: Array) -> Array:
+    """Return `values` as keys of the same kind as `leaf`, if that holds keys, and otherwise as they are."""
     return jax.random.wrap_key_data(values, impl=jax.random.key_impl(leaf)) if is_key(leaf) else values
 
 
 def _first_states(setup: Setup, variants: Array, is_scouted: Array, scouted: PyTree) -> PyTree:
+    """Return each copy's first state, of shape (groups, runs, …): its run's scouted state, or one from `initial`."""
+
     def chosen(usual: Array, far: Array) -> Array:
         return jnp.where(is_scouted.reshape(*is_scouted.shape, *[1] * (usual.ndim - 2)), _like(far, usual), usual)
 
@@ -138,6 +165,13 @@ def _first_states(setup: Setup, variants: Array, is_scouted: Array, scouted: PyT
 def _advance(
     setup: Setup, states: PyTree, noise: PyTree, first_time: Array, lead: Array, is_held: Array, held: PyTree
 ) -> tuple[PyTree, Array, Array]:
+    """Step every copy through `noise`, of shape (steps, runs, …), whose first step is at `first_time`.
+
+    A copy stays as it is until the time −`lead`. Before time 0, one that `is_held` meets its `held` draw in place of
+    the noise. Returns the last states, the points of shape (steps, groups, runs, columns), and whether the copies of
+    every run have merged.
+    """
+
     def step_one(state: PyTree, noise: PyTree, time: Array, lead: Array, is_held: Array, held: PyTree) -> PyTree:
         noise = jax.tree.map(lambda pushed, fresh: jnp.where(is_held & (time < 0), pushed, fresh), held, noise)
         following, (x, y, _) = setup.stepped.step(state, noise)

@@ -16,22 +16,28 @@ from qbjax.study.truth.function_runs import fault_of_function, forgetting_of_fun
 from qbjax.xla.programs import Cache
 
 _SHORT_LOOK = 2**14
-"""Steps, where only the memory is wanted: a stretch of the reference sample is seldom longer."""
+"""How many steps are run where only the memory is wanted. A stretch of the reference sample is seldom longer."""
 _FAINT, _LAGS_OF_BETA = 1e-6, [2**power for power in range(10, 18)]
 _OF_CLASSES = Cache()
 
 
 def needs_runs(system: SystemAdapter) -> bool:
-    """Whether it is a user's. The built-in systems start in their stationary law, or have a proved burn-in."""
+    """Whether the simulator must be tested by running it, which is so for a user's.
+
+    The built-in systems start in their stationary law, or have a proved burn-in.
+    """
     return not (system.has_states and is_built_in(system.plugin))
 
 
 def diagnose(probed: Examined, *, trusts_start: bool) -> Forgetting:
-    """Test a user's simulator, which `probed` simulates. The result follows from the simulator alone.
+    """Test that a user's simulator is random and reaches one stationary law, and measure how soon it does.
+
+    The result follows from the simulator alone, and not from the study's seed. That of a class is cached.
 
     Args:
-        trusts_start: it gives an exact risk, which says what its law is. Far starts then matter only if its own start
-            is seen not to be stationary. The trials' own records test that risk.
+        probed: the validated setup whose system is to be tested.
+        trusts_start: the simulator gives an exact risk, which says what its law is. Far starts then matter only if its
+            own start is seen not to be stationary. The trials' own records test that risk.
     """
     setup, system = probed.setup, probed.setup.system
     if isinstance(system, FunctionSystem):
@@ -49,8 +55,11 @@ def diagnose(probed: Examined, *, trusts_start: bool) -> Forgetting:
 
 
 def with_stated_memory(result: Forgetting, system: SystemAdapter) -> Forgetting:
-    """With the memory that the system's own β shows, if that is far longer: no push may have reached its cause."""
-    if system.beta is None or system.mixing == "estimated" or system.noise_kurtosis:  # a linear one has no regimes
+    """Return `result` with the memory that the system's own mixing coefficient β implies, if that is far longer.
+
+    The test may have missed the cause of so long a memory, since no push need have reached it.
+    """
+    if system.beta is None or system.mixing == "estimated" or system.noise_kurtosis:  # a linear system has no regimes
         return result
     with suppress(Exception):  # a β that fails is named where a bound needs it
         lag = next((lag for lag in _LAGS_OF_BETA if system.beta(lag) <= _FAINT), math.inf)
@@ -60,7 +69,10 @@ def with_stated_memory(result: Forgetting, system: SystemAdapter) -> Forgetting:
 
 
 def needs_longer_burn_in(system: SystemAdapter, result: Forgetting) -> bool:
-    """The measured burn-in is a power of two with a margin in it, so 1,000 steps do for 1,024."""
+    """Whether the measured burn-in is over 10% longer than the system's own, and no problem was found.
+
+    The measured burn-in is a power of two with a margin in it, so 1,000 steps do for 1,024.
+    """
     return not result.problem and result.burn_in > 1.1 * system.burn_in
 
 
@@ -77,6 +89,11 @@ def note_on_burn_in(system: SystemAdapter, steps: int) -> str:
 
 
 def _of_class(probed: Examined, trusts_start: bool) -> Forgetting:
+    """Test a simulator that is a class: first its noise, and then how it forgets far starts.
+
+    A short test is enough if the system is declared not stationary, or if its start is trusted and settles within its
+    burn-in.
+    """
     copies, system = Copies(probed.setup), probed.setup.system
     if fault := fault_of_noise(probed.setup):
         return Forgetting(problem=not_random(fault))
@@ -90,5 +107,6 @@ def _of_class(probed: Examined, trusts_start: bool) -> Forgetting:
 
 
 def _traces_differ(system: SteppedSystem) -> bool:
+    """Whether two traces of the system hold different constants, as they do if it draws from NumPy's generator."""
     first, second = ([array.tobytes() for array in constants_of_system(system)] for _ in range(2))
     return first != second

@@ -24,17 +24,21 @@ from qbjax.study.truth.pushes import Pushes, slowest_pushes
 MOST_STEPS = 2**21
 
 _LEADS = (1, 1021)
-"""Of the groups that have run already. No period but their own divides both, since they are prime."""
+"""How many steps the two groups that have run already take before time 0. No period over 1 divides both."""
 _AHEAD, _FAR = slice(len(_LEADS)), slice(len(_LEADS), None)
+"""The groups that have run already, and those that start far off, among all the groups but the ordinary one."""
 _PATIENCE = 2**15
-"""From here on, the test goes on only while the groups draw closer."""
+"""From this many steps on, the test goes on only while the groups draw closer."""
 _TIMES_IN_A_WINDOW = 256
 _FAR_TIMES = 8
 _ESCAPED = 1e6
 
 
 def forgetting_of_class(copies: Copies, d: int, most_steps: int = MOST_STEPS) -> Forgetting:
-    """Run far starts for up to `most_steps`, which is a power of two."""
+    """Measure how a simulator forgets its start, by running copies from far starts beside ordinary ones.
+
+    `d` is the number of regressors. The copies run for up to `most_steps`, which is a power of two.
+    """
     regressors = len(watched(np.zeros(d), is_output=False))
 
     def pushes_after(steps: int) -> Pushes:
@@ -59,21 +63,30 @@ def forgetting_of_class(copies: Copies, d: int, most_steps: int = MOST_STEPS) ->
 
 @dataclass
 class _Window:
+    """The comparison of each group of copies with the ordinary one, over a window of time that ends at `end`."""
+
     end: int
     laws_differ: Array
-    """For each group but the ordinary, as are the next two."""
+    """Whether the group's law differs, for each group but the ordinary: of shape (groups − 1,)."""
     are_unsettled: Array
+    """Whether its law differs or some of its copies keep a lasting difference, of the same shape."""
     distances: Array
-    """The mean distance from the ordinary copies, in each column."""
+    """The mean distance from the ordinary copies in each column of `Units`, of shape (groups − 1, columns + 1)."""
     spread: Array
+    """The spread of the ordinary copies in each of those columns."""
     lost: int
-    """Ordinary copies that are not finite."""
+    """How many ordinary copies are not finite."""
     points: Array
-    """A few of every copy."""
+    """A few points of every copy, of shape (`_FAR_TIMES`, groups, runs, columns)."""
 
 
 @dataclass
 class _Race:
+    """One run of all the groups from one choice of pushes, with its comparison in each window so far.
+
+    `varies_in_time` says whether the points of any ordinary copy changed during the first chunk.
+    """
+
     copies: Copies
     regressors: int
     pushes: Pushes
@@ -83,7 +96,11 @@ class _Race:
     _last_chunk: Array = None
 
     def run(self) -> "_Race":
-        """Until all groups have stayed settled for three times as long as that took, or there is no hope of it."""
+        """Compare window after window, and return self.
+
+        It stops once all groups have stayed settled for three times as long as settling took, or there is no hope of
+        it.
+        """
         for end, points in self._windows():
             self.windows.append(self._judged(end, points))
             if end >= 2 * CHUNK and (end >= 4 * self.settled_at or self._is_hopeless):
@@ -92,9 +109,11 @@ class _Race:
 
     @property
     def settled_at(self) -> int:
+        """The end of the last window in which any group was unsettled, or 0 if there was none."""
         return max((window.end for window in self.windows if window.are_unsettled.any()), default=0)
 
     def result(self, d: int, y_shape: tuple[int, ...]) -> Forgetting:
+        """Return the burn-in, the memory and any problem that the windows show."""
         last = self.windows[-1]
         transient = max((window.end for window in self.windows if window.laws_differ[_AHEAD].any()), default=0)
         memory, burn_in = max(1, self.settled_at / 4), 2 * self.settled_at
@@ -107,6 +126,7 @@ class _Race:
         return Forgetting(burn_in, transient, memory, far_points, self._problem())
 
     def _problem(self) -> Problem | None:
+        """Return why the last window shows no single stationary law, or None if it shows no such problem."""
         last = self.windows[-1]
         if 2 * last.lost > RUNS:
             return forgetting.not_finite(last.lost, RUNS)
@@ -124,6 +144,7 @@ class _Race:
 
     @property
     def _is_hopeless(self) -> bool:
+        """Whether to give up: most ordinary copies are not finite, or the gaps barely shrink past `_PATIENCE`."""
         before, last = self.windows[-2:]
         if 2 * last.lost > RUNS:
             return True
@@ -131,10 +152,13 @@ class _Race:
         return last.end >= _PATIENCE and last.are_unsettled.any() and not later < 0.95 * earlier
 
     def _windows(self) -> Iterator[tuple[int, Array]]:
-        """The end of each window, and the points at some of its times."""
+        """Yield the end of each window, and the points at some of its times, of shape (times, groups, runs, columns).
+
+        It stops early if the copies have merged and are settled, since they can then never differ again.
+        """
         leads = np.array([0, *_LEADS, 0, *self.pushes.holds])
         draws = np.array([*[FRESH] * (1 + len(_LEADS)), SCOUTED, *self.pushes.draws])
-        chunks = self.copies.run(Starts(*(np.repeat(own[:, None], RUNS, 1) for own in (leads, draws))))
+        chunks = self.copies.run(Starts(*(np.repeat(per_group[:, None], RUNS, 1) for per_group in (leads, draws))))
         start, end, taken = 0, 1, []
         for first, chunk in zip(range(0, self.most_steps, CHUNK), chunks, strict=False):
             self._last_chunk = chunk.points
@@ -151,6 +175,11 @@ class _Race:
                 start, end, taken = end, 2 * end, []
 
     def _judged(self, end: int, points: Array) -> _Window:
+        """Compare each group with the ordinary one, on a window's `points`, of shape (times, groups, runs, columns).
+
+        A copy is left out if it is not finite. So is a far one that has escaped towards infinity, or whose angle is
+        half a turn or more from the ordinary copy's.
+        """
         ordinary = points[:, 0]
         if end <= _TIMES_IN_A_WINDOW:  # too few points to fit a scale to
             ordinary = self._last_chunk[:_TIMES_IN_A_WINDOW, 0]
@@ -163,20 +192,23 @@ class _Race:
         is_counted[_FAR] &= (gaps[_FAR, :, :-1] < self.pushes.turns / 2).all(-1)
         is_counted[_FAR] &= (gaps[_FAR] < _ESCAPED * np.maximum(units.spread, units.spread.max())).all(-1)
 
-        laws_differ, last = np.zeros((2, GROUPS - 1), bool)
+        laws_differ, lasting = np.zeros((2, GROUPS - 1), bool)
         usual = features(scaled[0])
         for group in np.flatnonzero(gaps.any((1, 2))):
             differences = np.where(is_counted[group, :, None, None], features(scaled[group + 1]) - usual, 0)
-            laws_differ[group], last[group] = means_differ(differences), differences_last(differences)
-        few = points[np.linspace(0, len(points) - 1, _FAR_TIMES).astype(int)]
-        few[:, 1:] = np.where(is_counted[..., None], few[:, 1:], few[:, :1])
+            laws_differ[group], lasting[group] = means_differ(differences), differences_last(differences)
+        kept_points = points[np.linspace(0, len(points) - 1, _FAR_TIMES).astype(int)]
+        kept_points[:, 1:] = np.where(is_counted[..., None], kept_points[:, 1:], kept_points[:, :1])
         lost = int((~np.isfinite(points[-1, 0]).all(-1)).sum())
         distances = (gaps * is_counted[..., None]).mean(1)
-        return _Window(end, laws_differ, laws_differ | last, distances, units.spread, lost, few)
+        return _Window(end, laws_differ, laws_differ | lasting, distances, units.spread, lost, kept_points)
 
 
 def _as_record(points: Array, d: int, y_shape: tuple[int, ...]) -> Record | None:
-    """None if only some of the columns were watched."""
+    """Return points of shape (…, columns) as a `Record`, with a finite point in place of each that is not finite.
+
+    Returns None if only some of the columns were watched, or if no point is finite.
+    """
     rows = points.reshape(-1, points.shape[-1])
     is_finite = np.isfinite(rows).all(1)
     if rows.shape[1] != d + math.prod(y_shape) or not is_finite.any():

@@ -1,4 +1,4 @@
-"""What the runs of a simulator show of its stationary law, and the words for it when they show none."""
+"""What the runs of a simulator show of its stationary law, and the messages for a simulator that has none."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,13 +6,13 @@ from typing import NamedTuple
 from qbjax.study.record import Record
 
 RANDOMNESS, FINITE, GROWTH, DRIFT, BASINS = "randomness", "finite output", "no divergence", "no drift", "one law"
-"""The checks, as `qbjax check` names them."""
+"""The names of the checks, as `qbjax check` shows them."""
 
 _IF_MEANT = "If that is meant, give it `stationary = False`"
 
 
 class Problem(NamedTuple):
-    """A reason to withhold a verdict."""
+    """A failed check of a simulator, which is a reason to withhold a verdict."""
 
     check: str
     headline: str
@@ -22,16 +22,16 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Forgetting:
-    """How a simulator forgets its start. The defaults are for one that needs no time to."""
+    """How a simulator forgets its start. The defaults are for one that forgets it at once."""
 
     burn_in: int = 0
-    """Steps that are enough, with a margin."""
+    """How many steps are enough to forget the start, with a margin."""
     transient: int = 0
-    """Steps for which its own start was plainly not stationary."""
+    """For how many steps the runs from its own start were plainly not stationary."""
     memory: float = 1
     """About how many steps lie between points that are as good as independent. It may be infinite."""
     far_points: Record | None = None
-    """Pairs that it gave while far starts were still felt. A regime that lasts is among them."""
+    """Pairs (x, y) that it gave while far starts still had an effect. A regime that lasts is among them."""
     problem: Problem | None = None
 
 
@@ -70,6 +70,7 @@ def drifts(steps: int, period: int | None) -> Problem:
 
 
 def out_of_reach(steps: int) -> Problem:
+    """Return the problem of a simulator whose runs from far starts still differ after so many steps."""
     detail = (
         f"runs from starts that lie far apart still differ after {steps:,} steps, so it has several basins, or takes "
         "too long to forget its start. Start it in its stationary law and give it an exact `risk`. If one basin is "

@@ -1,7 +1,7 @@
 """Whether a simulator that is a function is random, and how much of its start must be dropped.
 
-It cannot be pushed. So the early pairs of many runs are compared with their later ones, in ever longer runs, until
-both its start and its memory are short beside a run.
+A function hides its state and its noise, so it cannot be started far off. Instead the early pairs of many runs are
+compared with their later ones, in ever longer runs, until both its transient and its memory are short beside a run.
 """
 
 import math
@@ -20,7 +20,10 @@ from qbjax.study.truth.agreement import Units, features, means_differ, period_of
 from qbjax.study.truth.forgetting import Forgetting, Problem
 
 _LAGS = (61, 2039, 32_749, 131_071)
-"""Between an early pair and its later one; a run is twice as long. They are prime, so hardly a period divides one."""
+"""The steps between an early pair and the later one that it is compared with. A run is twice as long.
+
+They are prime, so hardly any period divides one.
+"""
 _TIMES_IN_A_WINDOW, _TAIL = 64, 512
 _CORRELATED = 0.35
 _SLOW = 64
@@ -29,7 +32,7 @@ _RANDOMNESS_STEPS = 1000
 
 
 def fault_of_function(system: FunctionSystem) -> Problem | None:
-    """What is wrong with its use of `rng`, if anything."""
+    """Return a problem if the function has randomness outside `rng`, or gives one record whatever `rng` is."""
 
     def pairs(index: int) -> Array:
         record = system.record(0, Stream.DIAGNOSIS, index, _RANDOMNESS_STEPS, float)
@@ -48,6 +51,7 @@ def fault_of_function(system: FunctionSystem) -> Problem | None:
 
 
 def forgetting_of_function(system: FunctionSystem) -> Forgetting:
+    """Measure the function's burn-in and memory, on longer and longer runs until the result is final."""
     result = Forgetting()
     for lag in _LAGS:
         try:
@@ -63,7 +67,11 @@ def forgetting_of_function(system: FunctionSystem) -> Forgetting:
 
 
 def _of_runs(system: FunctionSystem, lag: int) -> tuple[Forgetting, bool]:
-    """What runs of twice this length show, and whether longer ones could show more."""
+    """Return what runs of 2 · `lag` steps show, and whether that is final, so that no longer runs are needed.
+
+    The transient is the end of the last early window whose law differs from that `lag` steps later. The memory is twice
+    the longest shift at which late points are still correlated.
+    """
     ends = [min(2**power, lag) for power in range(lag.bit_length() + 1)]
     windows = [np.arange(a, b, (b - a) // _TIMES_IN_A_WINDOW | 1) for a, b in zip([0, *ends], ends, strict=False)]
     shifts = np.array([0, *ends[:-2]])
@@ -82,7 +90,7 @@ def _of_runs(system: FunctionSystem, lag: int) -> tuple[Forgetting, bool]:
     def at(wanted: Array) -> Array:
         return values[:, np.searchsorted(times, wanted)]
 
-    differing = [end for end, own in zip(ends, windows, strict=True) if means_differ(at(own) - at(own + lag))]
+    differing = [end for end, window in zip(ends, windows, strict=True) if means_differ(at(window) - at(window + lag))]
     transient = max(differing, default=int(_has_fixed_start(points)))
     memory = max((2 * shift for shift in shifts[1:] if _are_correlated(at(bases), at(bases + shift))), default=1)
     settled = Forgetting(0, transient, memory)
@@ -101,7 +109,7 @@ def _of_runs(system: FunctionSystem, lag: int) -> tuple[Forgetting, bool]:
 
 
 def _points(system: FunctionSystem, steps: int, times: Array) -> tuple[Array, int]:
-    """Each run's points at these times, of shape (runs, times, columns); and how many columns are regressors."""
+    """Return each run's points at these times, of shape (runs, times, columns), and the number of regressors."""
     runs = []
     for index in range(RUNS):
         record = system.record(0, Stream.DIAGNOSIS, index, steps, float)
@@ -113,14 +121,17 @@ def _points(system: FunctionSystem, steps: int, times: Array) -> tuple[Array, in
 
 
 def _has_fixed_start(points: Array) -> bool:
-    """Whether some column is the same in every run at first, and not later. That shows where means hardly move."""
+    """Whether some column is the same in every run at first, and not at the end.
+
+    This detects a start that is not stationary even where the means hardly move.
+    """
     first, last = points[:, 0], points[:, -1]
     unlike_the_first = (last != first[0]).sum(0)
     return bool(((first == first[0]).all(0) & (unlike_the_first >= RUNS / 8)).any())
 
 
 def _are_correlated(earlier: Array, later: Array) -> bool:
-    """In any feature. The shapes are (runs, times, features)."""
+    """Whether earlier and later points are correlated in any feature. The shapes are (runs, times, features)."""
     earlier, later = earlier - earlier.mean(0), later - later.mean(0)
     variances = (earlier**2 + later**2).mean((0, 1)) / 2
     return bool((((earlier * later).mean((0, 1)) > _CORRELATED * variances) & (variances > 1e-6)).any())

@@ -1,4 +1,7 @@
-"""Choosing the pushes that a simulator takes longest to forget, from some hundreds that are each tried once."""
+"""Choosing the pushes that a simulator takes longest to forget, from some hundreds that are each tried once.
+
+A *push* holds one draw of noise for some steps before time 0, to drive a copy of the simulator far off.
+"""
 
 from typing import NamedTuple
 
@@ -10,39 +13,49 @@ from qbjax.study.truth.agreement import NEGLIGIBLE, Units, features
 from qbjax.study.truth.copies import CHUNK, Copies, Starts
 
 _HOLDS = np.array([1, 2, 8, 32, 128, 512, 1024])
-"""For how many steps a draw is held, one for each group of copies but the ordinary."""
+"""For how many steps a draw is held: one length for each group of copies but the ordinary one."""
 _WINDOW = 128
 _FAR = 100
 
 
 class Pushes(NamedTuple):
+    """The chosen pushes, and what trying them showed of the simulator.
+
+    Push i holds the draw with the index draws[i], among those of `Copies`, for holds[i] steps.
+    """
+
     holds: tuple[int, ...]
     draws: tuple[int, ...]
     turns: Array
-    """For each column that winds as an angle does, the size of one turn; for the others, infinity."""
+    """For each column that winds as an angle does, the size of one turn, and for the others infinity."""
     moves: bool
     """Whether any noise or any first state changed the pairs at all."""
 
 
 class _Gaps(NamedTuple):
-    """Between each pushed copy and its ordinary one. The arrays have the shape (holds, draws, …)."""
+    """The distances between each pushed copy and its ordinary one. The arrays have the shape (holds, draws, …)."""
 
     early: Array
-    """Just after the push: the mean distance in any feature."""
+    """The mean distance just after the push, in the feature where it is largest."""
     late: Array
-    """At the end: how far their means lie apart in any feature."""
+    """The distance between the two copies' means at the end, in the feature where it is largest."""
     halfway: Array
+    """The mean distance in each column halfway through the run, of shape (holds, draws, columns)."""
     last: Array
-    """The mean distance in each column, halfway and at the end."""
+    """The same distance at the end of the run."""
     spread: Array
-    """Of each column of the ordinary copy."""
+    """The spread of each column of the ordinary copies."""
     moves: Array
+    """Whether a copy's points differ from those of the first ordinary copy.
+
+    This has a row for the ordinary group too.
+    """
 
 
 def slowest_pushes(copies: Copies, regressors: int, steps: int, count: int) -> Pushes:
-    """The `count` pushes that are felt most after so many steps, each of another draw.
+    """Return the `count` pushes whose effect is largest after so many steps, each with a different draw.
 
-    A push says nothing if it sends a copy to infinity, or only turns it over as a pendulum turns.
+    A push is passed over if it sends a copy to infinity, or only turns it over as a pendulum turns.
     """
     parts = [_gaps(copies, regressors, steps, first) for first in range(0, copies.draw_count, RUNS)]
     gaps = _Gaps(*(np.concatenate(arrays, 1) for arrays in zip(*parts, strict=True)))
@@ -56,6 +69,7 @@ def slowest_pushes(copies: Copies, regressors: int, steps: int, count: int) -> P
 
 
 def _gaps(copies: Copies, regressors: int, steps: int, first_draw: int) -> _Gaps:
+    """Try `RUNS` draws from `first_draw` on, one in each run and with every hold, and measure their effect."""
     leads, draws = np.broadcast_arrays(np.r_[0, _HOLDS][:, None], first_draw + np.arange(RUNS))
     windows = {}
     for start, chunk in zip(range(0, steps, CHUNK), copies.run(Starts(leads, draws)), strict=False):
@@ -80,9 +94,10 @@ def _gaps(copies: Copies, regressors: int, steps: int, first_draw: int) -> _Gaps
 
 
 def _turns(gaps: _Gaps) -> Array:
-    """A column winds if a small push is forgotten, while a held one leaves it ever further off, there to stay.
+    """Return the size of one turn for each column that winds as an angle does, and infinity for the others.
 
-    Its basins are then copies of one another without end, and the user means the one that it starts in.
+    A column winds if a small push is forgotten, while a longer one leaves it ever further off, there to stay. Its
+    basins are then copies of one another without end, and the user means the one that it starts in.
     """
     stays = (gaps.last > gaps.spread) & (abs(gaps.last - gaps.halfway) < 0.02 * gaps.last)
     shortest, half_as_long, longest = gaps.last[[0, -2, -1]]

@@ -1,7 +1,8 @@
 """Scouts: ordinary copies of a simulator that run for millions of steps in all, in search of a rare regime that lasts.
 
-A push finds a regime that extreme noise leads to. One that is entered by a rare draw of ordinary size, or only from
-certain states, is found here.
+A push, which holds one extreme draw of noise, finds a regime that such noise leads to. One that is entered by a rare
+draw of ordinary size, or only from certain states, is found here. A *look* reads the scouts' states after a block of
+steps.
 """
 
 import jax
@@ -18,25 +19,34 @@ from qbjax.xla.programs import on_host
 from qbjax.xla.steps import states_after
 
 _MOST_SCOUTS = 16
-"""For each run. With `_LOOKS` blocks each, that makes 2²⁴ steps: float32 gives no uniform draw a smaller chance."""
+"""The most scouts for each run.
+
+With `_LOOKS` blocks each, that makes 2²⁴ steps in all: float32 gives no uniform draw a smaller chance.
+"""
 _LOOKS = 128
 _MOST_WORK = 2**27
 _MOST_COLUMNS, _BINS, _LASTING_LOOKS = 32, 32, 3
 _KEYS_OF_STATES, _KEYS_OF_SCOUTS = 1, 2
-"""Set 0 gives the runs their noise."""
+"""The first sets of `run_keys` that the first states and the scouts use. Set 0 gives the runs their noise."""
 
 
 def first_states(setup: Setup, variants: Array) -> PyTree:
-    """Independent first states, of the shape (groups, runs, …). Within a run, equal variants give equal states."""
+    """Draw a first state for each entry of `variants`, which has the shape (groups, runs).
+
+    Within a run, equal variants give equal states. All the others are independent.
+    """
     keys = jax.vmap(jax.vmap(jax.random.fold_in), (None, 0))(run_keys(_KEYS_OF_STATES), variants)
     return jax.vmap(jax.vmap(setup.stepped.first_state))(keys)
 
 
 def rarest_states(setup: Setup, work: int) -> PyTree:
-    """For each run, the rarest state in which any of its scouts stayed for a while. A key is given by its words.
+    """Return, for each run, the rarest state in which any of its scouts stayed for `_LASTING_LOOKS` looks.
+
+    A state is as rare as the rarest of its numbers. The leaves have the shape (runs, …), and a key is given by its raw
+    words.
 
     Args:
-        work: that of one step. A costly simulator gets fewer scouts.
+        work: the cost of one step. A costly simulator gets fewer scouts.
     """
     blocks = power_of_two_within(_MOST_WORK // (RUNS * BLOCK * work))
     looks = max(min(blocks, _LOOKS), _LASTING_LOOKS)
@@ -54,7 +64,10 @@ def rarest_states(setup: Setup, work: int) -> PyTree:
 
 
 def _rarity(values: Array) -> Array:
-    """For each value, the share of all that lie in a fuller bin than its own. What is not finite gets 0."""
+    """Return, for each value, the share of all values that lie in a fuller bin of their histogram than its own.
+
+    A value that is not finite gets 0.
+    """
     is_finite = abs(values) < np.finfo(np.float32).max
     if not is_finite.any() or (least := values[is_finite].min()) == (most := values[is_finite].max()):
         return np.zeros_like(values)
@@ -64,7 +77,10 @@ def _rarity(values: Array) -> Array:
 
 
 def _states_at_each_look(setup: Setup, *, looks: int, scouts: int) -> PyTree:
-    """Of shape (looks, scouts · runs, …). A run's scouts share its first state, which may hold a lasting trait."""
+    """Run the scouts, and return their states after each block of steps, of shape (looks, scouts · runs, …).
+
+    A run's scouts share its first state, which may hold a lasting trait.
+    """
     system, noise_keys = setup.stepped, run_keys(_KEYS_OF_SCOUTS, scouts)
     first = first_states(setup, jnp.zeros((scouts, RUNS), jnp.uint32))
     first = jax.tree.map(lambda leaf: leaf.reshape(scouts * RUNS, *leaf.shape[2:]), first)
