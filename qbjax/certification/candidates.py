@@ -1,4 +1,4 @@
-"""The quantized models that a certificate may be about, and what each must pay."""
+"""The quantized models that a certificate may be about, and the bits that the bound must pay for each."""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,70 +16,78 @@ from qbjax.deployment.running import FloatModel, Orders, Runnable
 from qbjax.quantizers import Quantizer, fixed_point, floating_point
 
 RANGES = tuple(2.0**power for power in range(-32, 32))
+"""The fixed-point ranges to choose from for the output's lags, or for all coefficients if they share one."""
 RANGES_WITH_UNITS = tuple(2.0**power for power in range(-64, 64))
-"""For an input's coefficients and the intercept, whose size depends on the units of the columns."""
+"""The ranges for an input's coefficients and the intercept, whose size depends on the units of the columns."""
 
 _WORTH_A_REFIT = 1.001
+"""A refitted intercept is kept only if it divides the mean squared error by more than this."""
 _MOST_FREE_GROWTH = 2**0.5
-"""Of the free run's RMS error. The certificate is not on that run, so only gross harm counts."""
+"""The factor by which rounding may raise the free run's RMS error.
+
+The certificate is not on that run, so only gross harm counts.
+"""
 
 
 class Rounding(NamedTuple):
-    """A fit and its rounded form, on the rows of the fit."""
+    """A model's coefficients before and after rounding, with the data that they were fitted on."""
 
     x: Array
-    """(terms, rows), the lags first."""
+    """The value of each term, of shape (terms, rows), with the lagged signals first."""
     y: Array
+    """The outputs, of shape (rows,)."""
     fitted: Array
-    """(modes, terms)."""
+    """The coefficients before rounding, of shape (modes, terms). `rounded` has the same shape."""
     rounded: Array
     columns_of_inputs: list[list[int]]
-    """For each input, the terms that it enters."""
+    """For each input, the indices of the terms that it enters."""
     unit: float = 1.0
-    """What 1 in `y` is, in the output's own units."""
+    """The factor that converts `y` to the output's own units."""
 
     def mse(self, weights: Array) -> float:
-        """To the nearest mode."""
+        """Return the one-step mean squared error of `weights`, taking the nearest mode at each row."""
         return float(((self.y - weights @ self.x) ** 2).min(0).mean())
 
 
 @dataclass(frozen=True)
 class Candidate(ABC):
+    """A quantized model of given ARX orders, fitted to a record, that `certify` may choose."""
+
     pairs: Pairs
     orders: Orders
 
     @property
     @abstractmethod
     def model(self) -> Runnable:
-        """What runs, and what the bounds are on."""
+        """The model that makes the predictions, and that the bounds are on."""
 
     @property
     @abstractmethod
     def bits(self) -> int:
-        """Of one coefficient."""
+        """The width of one coefficient, in bits."""
 
     @abstractmethod
     def with_bits(self, bits: int) -> "Candidate":
-        """The same fit, in fixed point of this width."""
+        """Return the same fit, quantized to fixed point of this width."""
 
     @abstractmethod
     def rounding(self) -> Rounding:
-        """The model before and after its coefficients were rounded."""
+        """Return the coefficients before and after rounding, with the data of the fit."""
 
     @abstractmethod
     def harms_to_the_free_run(self) -> Iterator[str]:
-        """What these bits have done to it, each as a phrase that follows "they"."""
+        """Yield each harm that rounding does to the free run, as a phrase that follows "they" (the bits)."""
 
     @abstractmethod
     def charges(self) -> dict[str, float]:
-        """The bits that tell this model from any other of its orders and width."""
+        """Return the bits that tell this model from any other of its orders and width, by what they pay for."""
 
     @abstractmethod
     def entries(self) -> dict[str, Any]:
-        """Of the certificate: at least `model`, `fit` and `quantized`."""
+        """Return the certificate's entries that describe the model: at least `model`, `fit` and `quantized`."""
 
     def errors(self, times: Array, steps: int) -> Array:
-        """To the nearest mode."""
+        """Return the absolute error of the forecast `steps` ahead for each of `times`, to the nearest mode."""
         return abs(self.pairs.record.y[times] - self.model.forecasts(self.pairs.series, times, steps)).min(0)
 
 
@@ -88,7 +96,7 @@ class _Group(NamedTuple):
 
     columns: slice
     ranges: tuple[float, ...]
-    """The list that its range is chosen from."""
+    """The list that the group's range is chosen from."""
 
 
 @dataclass(frozen=True)
@@ -96,10 +104,11 @@ class Rounded(Candidate):
     """Linear modes in fixed or floating point, with predictions in exact arithmetic."""
 
     fitted: Array
-    """(modes, d), unquantized."""
+    """The unquantized coefficients, of shape (modes, regressors)."""
     quantizers: list[Quantizer]
-    """One for each regressor."""
+    """The format of each regressor's coefficient."""
     weights: Array
+    """The quantized coefficients, of shape (modes, regressors)."""
 
     @property
     def model(self) -> FloatModel:
@@ -114,7 +123,7 @@ class Rounded(Candidate):
 
     def rounding(self) -> Rounding:
         pairs, (na, nb, _) = self.pairs, self.orders
-        columns = [list(range(na + nb * place, na + nb * (place + 1))) for place in range(len(pairs.settings.input))]
+        columns = [list(range(na + nb * index, na + nb * (index + 1))) for index in range(len(pairs.settings.input))]
         return Rounding(pairs.regressors(na, nb), pairs.record.y[pairs.fitted_rows], self.fitted, self.weights, columns)
 
     def harms_to_the_free_run(self) -> Iterator[str]:
@@ -160,47 +169,62 @@ class Rounded(Candidate):
 
 
 def rounded(pairs: Pairs, orders: Orders, fitted: Array, bits: int | None) -> Rounded:
-    """In fixed point of so many bits, or with None in the float format of the settings."""
-    held = fitted
+    """Quantize `fitted`, of shape (modes, regressors), and refit its intercept if that helps.
+
+    The format is fixed point of `bits` bits, or the float format of the settings if `bits` is None.
+    """
+    must_fit = fitted
     while True:
-        quantizers = _formats_holding(held, pairs, orders, bits)
-        wanted = _with_its_intercept(pairs, orders, fitted, _quantized(fitted, quantizers))
+        quantizers = _formats_holding(must_fit, pairs, orders, bits)
+        refitted = _with_its_intercept(pairs, orders, fitted, _quantized(fitted, quantizers))
         # A refitted intercept may need a wider range, and if the slopes share that, it rounds them anew.
-        if _formats_holding(held := np.vstack([held, wanted]), pairs, orders, bits) == quantizers:
-            return Rounded(pairs, orders, fitted, quantizers, _quantized(wanted, quantizers))
+        if _formats_holding(must_fit := np.vstack([must_fit, refitted]), pairs, orders, bits) == quantizers:
+            return Rounded(pairs, orders, fitted, quantizers, _quantized(refitted, quantizers))
 
 
 def _groups(pairs: Pairs, orders: Orders) -> list[_Group]:
-    """The lags of one column share a range, so no column's units can crowd out another's coefficients."""
+    """Split the coefficients into the groups that share a fixed-point range.
+
+    By default each signal's lags form a group, and so does the intercept, so that no column's units can crowd out
+    another's coefficients.
+    """
     settings = pairs.settings
     ends = list(accumulate([orders.na, *[orders.nb] * len(settings.input), int(settings.intercept)], initial=0))
     if settings.has_one_range:
         return [_Group(slice(0, ends[-1]), (settings.range,) if settings.range else RANGES)]
-    lists = [RANGES, *[RANGES_WITH_UNITS] * (len(ends) - 2)]
-    return [_Group(slice(*span), own) for span, own in zip(pairwise(ends), lists, strict=True) if span[0] < span[1]]
+    range_lists = [RANGES, *[RANGES_WITH_UNITS] * (len(ends) - 2)]
+    return [
+        _Group(slice(*span), ranges)
+        for span, ranges in zip(pairwise(ends), range_lists, strict=True)
+        if span[0] < span[1]
+    ]
 
 
 def _formats_holding(weights: Array, pairs: Pairs, orders: Orders, bits: int | None) -> list[Quantizer]:
-    """For each regressor, the format with the smallest listed range that holds all the coefficients of its group."""
+    """Return for each regressor the format with the smallest listed range that holds all its group's coefficients."""
     if bits is None:
         return [floating_point(pairs.settings.quantizer)] * weights.shape[1]
     quantizers = []
     for columns, ranges in _groups(pairs, orders):
-        own = weights[:, columns]
-        options = (fixed_point(bits, size) for size in ranges if size >= abs(own).max())
+        coefficients = weights[:, columns]
+        options = (fixed_point(bits, size) for size in ranges if size >= abs(coefficients).max())
         # One bit has no positive value, so every range saturates a positive coefficient.
-        holding = (quantizer for quantizer in options if bits == 1 or not quantizer.saturates(own).any())
-        quantizers += [next(holding, fixed_point(bits, ranges[-1]))] * own.shape[1]
+        holding = (quantizer for quantizer in options if bits == 1 or not quantizer.saturates(coefficients).any())
+        quantizers += [next(holding, fixed_point(bits, ranges[-1]))] * coefficients.shape[1]
     return quantizers
 
 
 def _quantized(weights: Array, quantizers: list[Quantizer]) -> Array:
+    """Round each column of `weights`, of shape (modes, regressors), with its own quantizer."""
     columns = [quantizer(column) for quantizer, column in zip(quantizers, weights.T, strict=True)]
-    return np.column_stack(columns) + 0.0  # no −0
+    return np.column_stack(columns) + 0.0  # adding 0 turns −0 into 0
 
 
 def _with_its_intercept(pairs: Pairs, orders: Orders, fitted: Array, quantized: Array) -> Array:
-    """Refitted after the slopes are rounded, if that matters: their error times the signals' means is a bias."""
+    """Return the quantized slopes with a refitted intercept, or `fitted` unchanged if that would not help.
+
+    The slopes' rounding errors, times the signals' means, are a bias that the intercept can cancel.
+    """
     if not pairs.settings.intercept or pairs.settings.coefficients is not None:
         return fitted
     times = pairs.training_times
@@ -209,9 +233,12 @@ def _with_its_intercept(pairs: Pairs, orders: Orders, fitted: Array, quantized: 
         return pairs.record.y[times] - FloatModel(orders, weights).forecasts(pairs.series, times)
 
     modes, before, refitted = abs(errors(fitted)).argmin(0), errors(quantized), quantized.copy()
-    refitted[:, -1] += [own[modes == mode].mean() if mode in modes else 0 for mode, own in enumerate(before)]
+    refitted[:, -1] += [
+        residuals[modes == mode].mean() if mode in modes else 0 for mode, residuals in enumerate(before)
+    ]
     return refitted if _WORTH_A_REFIT * (errors(refitted) ** 2).min(0).mean() < (before**2).min(0).mean() else fitted
 
 
 def _by_mode(rows: Array) -> Array:
+    """Drop the leading axis of modes if there is only one, as the certificate does."""
     return rows[0] if len(rows) == 1 else rows

@@ -1,4 +1,4 @@
-"""One pass over a measured record, and the document that says what was promised."""
+"""`certify`, and the certificate that it returns: a JSON document that says what was promised of which model."""
 
 import json
 from collections.abc import Iterator
@@ -37,31 +37,47 @@ FORMAT_VERSION = 2
 
 @dataclass(frozen=True)
 class Certificate:
-    """`document` is the JSON that docs/records.md describes."""
+    """A quantized model of a measured record, with a bound on its risk. `certify` and `load_certificate` return one.
+
+    Attributes:
+        document: everything that the certificate says, as the JSON that docs/records.md describes.
+    """
 
     document: dict[str, Any]
     _evidence: Evidence | None = field(default=None, repr=False, compare=False)
+    """The model, record and loss behind a fresh certificate, which its figure needs. A loaded one has None."""
 
     @property
     def upper(self) -> float:
-        """The bound of the verdict."""
+        """The upper bound on the risk that the verdict states, in the units of the loss."""
         return float(self.document["upper"])
 
     @property
     def verdict(self) -> str:
+        """The promise in plain words, with any cautions, and a grade for the model and for the bound."""
         return str(self.document["verdict"])
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Write the document to `path` as JSON, atomically. `load_certificate` reads it back."""
         write_atomically(Path(path), (strict_json(self.document) + "\n").encode())
 
 
 def certify(record: Any, **options: Any) -> Certificate:
-    """Fit, quantize and bound a model of one record.
+    """Fit an ARX or switched ARX model to a measured record, quantize it, and bound its risk.
+
+    By default the bound is on the path risk: the expected loss, averaged over the states that the record visited.
 
     Args:
-        record: the path of a file, a DataFrame, a dict of vectors or a matrix; or a list of these, one for
-            each experiment.
-        options: the flags of `qbjax certify`, such as `output`, `input`, `na`, `nb`, `bits` and `tolerance`.
+        record: the path of a file, a DataFrame, a dict of vectors or a matrix; or a list of these, one for each
+            experiment.
+        options: the flags of `qbjax certify`, such as `output`, `input`, `na`, `nb`, `bits` and `tolerance`. Only
+            `output` is required. docs/records.md describes them.
+
+    Returns:
+        The certificate, whose `upper` is the bound and whose `verdict` says it in words.
+
+    Raises:
+        InputError: if an option is wrong, or the record cannot be read or is too short.
     """
     known = [item.name for item in fields(Settings)]
     for name in options.keys() - known:
@@ -83,7 +99,10 @@ CertificateLike = Certificate | str | PathLike[str]
 
 @contextmanager
 def reading(certificate: CertificateLike) -> Iterator[dict[str, Any]]:
-    """Its document, in which a missing or mistyped entry is bad input."""
+    """Yield the document of a certificate or of its file.
+
+    Within the block, a missing or mistyped entry raises an `InputError` that names the certificate.
+    """
     is_object = isinstance(certificate, Certificate)
     document = (certificate if isinstance(certificate, Certificate) else load_certificate(certificate)).document
     name = "the certificate" if is_object else certificate
@@ -96,10 +115,16 @@ def reading(certificate: CertificateLike) -> Iterator[dict[str, Any]]:
 
 
 def load_certificate(path: str | PathLike[str]) -> Certificate:
+    """Read the certificate that `Certificate.save` or `qbjax certify --out` wrote to `path`.
+
+    Raises:
+        InputError: if the file is no certificate, or is in the format of a newer qbjax.
+    """
     try:
         document = json.loads(path_of("path", path).read_bytes())
         is_newer = document["format_version"] > FORMAT_VERSION
         certificate = Certificate(document)
+        # Reading these two properties raises if the document lacks them.
         _ = is_newer or (certificate.upper, certificate.verdict)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a qbjax certificate ({error})") from None
@@ -109,6 +134,7 @@ def load_certificate(path: str | PathLike[str]) -> Certificate:
 
 
 def _document(evidence: Evidence) -> dict[str, Any]:
+    """Compute the bounds, the baselines and the warnings, and assemble the certificate's document."""
     candidate, loss, pairs = evidence.candidate, evidence.loss, evidence.candidate.pairs
     settings, record = pairs.settings, pairs.record
     losses, paid = evidence.losses(), bits_paid(candidate)
@@ -116,7 +142,7 @@ def _document(evidence: Evidence) -> dict[str, Any]:
     entry = next(entry for entry in bounds if entry["bound"] == settings.bound)
     rivals, rms, entries = baselines(pairs, loss), _rms(candidate), candidate.entries()
     undetermined, assessment = identifiability.undetermined(candidate), assess(evidence, entry, rivals, rms)
-    # What could make the model the wrong one comes before the promise.
+    # Anything that could make the model the wrong one comes before the promise in the verdict.
     cautions = [
         *filter(None, [shortfall(candidate)]),
         *([identifiability.explanation(candidate, undetermined)] if undetermined else []),
@@ -125,7 +151,7 @@ def _document(evidence: Evidence) -> dict[str, Any]:
     limits = list(on_instability(candidate.model))
     promise = wording.promise(entry["upper"], loss, rivals, settings)
     entries["model"] |= {"stable": candidate.model.is_stable}
-    entries["fit"] |= {"undetermined": [entries["model"]["regressors"][place] for place in undetermined]}
+    entries["fit"] |= {"undetermined": [entries["model"]["regressors"][index] for index in undetermined]}
     columns = [settings.output, *settings.input]
     return {
         "format_version": FORMAT_VERSION,
@@ -133,7 +159,7 @@ def _document(evidence: Evidence) -> dict[str, Any]:
         "verdict": " ".join([*cautions, *promise, *assessment.sentences, *limits]),
         "bound": settings.bound,
         "upper": entry["upper"],
-        # As the text gives the bound, so that 99.999% does not beat 100%.
+        # The bound is rounded up as the verdict prints it, so that 99.999% does not beat 100%.
         "vacuous": wording.rounded_up(entry["upper"]) >= min(rivals.values()),
         "remedy": assessment.remedy,
         "delta": settings.delta,
@@ -142,7 +168,8 @@ def _document(evidence: Evidence) -> dict[str, Any]:
         "rows": record.rows_read,
         "pairs": {"fitted": 0 if settings.coefficients else len(pairs.fitted_rows), "judged": len(losses)},
         "outliers": [
-            {"column": columns[own.signal], "value": own.code, "count": len(own.rows)} for own in pairs.outliers
+            {"column": columns[outlier.signal], "value": outlier.code, "count": len(outlier.rows)}
+            for outlier in pairs.outliers
         ],
         **entries,
         "loss": {"kind": settings.loss, **vars(loss), "maximum": loss.maximum},
@@ -154,16 +181,18 @@ def _document(evidence: Evidence) -> dict[str, Any]:
         "assumptions": wording.assumptions(settings, record.experiments),
         "warnings": [*record.notes, *cautions, *limits, *warnings_for(candidate, rms)],
         "settings": asdict(settings),
-        "command": wording.command([own.file for own in record.sources], settings),
+        "command": wording.command([source.file for source in record.sources], settings),
     }
 
 
 def _rms(candidate: Candidate) -> dict[str, Any]:
-    """The model's errors, and at the certificate's horizon those of its trivial rivals too."""
+    """Return the certificate's `rms` entry: the model's RMS errors, and the trivial predictors' at the horizon."""
     pairs, horizon = candidate.pairs, candidate.pairs.settings.horizon
     times = ends_of_forecasts(pairs.measured_rows, horizon)
     rivals = trivial_forecasts(pairs, times)
     return rms_errors(candidate.model, pairs.series, pairs.measured_rows) | {
         "at_horizon": rms_of(candidate.errors(times, horizon)),
-        "baselines": {name: rms_of(abs(pairs.record.y[times] - own).min(0)) for name, own in rivals.items()},
+        "baselines": {
+            name: rms_of(abs(pairs.record.y[times] - forecasts).min(0)) for name, forecasts in rivals.items()
+        },
     }

@@ -26,9 +26,12 @@ from qbjax.errors import InputError
 MOST_FITTED_ROWS = 2**17
 
 _FAITHFUL = 0.01**2
+"""The `Found.excess` that fewer bits may add if the coefficients are the user's: 1% of their RMS error, squared."""
 
 
 class _Fitted(NamedTuple):
+    """The float64 fit of one choice of orders, with the data that it was fitted on."""
+
     orders: Orders
     stretch: Stretch
     fit: Fit
@@ -36,8 +39,13 @@ class _Fitted(NamedTuple):
 
 @dataclass(frozen=True)
 class Deployed(Candidate):
+    """A polynomial ARX model in integer arithmetic, with coefficients of `width` bits.
+
+    `fit` is the float64 model, `stretch` the scaled data that it was fitted on, and `search` finds integers near it.
+    """
+
     signals: tuple[Signal, ...]
-    """The output's, then each input's."""
+    """The offset and step of the output, then of each input."""
     stretch: Stretch
     fit: Fit
     search: Search
@@ -45,6 +53,7 @@ class Deployed(Candidate):
 
     @cached_property
     def found(self) -> Found:
+        """The integers and exponents that the search finds at this width."""
         return self.search.at(self.width)
 
     @cached_property
@@ -61,8 +70,8 @@ class Deployed(Candidate):
 
     def rounding(self) -> Rounding:
         (na, nb, _), (terms, fitted), stretch = self.orders, self.fit.model, self.stretch
-        lags = [set(range(na + nb * place, na + nb * (place + 1))) for place in range(len(self.signals) - 1)]
-        columns = [[place for place, term in enumerate(terms) if own.intersection(term)] for own in lags]
+        lags = [set(range(na + nb * index, na + nb * (index + 1))) for index in range(len(self.signals) - 1)]
+        columns = [[index for index, term in enumerate(terms) if input_lags.intersection(term)] for input_lags in lags]
         unit = ONE * self.signals[0].step
         return Rounding(values_of(terms, stretch.x), stretch.y, fitted[None], self.model.weights[None], columns, unit)
 
@@ -77,6 +86,7 @@ class Deployed(Candidate):
             "exponents": terms * math.log2(len(EXPONENTS)),
             "offsets and steps": len(self.signals) * CHOICE_BITS,
         }
+        # The choice is of how many products to add, and then of which.
         ways = len(PRODUCT_COUNTS) * math.comb(offered, terms - len(self.stretch.linear_terms))
         return paid | ({"choice of products": math.log2(ways)} if offered else {})
 
@@ -109,12 +119,15 @@ class Deployed(Candidate):
 
 
 def deployed(pairs: Pairs) -> Deployed:
-    """Of the listed orders, the lowest that no other clearly beats; and the fewest bits that keep its errors."""
+    """Scale the signals, fit a model of each listed order, and return the chosen one in integers.
+
+    It has the lowest orders that no others clearly beat, and the fewest listed bits that keep its errors.
+    """
     settings, stop = pairs.settings, pairs.rows[pairs.training - 1] + 1
-    seen = mended(pairs.training_outliers, Series(pairs.record.y[:stop], pairs.record.inputs[:, :stop]))
-    signals, times = tuple(map(signal_for, seen)), _liveliest(seen, pairs.fitted_rows)
+    training_signals = mended(pairs.training_outliers, Series(pairs.record.y[:stop], pairs.record.inputs[:, :stop]))
+    signals, times = tuple(map(signal_for, training_signals)), _liveliest(training_signals, pairs.fitted_rows)
     rows = slice(times[0] - pairs.start, times[-1] + 1)
-    y, *inputs = (signal.integers(values[rows]) / ONE for signal, values in zip(signals, seen, strict=True))
+    y, *inputs = (signal.integers(values[rows]) / ONE for signal, values in zip(signals, training_signals, strict=True))
     series, times = Series(y, np.array(inputs)), times - rows.start
 
     def fitted(orders: Orders) -> _Fitted:
@@ -125,25 +138,28 @@ def deployed(pairs: Pairs) -> Deployed:
         stretch = stretch._replace(runs_freely=settings.force_stable or not is_unstable_plant(stretch))
         return _Fitted(orders, stretch, best_fit(stretch, settings.degree, at_any_cost=settings.force_stable))
 
-    fits = [fitted(pairs.orders(*own)) for own in sorted(product(settings.na, settings.nb), key=sum)]
+    fits = [fitted(pairs.orders(*lags)) for lags in sorted(product(settings.na, settings.nb), key=sum)]
     # Free runs can be compared only if every order has one.
-    by_free_run = all(own.stretch.runs_freely for own in fits)
-    errors = [own.fit.unseen_error if by_free_run else own.fit.unseen_one_step_error for own in fits]
+    by_free_run = all(entry.stretch.runs_freely for entry in fits)
+    errors = [entry.fit.unseen_error if by_free_run else entry.fit.unseen_one_step_error for entry in fits]
     orders, stretch, fit = next(
-        own for own, error in zip(fits, errors, strict=True) if error <= WORTHWHILE * min(errors)
+        entry for entry, error in zip(fits, errors, strict=True) if error <= WORTHWHILE * min(errors)
     )
     widest = Deployed(pairs, orders, signals, stretch, fit, Search(stretch, fit.model), max(settings.bits))
-    # From the top down, since a search that must look far takes much longer.
-    enough, chosen = widest.found.excess + (_FAITHFUL if settings.coefficients else CLOSE), widest
+    # Try the widest first and stop at the first failure, since a search with too few bits takes much longer.
+    allowed_excess, chosen = widest.found.excess + (_FAITHFUL if settings.coefficients else CLOSE), widest
     for bits in reversed(settings.bits):
-        if (narrower := widest.with_bits(bits)).found.excess > enough or not is_precise_enough(narrower):
+        if (narrower := widest.with_bits(bits)).found.excess > allowed_excess or not is_precise_enough(narrower):
             break
         chosen = narrower
     return chosen
 
 
 def _liveliest(signals: list[Array], rows: Array) -> Array:
-    """These rows; or if they are many, the stretch in which the signals vary most, all of them together."""
+    """Return `rows`; or, if they are too many to fit on, the window of them in which the signals vary most.
+
+    A window is scored by the product of the signals' standard deviations in it.
+    """
     length = min(len(rows), MOST_FITTED_ROWS)
     firsts = np.linspace(0, len(rows) - length, 1 + 4 * len(rows) // length).astype(int)
     spreads = [[values[rows[first : first + length]].std() for values in signals] for first in firsts]
@@ -151,10 +167,10 @@ def _liveliest(signals: list[Array], rows: Array) -> Array:
 
 
 def _given(pairs: Pairs, stretch: Stretch, signals: tuple[Signal, ...]) -> Fit:
-    """The user's coefficients, for signals that are centred and scaled."""
+    """Convert the user's coefficients into a `Fit` that applies to the centred and scaled signals."""
     settings, (output, *inputs) = pairs.settings, signals
     slopes, intercept = np.split(np.array(settings.coefficients), [len(stretch.x)])
-    offsets, steps = np.array([output] * stretch.na + [own for own in inputs for _ in range(settings.nb[0])]).T
+    offsets, steps = np.array([output] * stretch.na + [signal for signal in inputs for _ in range(settings.nb[0])]).T
     constant = (slopes @ offsets + intercept.sum() - output.offset) / (ONE * output.step)
     weights = np.append(slopes * steps / output.step, constant)
     if abs(weights).max() > LARGEST_WEIGHT:
@@ -165,4 +181,5 @@ def _given(pairs: Pairs, stretch: Stretch, signals: tuple[Signal, ...]) -> Fit:
 
 
 def _name(term: Term, names: list[str]) -> str:
+    """Return a term's name in the certificate, such as `y[t-1] * u[t-2]`, or `1` for the constant."""
     return " * ".join(names[index] for index in term) or "1"

@@ -22,23 +22,31 @@ from qbjax.mixing import histogram_beta
 
 _SEGMENTS = 8
 _BLOCKS = 6
+"""The test for drift cuts the record into `_SEGMENTS` segments, each of this many blocks."""
 _OUTLYING = 50
+"""A value is named if it is this many times as far from the median as the 99% quantile of those distances."""
 _FALSE_ALARM = 1e-4
+"""The significance level of the test for drift."""
 _REPEAT_CORRELATION = 0.97
 _PERIOD_POINTS = 2**22
 _OFFSET_POINTS = 2**17
 _SIGNIFICANT = 25
+"""The least fall in the sum of squared errors, in mean squared errors, for which an intercept is advised."""
 
 
 def warnings_for(candidate: Candidate, rms: dict[str, Any]) -> Iterator[str]:
+    """Yield the warnings about the record and the model that the verdict does not hold.
+
+    `rms` is the certificate's entry of that name. The tests are heuristics, so their silence proves nothing.
+    """
     settings, record, (na, nb, _) = candidate.pairs.settings, candidate.pairs.record, candidate.orders
     names = ["the output", *(f"input {name!r}" for name in settings.input)]
     # Outliers have been named already, and would pass for drift or for excitation.
     signals = dict(zip(names, mended(candidate.pairs.outliers, candidate.pairs.series), strict=True))
     if np.ptp(record.y) == 0:
         yield "The output is constant, so the record says nothing about the system."
-    if short := record.experiments - np.count_nonzero(record.ages == candidate.pairs.start):
-        yield f"{short:,} of the {record.experiments:,} experiments are too short to give a pair."
+    if short_experiments := record.experiments - np.count_nonzero(record.ages == candidate.pairs.start):
+        yield f"{short_experiments:,} of the {record.experiments:,} experiments are too short to give a pair."
     yield from _drift(signals["the output"])
     for name, series in signals.items():
         distances = abs(series - np.median(series))
@@ -66,11 +74,16 @@ def warnings_for(candidate: Candidate, rms: dict[str, Any]) -> Iterator[str]:
 
 
 def on_outliers(pairs: Pairs) -> Iterator[str]:
+    """Yield a caution, if the record has outliers, that names them and says how to declare or to fit them."""
     if not pairs.outliers:
         return
     columns = [pairs.settings.output, *pairs.settings.input]
-    # With its column, since the same value may be a true one in another.
-    codes = [f"{columns[own.signal]}={own.code!r}".removesuffix(".0") for own in pairs.outliers if own.code is not None]
+    # Each code is given with its column, since the same value may be a true reading in another.
+    codes = [
+        f"{columns[outlier.signal]}={outlier.code!r}".removesuffix(".0")
+        for outlier in pairs.outliers
+        if outlier.code is not None
+    ]
     declared = f"give --missing {shlex.quote(','.join(codes))}" if codes else "name them by --missing"
     yield (
         f"{described(pairs.outliers, pairs.series, columns, pairs.record.where)} The fit and the RMS errors leave "
@@ -80,6 +93,7 @@ def on_outliers(pairs: Pairs) -> Iterator[str]:
 
 
 def on_instability(model: Runnable) -> Iterator[str]:
+    """Yield a warning that gives the modulus of the largest pole, if the model is unstable."""
     if not model.is_stable:
         radii = [pole_radius(feedback) for feedback in model.feedbacks]
         which = "The model" if len(radii) == 1 else f"Mode {np.argmax(radii)} of the model"
@@ -90,7 +104,7 @@ def on_instability(model: Runnable) -> Iterator[str]:
 
 
 def _drift(y: Array) -> Iterator[str]:
-    """Eighths of the record that differ by much, and by more than the blocks within them do."""
+    """Warn if the mean or the spread differs much between eighths of the record, and by more than within them."""
     length = len(y) // (_SEGMENTS * _BLOCKS)
     if length < 4 or np.ptp(y) == 0:
         return
@@ -110,13 +124,16 @@ def _drift(y: Array) -> Iterator[str]:
 
 
 def _differ(groups: Array) -> bool:
-    """One-way analysis of variance across the rows."""
+    """Whether the rows of `groups`, of shape (segments, blocks), differ in mean, by one-way analysis of variance."""
     between, within = _BLOCKS * groups.mean(1).var(ddof=1), groups.var(1, ddof=1).mean()
     return bool(within == 0 or fdtrc(_SEGMENTS - 1, _SEGMENTS * (_BLOCKS - 1), between / within) < _FALSE_ALARM)
 
 
 def _period(series: Array) -> int | None:
-    """The first lag at which the series, having lost its correlation with itself, regains nearly all."""
+    """Return the period of a signal in samples, or None if it does not repeat.
+
+    That is the first peak at which its autocorrelation, having fallen below 0.5, comes back to nearly 1.
+    """
     centred = series[-_PERIOD_POINTS:] - series[-_PERIOD_POINTS:].mean()
     count, energy = len(centred), np.cumsum(centred**2)
     if count < 32 or energy[-1] == 0:
@@ -136,7 +153,7 @@ def _period(series: Array) -> int | None:
 
 
 def _excites(u: Array, order: int) -> bool:
-    """Persistent excitation: `order` consecutive samples of the input must span every direction."""
+    """Whether the input is persistently exciting: its windows of `order` samples span every direction."""
     if (changes := np.count_nonzero(np.diff(u))) < order:
         return bool(changes)  # a step holds every frequency, and the sample of windows below might miss it
     windows = np.lib.stride_tricks.sliding_window_view(u - u.mean(), order)
@@ -146,6 +163,7 @@ def _excites(u: Array, order: int) -> bool:
 
 
 def _rounding(candidate: Rounded) -> Iterator[str]:
+    """Warn if the user's own coefficients were changed by rounding, and if any coefficient saturates."""
     settings, (na, nb, _) = candidate.pairs.settings, candidate.orders
     if settings.coefficients is not None and (change := abs(candidate.weights - candidate.fitted).max()):
         finer = "more --bits" if settings.bits else "--quantizer float32"
@@ -165,10 +183,11 @@ def _rounding(candidate: Rounded) -> Iterator[str]:
 
 
 def _missing_intercept(candidate: Rounded) -> Iterator[str]:
+    """Warn if the model has no intercept, and one would clearly lower its one-step error."""
     settings, rounding = candidate.pairs.settings, candidate.rounding()
     if settings.intercept or settings.modes > 1 or settings.coefficients is not None:
         return
-    x, y = (own[..., :: 1 + len(rounding.y) // _OFFSET_POINTS] for own in (rounding.x, rounding.y))
+    x, y = (values[..., :: 1 + len(rounding.y) // _OFFSET_POINTS] for values in (rounding.x, rounding.y))
     without, with_one = (mean_square(y - least_squares(rows, y) @ rows) for rows in (x, np.vstack([x, 1 + 0 * y])))
     if without > with_one * (1 + max(0.01, _SIGNIFICANT / len(y))) + 1e-16 * y.var():
         yield (
@@ -178,6 +197,7 @@ def _missing_intercept(candidate: Rounded) -> Iterator[str]:
 
 
 def _deployment(candidate: Deployed) -> Iterator[str]:
+    """Yield the warnings that apply only to an integer model."""
     if candidate.pairs.settings.coefficients is not None:
         yield f"Your coefficients were rescaled and moved to integers of {candidate.bits} bits. Those are certified."
     if len(candidate.stretch.y) < len(candidate.pairs.fitted_rows):
@@ -189,18 +209,21 @@ def _deployment(candidate: Deployed) -> Iterator[str]:
 
 
 def poor_free_run(model: IntegerModel, rms: dict[str, Any]) -> Iterator[str]:
+    """Warn if a stable model with inputs does worse in a free run than a constant would."""
     if model.orders.nb and model.is_stable and rms["free_running"] > rms["output_std"] > 0:
         escapes = " A model with products can escape to saturation; lower --degree." * (max(map(len, model.terms)) > 1)
         yield f"Running freely on this record, the model does worse than a constant.{escapes}"
 
 
 def saturation(model: IntegerModel, series: Series) -> Iterator[str]:
+    """Warn if any signal of `series` lies beyond the range of the model's integers."""
     signals = zip((model.output, *model.inputs), (series.y, *series.inputs), strict=True)
-    if count := np.any([own.unsaturated(values) != own.integers(values) for own, values in signals], 0).sum():
+    if count := np.any([coder.unsaturated(values) != coder.integers(values) for coder, values in signals], 0).sum():
         yield f"A signal lies beyond the model's range in {count:,} of the rows, and saturates as on the device."
 
 
 def _contradiction(y: Array, spacing: int, beta: float, na: int, nb: int) -> Iterator[str]:
+    """Warn if the model's lags, or an estimate of β from the output `y`, contradict the stated β at `spacing`."""
     if (spacing <= na or spacing < nb) and beta < 1:
         yield (
             f"The model's order contradicts the stated β = {beta:g}: pairs {spacing} apart share a measured value. "
@@ -211,10 +234,10 @@ def _contradiction(y: Array, spacing: int, beta: float, na: int, nb: int) -> Ite
     lag = max(1, spacing - na)
     if len(y) < 4 * spacing + 2:
         return
-    seen = histogram_beta(y, lag, bins=4)
+    binned = histogram_beta(y, lag, bins=4)
     # If the stated β is true, dependence inflates the estimator's noise by at most about √spacing.
-    if seen.beta > beta + 3 * seen.noise_floor * spacing**0.5:
+    if binned.beta > beta + 3 * binned.noise_floor * spacing**0.5:
         yield (
-            f"The record contradicts the stated β = {beta:g}: outputs {lag:,} apart show β of about {seen.beta:.2g}. "
+            f"The record contradicts the stated β = {beta:g}: outputs {lag:,} apart show β of about {binned.beta:.2g}. "
             "Do not rely on the stationary bounds; widen --spacing."
         )

@@ -11,25 +11,36 @@ from qbjax.losses import Loss
 
 @dataclass(frozen=True)
 class Evidence:
+    """The chosen model, which carries its record, and the loss. From them the bound can be computed again."""
+
     candidate: Candidate
     loss: Loss
 
     def losses(self) -> Array:
-        """Of the forecasts that the bound is on."""
+        """Return the loss of each forecast that the bound is on, of shape (forecasts,)."""
         model, pairs = self.candidate.model, self.candidate.pairs
         forecasts = model.forecasts(pairs.series, pairs.judged_times, pairs.settings.horizon)
         return self.loss(pairs.record.y[pairs.judged_times], forecasts)
 
     def upper(self, losses: Array, bits: float, scale: float = 1) -> float:
-        """The verdict's bound on these losses if it paid so many bits, on a record `scale` times as long."""
+        """Return the verdict's bound for these losses and K = `bits`, capped at the largest possible loss.
+
+        With a `scale`, it is what a record so many times as long would give.
+        """
         settings = self.candidate.pairs.settings
         entry = bound_entry(str(settings.bound), losses, self.loss, bits, settings, scale)
         return min(float(entry["upper"]), self.loss.maximum)
 
     def bounds_against_bits(self, widths: list[int]) -> list[dict[str, Any]]:
-        """The verdict's bound if the same fit were held in fixed point of each width."""
+        """Return the verdict's entry of `bounds` for the same fit in fixed point of each of these widths."""
         settings, loss = self.candidate.pairs.settings, self.loss
         return [
-            bound_entry(str(settings.bound), Evidence(own, loss).losses(), loss, sum(bits_paid(own).values()), settings)
-            for own in map(self.candidate.with_bits, widths)
+            bound_entry(
+                str(settings.bound),
+                Evidence(candidate, loss).losses(),
+                loss,
+                sum(bits_paid(candidate).values()),
+                settings,
+            )
+            for candidate in map(self.candidate.with_bits, widths)
         ]

@@ -11,7 +11,18 @@ from qbjax.files import write_atomically
 
 
 def export(certificate: CertificateLike, out: str | PathLike[str]) -> list[Path]:
-    """Write NAME.h, NAME.c and the test vectors NAME_test.c, where `out` is NAME or FOLDER/NAME."""
+    """Write the integer model of a certificate as C99.
+
+    Args:
+        certificate: a `Certificate` that was made with `deploy=True`, or the path of its file.
+        out: NAME or FOLDER/NAME. NAME also starts the name of each C function.
+
+    Returns:
+        The paths of NAME.h, NAME.c and NAME_test.c, which holds test vectors.
+
+    Raises:
+        InputError: if the model is not an integer one, or a file that qbjax did not write would be replaced.
+    """
     if path_of("out", out).is_dir() and str(out).endswith(("/", "\\")):
         raise InputError(f"{out} is a folder; give a name within it, such as {Path(out) / 'model'}")
     folder, name = path_of("out", out).parent, checked_name(Path(out).name)

@@ -7,16 +7,18 @@ import numpy as np
 from qbjax.arrays import Array
 
 _MOST_AT_AN_END = 8
-"""Distinct far values, below the rest or above it."""
+"""The most distinct far values that may lie below the rest, and the most above it."""
 _MOST_SHARE = 0.2
+"""The largest share of the samples that may lie beyond a gap."""
 _GAP_IF_REPEATED, _GAP_IF_ALONE = 0.5, 3.0
-"""Between a far value and the rest, as multiples of the range of the rest."""
+"""The least gap between the rest and a far value that repeats, or occurs once, in ranges of the rest."""
 _STEPS = 10
 """A gap or a jump must be this many usual ones, so that the top level of a coarse signal is not far."""
 
 
 def is_far(values: Array) -> Array:
-    """
+    """Return a mask of the samples that a wide gap parts from the rest, or that are spikes in time.
+
     >>> np.flatnonzero(is_far(np.r_[20:50, 0, 0, 50:80, -127, 80:99]))
     array([30, 31, 62])
     """
@@ -24,7 +26,10 @@ def is_far(values: Array) -> Array:
 
 
 def _is_beyond_a_gap(values: Array) -> Array:
-    """The most values at either end that are few, and that a wide gap parts from the rest."""
+    """Return a mask of the lowest and highest values that are few, and that a wide gap parts from the rest.
+
+    Where several cuts qualify, the one that takes off the most distinct values wins.
+    """
     levels, counts = np.unique(values, return_counts=True)
     usual_gap = np.quantile(np.diff(levels), 0.5, method="lower") if len(levels) > 1 else 0
 
@@ -42,12 +47,15 @@ def _is_beyond_a_gap(values: Array) -> Array:
 
 
 def _is_a_spike(values: Array) -> Array:
-    """The signal jumps to one exact value, holds it, and jumps back. At either end of the record, one jump will do."""
+    """Return a mask of the samples where the signal jumps to one exact value, holds it, and jumps back.
+
+    At either end of the record, one jump will do.
+    """
     starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
     if not len(jumps := np.diff(values[starts])):
         return np.zeros(len(values), bool)
-    large = np.sign(jumps) * (abs(jumps) > _STEPS * np.quantile(abs(jumps), 0.75))
-    arriving, leaving = np.r_[-large[0], large], np.r_[large, -large[-1]]
+    large_jump_signs = np.sign(jumps) * (abs(jumps) > _STEPS * np.quantile(abs(jumps), 0.75))
+    arriving, leaving = np.r_[-large_jump_signs[0], large_jump_signs], np.r_[large_jump_signs, -large_jump_signs[-1]]
     is_spike = arriving * leaving < 0
     # A sound sample between two spikes jumps away and back as well. Of such neighbours, the further is the spike.
     distances = np.where(is_spike, abs(values[starts] - np.median(values[starts])), 0)

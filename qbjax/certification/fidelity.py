@@ -1,4 +1,4 @@
-"""What rounding has done to a fit, and how many bits would leave it whole."""
+"""What rounding has done to a fit, and how many bits would leave it unharmed."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from qbjax.certification.candidates import Candidate, Rounded
 from qbjax.certification.settings import AUTO_BITS
 
 _MOST_GROWTH = 1.05
-"""Of the one-step mean squared error."""
+"""The factor by which rounding may raise the one-step mean squared error."""
 
 _EXACT = 1e-8
 """An RMS error below this share of the output's spread counts as none, or a noiseless record could never be met."""
@@ -16,7 +16,10 @@ _SIGNIFICANT = 25
 
 
 def harms(candidate: Candidate) -> Iterator[str]:
-    """What the bits lose on the rows of the fit, each as a phrase that follows "they". Cheap tests go first."""
+    """Yield each harm that rounding does on the rows of the fit, as a phrase that follows "they" (the bits).
+
+    The cheap tests go first, so that a caller who needs only one harm can stop early.
+    """
     rounding, names = candidate.rounding(), candidate.pairs.settings.input
     before, after = rounding.mse(rounding.fitted), rounding.mse(rounding.rounded)
     negligible = _EXACT**2 * rounding.y.var()
@@ -31,9 +34,10 @@ def harms(candidate: Candidate) -> Iterator[str]:
 
 
 def is_precise_enough(candidate: Candidate) -> bool:
-    """For choosing bits: nothing is harmed, and rounding moves the fit by no more than about two standard errors.
+    """Whether these bits may be chosen: they do no harm, and move the fit by at most about two standard errors.
 
-    A long record determines a pole far better than 5% of the error would keep it, and there bits cost little.
+    The second test is needed because a long record determines a pole far better than the 5% limit of `harms` would keep
+    it, and on such a record bits cost little.
     """
     rounding = candidate.rounding()
     moved = (((rounding.rounded - rounding.fitted) @ rounding.x) ** 2).sum(1).mean()
@@ -42,13 +46,13 @@ def is_precise_enough(candidate: Candidate) -> bool:
 
 
 def shortfall(candidate: Candidate) -> str | None:
-    """One sentence on what too few bits have lost and how many would do, or None if nothing is lost."""
+    """Return a sentence on what too few bits have lost and how many would do, or None if nothing is lost."""
     if not (lost := list(harms(candidate))):
         return None
     settings, bits = candidate.pairs.settings, candidate.bits
     # The search for a deployed model's integers is too slow to try every width.
-    widths = [own for own in (range(33) if isinstance(candidate, Rounded) else AUTO_BITS) if own > bits]
-    enough = next((own for own in widths if not any(harms(candidate.with_bits(own)))), None)
+    widths = [width for width in (range(33) if isinstance(candidate, Rounded) else AUTO_BITS) if width > bits]
+    enough = next((width for width in widths if not any(harms(candidate.with_bits(width)))), None)
     if not settings.bits:
         remedy = "fixed point, which gives each column a range of its own, may do: leave out --quantizer"
     elif enough:

@@ -1,4 +1,4 @@
-"""A chosen model's bounds on the judged pairs, and the trivial predictors beside them."""
+"""The bounds of a chosen model on the judged pairs, and the trivial predictors that it is compared with."""
 
 import bisect
 import math
@@ -19,14 +19,21 @@ from qbjax.losses import Exceedance, Loss
 
 
 def bits_paid(candidate: Candidate) -> dict[str, float]:
-    """A held-out part pays nothing for what was fixed before it. The tolerance of `--risk` comes from that part."""
+    """Return the bits that make up the bound's K, by what they pay for.
+
+    A bound on a held-out part pays nothing for what was fixed before that part. The tolerance of `--risk` is always
+    paid for, since it is chosen on the same pairs that the bound is on.
+    """
     settings = candidate.pairs.settings
     paid = {"coefficients": 0.0} if settings.is_fixed_before_the_test else charges(candidate)
     return paid | ({} if settings.risk is None else {"choice of tolerance": math.log2(len(FINE_TOLERANCES))})
 
 
 def least_tolerance(errors: Array, bits: float, settings: Settings) -> Loss:
-    """The loss at the least listed tolerance whose bound is within `risk`."""
+    """Return the exceedance loss at the least listed tolerance whose bound is at most `settings.risk`.
+
+    `errors` holds the absolute error of each judged forecast, and `bits` is K. Raises if no tolerance will do.
+    """
 
     def upper(number: int) -> float:
         loss = Exceedance(fine_tolerance(number))
@@ -39,10 +46,13 @@ def least_tolerance(errors: Array, bits: float, settings: Settings) -> Loss:
             f"no tolerance can be certified at risk = {risk:g}: with {len(errors):,} forecasts and K = {bits:.0f}, "
             f"the bound is at least {rounded_up(least):g}. Raise --risk, or use more rows, fewer bits or --holdout"
         )
-    return Exceedance(fine_tolerance(bisect.bisect_left(FINE_TOLERANCES, True, key=lambda own: upper(own) <= risk)))
+    return Exceedance(
+        fine_tolerance(bisect.bisect_left(FINE_TOLERANCES, True, key=lambda number: upper(number) <= risk))
+    )
 
 
 def bound_names(settings: Settings) -> list[str]:
+    """Return the names of the bounds that apply under these settings, all of which the certificate lists."""
     names = [*PATH_BOUNDS, *(STATIONARY_BOUNDS if settings.spacing else ())]
     return [name for name in names if name != AFTER_TRAINING or settings.is_fixed_before_the_test]
 
@@ -50,9 +60,17 @@ def bound_names(settings: Settings) -> list[str]:
 def bound_entry(
     name: str, losses: Array, loss: Loss, bits: float, settings: Settings, scale: float = 1
 ) -> dict[str, Any]:
-    """One bound on the judged pairs' losses. `upper` is None, with the `reason`, if its spacing leaves no δ.
+    """Compute one bound, and return it as an entry of the certificate's `bounds`.
 
-    With a `scale`, it is what so many times the losses would give. That is for advice, and is no bound.
+    If the spacing leaves no δ, `upper` is None and `reason` says why. For the verdict's own bound that is an error.
+
+    Args:
+        name: a key of `BOUNDS`.
+        losses: the loss of each judged forecast, in order of time.
+        loss: the loss function, whose maximum is M.
+        bits: K, all the bits that the bound pays for.
+        settings: gives δ, the horizon, and any stated mixing or held-out part.
+        scale: act as if there were so many times the losses. The result is then for advice, and is no bound.
     """
     bound, delta = BOUNDS[name], settings.delta
     spacing, beta = (settings.spacing or 1, settings.beta or 0.0) if bound.needs_mixing else (1, 0.0)
@@ -64,7 +82,8 @@ def bound_entry(
         "spacing": spacing if bound.needs_mixing else None,
     }
     is_held_out = bound.needs_mixing and settings.holdout is not None
-    losses = losses[spacing:] if is_held_out and not bound.is_held_out else losses  # that one leaves its own gap
+    # Leave a gap of one spacing after the training part. A held-out bound leaves that gap itself.
+    losses = losses[spacing:] if is_held_out and not bound.is_held_out else losses
     try:
         terms = bound.terms(
             n=len(losses),
@@ -79,7 +98,7 @@ def bound_entry(
         if name == settings.bound:
             raise
         return entry | {"reason": str(error)}
-    # A held-out bound pays no bits of its own accord, yet `--risk` picks its tolerance on the points that test it.
+    # `terms` charges a held-out bound no bits, yet `--risk` picks its tolerance on the points that test it.
     terms = terms._replace(horizon=settings.horizon, complexity=bits * math.log(2), size=scale * terms.size)
     sample = ArrayLosses(losses[bound.selection(len(losses), spacing)])
     return entry | {
@@ -89,24 +108,28 @@ def bound_entry(
 
 
 def baselines(pairs: Pairs, loss: Loss, part: slice = slice(None)) -> dict[str, float]:
-    """The same loss on the same pairs, or on a part of them, for predictors that need no model."""
+    """Return the mean loss of each trivial predictor, by name, on the judged forecasts or on a `part` of them."""
     times = pairs.judged_times[part]
     return {
-        name: float(loss(pairs.record.y[times], own).mean()) for name, own in trivial_forecasts(pairs, times).items()
+        name: float(loss(pairs.record.y[times], forecasts).mean())
+        for name, forecasts in trivial_forecasts(pairs, times).items()
     }
 
 
 def trivial_forecasts(pairs: Pairs, times: Array) -> dict[str, Array]:
-    """By the predictor's name, each of shape (modes, times)."""
-    seen = pairs.record.y[pairs.fitted_rows]
-    forecasts = {"mean": seen.mean(keepdims=True)[:, None], "last_output": pairs.last_output(times)[None]}
+    """Return the forecasts of each predictor that needs no model, by name, each of shape (modes, times)."""
+    training_y = pairs.record.y[pairs.fitted_rows]
+    forecasts = {"mean": training_y.mean(keepdims=True)[:, None], "last_output": pairs.last_output(times)[None]}
     if pairs.settings.modes > 1:
-        forecasts["constants"] = best_constants(seen, pairs.settings.modes)[:, None]
-    return {name: np.broadcast_to(own, (len(own), len(times))) for name, own in forecasts.items()}
+        forecasts["constants"] = best_constants(training_y, pairs.settings.modes)[:, None]
+    return {name: np.broadcast_to(values, (len(values), len(times))) for name, values in forecasts.items()}
 
 
 def best_constants(y: Array, count: int) -> Array:
-    """Lloyd's levels for y: the fair rival of a switching loss, which also picks its mode after seeing y."""
+    """Return `count` constants that are near `y` in mean square, by Lloyd's algorithm.
+
+    They are the fair rival under a switching loss, which also picks its mode after seeing y.
+    """
     ordered = np.sort(y)
     sums = np.concatenate([[0], np.cumsum(ordered)])
     levels = np.quantile(ordered, (np.arange(count) + 0.5) / count)

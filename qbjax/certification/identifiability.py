@@ -9,16 +9,20 @@ from qbjax.deployment.stretch import sizes_of
 _COLLINEAR = 20
 """The variance inflation factor from which a regressor counts as a combination of the others."""
 _UNCERTAIN = 0.2
-"""A standard error, with every signal scaled to unit variance; or as a share of a coefficient that is then above 1."""
+"""The standard error above which a coefficient is uncertain, with every signal scaled to unit variance.
+
+If the scaled coefficient is above 1, this is a share of it.
+"""
 _FEWEST_LEVELS = 8
 _SINGULAR = 1e-10
 _MOST_POINTS = 2**18
 
 
 def undetermined(candidate: Candidate) -> list[int]:
-    """The regressors that are nearly combinations of the others, and whose coefficients the noise then decides.
+    """Return the indices of the regressors whose coefficients the record does not determine.
 
-    Collinearity alone is no fault: a quickly sampled, quiet record has much of it, and exact coefficients.
+    They are nearly combinations of the others, so that the noise decides their coefficients. Collinearity alone is no
+    fault: a quickly sampled, quiet record has much of it, and exact coefficients.
     """
     settings, (na, nb, _), rounding = candidate.pairs.settings, candidate.orders, candidate.rounding()
     count, spread = na + nb * len(settings.input), rounding.y.std()
@@ -29,44 +33,51 @@ def undetermined(candidate: Candidate) -> list[int]:
     sizes = sizes_of(x)
     blocks = np.array_split(x, 1 + x.shape[1] // _MOST_POINTS, axis=1)
     triangles = [np.linalg.qr(block.T / sizes, mode="r") for block in blocks]
-    _, values, directions = np.linalg.svd(np.concatenate(triangles), full_matrices=False)
-    is_singular = values < _SINGULAR
-    whitening = directions[~is_singular] / values[~is_singular, None]
-    inverse = whitening.T @ whitening  # of the regressors' correlations
-    errors = np.sqrt(rounding.mse(rounding.fitted) * inverse.diagonal() / len(rounding.y)) / spread
+    _, singular_values, directions = np.linalg.svd(np.concatenate(triangles), full_matrices=False)
+    is_singular = singular_values < _SINGULAR
+    whitening = directions[~is_singular] / singular_values[~is_singular, None]
+    inverse = whitening.T @ whitening  # the pseudo-inverse of the regressors' correlation matrix
+    standard_errors = np.sqrt(rounding.mse(rounding.fitted) * inverse.diagonal() / len(rounding.y)) / spread
     scaled = abs(rounding.fitted[:, :count]).max(0) * x.std(1) / spread
-    is_uncertain = (inverse.diagonal() > _COLLINEAR) & (errors > _UNCERTAIN * np.maximum(scaled, 1))
+    is_uncertain = (inverse.diagonal() > _COLLINEAR) & (standard_errors > _UNCERTAIN * np.maximum(scaled, 1))
     is_arbitrary = (directions[is_singular] ** 2).sum(0) > 1e-8
     is_fed_back = _is_fed_back_but_for_rounding(x, inverse, na) if not is_singular.any() else False
     return np.flatnonzero(is_uncertain | is_arbitrary | is_fed_back).tolist()
 
 
 def _is_fed_back_but_for_rounding(x: Array, inverse: Array, na: int) -> Array:
-    """The regressors of a feedback law that holds to the last digit logged.
+    """Return a mask of the regressors in a feedback law that holds to the last digit logged.
 
-    That rounding would pass for excitation, and on a long record give small standard errors to a wrong fit.
+    That rounding would pass for excitation, and on a long record give small standard errors to a wrong fit. `x` holds
+    the centred regressors, of shape (regressors, rows), and `inverse` the inverse of their correlation matrix.
     """
     is_in_law = np.zeros(len(x), bool)
     # An input's variance inflation among the inputs' lags alone.
     among_inputs = np.linalg.pinv(np.linalg.pinv(inverse)[na:, na:]).diagonal()
-    for place in na + np.flatnonzero(inverse.diagonal()[na:] > _COLLINEAR * among_inputs):
-        law = inverse[place] / inverse[place, place]
-        if 1 / inverse[place, place] <= 2 * law**2 @ list(map(_rounding_share, x)):
+    for index in na + np.flatnonzero(inverse.diagonal()[na:] > _COLLINEAR * among_inputs):
+        law = inverse[index] / inverse[index, index]
+        if 1 / inverse[index, index] <= 2 * law**2 @ list(map(_rounding_share, x)):
             is_in_law |= abs(law) > 0.1
     return is_in_law
 
 
 def _rounding_share(values: Array) -> float:
-    """Of their variance. A signal that switches among a few levels is not rounded."""
+    """Return the share of a signal's variance that is due to rounding, taken as step²/12.
+
+    A signal that switches among a few levels does not count as rounded.
+    """
     levels = np.unique(values[:_MOST_POINTS])
     return float(np.diff(levels).min() ** 2 / 12 / values.var()) if len(levels) >= _FEWEST_LEVELS else 0.0
 
 
 def explanation(candidate: Candidate, regressors: list[int]) -> str:
-    """Of what `undetermined` found, from the signals that those regressors are lags of."""
+    """Return a caution that says why these `regressors`, from `undetermined`, are so, and what would mend it.
+
+    The cause is inferred from the signals that they are lags of.
+    """
     settings, (na, nb, _) = candidate.pairs.settings, candidate.orders
     names = candidate.pairs.names(na, nb)
-    inputs = list(dict.fromkeys(repr(settings.input[(own - na) // nb]) for own in regressors if own >= na))
+    inputs = list(dict.fromkeys(repr(settings.input[(index - na) // nb]) for index in regressors if index >= na))
     if inputs and regressors[0] < na:
         cause = f"input {' and '.join(inputs)} moves with the output, as under feedback"
         scope = "this loop alone, and not for another controller or an open loop"
@@ -78,6 +89,6 @@ def explanation(candidate: Candidate, regressors: list[int]) -> str:
         cause, scope = "the output's lags repeat one another", "this record's motion alone"
         remedy = "lower --na, or excite the plant at more frequencies"
     return (
-        f"The coefficients of {', '.join(names[own] for own in regressors)} are not determined, because {cause}. "
+        f"The coefficients of {', '.join(names[index] for index in regressors)} are not determined, because {cause}. "
         f"Others would predict as well here, so the certificate holds for {scope}. To determine them, {remedy}."
     )

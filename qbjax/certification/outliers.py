@@ -15,33 +15,37 @@ from qbjax.deployment.running import Orders, Series, ends_of_forecasts
 from qbjax.deployment.stretch import least_squares, mean_square
 
 _MOST_CODES = 8
+"""The most repeated far values of one signal that each become an `Outlier` of their own."""
 _MOST_NAMED = 10
 _SIGNIFICANT = 25
-"""A rise in the sum of squared errors, in mean squared errors."""
+"""The least rise in the sum of squared errors, in mean squared errors, that shows an input to matter."""
 _LONGEST_DEAD_TIME = 50
 _CHANCE = 0.01
+"""The significance level at which an input's moves are taken to cause the output's jumps."""
 
 
 class Outlier(NamedTuple):
+    """A group of far values in one signal, and the rows that hold them."""
+
     signal: int
-    """0 for the output, and then each input."""
+    """The index of the signal: 0 for the output, and from 1 for the inputs."""
     code: float | None
     """The value, if it repeats exactly. A signal's other far values go together, with None."""
     rows: Array
 
 
 def outliers_in(series: Series, times: Array, orders: Orders, modes: int) -> list[Outlier]:
-    """The far values up to the last of these times that the dynamics do not account for.
+    """Return the far values, up to the last of `times`, that the dynamics do not account for.
 
-    An impulse in the input is far from the rest too, and so are the response to it and a large disturbance. Those
-    are kept. So is a value that does not repeat if the model has several modes, since it may come from a rare one.
+    An impulse in the input is far from the rest too, and so are the response to it and a large disturbance. Those are
+    not outliers. Nor is a value that does not repeat if the model has several modes, since it may come from a rare one.
     """
     series = Series(series.y[: times[-1] + 1], series.inputs[:, : times[-1] + 1])
-    found = [own for signal, values in enumerate([series.y, *series.inputs]) for own in _grouped(signal, values)]
-    far = [outlier for outlier in found if outlier.code is not None or modes == 1]
+    groups = [group for signal, values in enumerate([series.y, *series.inputs]) for group in _grouped(signal, values)]
+    far = [outlier for outlier in groups if outlier.code is not None or modes == 1]
     if not far:
         return []
-    # Centred, and with a constant, so that no offset passes for an effect.
+    # The regressors are centred, and a constant is added, so that no offset passes for an effect.
     x = orders.regressors(series, times)
     x, y = np.vstack([x - np.median(x, 1, keepdims=True), np.ones(len(times))]), series.y[times]
     is_clean = ~touches(far, series, times, orders)
@@ -49,19 +53,22 @@ def outliers_in(series: Series, times: Array, orders: Orders, modes: int) -> lis
         return []
 
     def is_unfelt(outlier: Outlier) -> bool:
-        """The input matters, and fitting these rows as well would wipe out much of its effect."""
+        """Whether the plant did not feel these values of an input.
+
+        That is so if the input matters, and fitting these rows as well would wipe out much of its effect.
+        """
         lags = orders.na + orders.nb * (outlier.signal - 1) + np.arange(orders.nb)
         is_fitted = is_clean | touches([outlier], series, times, orders)
-        best, with_it = (_errors(x, y, rows)[is_clean] for rows in (is_clean, is_fitted))
-        worth = mean_square(_errors(np.delete(x, lags, 0), y, is_clean)[is_clean]) - mean_square(best)
-        is_significant = worth * is_clean.sum() > _SIGNIFICANT * mean_square(best)
-        return bool(is_significant and mean_square(with_it) - mean_square(best) > min(worth / 4, mean_square(best)))
+        clean, polluted = (_errors(x, y, rows)[is_clean] for rows in (is_clean, is_fitted))
+        gain = mean_square(_errors(np.delete(x, lags, 0), y, is_clean)[is_clean]) - mean_square(clean)
+        is_significant = gain * is_clean.sum() > _SIGNIFICANT * mean_square(clean)
+        return bool(is_significant and mean_square(polluted) - mean_square(clean) > min(gain / 4, mean_square(clean)))
 
     of_inputs = [outlier for outlier in far if outlier.signal and is_unfelt(outlier)]
     is_usable, sound_inputs = ~touches(of_inputs, series, times, orders), mended(of_inputs, series)[1:]
 
     def is_unexplained(outlier: Outlier) -> bool:
-        """No input led to the jumps to these values, and even a fit that sees them misses them by half their size."""
+        """Whether no input led to the jumps to these outputs, and even a fit that sees them misses by half a jump."""
         onsets = np.setdiff1d(outlier.rows, outlier.rows + 1)
         if any(_moves_before(u, onsets) for u in sound_inputs):
             return False
@@ -70,7 +77,7 @@ def outliers_in(series: Series, times: Array, orders: Orders, modes: int) -> lis
         return not is_jump.any() or mean_square(errors) > mean_square(jumps) / 4
 
     def is_a_shock(outlier: Outlier) -> bool:
-        """The next output follows from this value, and not from the one before it: the plant really went there."""
+        """Whether the plant really went there: the next output follows from this value, not from the one before."""
         is_next = is_usable & np.isin(times - 1, outlier.rows) & ~np.isin(times, outlier.rows)
         if not orders.na or not is_next.any():
             return False
@@ -79,12 +86,15 @@ def outliers_in(series: Series, times: Array, orders: Orders, modes: int) -> lis
         carried_over = weights[0] * (series.y[before] - series.y[np.maximum(before - 1, 0)])
         return mean_square(errors) < mean_square(carried_over) / 10
 
-    of_the_output = [own for own in far if not own.signal and is_unexplained(own) and not is_a_shock(own)]
+    of_the_output = [group for group in far if not group.signal and is_unexplained(group) and not is_a_shock(group)]
     return of_the_output + of_inputs
 
 
 def touches(outliers: list[Outlier], series: Series, times: Array, orders: Orders) -> Array:
-    """Whether the pair at each time holds one of these values, as its output or as a regressor."""
+    """Return a mask of the `times` whose pair holds one of these outliers, as its output or as a regressor.
+
+    The previous output always counts, even if the model has no lag of the output.
+    """
     if not outliers:
         return np.zeros(len(times), bool)
     is_outlier = np.zeros((1 + len(series.inputs), len(series.y)), bool)
@@ -95,13 +105,13 @@ def touches(outliers: list[Outlier], series: Series, times: Array, orders: Order
 
 
 def without(outliers: list[Outlier], series: Series, times: Array, orders: Orders, horizon: int) -> Array:
-    """The times whose pairs hold none of these values; or all of them, if that would leave no forecast."""
+    """Return the times whose pairs hold no outlier; or all of them, if that would leave no whole forecast."""
     kept = times[~touches(outliers, series, times, orders)]
     return kept if len(ends_of_forecasts(kept, horizon)) else times
 
 
 def mended(outliers: list[Outlier], series: Series) -> list[Array]:
-    """The output and each input, with these values replaced by a line between their neighbours."""
+    """Return the output and each input, with the outliers replaced by linear interpolation."""
     signals = [series.y, *series.inputs]
     for signal in {outlier.signal for outlier in outliers}:
         rows = np.arange(len(series.y))
@@ -111,7 +121,7 @@ def mended(outliers: list[Outlier], series: Series) -> list[Array]:
 
 
 def described(outliers: list[Outlier], series: Series, columns: Sequence[object], where: Callable[[int], str]) -> str:
-    """One sentence that names each value and its lines."""
+    """Return one sentence that names each outlier and its lines. `where` puts a row's place in words."""
 
     def of_one(outlier: Outlier) -> str:
         rows, values = outlier.rows[:_MOST_NAMED].tolist(), [series.y, *series.inputs][outlier.signal]
@@ -126,20 +136,22 @@ def described(outliers: list[Outlier], series: Series, columns: Sequence[object]
 
 
 def _grouped(signal: int, values: Array) -> Iterator[Outlier]:
+    """Yield the far values of one signal in groups: one for each of the commonest that repeat, one for the rest."""
     rows = np.flatnonzero(is_far(values))
     levels, counts = np.unique(values[rows], return_counts=True)
-    codes = [float(levels[place]) for place in np.argsort(-counts, kind="stable")[:_MOST_CODES] if counts[place] > 1]
+    codes = [float(levels[index]) for index in np.argsort(-counts, kind="stable")[:_MOST_CODES] if counts[index] > 1]
     yield from (Outlier(signal, code, rows[values[rows] == code]) for code in codes)
     if len(others := rows[~np.isin(values[rows], codes)]):
         yield Outlier(signal, None, others)
 
 
 def _moves_before(u: Array, onsets: Array) -> bool:
-    """Whether at one dead time the input makes a large move before every onset, beyond what chance would give."""
+    """Whether the input `u` makes a large move one fixed dead time before every onset, more than by chance."""
     moves, onsets = abs(np.diff(u, prepend=u[0])), onsets[onsets >= _LONGEST_DEAD_TIME]
     weakest = moves[onsets - np.arange(_LONGEST_DEAD_TIME)[:, None]].min(1, initial=np.inf).max()
     return bool(_LONGEST_DEAD_TIME * np.mean(moves >= weakest) ** len(onsets) < _CHANCE)
 
 
 def _errors(x: Array, y: Array, is_fitted: Array) -> Array:
+    """Return the residuals at all points of a least-squares fit to those where `is_fitted` holds."""
     return y - least_squares(x[:, is_fitted], y[is_fitted]) @ x

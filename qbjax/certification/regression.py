@@ -25,11 +25,17 @@ _CHOICE_POINTS = 2**18
 
 @dataclass(frozen=True)
 class Pairs:
-    """The pairs that every candidate order shares: in each experiment, they start where the longest window is full."""
+    """The pairs (regressors, output) of a record, and their division into a training part and a judged part.
+
+    A pair is named by the row of its output. Every candidate order has the same pairs: in each experiment they start
+    where the longest window of lags is full. The *judged* pairs are those that the bounds are on: the held-out ones, or
+    all if none is held out. Without a held-out part, all are training pairs too.
+    """
 
     record: MeasuredRecord
     settings: Settings
     _latest: dict[tuple[int, int], Array] = field(default_factory=dict, init=False, repr=False)
+    """The last result of `regressors`, under its (na, nb)."""
 
     def __post_init__(self) -> None:
         size = self.settings.modes * len(self.names(max(self.settings.na), max(self.settings.nb)))
@@ -51,10 +57,12 @@ class Pairs:
 
     @property
     def start(self) -> int:
+        """The number of rows at the start of each experiment that give no pair."""
         return self.longest.start
 
     @property
     def longest(self) -> Orders:
+        """The largest orders that the settings list."""
         return self.orders(max(self.settings.na), max(self.settings.nb))
 
     def orders(self, na: int, nb: int) -> Orders:
@@ -71,6 +79,7 @@ class Pairs:
 
     @cached_property
     def y(self) -> Array:
+        """The output of each pair."""
         return self.record.y[self.rows]
 
     @property
@@ -80,15 +89,17 @@ class Pairs:
 
     @cached_property
     def training_outliers(self) -> list[Outlier]:
-        """Found without a look at any held-out part."""
+        """The outliers of the training part, found without a look at any held-out part."""
         return self._outliers_among(self.rows[: self.training])
 
     @cached_property
     def outliers(self) -> list[Outlier]:
+        """The outliers of the whole record."""
         return self._outliers_among(self.rows) if self.settings.holdout else self.training_outliers
 
     @cached_property
     def fitted_rows(self) -> Array:
+        """The rows of the training pairs that hold no outlier."""
         rows = self.rows[: self.training]
         return rows[~touches(self.training_outliers, self.series, rows, self.longest)]
 
@@ -99,30 +110,38 @@ class Pairs:
 
     @property
     def judged_rows(self) -> Array:
+        """The rows of the pairs that the bounds are on, outliers included."""
         return self.rows[self.training if self.settings.holdout else 0 :]
 
     @cached_property
     def judged_times(self) -> Array:
-        """The rows whose forecast begins among the judged ones."""
+        """The judged rows at which a forecast over the whole horizon ends, having begun among the judged rows."""
         return ends_of_forecasts(self.judged_rows, self.settings.horizon)
 
     @cached_property
     def training_times(self) -> Array:
-        """The rows of the forecasts that choices look at. Any rule is valid, so a long record gives a sample."""
+        """The rows at which the forecasts end that choices are made on.
+
+        Any rule of choice leaves the bound valid, so of a long record this is a random sample.
+        """
         times = ends_of_forecasts(self.fitted_rows, self.settings.horizon)
         if len(times) > _CHOICE_POINTS:
             return times[np.sort(np.random.default_rng(0).integers(len(times), size=_CHOICE_POINTS))]
         return times
 
     def last_output(self, times: Array) -> Array:
-        """That a forecast for these times knows."""
+        """Return the latest output that a forecast for each of `times` knows: the one a horizon earlier."""
         return self.record.y[times - self.settings.horizon]
 
     def names(self, na: int, nb: int) -> list[str]:
+        """Return the name of each regressor, such as `y[t-1]`, or `1` for the intercept."""
         return [name for name, _, _ in self._terms(na, nb)]
 
     def regressors(self, na: int, nb: int) -> Array:
-        """(d, fitted rows): the y lags, each input's lags, then any intercept. Each width asks for them again."""
+        """Return the regressors, of shape (regressors, fitted rows): the y lags, each input's lags, any intercept.
+
+        The last result is cached, since each width of bits asks for it again.
+        """
         if (na, nb) not in self._latest:
             self._latest.clear()
             self._latest[na, nb] = np.stack([series[self.fitted_rows - lag] for _, series, lag in self._terms(na, nb)])
@@ -132,6 +151,7 @@ class Pairs:
         return [] if self.settings.fit_outliers else outliers_in(self.series, rows, self.longest, self.settings.modes)
 
     def _terms(self, na: int, nb: int) -> list[tuple[str, Array, int]]:
+        """Return the name, the signal and the lag of each regressor."""
         settings, record = self.settings, self.record
         lagged = [(settings.output, record.y, range(1, na + 1))]
         lagged += [
@@ -143,7 +163,10 @@ class Pairs:
 
 
 def fit(regressors: Array, y: Array, modes: int) -> Array:
-    """(modes, d). The studies' own fits, run on regressors that a QR factorisation has made orthonormal."""
+    """Fit `y`, of shape (rows,), to `regressors`, of shape (d, rows), and return coefficients of shape (modes, d).
+
+    It runs the same fits as a study, on regressors that a QR factorisation has made orthonormal.
+    """
     whiten = _orthonormaliser(regressors)
     white = whiten @ regressors
     weights = Linear().fit(None, white.T, y)
@@ -154,18 +177,27 @@ def fit(regressors: Array, y: Array, modes: int) -> Array:
 
 
 def _orthonormaliser(regressors: Array) -> Array:
+    """Return the (d, d) matrix that makes the regressors orthogonal, each with a mean square of 1.
+
+    A direction that the data do not excite gets a row of zeros.
+    """
     size = np.sqrt(np.einsum("in,in->i", regressors, regressors))
     size[size == 0] = 1
     count = regressors.shape[1]
     blocks = [
         np.linalg.qr(regressors[:, start : start + _QR_ROWS].T / size, mode="r") for start in range(0, count, _QR_ROWS)
     ]
-    _, values, directions = np.linalg.svd(np.concatenate(blocks), full_matrices=False)
-    is_excited = values > 1e-12 * values[0]
-    return (is_excited * count**0.5 / np.where(is_excited, values, 1))[:, None] * directions / size
+    _, singular_values, directions = np.linalg.svd(np.concatenate(blocks), full_matrices=False)
+    is_excited = singular_values > 1e-12 * singular_values[0]
+    return (is_excited * count**0.5 / np.where(is_excited, singular_values, 1))[:, None] * directions / size
 
 
 def _fit_modes(x: Array, y: Array, modes: int) -> Array:
+    """Fit a switched linear model to `x`, of shape (d, rows), and return coefficients of shape (modes, d).
+
+    A search with restarts runs in float32 on a sample of the rows. Its result is refined in float64 on all of them, by
+    turns assigning each row to a mode and fitting each mode.
+    """
     import jax
 
     from qbjax.models import Switched
@@ -176,8 +208,8 @@ def _fit_modes(x: Array, y: Array, modes: int) -> Array:
         search = jax.jit(Switched(modes=modes, restarts=_RESTARTS, steps=150).fit)
         weights = scale * np.asarray(search(jax.random.key(0), x[:, sample].T, y[sample] / scale), float)
     for _ in range(int(np.clip(10**8 // (x.size * modes), 2, 100))):
-        best, residual = assign(weights, x, y)
-        change = correction(inverted(grams(x, best, modes)), moments(x, best, residual, modes))
+        assigned_modes, residual = assign(weights, x, y)
+        change = correction(inverted(grams(x, assigned_modes, modes)), moments(x, assigned_modes, residual, modes))
         weights = weights + change
         if abs(change).max() <= 1e-9 * scale:
             break

@@ -20,15 +20,19 @@ from qbjax.deployment.running import FloatModel
 from qbjax.losses import Loss
 
 TOLERANCES = tuple(float(f"{digit}e{power}") for power in range(-12, 12) for digit in (1, 2, 5))
+"""The tolerances to choose from when the user gives none."""
 FINE_TOLERANCES = range(900 * 24)
-"""For `--risk`, by number: every value of three digits from 10⁻¹² up to 10¹²."""
+"""The indices of the tolerances for `--risk`: every value of three digits from 10⁻¹² up to 10¹²."""
 
 _TOLERATED_SHARE = 0.01
+"""The share of the training errors that may exceed a chosen tolerance."""
 _FAITHFUL = 0.01
+"""Rounding may move the predictions of the user's coefficients by this share of their RMS error."""
 
 
 def fine_tolerance(number: int) -> float:
-    """
+    """Return the tolerance that an index of `FINE_TOLERANCES` stands for.
+
     >>> fine_tolerance(0), fine_tolerance(900 * 12 + 134)
     (1e-12, 2.34)
     """
@@ -36,18 +40,18 @@ def fine_tolerance(number: int) -> float:
 
 
 def charges(candidate: Candidate) -> dict[str, float]:
-    """The bits of K, by what they pay for, if the bound is taken on the data that the model was chosen on."""
+    """Return the bits of K, by what they pay for, of a bound on the same data that the model was chosen on."""
     settings = candidate.pairs.settings
-    lists = {
+    list_lengths = {
         "choice of orders": len(settings.na) * len(settings.nb),
         "choice of bits": len(settings.bits),
         "choice of tolerance": len(TOLERANCES) if settings.chooses_tolerance and settings.risk is None else 1,
     }
-    return candidate.charges() | {name: math.log2(length) for name, length in lists.items() if length > 1}
+    return candidate.charges() | {name: math.log2(length) for name, length in list_lengths.items() if length > 1}
 
 
 def choose(pairs: Pairs) -> tuple[Candidate, Loss]:
-    """The model and the loss, from the training pairs alone."""
+    """Choose the quantized model and the loss, from the training pairs alone."""
     if pairs.settings.deploy:
         candidate = deployed(pairs)
         return candidate, _loss_for(pairs, [candidate.errors(pairs.training_times, pairs.settings.horizon)])
@@ -55,15 +59,18 @@ def choose(pairs: Pairs) -> tuple[Candidate, Loss]:
 
 
 def _best_rounded(pairs: Pairs) -> tuple[Rounded, Loss]:
-    """Of the listed orders, each at the fewest bits that keep its fit, the one with the least bound."""
+    """Return the model with the least bound, and the loss. Each listed order has the fewest bits that keep its fit."""
     settings, times = pairs.settings, pairs.training_times
-    y, candidates = pairs.record.y[times], [_narrowest(pairs, *own) for own in product(settings.na, settings.nb)]
-    predictions = [own.model.forecasts(pairs.series, times, settings.horizon) for own in candidates]
+    y, candidates = pairs.record.y[times], [_narrowest(pairs, *lags) for lags in product(settings.na, settings.nb)]
+    predictions = [candidate.model.forecasts(pairs.series, times, settings.horizon) for candidate in candidates]
     loss = _loss_for(pairs, [abs(y - predicted).min(0) for predicted in predictions])
     trivial = min(loss(y, np.full_like(y, y.mean())).mean(), loss(y, pairs.last_output(times)).mean())
 
     def rank(index: int) -> tuple[bool, float]:
-        """A loose bound favours few coefficients, so first ask for as much as a trivial predictor gives."""
+        """Return a candidate's sort key: whether a trivial predictor beats it, and then its bound.
+
+        The bound alone would not do, since a loose one favours few coefficients however badly they predict.
+        """
         losses, bound, bits = loss(y, predictions[index]), BOUNDS[WITHOUT_MIXING], charges(candidates[index])
         terms = bound.terms(n=pairs.training, bits=sum(bits.values()), loss_max=loss.maximum, delta=settings.delta)
         upper = float(bound(ArrayLosses(losses), terms._replace(horizon=settings.horizon)))
@@ -73,7 +80,7 @@ def _best_rounded(pairs: Pairs) -> tuple[Rounded, Loss]:
 
 
 def _narrowest(pairs: Pairs, na: int, nb: int) -> Rounded:
-    """At the fewest listed bits that do the fit no harm, or else at the most."""
+    """Fit these orders, and round to the fewest listed bits that do the fit no harm, or else to the most."""
     settings = pairs.settings
     if settings.coefficients is None:
         fitted = fit(pairs.regressors(na, nb), pairs.record.y[pairs.fitted_rows], settings.modes)
@@ -87,14 +94,20 @@ def _narrowest(pairs: Pairs, na: int, nb: int) -> Rounded:
 
 
 def _loss_for(pairs: Pairs, errors: list[Array]) -> Loss:
-    """At the least listed tolerance that the best of the candidates, with these errors, seldom exceeds."""
-    error = min(np.quantile(own, 1 - (pairs.settings.risk or _TOLERATED_SHARE)) for own in errors)
+    """Return the loss, at the least listed tolerance that the best candidate seldom exceeds if the user gave none.
+
+    `errors` holds the absolute errors of each candidate.
+    """
+    error = min(np.quantile(sizes, 1 - (pairs.settings.risk or _TOLERATED_SHARE)) for sizes in errors)
     return pairs.settings.loss_at(next((tolerance for tolerance in TOLERANCES if tolerance >= error), TOLERANCES[-1]))
 
 
 def _is_faithful(own: Rounded) -> bool:
-    """Whether it predicts as the user's coefficients do, to a small share of their error, and keeps their kind."""
+    """Whether the rounded model predicts as the user's coefficients do, to a small share of their error.
+
+    It must also be stable if they are, and unstable if they are not.
+    """
     times, series, exact = own.pairs.training_times, own.pairs.series, FloatModel(own.orders, own.fitted)
-    given = exact.forecasts(series, times)
-    change, error = (own.model.forecasts(series, times) - given) ** 2, ((series.y[times] - given) ** 2).min(0)
+    unrounded = exact.forecasts(series, times)
+    change, error = (own.model.forecasts(series, times) - unrounded) ** 2, ((series.y[times] - unrounded) ** 2).min(0)
     return bool(change.mean() <= _FAITHFUL**2 * error.mean()) and own.model.is_stable == exact.is_stable

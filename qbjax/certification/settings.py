@@ -16,7 +16,9 @@ from qbjax.records.options import Column, Reading
 
 AUTO_BITS = (4, 6, 8, 10, 12, 16, 24, 32)
 PATH_BOUNDS = on_losses_alone(needs_mixing=False)
+"""The bounds on the path risk, which need nothing stated about mixing."""
 STATIONARY_BOUNDS = (*on_losses_alone(needs_mixing=True), AFTER_TRAINING)
+"""The bounds on the stationary risk, which need `spacing` and `beta`."""
 MOST_LAGS = 64
 MOST_CANDIDATES = 256
 MOST_HORIZON = 1000
@@ -25,9 +27,10 @@ MOST_DEPLOYED_REGRESSORS = 128
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Named as the flags of `qbjax certify`; docs/records.md describes each.
+    """The options of `certify`, named as the flags of `qbjax certify`. docs/records.md describes each.
 
-    `na`, `nb` and `bits` may be lists to choose from. Once checked they are always tuples.
+    Making one checks them, alone and together. `na`, `nb` and `bits` may be lists to choose from. Once checked they are
+    always tuples.
     """
 
     output: Column
@@ -70,8 +73,8 @@ class Settings:
     force_stable: bool = False
 
     def __post_init__(self) -> None:
-        given = instance("input", self.input, str | int | Iterable | None, "a column, or a list of them")
-        inputs = (given,) if isinstance(given, str | int) else tuple(() if given is None else given)
+        raw_input = instance("input", self.input, str | int | Iterable | None, "a column, or a list of them")
+        inputs = (raw_input,) if isinstance(raw_input, str | int) else tuple(() if raw_input is None else raw_input)
         for name in ("loss", "bound", "rows", "delimiter", "decimal", "encoding", "variable", "sheet"):
             instance(name, getattr(self, name), str | None, "text")
         instance("time", self.time, str | int | None, "a column, or 'none'")
@@ -103,29 +106,38 @@ class Settings:
 
     @property
     def chooses_tolerance(self) -> bool:
+        """Whether the tolerance is chosen from the data, because the user gave neither one nor a clip."""
         return self.tolerance is None and self.clip is None
 
     @property
     def has_one_range(self) -> bool:
-        """Otherwise the output's lags, each input's lags and the intercept each get a range of their own."""
+        """Whether all coefficients share one range.
+
+        Otherwise the output's lags, each input's lags and the intercept each get their own.
+        """
         return self.shared_range or self.range is not None
 
     @property
     def is_fixed_before_the_test(self) -> bool:
-        """The user's own coefficients may have seen the held-out part."""
+        """Whether there is a held-out part that the model has not seen.
+
+        The user's own coefficients may have seen it, unless they are declared independent.
+        """
         return self.holdout is not None and (self.coefficients is None or self.independent)
 
     def reading(self) -> Reading:
+        """Return the options that say how to read the record."""
         return Reading(**{item.name: getattr(self, item.name) for item in fields(Reading)})
 
     def loss_at(self, tolerance: float) -> Loss:
-        """The loss; `tolerance` is used if it has a tolerance and the user gave none."""
+        """Return the loss. `tolerance` is used only if the loss has a tolerance and the user gave none."""
         if self.clip is not None:
             return Squared(self.clip)
         kind = Truncated if self.loss == "truncated" else Exceedance
         return kind(tolerance if self.tolerance is None else self.tolerance)
 
     def _checked_bits(self) -> tuple[int, ...]:
+        """Return the fixed-point widths to choose from, or () for a float format."""
         flag("shared_range", self.shared_range)
         if choice("quantizer", self.quantizer, ("fixed", *FLOAT_FORMATS)) != "fixed":
             if self.bits or self.has_one_range:
@@ -147,6 +159,7 @@ class Settings:
         return name
 
     def _checked_bound(self) -> str:
+        """Return the name of the verdict's bound, having checked that the other options allow it."""
         if self.bound == AFTER_TRAINING and not self.is_fixed_before_the_test:
             raise InputError(
                 f"{self.bound} needs --holdout, and a model that has not seen that part: "
@@ -163,6 +176,7 @@ class Settings:
         return choice("bound", self.bound or WITH_MIXING, PATH_BOUNDS + STATIONARY_BOUNDS)
 
     def _check_model(self) -> None:
+        """Check the orders, the held-out share and any coefficients of the user's, which become a flat tuple."""
         if max(self.nb) and not self.input:
             raise InputError("nb counts lags of the inputs, but there is none; give --input, or leave out --nb")
         if min(self.na) + min(self.nb) + flag("intercept", self.intercept) == 0:
@@ -187,6 +201,7 @@ class Settings:
         object.__setattr__(self, "coefficients", tuple(values))
 
     def _check_question(self) -> None:
+        """Check that `horizon` and `risk` go with the other options."""
         if self.horizon > 1 and self.spacing is not None:
             raise InputError("the stationary bounds are for one step; leave out --spacing and --beta, or --horizon")
         if self.horizon > 1 and self.modes > 1:
@@ -228,6 +243,7 @@ class Settings:
 
 
 def _choices(name: str, given: Any, least: int, most: int) -> tuple[int, ...]:
+    """Return an integer, a sequence of them or a text such as "1,2,4" as a sorted tuple of distinct integers."""
     if isinstance(given, str):
         given = [int(item) if item.strip().isdecimal() else item for item in given.split(",")]
     values = given if isinstance(given, Sequence | np.ndarray) and len(given) else [given]

@@ -1,4 +1,4 @@
-"""A certified model on another record: does the promise carry over?"""
+"""`verify`, which tests whether a certificate's promise carries over to another record."""
 
 import json
 import math
@@ -27,29 +27,44 @@ from qbjax.records.reader import read_record
 CARRIES_OVER, UNDECIDED, CONTRADICTED = "carries over", "undecided", "contradicted"
 
 _STAKES = 2.0 ** np.arange(-10, 6)
+"""The values of γ that `lower_limit` tries."""
 
 
 @dataclass(frozen=True)
 class Verification:
-    """`document` is the JSON that docs/deployment.md describes."""
+    """The result of `verify`.
+
+    Attributes:
+        document: the outcome, the limits on the risk, the RMS errors and the warnings, as the JSON that
+            docs/deployment.md describes.
+    """
 
     document: dict[str, Any]
 
     @property
     def outcome(self) -> str:
-        """`carries over`, `undecided` or `contradicted`."""
+        """One of `carries over`, `undecided` and `contradicted`."""
         return str(self.document["outcome"])
 
     @property
     def verdict(self) -> str:
+        """The promise, what this record shows and the conclusion, in plain words."""
         return str(self.document["verdict"])
 
 
 def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verification:
     """Run a certificate's model on another record, with the certificate's loss, horizon and δ.
 
+    The new record's path risk is bounded from both sides, each at δ. No bits are paid, since the model is fixed.
+
     Args:
+        certificate: a `Certificate`, or the path of its file.
+        record: a file, a table or a list of them, as `certify` takes.
         options: `output`, `input`, `rows`, and how the file is written. All but `rows` default to the certificate's.
+
+    Returns:
+        A `Verification`. Its outcome is `carries over` if the upper limit is within the promised bound, `contradicted`
+            if the lower limit is above it, and otherwise `undecided`.
     """
     known = [item.name for item in fields(Reading)]
     for name in options.keys() - known:
@@ -61,14 +76,14 @@ def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verific
             certified = replace(certified, split_at_breaks=None)
         model, promised = model_of(document), number("upper", document["upper"], least=0)
         loss = certified.loss_at(document["loss"].get("tolerance", 1.0))
-        digests = {own["sha256"] for own in document["data"].get("sources", [document["data"]])}
+        digests = {source["sha256"] for source in document["data"].get("sources", [document["data"]])}
         is_vacuous = document["vacuous"]
-    given: dict[str, Any] = {name: getattr(certified, name) for name in known} | {"rows": None} | options
+    read_options: dict[str, Any] = {name: getattr(certified, name) for name in known} | {"rows": None} | options
     if "missing" not in options:  # a value that the certificate gives for one column follows that column's new name
-        renamed = dict(zip(map(str, certified.reading().signals), _signals_of(given), strict=False))
+        renamed = dict(zip(map(str, certified.reading().signals), _signals_of(read_options), strict=False))
         entries = (entry.rpartition("=") for entry in certified.missing)
-        given["missing"] = [f"{renamed.get(column, column)}{sign}{value}" for column, sign, value in entries]
-    columns = Settings(**given, na=1, nb=0).reading()
+        read_options["missing"] = [f"{renamed.get(column, column)}{sign}{value}" for column, sign, value in entries]
+    columns = Settings(**read_options, na=1, nb=0).reading()
     if len(columns.input) != len(certified.input):
         raise InputError(f"the model's inputs number {len(certified.input)}, and those named {len(columns.input)}")
     data, steps, delta = read_record(record, columns), certified.horizon, certified.delta
@@ -92,9 +107,9 @@ def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verific
         warnings += [*saturation(model, series), *poor_free_run(model, rms)]
     if is_vacuous:
         warnings.append("The certificate cannot tell its model from none, so keeping its promise says little.")
-    if any(own.sha256 in digests for own in data.sources):
+    if any(source.sha256 in digests for source in data.sources):
         warnings.append("This is the file that was certified. Rows that the model was fitted on flatter it.")
-    found = {
+    report = {
         "outcome": outcome,
         "verdict": _verdict(outcome, promised, [losses.mean(), lower, upper], loss, delta),
         "promised": promised,
@@ -108,31 +123,38 @@ def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verific
         "data": data.described(),
         "warnings": warnings,
     }
-    return Verification(json.loads(strict_json(found)))
+    return Verification(json.loads(strict_json(report)))
 
 
 def _signals_of(options: dict[str, Any]) -> list[Column]:
+    """Return the output and input columns that `options` name, as one list."""
     return Settings(output=options["output"], input=options["input"], na=1, nb=0).reading().signals
 
 
 def lower_limit(losses: Array, steps: int, delta: float) -> float:
-    """On the path risk, for losses in [0, 1]: `martingale` with a bet on high losses, ∏(1 + γ·loss)/(1 + γ·c)."""
+    """Return a lower confidence limit, at level `delta`, on the path risk of `losses` in [0, 1].
+
+    This is `martingale` with a bet on high losses: ∏(1 + γ·loss)/(1 + γ·c) has mean 1, where c is each loss's
+    expectation given the past. With n losses of forecasts H = `steps` ahead, the limit is the largest over the 16
+    values of γ of (exp(mean ln(1 + γ·loss) − H·ln(16/δ)/n) − 1)/γ, and at least 0.
+    """
     budget = steps * math.log(len(_STAKES) / delta) / len(losses)
     return max(0.0, *(math.expm1(np.log1p(stake * losses).mean() - budget) / stake for stake in _STAKES))
 
 
 def model_of(document: dict[str, Any]) -> Runnable:
-    """The certified model, as a certificate of any format describes it."""
+    """Rebuild the certified model from the document of a certificate of any format."""
     settings = Settings(**document["settings"])
     if settings.deploy:
         return IntegerModel.of_document(document)
     na, nb = (integer(name, document["model"][name], least=0) for name in ("na", "nb"))
-    weights = [number("a coefficient", own) for own in np.ravel(document["quantized"]["coefficients"]).tolist()]
+    weights = [number("a coefficient", value) for value in np.ravel(document["quantized"]["coefficients"]).tolist()]
     size = na + nb * len(settings.input) + settings.intercept
     return FloatModel(Orders(na, nb, settings.delay), np.reshape(weights, (settings.modes, size)))
 
 
 def _verdict(outcome: str, promised: float, seen: list[float], loss: Loss, delta: float) -> str:
+    """Put the outcome in words. `seen` holds the mean loss, the lower limit and the upper limit."""
     limit = wording.shown(wording.rounded_up(min(promised, loss.maximum)), loss)
     mean, lower, upper = (wording.shown(value, loss) for value in seen)
     sure = f"at {100 * (1 - delta):.10g}% confidence"

@@ -13,12 +13,13 @@ RIVALS = {
     "last_output": "repeating the last output",
     "constants": "the best constant for each mode",
 }
+"""The words for each trivial predictor, by its key in the certificate's `baselines`."""
 _IN_INTEGERS = "Predictions are those of the exported C, bit for bit, from signals rounded to the nearest integer."
 _EXACT = "Predictions are taken in exact arithmetic from the quantized coefficients; rounding on the device is extra."
 
 
 def promise(upper: float, loss: Loss, baselines: dict[str, float], settings: Settings) -> list[str]:
-    """The sentence that is certified, and one on the same loss without a model."""
+    """Return the sentence that is certified, and one that gives the trivial predictors' losses."""
     error = f"{steps_ahead(settings)} error" if settings.modes == 1 else "distance to the nearest mode"
     part = "" if settings.holdout is None else f"the last {100 * settings.holdout:g}% of "
     where = "in the stationary regime" if settings.bound in STATIONARY_BOUNDS else f"on average along {part}this record"
@@ -39,6 +40,7 @@ def steps_ahead(settings: Settings) -> str:
 
 
 def on_rms(rms: dict[str, Any]) -> str:
+    """Put the `rms` entry of a certificate or a verification in words."""
     if not rms["free_running_rows"]:
         free = "a switched model has no free run"
     else:
@@ -49,6 +51,7 @@ def on_rms(rms: dict[str, Any]) -> str:
 
 
 def assumptions(settings: Settings, experiments: int) -> list[str]:
+    """Return what the certificate rests on, one paragraph for each assumption that these settings make."""
     lines = [
         f"`martingale` assumes nothing about the system. It bounds the expected {steps_ahead(settings)} loss, averaged "
         "over the states that this record visited. It says nothing of other operating conditions, of the future, or of "
@@ -88,7 +91,7 @@ def assumptions(settings: Settings, experiments: int) -> list[str]:
 
 
 def command(files: list[str | None], settings: Settings) -> str | None:
-    """A shell command that gives this certificate again, if all its data came from files."""
+    """Return a shell command that gives this certificate again, or None if any of its data came from memory."""
     if not all(files):
         return None
     words = ["qbjax", "certify", *(f"./{file}" if file.startswith("-") else file for file in map(str, files))]
@@ -104,10 +107,11 @@ def command(files: list[str | None], settings: Settings) -> str | None:
 
 
 def rounded_up(value: float) -> float:
-    """To three digits, never down: the text must not promise more than the bound."""
+    """Round up to three significant digits, since the text must not promise more than the bound does."""
     exact = Decimal(repr(value))
     return float(exact.quantize(Decimal(1).scaleb(exact.adjusted() - 2), ROUND_CEILING))
 
 
 def shown(value: float, loss: Loss) -> str:
+    """Format a value of the loss to three digits, as a percentage if it is a probability."""
     return f"{100 * value:.3g}%" if isinstance(loss, Exceedance) else f"{value:.3g}"

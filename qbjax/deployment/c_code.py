@@ -13,17 +13,21 @@ from qbjax.deployment.signals import ONE, SIGNAL_BITS
 from qbjax.errors import InputError
 
 MARK = "/* Written by qbjax export"
+"""The start of every exported file, by which `export` knows the files that it may replace."""
 
 _VECTORS = 256
 
 
 class Vector(NamedTuple):
+    """One step of the C test: the inputs, the prediction that is expected, and the output that is then pushed."""
+
     inputs: list[int]
     predicted: int
     pushed: int
 
 
 def checked_name(name: str) -> str:
+    """Return `name` if it can start the names of C files and functions, and otherwise raise."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise InputError(f"{name!r} is no name for C functions; give letters, digits and _, a letter first, and no .c")
     if name.endswith("_test"):
@@ -32,7 +36,10 @@ def checked_name(name: str) -> str:
 
 
 def c_files(model: IntegerModel, name: str, columns: Sequence[object], remarks: Sequence[str]) -> dict[str, str]:
-    """By file name. `columns` names the output and then each input."""
+    """Return the text of NAME.h, NAME.c and NAME_test.c, by file name.
+
+    `columns` names the output and then each input. `remarks` are paragraphs for the header's opening comment.
+    """
     import jinja2
 
     signals = list(zip(map(_comment, columns), (model.output, *model.inputs), strict=True))
@@ -58,33 +65,40 @@ def c_files(model: IntegerModel, name: str, columns: Sequence[object], remarks: 
 
 
 def state_bytes(model: IntegerModel) -> int:
+    """Return the size of the C struct that holds the past outputs and inputs."""
     return 4 * (max(model.orders.na, 1) + len(model.inputs) * _kept_inputs(model))
 
 
 def vectors_for(model: IntegerModel) -> list[Vector]:
-    """From a reset: signals at their extremes, then within their range, and last a free run."""
+    """Return test vectors that start from a reset: signals at their extremes, then in range, and last a free run."""
     rng, start, delay = np.random.default_rng(0), model.orders.start, model.orders.delay
     raw = rng.integers(-ONE // 4, ONE // 4, (1 + len(model.inputs), _VECTORS + delay))
     extremes = [-(2**31), -ONE, 1 - ONE, -1, 0, 1, ONE - 1, ONE, 2**31 - 1]
     raw[:, : _VECTORS // 4] = rng.choice(extremes, (len(raw), _VECTORS // 4))
-    held = np.pad(raw.clip(1 - ONE, ONE - 1), ((0, 0), (start, 0)))
-    x, free = model.orders.regressors(Series(held[0], held[1:]), start + np.arange(raw.shape[1])), -_VECTORS // 4
+    saturated = np.pad(raw.clip(1 - ONE, ONE - 1), ((0, 0), (start, 0)))
+    x, free_start = (
+        model.orders.regressors(Series(saturated[0], saturated[1:]), start + np.arange(raw.shape[1])),
+        -_VECTORS // 4,
+    )
     predicted = model.predict(x)[0]
-    raw[0, free:] = predicted[free:] = model.run(x[:, free:])
+    raw[0, free_start:] = predicted[free_start:] = model.run(x[:, free_start:])
     return list(map(Vector, raw[1:].T.tolist(), predicted.tolist(), raw[0].tolist()))
 
 
 def _kept_inputs(model: IntegerModel) -> int:
+    """Return how many past values of each input the C state holds."""
     return model.orders.delay + model.orders.nb - 1 if model.orders.nb else 0
 
 
 def _expression(model: IntegerModel, term: Term) -> str:
+    """Return the C expression for the value of a term."""
+
     def regressor(index: int) -> str:
         if index < model.orders.na:
             return f"state->y[{index}]"
-        which, lag = divmod(index - model.orders.na, model.orders.nb)
+        input_index, lag = divmod(index - model.orders.na, model.orders.nb)
         lag += model.orders.delay
-        return f"state->u[{which}][{lag - 1}]" if lag else f"saturated(u[{which}])"
+        return f"state->u[{input_index}][{lag - 1}]" if lag else f"saturated(u[{input_index}])"
 
     if len(term) > 1:
         return f"product({_expression(model, term[:-1])}, {regressor(term[-1])})"
@@ -92,6 +106,6 @@ def _expression(model: IntegerModel, term: Term) -> str:
 
 
 def _comment(text: object) -> str:
-    """Nothing is left that could end a comment or a line, or form a trigraph."""
+    """Make text safe in a C comment, leaving nothing that could end the comment or a line, or form a trigraph."""
     plain = str(text).replace("²", "^2").replace("±", "+-")
     return re.sub(r"[^A-Za-z0-9 .,:;%^+'\-_()\[\]]", "_", plain)

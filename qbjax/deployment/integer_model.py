@@ -13,8 +13,9 @@ from qbjax.deployment.stability import is_stable
 from qbjax.errors import InputError, integer, number
 
 GUARD_BITS = 8
-"""The accumulator counts in steps of the output over 2⁸."""
+"""The accumulator's extra fractional bits: its unit is the output's step over 2⁸."""
 EXPONENTS = range(-50, 14)
+"""The powers of two that a coefficient's integer may be scaled by."""
 LARGEST_WEIGHT = 2**15
 MOST_DELAY = 1024
 
@@ -25,14 +26,19 @@ ARITHMETIC = {
     "rounding": "products round down; their sum rounds to the nearest, and halves up",
     "saturation": ONE - 1,
 }
+"""The description of the arithmetic that a certificate holds, and must match to be loaded as a model."""
 
 Term = tuple[int, ...]
-"""The regressors that it multiplies together. With none, it is the constant."""
+"""The indices of the regressors that a term multiplies together. The empty tuple is the constant."""
 
 
 @dataclass(frozen=True)
 class IntegerModel(Runnable):
-    """Σ integer · 2^exponent · term, on signals that are shares of their full scale."""
+    """A model that predicts Σ integer · 2^exponent · term, exactly as its exported C does.
+
+    The signals in that formula are shares of their full scale. `output` and `inputs` give each signal's offset and
+    step, and `integers` and `exponents` have an entry for each of the `terms`.
+    """
 
     output: Signal
     inputs: tuple[Signal, ...]
@@ -48,14 +54,14 @@ class IntegerModel(Runnable):
 
     @classmethod
     def of_document(cls, document: dict[str, Any]) -> Self:
-        """Checks all that goes into C, since a certificate is a text file."""
+        """Rebuild the model from a certificate's document, checking all that goes into C, since anyone can edit it."""
         model, signals, quantized = (document[key] for key in ("model", "signals", "quantized"))
         if document["arithmetic"] != ARITHMETIC:
             raise InputError("its arithmetic is not the one that this qbjax simulates")
         na, nb = (integer(name, model[name], least=0, most=64) for name in ("na", "nb"))
         output, *inputs = (
-            Signal(number("an offset", own["offset"]), number("a step", own["step"], above=0))
-            for own in (signals["output"], *signals["inputs"])
+            Signal(number("an offset", signal["offset"]), number("a step", signal["step"], above=0))
+            for signal in (signals["output"], *signals["inputs"])
         )
         last = na + nb * len(inputs) - 1
         return cls(
@@ -63,20 +69,22 @@ class IntegerModel(Runnable):
             output,
             tuple(inputs),
             tuple(tuple(integer("a regressor", i, least=0, most=last) for i in term) for term in model["terms"]),
-            tuple(integer("a coefficient", own, least=-(2**31), most=2**31) for own in quantized["integers"]),
+            tuple(integer("a coefficient", value, least=-(2**31), most=2**31) for value in quantized["integers"]),
             tuple(
-                integer("an exponent", own, least=EXPONENTS[0], most=EXPONENTS[-1]) for own in quantized["exponents"]
+                integer("an exponent", value, least=EXPONENTS[0], most=EXPONENTS[-1])
+                for value in quantized["exponents"]
             ),
         )
 
     @property
     def weights(self) -> Array:
+        """The coefficient of each term, integer · 2^exponent, in float64."""
         return np.ldexp(np.array(self.integers, float), self.exponents)
 
     @property
     def in_units(self) -> list[float]:
         """The weights for signals in the record's own units, each less its offset."""
-        lags = [self.output] * self.orders.na + [own for own in self.inputs for _ in range(self.orders.nb)]
+        lags = [self.output] * self.orders.na + [signal for signal in self.inputs for _ in range(self.orders.nb)]
         scales = [math.prod(ONE * lags[index].step for index in term) for term in self.terms]
         return list(self.weights * ONE * self.output.step / scales)
 
@@ -86,14 +94,19 @@ class IntegerModel(Runnable):
 
     @property
     def is_stable(self) -> bool:
-        """Exactly, since the coefficients are. With products, this is stability near the offsets."""
+        """Whether the linear terms are stable, tested exactly, since the coefficients are exact.
+
+        With products, this is stability near the offsets.
+        """
         return is_stable(self.feedbacks[0])
 
     @property
     def products(self) -> list[tuple[int, int]]:
-        """For each term: what multiplies it, and how far down that product is shifted into the accumulator."""
+        """For each term, the integer that multiplies it and the right shift from there to the accumulator."""
         shifts = [-exponent - GUARD_BITS for _, exponent in zip(self.terms, self.exponents, strict=True)]
-        return [(own << max(-shift, 0), max(shift, 0)) for own, shift in zip(self.integers, shifts, strict=True)]
+        return [
+            (mantissa << max(-shift, 0), max(shift, 0)) for mantissa, shift in zip(self.integers, shifts, strict=True)
+        ]
 
     def coded(self, series: Series) -> Series:
         inputs = [signal.integers(u) for signal, u in zip(self.inputs, series.inputs, strict=True)]
@@ -108,17 +121,21 @@ class IntegerModel(Runnable):
 
     def run(self, x: Array) -> Array:
         na, parts = self.orders.na, list(zip(self.terms, self.products, strict=True))
-        fed = [part for part in parts if min(part[0], default=na) < na]
-        driven = np.zeros(x.shape[1], np.int64) + _sum([part for part in parts if part not in fed], x)
+        feedback_parts = [part for part in parts if min(part[0], default=na) < na]
+        # Terms with no lag of the output are summed for all times at once. Only the others need the loop.
+        driven = np.zeros(x.shape[1], np.int64) + _sum([part for part in parts if part not in feedback_parts], x)
         lags, outputs = x[:na, 0].tolist(), []
         for total, inputs in zip(driven.tolist(), map(np.ndarray.tolist, x[na:].T), strict=True):
-            outputs.append(max(1 - ONE, min(_rounded(total + _sum(fed, lags + inputs)), ONE - 1)))
+            outputs.append(max(1 - ONE, min(_rounded(total + _sum(feedback_parts, lags + inputs)), ONE - 1)))
             lags = [outputs[-1], *lags][:na]
         return np.array(outputs, np.int64)
 
 
 def _sum(parts: list[tuple[Term, tuple[int, int]]], x: Array) -> Array:
-    """On Python's integers or NumPy's."""
+    """Return the accumulator's sum over `parts`, each a term with its factor and shift.
+
+    The regressors `x` may be a list of Python integers, or an int64 array of shape (regressors, points).
+    """
     total = 0
     for term, (factor, shift) in parts:
         value = x[term[0]] if term else ONE
@@ -129,4 +146,5 @@ def _sum(parts: list[tuple[Term, tuple[int, int]]], x: Array) -> Array:
 
 
 def _rounded(total: Array) -> Array:
+    """Drop the accumulator's guard bits, rounding to the nearest, and halves up."""
     return total + 2 ** (GUARD_BITS - 1) >> GUARD_BITS

@@ -10,25 +10,31 @@ from qbjax.errors import InputError
 
 SIGNAL_BITS = 28
 ONE = 2 ** (SIGNAL_BITS - 1)
-"""Full scale. Signals saturate at ±(ONE − 1)."""
+"""The integer that stands for full scale. Signals saturate at ±(ONE − 1)."""
 
 _FULL_SCALES = 2.0 ** np.arange(-64, 64)
 _OFFSET_BITS, _OFFSETS_IN_FULL_SCALE = 16, 16
+"""An offset is a signed integer of so many bits, times the full scale over `_OFFSETS_IN_FULL_SCALE`."""
 _HEADROOM = 2
 _FEWEST_STEPS = 256
+"""A signal that varies must span at least this many integers."""
 
 CHOICE_BITS = math.log2(len(_FULL_SCALES)) + _OFFSET_BITS
-"""What the choice of one signal's offset and step costs."""
+"""The bits that the bound pays for the choice of one signal's offset and step."""
 
 
 class Signal(NamedTuple):
+    """The scaling between one signal's values and its integers: value = offset + step · integer."""
+
     offset: float
     step: float
 
     def integers(self, values: Array) -> Array:
+        """Convert values to the nearest integers, saturating as the device does."""
         return np.clip(self.unsaturated(values), 1 - ONE, ONE - 1).astype(np.int64)
 
     def unsaturated(self, values: Array) -> Array:
+        """Convert values to the nearest whole numbers of steps, as floats and with no limit."""
         return np.rint((values - self.offset) / self.step)
 
     def values(self, integers: Array) -> Array:
@@ -36,7 +42,11 @@ class Signal(NamedTuple):
 
 
 def signal_for(values: Array) -> Signal:
-    """Centred near the mean, with the least full scale that is twice the furthest value from there."""
+    """Choose the scaling of a signal with these values.
+
+    The offset is near their mean. The full scale is the least listed power of two that is at least twice the distance
+    from there to the furthest value.
+    """
     mean, ends = values.mean(), np.array([values.min(), values.max()])
     for scale in _FULL_SCALES[min(np.ptp(ends) or abs(mean) or 1, _FULL_SCALES[-1]) <= _FULL_SCALES].tolist():
         unit = scale / _OFFSETS_IN_FULL_SCALE

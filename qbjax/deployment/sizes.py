@@ -1,4 +1,4 @@
-"""What exported C takes on a Cortex-M0, by the compiler in the ziglang package."""
+"""Measures the code size of exported C on a Cortex-M0, with the compiler in the ziglang package."""
 
 import subprocess
 import sys
@@ -12,7 +12,7 @@ CORTEX_M0 = ("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m0", "-std=c99"
 
 
 def cortex_m0_bytes(source: Path) -> int:
-    """Of the three functions, linked with the routines for 64-bit arithmetic that they call."""
+    """Return the bytes of code of the three functions in `source`, with the 64-bit routines that they call."""
     if find_spec("ziglang") is None:
         raise InputError("measuring the code needs a compiler: pip install ziglang. The C files were written")
     kept = [f"-Wl,-e,{source.stem}_predict", *(f"-Wl,-u,{source.stem}_{name}" for name in ("reset", "push"))]

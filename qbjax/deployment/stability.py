@@ -8,20 +8,27 @@ from qbjax.arrays import Array
 
 
 def pole_radius(feedback: Array) -> float:
+    """Return the largest modulus of the poles, or 0 if there is no feedback."""
     return float(abs(np.roots([1, *-feedback])).max(initial=0))
 
 
 def is_stable(feedback: Array) -> bool:
-    """By Schur and Cohn's test in exact arithmetic: computed roots cannot tell a pole at 1 from one beside it."""
+    """Whether all poles lie strictly inside the unit circle, by Schur and Cohn's test.
+
+    It uses exact fractions, since computed roots cannot tell a pole at 1 from one beside it.
+    """
     rest = [-Fraction(value) for value in feedback.tolist()]
     while rest:
         if abs(last := rest.pop()) >= 1:
             return False
-        rest = [(own - last * mirrored) / (1 - last**2) for own, mirrored in zip(rest, rest[::-1], strict=True)]
+        rest = [
+            (coefficient - last * mirrored) / (1 - last**2)
+            for coefficient, mirrored in zip(rest, rest[::-1], strict=True)
+        ]
     return True
 
 
 def within(feedback: Array, radius: float) -> Array:
-    """With each pole beyond the radius drawn in to it."""
+    """Return the feedback coefficients with each pole beyond `radius` moved in to it, at the same angle."""
     poles = np.roots([1, *-feedback])
     return -np.poly(poles * radius / np.maximum(abs(poles), radius))[1:].real if len(feedback) else feedback

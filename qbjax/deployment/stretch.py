@@ -1,4 +1,4 @@
-"""A polynomial model in float64 on a stretch of a record: its predictions, its free run, and their slopes."""
+"""A polynomial model in float64 on a part of a record: its predictions, its free run, and their derivatives."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,25 +13,29 @@ _MOST_NEWTON_STEPS = 25
 
 
 class Polynomial(NamedTuple):
+    """A model that predicts a weighted sum of terms, each a product of regressors."""
+
     terms: tuple[Term, ...]
-    """Each regressor alone, the constant, and then any products."""
+    """The terms in order: each regressor alone, the constant, and then any products."""
     weights: Array
 
 
 class Stretch(NamedTuple):
-    """As shares of full scale."""
+    """The part of a record that a deployed model is fitted on, with each signal as a share of its full scale."""
 
     x: Array
-    """(d, points), the y lags first."""
+    """The regressors, of shape (regressors, points), with the `na` lags of the output first."""
     y: Array
+    """The outputs, of shape (points,)."""
     na: int
     ages: Array
-    """Of each point within its experiment. A run starts afresh in each, from measured outputs."""
+    """How many points lead up to each without a break. A run starts afresh, from measured outputs, at each 0."""
     runs_freely: bool = True
-    """If not, the plant is unstable, and a model of it is made and judged for one step alone."""
+    """False if the plant is unstable. A model of it is then made and judged for one step alone."""
 
     @property
     def linear_terms(self) -> tuple[Term, ...]:
+        """The terms of a linear model: each regressor alone, and then the constant."""
         return *((index,) for index in range(len(self.x))), ()
 
     @property
@@ -39,10 +43,16 @@ class Stretch(NamedTuple):
         return len(self.x) > self.na
 
     def one_step(self, model: Polynomial) -> Array:
+        """Return the model's predictions from the measured regressors, of shape (points,)."""
         return model.weights @ values_of(model.terms, self.x)
 
     def free_run(self, model: Polynomial, guess: Array = None) -> Array:
-        """By Newton's method on the whole run, in one step if the model is linear. NaN if it would saturate."""
+        """Return the model's outputs when they are fed back in place of the measured ones, of shape (points,).
+
+        Newton's method solves for the whole run at once, from `guess` or the measured outputs, and in one step if the
+        model is linear. The result is all NaN if the run would saturate, the method does not converge, or `runs_freely`
+        is false.
+        """
         outputs = self.y if guess is None else guess
         for _ in range(_MOST_NEWTON_STEPS if self.runs_freely else 0):
             x = self._fed(outputs)
@@ -56,26 +66,32 @@ class Stretch(NamedTuple):
         return np.full_like(self.y, np.nan)
 
     def slopes(self, model: Polynomial, outputs: Array, terms: Sequence[Term]) -> Array:
-        """Of a free run's outputs, in the weight of each of these terms, which the model need not have yet."""
+        """Return the derivatives of the free run `outputs` in the weight of each term, of shape (terms, points).
+
+        The model need not have these terms yet.
+        """
         x = self._fed(outputs)
         return fed_back(self._gains(model, x), values_of(terms, x))
 
     def _fed(self, outputs: Array) -> Array:
+        """Return the regressors with `outputs` in place of the y lags, except for lags that reach across a break."""
         x = self.x.copy()
         for lag in range(1, self.na + 1):
             np.copyto(x[lag - 1, lag:], outputs[:-lag], where=self.ages[lag:] >= lag)
         return x
 
     def _gains(self, model: Polynomial, x: Array) -> Array:
+        """Return the derivative of each prediction in each y lag, of shape (na, points), with 0 across a break."""
         gains = np.zeros((self.na, x.shape[1]))
         for term, weight in zip(*model, strict=True):
-            for place, index in enumerate(term):
+            for position, index in enumerate(term):
                 if index < self.na:
-                    gains[index] += weight * _value(term[:place] + term[place + 1 :], x)
+                    gains[index] += weight * _value(term[:position] + term[position + 1 :], x)
         return gains * (self.ages > np.arange(self.na)[:, None])
 
 
 def values_of(terms: Sequence[Term], x: Array) -> Array:
+    """Evaluate terms on regressors `x` of shape (regressors, points), giving shape (terms, points)."""
     values = np.empty((len(terms), x.shape[1]))
     for row, term in zip(values, terms, strict=True):
         row[:] = _value(term, x)
@@ -83,17 +99,21 @@ def values_of(terms: Sequence[Term], x: Array) -> Array:
 
 
 def mean_square(errors: Array) -> float:
-    """Infinite for a run that failed."""
+    """Return the mean square of a vector, or infinity if it holds a NaN, as a run that failed does."""
     return float(np.nan_to_num(errors @ errors / len(errors), nan=np.inf, posinf=np.inf))
 
 
 def least_squares(rows: Array, target: Array) -> Array:
-    """Units do not matter, and a direction that is not excited gets no weight."""
+    """Return the weights w that minimise ‖w · rows − target‖, where `rows` has shape (weights, points).
+
+    The rows are normalised first, so units do not matter. A direction that is not excited gets no weight.
+    """
     sizes = sizes_of(rows)
     return np.linalg.lstsq((rows / sizes[:, None]).T, target, rcond=1e-11)[0] / sizes
 
 
 def sizes_of(rows: Array) -> Array:
+    """Return the norm of each row, with 1 in place of 0 so that it is safe to divide by."""
     sizes = np.linalg.norm(rows, axis=1)
     return np.where(sizes > 0, sizes, 1)
 
