@@ -1,1 +1,1 @@
-"""From a measured file, or a table in memory, to arrays."""
+"""Reads measured records, from files or from tables in memory, into arrays. `reader.read_record` is the way in."""

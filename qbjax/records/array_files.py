@@ -18,10 +18,11 @@ _CHANNEL_READERS = {".h5": hdf5_datasets, ".hdf5": hdf5_datasets, ".hdf": hdf5_d
 ARRAY_ENDINGS = (".mat", ".npy", ".npz", ".parquet", *_CHANNEL_READERS)
 
 _OBJECT = np.uint32(0xDD000000)
-"""In v7.3 a datetime or a table is a few integers, which start so."""
+"""In a MATLAB v7.3 file, an object such as a datetime or a table is a few integers that start with this one."""
 
 
 def load_arrays(path: Path, reading: Reading) -> Any:
+    """Load a binary file as something that `read_arrays` takes: an array, a DataFrame, or a dict of arrays."""
     from scipy.io.matlab import MatReadError
 
     damage = (ValueError, TypeError, LookupError, EOFError, OSError, MatReadError, zipfile.BadZipFile, zlib.error)
@@ -41,9 +42,10 @@ def load_arrays(path: Path, reading: Reading) -> Any:
 
 
 def _matlab_variables(path: Path) -> dict[str, Any]:
+    """Return the numeric arrays of a .mat file of any version, by name, those in structs and cells included."""
     from scipy.io.matlab import loadmat, matfile_version
 
-    with warnings.catch_warnings(action="ignore"):  # of objects, which are passed over
+    with warnings.catch_warnings(action="ignore"):  # the warnings are about objects, which are passed over
         if matfile_version(path)[0] < 2:
             variables = loadmat(path, simplify_cells=True)
         else:
@@ -60,31 +62,34 @@ def _matlab_variables(path: Path) -> dict[str, Any]:
 
 
 def _by_element(value: Any) -> Any:
-    """pymatreader gives a struct array as a list for each field, and SciPy as a struct for each element."""
+    """Convert pymatreader's form of a struct array, a list for each field, to SciPy's, a dict for each element."""
     if isinstance(value, list):
         return list(map(_by_element, value))
     if not isinstance(value, dict):
         return value
     fields = {name: _by_element(field) for name, field in sorted(value.items())}
-    if all(isinstance(own, list) for own in fields.values()) and len(set(map(len, fields.values()))) == 1:
-        return [dict(zip(fields, own, strict=True)) for own in zip(*fields.values(), strict=True)]
+    if all(isinstance(column, list) for column in fields.values()) and len(set(map(len, fields.values()))) == 1:
+        return [dict(zip(fields, element, strict=True)) for element in zip(*fields.values(), strict=True)]
     return fields
 
 
 def _named(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """As MATLAB writes them: run.Y(2).Data, logs{3}. A field that has one number in each element is a vector."""
+    """Yield each numeric array within `value`, under its name in MATLAB, such as run.Y(2).Data or logs{3}.
+
+    A field that has one number in each element of a struct array becomes a vector.
+    """
     if isinstance(value, np.ndarray) and value.dtype == object and value.ndim:
         value = value.ravel("F").tolist()
     if isinstance(value, dict):
-        for field, own in value.items():
-            yield from _named(f"{name}.{field}", own)
-    elif isinstance(value, list) and value and all(isinstance(own, int | float) for own in value):
+        for field, element in value.items():
+            yield from _named(f"{name}.{field}", element)
+    elif isinstance(value, list) and value and all(isinstance(element, int | float) for element in value):
         yield name, np.array(value)
     elif isinstance(value, list):
-        for field in value[0] if value and all(isinstance(own, dict) for own in value) else ():
-            if all(isinstance(own.get(field), int | float) for own in value):
-                yield f"{name}.{field}", np.array([own[field] for own in value])
-        for place, own in enumerate(value, 1):
-            yield from _named(f"{name}({place})" if isinstance(own, dict) else f"{name}{{{place}}}", own)
+        for field in value[0] if value and all(isinstance(element, dict) for element in value) else ():
+            if all(isinstance(element.get(field), int | float) for element in value):
+                yield f"{name}.{field}", np.array([element[field] for element in value])
+        for position, element in enumerate(value, 1):
+            yield from _named(f"{name}({position})" if isinstance(element, dict) else f"{name}{{{position}}}", element)
     elif isinstance(value, np.ndarray) and value.size > 1 and value.dtype.kind in "biufc" and value.flat[0] != _OBJECT:
         yield name, value

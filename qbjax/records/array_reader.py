@@ -16,53 +16,61 @@ from qbjax.records.table import Table
 
 
 class _Columns(NamedTuple):
+    """The columns of a table in memory, whatever form it came in."""
+
     names: list[str]
-    """Empty where a column has none."""
+    """The name of each column, which is empty if it has none."""
     columns: list[Any]
     beside: tuple[tuple[str, Any], ...] = ()
-    """What stands outside the table and may be its time: an index, or the vectors beside a matrix."""
+    """The named vectors outside the table that may be its time: an index, or the vectors beside a matrix."""
 
 
 def is_table(data: Any) -> bool:
-    """As against one row or one column of a table."""
+    """Whether `data` is a whole table, as against one row or one column of a table."""
     if isinstance(data, np.ndarray):
         return data.ndim == 2 or bool(data.ndim and data.dtype.names)
     return isinstance(data, pd.DataFrame) or _is_arrow_table(data)
 
 
 def read_arrays(data: Any, reading: Reading) -> Table:
+    """Pick the signals, and the columns that may give their time or run, from data in memory or `load_arrays`."""
     names, columns, beside = _columns_of(data, reading, reading.variable)
-    places = find_signals(reading.signals, names, len(columns))
-    lengths = {len(columns[place]) for place in places}
+    signal_indices = find_signals(reading.signals, names, len(columns))
+    lengths = {len(columns[index]) for index in signal_indices}
     if len(lengths) > 1:
         raise InputError(f"the chosen columns have different lengths, {sorted(lengths)}; they must be sampled together")
     require_few_rows(rows := lengths.pop())
-    signals = [_as_series(columns[place]) for place in places]
-    if any(own.dtype.kind in "cmM" for own in signals):
+    signals = [_as_series(columns[index]) for index in signal_indices]
+    if any(signal.dtype.kind in "cmM" for signal in signals):
         raise InputError("a chosen column holds complex numbers or times; choose columns of real numbers")
 
-    names, columns = names + [name for name, _ in beside], columns + [own for _, own in beside]
+    names, columns = names + [name for name, _ in beside], columns + [vector for _, vector in beside]
 
     def is_of_this_record(name: str, column: Any) -> bool:
-        """A vector of another length, as a second raster of dSPACE is, or in another group of the file, is not."""
+        """Whether a vector has the signals' length and, if it lies in a group of the file, the output does too.
+
+        A second raster of dSPACE, for instance, has another length.
+        """
         group = name.rpartition("/")[0] + "/" if name.startswith("/") else ""
-        return len(column) == rows and (not names[places[0]] or names[places[0]].startswith(group))
+        return len(column) == rows and (not names[signal_indices[0]] or names[signal_indices[0]].startswith(group))
 
     offered = [
-        name if len(own) == rows or matches(str(reading.time), [name]) else "other"
-        for name, own in zip(names, columns, strict=True)
+        name if len(vector) == rows or matches(str(reading.time), [name]) else "other"
+        for name, vector in zip(names, columns, strict=True)
     ]
-    side = side_columns(offered, len(columns), places, reading)
+    side = side_columns(offered, len(columns), signal_indices, reading)
     if reading.time is not None and side.clocks and (length := len(columns[side.clocks[0]])) != rows:
         raise InputError(f"{reading.time!r} has {length:,} values for {rows:,} samples; give another --time")
-    usable = [p for p in side.clocks if is_of_this_record(names[p], columns[p]) or reading.time is not None]
-    side = side._replace(clocks=[place for place in usable if columns[place].dtype.kind != "c"])
+    usable = [
+        index for index in side.clocks if is_of_this_record(names[index], columns[index]) or reading.time is not None
+    ]
+    side = side._replace(clocks=[index for index in usable if columns[index].dtype.kind != "c"])
     return Table(
         np.stack(list(map(as_numbers, signals))),
-        side.map(lambda place: _as_series(columns[place]).rename(names[place])),
+        side.map(lambda index: _as_series(columns[index]).rename(names[index])),
         None,
         [],
-        [names[place] for place in places],
+        [names[index] for index in signal_indices],
     )
 
 
@@ -71,6 +79,7 @@ def _is_arrow_table(data: Any) -> bool:
 
 
 def _columns_of(data: Any, reading: Reading, variable: str | None) -> _Columns:
+    """Split any supported kind of data into columns. `variable` picks one matrix out of a dict."""
     if isinstance(data, pd.Series):
         data = data.to_frame("" if data.name is None else data.name)
     elif _is_arrow_table(data) and not isinstance(data, pd.DataFrame):
@@ -96,10 +105,11 @@ def _columns_of(data: Any, reading: Reading, variable: str | None) -> _Columns:
 
 
 def _columns_among(variables: dict[str, Any], reading: Reading, variable: str | None) -> _Columns:
+    """Return the columns of a dict of arrays: its vectors if the signals are named, or else those of one matrix."""
     arrays = {
-        name: own.squeeze() if isinstance(own, np.ndarray) else own
-        for name, own in variables.items()
-        if own is not None
+        name: array.squeeze() if isinstance(array, np.ndarray) else array
+        for name, array in variables.items()
+        if array is not None
     }
     vectors = {name: array for name, array in arrays.items() if array.ndim == 1}
     matrices = [name for name, array in arrays.items() if array.ndim == 2]
@@ -107,7 +117,7 @@ def _columns_among(variables: dict[str, Any], reading: Reading, variable: str | 
     if variable is None and all(are_named):
         if any(matches(column, matrices) for column in reading.signals) or not vectors:
             raise InputError(f"its matrices are {matrices}; give --variable NAME, and columns by index from 0")
-        if matrices and (absent := [own for own in reading.signals if not matches(own, list(vectors))]):
+        if matrices and (absent := [column for column in reading.signals if not matches(column, list(vectors))]):
             raise InputError(
                 f"there is no vector {absent[0]!r}; {suggestion(absent[0], vectors)}. Or give one of the matrices "
                 f"{matrices} as --variable, and columns by index from 0"
@@ -115,14 +125,16 @@ def _columns_among(variables: dict[str, Any], reading: Reading, variable: str | 
         return _Columns(list(vectors), list(vectors.values()))
     if variable is None and len(matrices or vectors) != 1:
         raise InputError(f"it holds {list(arrays)}; give vectors by name, or a matrix by --variable NAME")
-    found = [list(arrays)[place] for place in matches(variable, list(arrays))] if variable else [*(matrices or vectors)]
-    chosen = found[0] if len(found) == 1 else choice("variable", variable, arrays)
-    beside = tuple((name, own) for name, own in vectors.items() if name != chosen)
+    candidates = (
+        [list(arrays)[index] for index in matches(variable, list(arrays))] if variable else [*(matrices or vectors)]
+    )
+    chosen = candidates[0] if len(candidates) == 1 else choice("variable", variable, arrays)
+    beside = tuple((name, vector) for name, vector in vectors.items() if name != chosen)
     return _columns_of(arrays[chosen], reading, None)._replace(beside=beside)
 
 
 def _as_array(value: Any) -> Any:
-    """Keeping what marks a gap: a mask, or a null. None if it is ragged."""
+    """Convert to an array or a Series, keeping the mask or the nulls that mark gaps. Returns None if it is ragged."""
     if isinstance(value, pa.Array | pa.ChunkedArray):
         return value.to_pandas()
     if isinstance(value, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -136,6 +148,7 @@ def _as_array(value: Any) -> Any:
 
 
 def _as_series(column: Any) -> pd.Series:
+    """Convert a column to a Series that is indexed from 0, in native byte order, with masked values missing."""
     if not isinstance(column, np.ndarray):
         return pd.Series(column).reset_index(drop=True)
     plain = np.ma.getdata(column)

@@ -1,4 +1,4 @@
-"""Where time does not move on by its usual step."""
+"""Finds the places where a column of times does not move on by its usual step."""
 
 from typing import NamedTuple
 
@@ -8,31 +8,37 @@ from qbjax.arrays import Array
 
 _GAP = 1.5
 _SPREADS = 3
+"""A gap is a step above `_GAP` usual ones, and also this many interquartile ranges above the third quartile."""
 _FEWEST_BEATS, _LONGEST_BEAT = 10, 50
+"""A rounded clock shows at least so many intervals between double steps, of at most this median length."""
 _COARSE = 0.05
-"""A clock that stands still in this share of the rows is slower than the sampling."""
+"""A clock that stands still in more than this share of the rows is slower than the sampling."""
 
 
 class Pace(NamedTuple):
+    """How a column of times moves: its usual step, its breaks and its irregularities."""
+
     breaks: Array
-    """The rows that do not follow the one before."""
+    """The rows that do not follow on in time from the one before."""
     before: Array
-    """For each, the last earlier row that has a time."""
+    """For each break, the last earlier row that has a time."""
     step: float
+    """The median time from one row to the next, or NaN if the time never advances."""
     spread: tuple[float, float] | None
     """The 10% and 90% points of the steps, if they are far apart."""
     rows_a_tick: float | None = None
-    """If the clock is slower than the sampling."""
+    """The mean number of rows that share one time, if the clock is slower than the sampling."""
     is_rounded: bool = False
-    """Whether it is a little faster than the sampling, so that every so many steps take one tick more."""
+    """Whether the clock ticks a little faster than the sampling, so that every so many steps take one tick more."""
 
 
 def runs_backwards(times: Array) -> bool:
+    """Whether more of the steps go down than up."""
     return bool(np.sign(np.diff(times[np.isfinite(times)])).sum() < 0)
 
 
 def pace_of(times: Array) -> Pace:
-    """Of a clock that may jitter, be coarser than the sampling, or lack some values.
+    """Find the usual step and the breaks of a clock that may jitter, be coarser than the sampling, or hold NaN.
 
     >>> pace_of(np.array([0, 1, 2, 3, 5, 6, 7, 8, 0, 1, np.nan, 3])).breaks
     array([4, 8])
@@ -48,10 +54,14 @@ def pace_of(times: Array) -> Pace:
     rows, steps = known[moves + 1], steps[moves]
     # How many rows each value stands for. The first and the last may be cut short.
     lengths = np.diff(rows, prepend=known[0], append=known[-1] + 1)
-    each = steps / (np.maximum(lengths[:-1], lengths[1:]) if is_coarse else lengths[:-1])
-    low, first, usual, third, high = np.quantile(each[each > 0], [0.1, 0.25, 0.5, 0.75, 0.9])
-    is_break = (each <= 0) | (each > max(_GAP * usual, third + _SPREADS * (third - first)))
-    is_double = is_break & np.isclose(each, 2 * usual, rtol=0.1, atol=0)
+    row_steps = steps / (np.maximum(lengths[:-1], lengths[1:]) if is_coarse else lengths[:-1])
+    low, lower_quartile, usual, upper_quartile, high = np.quantile(
+        row_steps[row_steps > 0], [0.1, 0.25, 0.5, 0.75, 0.9]
+    )
+    is_break = (row_steps <= 0) | (
+        row_steps > max(_GAP * usual, upper_quartile + _SPREADS * (upper_quartile - lower_quartile))
+    )
+    is_double = is_break & np.isclose(row_steps, 2 * usual, rtol=0.1, atol=0)
     is_rounded = _is_a_beat(np.diff(np.flatnonzero(is_double)))
     is_break &= ~(is_double & is_rounded)
     is_uneven = high > _GAP * low and not is_coarse and not is_rounded
@@ -62,7 +72,10 @@ def pace_of(times: Array) -> Pace:
 
 
 def _is_a_beat(intervals: Array) -> bool:
-    """Samples are lost at random, but a rounded clock beats against the sampling at short, even intervals."""
+    """Whether the intervals between double steps are short and even.
+
+    Samples are lost at random, but a rounded clock beats against the sampling at regular intervals.
+    """
     if len(intervals) < _FEWEST_BEATS:
         return False
     low, usual, high = np.quantile(intervals, [0.1, 0.5, 0.9])

@@ -17,17 +17,21 @@ _STAMP = re.compile(r"(\d\d):(\d\d):(\d\d(?:\.\d+)?) -?> ?")
 _JUDGED_LINES = 200
 _DAY = 86_400
 _ARRIVAL_JITTER = 0.25
-"""Seconds. A monitor stamps a line when it arrives, and lines arrive in bursts."""
+"""The slack for a stamp, in seconds. A monitor stamps a line when it arrives, and lines arrive in bursts."""
 
 
 class MonitorStamps:
-    """The `12:00:00.123 -> ` that the serial monitors of Arduino and PlatformIO put before each line."""
+    """Removes the time stamps of a serial monitor from lines, and remembers them in order to find pauses.
+
+    They are the `12:00:00.123 -> ` that the monitors of Arduino and PlatformIO put before each line.
+    """
 
     def __init__(self) -> None:
         self._lines: list[int] = []
         self._seconds: list[float] = []
 
     def removed_from(self, lines: Iterator[Row]) -> Iterator[Row]:
+        """Return the lines without their stamps; or unchanged, if none of the first lines has one."""
         head = list(islice(lines, _JUDGED_LINES))
         has_stamps = any(_STAMP.match(line) for _, line in head)
         return map(self._removed, chain(head, lines)) if has_stamps else chain(head, lines)
@@ -41,7 +45,10 @@ class MonitorStamps:
         return number, line[stamp.end() :] or "\n"
 
     def pauses(self, lines: Array) -> list[Interruption]:
-        """Among the rows of a table that start at these lines. The list is empty if there were no stamps."""
+        """Return where the stamps pause or step back, among the rows of a table that start at these line numbers.
+
+        The list is empty if there were no stamps. Call it after the lines of `removed_from` have been consumed.
+        """
         if not self._lines or len(lines) < 2:
             return []
         steps = np.diff(np.interp(lines, self._lines, np.unwrap(self._seconds, period=_DAY)))
@@ -50,7 +57,11 @@ class MonitorStamps:
 
 
 def without_cut_end(rows: Iterator[Row], dialect: Dialect, notes: list[str]) -> Iterator[Row]:
-    """Leave out a last line that was cut off, and add a note of it. That shifts no other row in time."""
+    """Yield the rows, but leave out a last line that was cut off, and add a note of it to `notes`.
+
+    That shifts no other row in time.
+    """
+    # `held` is the latest row that is not blank, and the blank ones after it. It waits until another row follows.
     recent, held = deque[str](maxlen=_JUDGED_LINES), list[Row]()
     for row in rows:
         if held and not row[1].isspace():
@@ -65,7 +76,11 @@ def without_cut_end(rows: Iterator[Row], dialect: Dialect, notes: list[str]) -> 
 
 
 def _is_cut_off(last: str, earlier: Sequence[str], dialect: Dialect) -> bool:
-    """It has too few fields; or it has no line end, and its last cell is written shorter than any above it."""
+    """Whether the `last` line is incomplete, judging by the `earlier` ones.
+
+    It is if it has too few fields; or if it has no line end, and its last cell is no number or is written shorter than
+    any above it.
+    """
     cells, table = dialect.cells(last), [dialect.cells(line) for line in earlier if dialect.numeric_columns(line)]
     if not cells or not table:
         return False
@@ -82,7 +97,7 @@ def _is_cut_off(last: str, earlier: Sequence[str], dialect: Dialect) -> bool:
 
 
 def _digits(cell: str) -> tuple[bool, int]:
-    """Whether the number has a fraction or an exponent; and the length of that part, or else of the whole.
+    """Return whether a number has a fraction or an exponent, and the length of that part, or else of the whole.
 
     >>> [_digits(cell) for cell in ("-512", "12.", "1.25", "1.25e-03")]
     [(False, 3), (True, 1), (True, 3), (True, 7)]

@@ -8,21 +8,23 @@ import pandas as pd
 from qbjax.arrays import Array
 
 GAP = re.compile(r"[+-]?(nan|inf(inity)?)|n/?a|nat|<NA>|null|none|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
+"""Matches a cell that stands for a missing value, such as NaN, null or a spreadsheet's error."""
 STAMP = re.compile(r"\d[-/.]\d+[-/.]\d|\d:\d\d")
-"""Found in a date or a time of day."""
+"""Matches a part of a date or of a time of day."""
 SETTING = re.compile(
     r"\b(range|offset|gain|scal\w+|factor|units?|probe|rate|interval|period|increment|resolution|sensitivity|"
     r"calib\w*|zero|min\w*|max\w*|limit|channels?|length|points|level|filter|serial)\b",
     re.IGNORECASE,
 )
-"""Found in the label of an instrument's setting."""
+"""Matches a word that is usual in the label of an instrument's setting."""
 
 _LETTER = re.compile(r"[^\W\d_]")
 _EXPONENT = re.compile(r"[+-]?[\d.,]+[eE][+-]?\d+")
 
 
 def is_label(cell: str) -> bool:
-    """
+    """Whether a cell holds words, as against a number, a missing value or a time.
+
     >>> [is_label(cell) for cell in ("Range", "CH1 offset", "1e-3", "NaN", "2024-01-01T10:00", "")]
     [True, True, False, False, False, False]
     """
@@ -30,13 +32,13 @@ def is_label(cell: str) -> bool:
 
 
 def is_stamped(column: pd.Series) -> bool:
-    """Whether it holds dates or times of day."""
-    some = column.iloc[:1000]
-    return column.dtype.kind in "mM" or 2 * sum(bool(STAMP.search(str(cell))) for cell in some) > len(some)
+    """Whether a column holds dates, times of day or durations, by its type or by most of its first cells."""
+    head = column.iloc[:1000]
+    return column.dtype.kind in "mM" or 2 * sum(bool(STAMP.search(str(cell))) for cell in head) > len(head)
 
 
 def as_numbers(column: pd.Series) -> Array:
-    """NaN stands for what is no number."""
+    """Convert a column to float64, with NaN for each cell that is no number."""
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
     cells = column.to_numpy(object)

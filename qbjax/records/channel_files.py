@@ -19,7 +19,10 @@ _RATE_OR_STEP = re.compile(
 
 
 def hdf5_datasets(path: Path, reading: Reading) -> dict[str, Any]:
-    """Its vectors, matrices and tables of numbers. Images and text are passed over."""
+    """Return the vectors, matrices and fields of tables in an HDF5 file, by path. Images and text are passed over.
+
+    Raises if the attributes of the chosen signals state different sampling rates.
+    """
     with _needing("hdf5"):
         import h5py
 
@@ -40,44 +43,57 @@ def hdf5_datasets(path: Path, reading: Reading) -> dict[str, Any]:
 
 
 def tdms_channels(path: Path, reading: Reading) -> dict[str, Any]:
-    """With their scaling applied. The chosen ones must have been sampled together."""
+    """Return the channels of a TDMS file by path, with their scaling applied.
+
+    Raises unless the chosen ones were sampled together, as far as their properties say.
+    """
     with _needing("tdms"):
         from nptdms import TdmsFile
 
     groups = TdmsFile.read(path).groups()
-    channels = {f"/{group.name}/{own.name}": own for group in groups for own in group.channels() if len(own)}
+    channels = {
+        f"/{group.name}/{channel.name}": channel for group in groups for channel in group.channels() if len(channel)
+    }
     chosen = _chosen(list(channels), reading)
     waveforms = {name: channels[name].properties for name in chosen if "wf_increment" in channels[name].properties}
-    starts = [own["wf_start_time"] for own in waveforms.values() if "wf_start_time" in own]
+    starts = [waveform["wf_start_time"] for waveform in waveforms.values() if "wf_start_time" in waveform]
 
     def timing(properties: dict[str, Any]) -> Timing:
-        late = (properties["wf_start_time"] - starts[0]) / np.timedelta64(1, "s") if len(starts) == len(chosen) else 0
-        return Timing(late + properties.get("wf_start_offset", 0.0), properties["wf_increment"])
+        delay = (properties["wf_start_time"] - starts[0]) / np.timedelta64(1, "s") if len(starts) == len(chosen) else 0
+        return Timing(delay + properties.get("wf_start_offset", 0.0), properties["wf_increment"])
 
     require_one_timing({name: timing(properties) for name, properties in waveforms.items()})
     return {name: channel[:] for name, channel in channels.items()}
 
 
 def _chosen(names: list[str], reading: Reading) -> list[str]:
-    """Those that the signals name beyond doubt. The others get their error when the columns are chosen."""
-    found = [matches(column, names) for column in reading.signals]
-    return [names[places[0]] for places in found if len(places) == 1]
+    """Return the names that the signals match without ambiguity.
+
+    A signal that matches none, or several, gets its error later, when the columns are chosen.
+    """
+    matched = [matches(column, names) for column in reading.signals]
+    return [names[indices[0]] for indices in matched if len(indices) == 1]
 
 
 def _stated_step(dataset: Any) -> float | None:
-    """HDF5 has no standard attribute for it, but these names are common."""
+    """Return the sampling step that a dataset's attributes state, or None.
+
+    HDF5 has no standard attribute for it, so common names are tried.
+    """
     for key, value in dataset.attrs.items():
-        if (found := _RATE_OR_STEP.fullmatch(key)) and isinstance(value, np.number) and value > 0:
-            return 1 / float(value) if found["rate"] else float(value)
+        if (match := _RATE_OR_STEP.fullmatch(key)) and isinstance(value, np.number) and value > 0:
+            return 1 / float(value) if match["rate"] else float(value)
     return None
 
 
 def _fields(name: str, array: Any) -> list[tuple[str, Any]]:
+    """Return a structured array as a named array for each field, and any other array as it is, under `name`."""
     return [(f"{name}/{field}", array[field]) for field in array.dtype.names] if array.dtype.names else [(name, array)]
 
 
 @contextmanager
 def _needing(extra: str) -> Iterator[None]:
+    """Turn a failed import within the block into advice to install qbjax with this extra."""
     try:
         yield
     except ImportError as error:

@@ -29,36 +29,48 @@ _JUDGED_ROWS = 1000
 
 
 class _Name(IntEnum):
+    """How strongly a column's name suggests the time: not at all, as a counter of samples, probably, or surely."""
+
     OTHER, COUNTER, LIKELY, SURE = range(4)
 
 
 class Clock(NamedTuple):
+    """The column that gives each row's time, with its `cells` as they were written."""
+
     cells: pd.Series
     values: Array
-    """In any unit, with NaN where a cell gives no time."""
+    """The times as numbers, in any unit, with NaN where a cell gives no time."""
     is_sure: bool
-    """That it is the time, and not something else that runs one way, such as the time left."""
+    """Whether it is surely the time, and not something else that runs one way, such as the time left."""
 
     @property
     def name(self) -> str:
+        """The words for this column in a message."""
         return f"column {self.cells.name!r}" if self.cells.name else "the unnamed column of times"
 
     def shown(self, row: int) -> str:
+        """Return a row's time as a message shows it."""
         cell = self.cells.iloc[row]
         return f"{cell:.15g}" if isinstance(cell, float) else str(cell)[:40]
 
     def labelled_rows(self) -> list[int]:
-        """With a word in place of their time, as a row of settings has."""
+        """Return the rows that have a word in place of their time, as a row of settings has."""
         unread = np.flatnonzero(np.isnan(self.values)).tolist()
         return [row for row, cell in zip(unread, self.cells.iloc[unread], strict=True) if is_label(str(cell))]
 
 
 def clock_columns(names: Sequence[str], count: int, signals: Sequence[int], reading: Reading) -> list[int]:
-    """The one that `time` names; or else the first, and those whose names suggest it."""
+    """Return the indices of the columns that may hold the time, among `count` columns.
+
+    That is the one that `reading.time` names. Without it, they are those whose names suggest a time, the likeliest
+    first, and the first column; but none of the `signals`.
+    """
     if reading.time is not None:
         return [find_column(reading.time, names, count)]
-    named = sorted((p for p, name in enumerate(names) if name and _rank(name)), key=lambda p: -_rank(names[p]))
-    return [place for place in dict.fromkeys([*named[:_MOST_CANDIDATES], 0]) if place not in signals]
+    named = sorted(
+        (index for index, name in enumerate(names) if name and _rank(name)), key=lambda index: -_rank(names[index])
+    )
+    return [index for index in dict.fromkeys([*named[:_MOST_CANDIDATES], 0]) if index not in signals]
 
 
 def is_named_as_time(name: str) -> bool:
@@ -70,24 +82,27 @@ def may_name_a_clock(name: str) -> bool:
 
 
 def find_clock(candidates: Sequence[pd.Series], reading: Reading) -> tuple[Clock | None, list[str]]:
-    """With a note if a column is named as the time, yet cannot be it."""
+    """Return the candidate column that best serves as the time, or None; and a list of notes.
+
+    There is a note if a column is named as the time, yet cannot be it.
+    """
     if reading.time not in (None, NO_TIME):
         if not np.any(_steps(values := times_in(candidates[0]))):
             raise InputError(f"column {reading.time!r} holds no times that move; give another --time, or --time none")
         return Clock(candidates[0], values, True), []
-    found = []
+    usable = []
     for cells in _with_their_dates(candidates):
         rank, has_stamps = _rank(str(cells.name)), is_stamped(cells)
         steps = _steps(values := times_in(cells)) if rank or has_stamps else np.zeros(0)
         moves = steps[steps != 0]
         if len(moves) and abs(np.sign(moves).mean()) >= 0.5 and (rank > _Name.COUNTER or has_stamps or _is_even(steps)):
-            # Of a date and a time of day, the one that moves most.
-            found.append(
+            # The sort key prefers a time to a counter, then the column that moves most: a time of day to a date.
+            usable.append(
                 ((has_stamps or rank > _Name.COUNTER, len(moves)), cells, values, has_stamps or rank == _Name.SURE)
             )
-    if found:
-        return Clock(*max(found, key=lambda own: own[0])[1:]), []
-    unusable = [own.name for own in candidates if _is_meant_to_run(own)]
+    if usable:
+        return Clock(*max(usable, key=lambda entry: entry[0])[1:]), []
+    unusable = [column.name for column in candidates if _is_meant_to_run(column)]
     return None, [
         f"{f'Column {name!r}' if name else 'The unnamed column'} does not read as times that run one way, "
         "so breaks were not looked for. If the rows are out of order, sort them."
@@ -96,11 +111,14 @@ def find_clock(candidates: Sequence[pd.Series], reading: Reading) -> tuple[Clock
 
 
 def _with_their_dates(candidates: Sequence[pd.Series]) -> Sequence[pd.Series]:
-    """A time of day, alone, would hide a gap of whole days."""
-    stamped = [own for own in candidates if is_stamped(own) and own.dtype.kind != "m"]
-    texts = [own.astype(str).str.strip() for own in stamped] if len(stamped) > 1 else []
+    """If the candidates have a date and a time of day, put in front of them a column that joins the two.
+
+    A time of day, alone, would hide a gap of whole days.
+    """
+    stamped = [column for column in candidates if is_stamped(column) and column.dtype.kind != "m"]
+    texts = [column.astype(str).str.strip() for column in stamped] if len(stamped) > 1 else []
     dates, times = (
-        [own for own in texts if own.iloc[:_JUDGED_ROWS].str.fullmatch(layout).mean() > 0.5]
+        [column for column in texts if column.iloc[:_JUDGED_ROWS].str.fullmatch(layout).mean() > 0.5]
         for layout in (_DATE, _CLOCK_FACE)
     )
     if not (dates and times):
@@ -109,7 +127,7 @@ def _with_their_dates(candidates: Sequence[pd.Series]) -> Sequence[pd.Series]:
 
 
 def _is_meant_to_run(cells: pd.Series) -> bool:
-    """It is named as the time; or it is a counter, whose values would run evenly once sorted."""
+    """Whether a column should run one way: it is named as the time, or is a counter that runs evenly once sorted."""
     rank = _rank(str(cells.name))
     if rank == _Name.COUNTER:
         steps = _steps(np.sort(as_numbers(cells)))
@@ -118,7 +136,8 @@ def _is_meant_to_run(cells: pd.Series) -> bool:
 
 
 def _rank(name: str) -> _Name:
-    """
+    """Return how strongly a column's name suggests that it holds the time.
+
     >>> [_rank(name).name for name in ("Time (ms)", "out.time", "rise_time", "run.X.Data", "T", "Temps[s]", "torque")]
     ['SURE', 'SURE', 'LIKELY', 'COUNTER', 'COUNTER', 'SURE', 'OTHER']
     """
@@ -137,17 +156,19 @@ def _rank(name: str) -> _Name:
 
 
 def _steps(values: Array) -> Array:
+    """Return the differences between successive finite values, or none unless most values are finite."""
     known = values[np.isfinite(values)]
     return np.diff(known if 2 * len(known) > len(values) else known[:0])
 
 
 def _is_even(steps: Array) -> bool:
+    """Whether at least 80% of the steps are within 2% of their median, which must not be 0."""
     usual = np.median(steps)
     return bool(usual and np.isclose(steps, usual, rtol=0.02, atol=0).mean() >= 0.8)
 
 
 def times_in(cells: pd.Series) -> Array:
-    """As numbers, in any unit, with NaN where a cell gives no time."""
+    """Convert a column of numbers, dates or times of day to numbers in any unit, with NaN where a cell gives none."""
     if cells.dtype.kind in "mM":
         return _seconds(cells)
     if not is_stamped(cells):
@@ -156,10 +177,11 @@ def times_in(cells: pd.Series) -> Array:
     if texts.iloc[:_JUDGED_ROWS].str.match(_TIME_OF_DAY).mean() > 0.5:
         return _unwrapped(*texts.str.extract(_TIME_OF_DAY).to_numpy(float, na_value=np.nan).T)
     # 01/02 may be either month. The right order of day and month makes the shortest way through the record.
-    return min(_as_dates(texts), key=lambda own: (np.isnan(own).sum(), abs(_steps(own)).sum()))
+    return min(_as_dates(texts), key=lambda seconds: (np.isnan(seconds).sum(), abs(_steps(seconds)).sum()))
 
 
 def _as_dates(texts: pd.Series) -> Iterator[Array]:
+    """Yield readings of the texts as seconds: by ISO 8601 and, if that mostly fails, month first and day first."""
     iso = _seconds(pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True))
     yield iso
     if np.isnan(iso).mean() > 0.5:
@@ -170,11 +192,15 @@ def _as_dates(texts: pd.Series) -> Iterator[Array]:
 
 
 def _seconds(times: pd.Series) -> Array:
+    """Return the seconds since the earliest of these times."""
     return ((times - times.min()) / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan)
 
 
 def _unwrapped(hours: Array, middle: Array, last: Array) -> Array:
-    """A time of day starts again at midnight, and mm:ss on the hour."""
+    """Convert the fields of hh:mm:ss, mm:ss or hh:mm to a count that runs on where the clock wraps round.
+
+    A time of day starts again at midnight, and mm:ss on the hour. `hours` is NaN where there are only two fields.
+    """
     values = 3600 * np.nan_to_num(hours) + 60 * middle + last
     known = values[is_known := np.isfinite(values)]
     cycle = 86400 if np.isfinite(hours).any() else 1440 if known.max() < 1440 else 3600

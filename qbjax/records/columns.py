@@ -10,12 +10,16 @@ MOST_FILE_BYTES = 4 * 10**9
 
 
 def index_in(column: Column) -> int | None:
+    """Return the index that `column` spells, or None if it is not a whole number from 0."""
     text = str(column).strip()
     return int(text) if text.isascii() and text.isdecimal() else None
 
 
 def matches(column: Column, names: Sequence[str]) -> list[int]:
-    """Where this name stands: as spelt, or else in another letter case, or else at the end of a path."""
+    """Return the indices of the names that match `column`, by the first test that any passes.
+
+    The tests are: as spelt, in another letter case, and as the end of a path.
+    """
     wanted = " ".join(str(column).split())
     spelt = [" ".join(name.split()) for name in names]
     tests: list[Callable[[str], bool]] = [
@@ -23,14 +27,17 @@ def matches(column: Column, names: Sequence[str]) -> list[int]:
         lambda name: name.casefold() == wanted.casefold(),
         lambda name: name.startswith("/") and name.casefold().endswith(f"/{wanted.casefold()}"),
     ]
-    return next(filter(None, ([place for place, name in enumerate(spelt) if test(name)] for test in tests)), [])
+    return next(filter(None, ([index for index, name in enumerate(spelt) if test(name)] for test in tests)), [])
 
 
 def find_column(column: Column, names: Sequence[str], count: int) -> int:
-    """The index of a column among `count`, of which the first have these names. A name comes before an index."""
+    """Return the index of `column` among `count` columns, of which the first have these names.
+
+    A match by name comes before a reading as an index. Raises, with advice, if it is absent or ambiguous.
+    """
     named, index, words = matches(column, names), index_in(column), [name for name in names if name]
     if len(named) > 1:
-        if len(options := {names[place]: place for place in named}) > 1:
+        if len(options := {names[position]: position for position in named}) > 1:
             raise InputError(f"{column!r} may be {' or '.join(map(repr, options))}; give the whole name")
         raise InputError(f"columns {' and '.join(map(str, named))} are all named {column!r}; give an index from 0")
     if named:
@@ -47,10 +54,11 @@ def find_column(column: Column, names: Sequence[str], count: int) -> int:
 
 
 def find_signals(wanted: Sequence[Column], names: Sequence[str], count: int) -> list[int]:
-    places = [find_column(column, names, count) for column in wanted]
-    if len(set(places)) < len(places):
+    """Return the index of each wanted column, as `find_column` does. Raises if two are the same column."""
+    indices = [find_column(column, names, count) for column in wanted]
+    if len(set(indices)) < len(indices):
         raise InputError("one column is named twice among --output and --input; give each once")
-    return places
+    return indices
 
 
 def require_few_rows(count: int) -> None:

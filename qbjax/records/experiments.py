@@ -1,4 +1,4 @@
-"""From one table to its experiments: the runs of rows that follow one another in time."""
+"""Splits one table into its experiments: the runs of rows that follow one another in time."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,30 +14,41 @@ from qbjax.records.rates import require_same_times
 from qbjax.records.table import Interruption, Table, place_of
 
 _LARGEST_VALUE = 1e100
+"""A value of this size or more counts as missing."""
 _MOST_LISTED = 5
 _MOST_CHANGES = 0.2
 """A column that changes in a larger share of the rows counts samples, and not runs."""
 _FEW_PAUSES, _MOST_PAUSES = 5, 0.02
+"""Rows with no signal count as pauses only if there are at most so many pauses, plus this share of the rows."""
 
 
 class Experiments(NamedTuple):
+    """The usable rows of one table, one experiment after another."""
+
     values: Array
-    """(signals, rows), one experiment after another."""
+    """The signals, of shape (signals, rows), with the output first."""
     ages: Array
-    """How many rows of its own experiment come before each."""
+    """For each row, how many rows of its own experiment come before it."""
     step: float
-    """Of the time column, or NaN."""
+    """The usual step of the time column, or NaN if there is none."""
     notes: list[str]
     headers: list[str]
     rows: Array
-    """Of the table, one for each value."""
+    """For each row here, its index in the table."""
     lines: Array | None
+    """For each row of the table, its line number, if the file has lines."""
 
     def where(self, place: int) -> str:
+        """Return the words that locate row `place` of `values` in the file."""
         return place_of(self.rows[place], self.lines)
 
 
 def experiments_in(table: Table, reading: Reading) -> Experiments:
+    """Select the table's rows, put them in order of time, split them at breaks, and decimate each experiment.
+
+    What was done or doubted goes into the notes. Raises if a row that remains lacks a value, since dropping it would
+    shift time.
+    """
     if table.values.size and (is_empty := np.isnan(table.values).all(1)).any():
         raise InputError(
             f"column {reading.signals[is_empty.argmax()]!r} holds no numbers; choose another, or check --delimiter, "
@@ -58,11 +69,11 @@ def experiments_in(table: Table, reading: Reading) -> Experiments:
     elif reading.split_at_breaks:
         notes.append("No time column was found to split at. If there is one, name it by --time.")
     for after, cause, _ in _interruptions(table, clock):
-        places = np.flatnonzero(np.diff(np.searchsorted(after, rows, "right"))) + 1
-        if len(places := places[~is_first[places]]):
-            more = f", and at {len(places) - 1:,} more places" * (len(places) > 1)
-            notes.append(f"{cause} before {table.where(rows[places[0]])}{more}. {_outcome(reading)}")
-            is_first[places] = splits
+        starts = np.flatnonzero(np.diff(np.searchsorted(after, rows, "right"))) + 1
+        if len(starts := starts[~is_first[starts]]):
+            more = f", and at {len(starts) - 1:,} more places" * (len(starts) > 1)
+            notes.append(f"{cause} before {table.where(rows[starts[0]])}{more}. {_outcome(reading)}")
+            is_first[starts] = splits
 
     is_bad, is_left_out = _unusable_rows(table, clock, reading)
     if (is_gap := is_left_out[rows]).any():
@@ -82,8 +93,12 @@ def experiments_in(table: Table, reading: Reading) -> Experiments:
 
 
 def _interruptions(table: Table, clock: Clock | None) -> Iterator[Interruption]:
-    """The breaks that the time does not show. A clock that runs on overrules a blank line."""
-    yield from (own for own in table.interruptions if not clock or (own.is_timed and not clock.is_sure))
+    """Yield the breaks that the time column does not show. A clock that runs on overrules a blank line."""
+    yield from (
+        interruption
+        for interruption in table.interruptions
+        if not clock or (interruption.is_timed and not clock.is_sure)
+    )
     for labels in table.beside.run_labels:
         # Some write a run's label in its first row alone.
         changes = np.flatnonzero(np.diff(labels.ffill().factorize()[0])) + 1
@@ -92,7 +107,10 @@ def _interruptions(table: Table, clock: Clock | None) -> Iterator[Interruption]:
 
 
 def _unusable_rows(table: Table, clock: Clock | None, reading: Reading) -> tuple[Array, Array]:
-    """The rows that are no whole sample; and the rows to leave out, where the others of them are errors."""
+    """Return two masks: the rows that are not a whole sample, and the rows to leave out.
+
+    A row that is in the first and not in the second is an error, if it is used.
+    """
     is_missing = ~(abs(table.values) < _LARGEST_VALUE)
     is_bad, is_left_out = is_missing.any(0), np.any(list(map(np.isin, table.values, reading.missing_values())), 0)
     if clock:
@@ -106,12 +124,14 @@ def _unusable_rows(table: Table, clock: Clock | None, reading: Reading) -> tuple
 
 
 def _outcome(reading: Reading) -> str:
+    """Return the sentence that ends a note about a break: the record was split there, or should be."""
     if reading.split_at_breaks is False:
         return "Pairs across a break are false, and can ruin the fit: leave out --no-split-at-breaks."
     return "The record was split there."
 
 
 def _gap_error(table: Table, clock: Clock | None, row: int, reading: Reading) -> InputError:
+    """Return the error for a row that lacks a value, or has a label in place of its time."""
     remedies = (
         "mend it, choose a stretch without it by --rows START:STOP, or give --split-at-breaks to part the record there"
     )
@@ -128,6 +148,7 @@ def _gap_error(table: Table, clock: Clock | None, row: int, reading: Reading) ->
 
 
 def _on_reversal(table: Table, clock: Clock, rows: Array) -> str:
+    """Return the note for a clock that runs backwards."""
     seen = f"runs backwards from {table.where(rows[0])}, from {clock.shown(rows[0])} to {clock.shown(rows[-1])}"
     if clock.is_sure:
         return f"The time in {clock.name} {seen}, so the rows were taken last first. --time none keeps their order."
@@ -135,6 +156,8 @@ def _on_reversal(table: Table, clock: Clock, rows: Array) -> str:
 
 
 def _on_pace(table: Table, clock: Clock, rows: Array, pace: Pace, reading: Reading) -> Iterator[str]:
+    """Yield a note for each irregularity of the clock: breaks, rounding, repeats, missing times and uneven steps."""
+
     def described(row: int, before: int) -> str:
         change = clock.values[row] - clock.values[before]
         kind = "has a gap" if change > 0 else "restarts or steps back" if change else "repeats"

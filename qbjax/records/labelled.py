@@ -25,12 +25,17 @@ _USUAL = 0.4
 
 
 class _Value(NamedTuple):
+    """A labelled value's number and unit, as they were written."""
+
     number: str
     unit: str
 
 
 def is_labelled(head: Sequence[Row]) -> bool:
-    """Whether most lines hold labelled values, and no others. A table with a column of notes holds both."""
+    """Whether the file is a labelled log: most later lines of `head` hold labelled values, and no others.
+
+    A table with a column of notes holds both labelled and bare values.
+    """
     lines = [line for _, line in head if any(map(str.isdigit, line)) and not COMMENT.match(line)]
     later = lines[len(lines) // 2 :]
 
@@ -44,18 +49,22 @@ def is_labelled(head: Sequence[Row]) -> bool:
 
 
 def labelled_table(head: Sequence[Row], rest: Iterator[Row], reading: Reading, notes: list[str]) -> Iterator[Row]:
-    """Tab-separated rows, under a header that is numbered 0. A line with no value becomes a blank one."""
+    """Rewrite a labelled log as tab-separated rows, one for each sample, under a header whose line number is 0.
+
+    The labels are learnt from `head`, the first lines, and `rest` holds the others. A line with no value becomes a
+    blank one. Any warning is added to `notes`.
+    """
     parsed = [_values_in(line) for _, line in head]
     # A message or a blank line shows where a sample starts, so the lines are taken in their order from there.
-    start = next((place + 1 for place, values in enumerate(parsed[: len(parsed) // 2]) if not values), 0)
+    start = next((index + 1 for index, values in enumerate(parsed[: len(parsed) // 2]) if not values), 0)
     kinds = Counter(tuple(values) for values in parsed[start:] + parsed[:start] if values)
     usual = [kind for kind, count in kinds.items() if count >= _USUAL * max(kinds.values())]
     # A sample may take several lines. This is the turn of each label's line within it.
     turns = {label: turn for turn, kind in reversed(list(enumerate(usual))) for label in kind if label}
     labels = list(dict.fromkeys(chain(*usual)))
     names = [_name_of(label, labels, reading) for label in labels]
-    chosen = [labels[place] for place in find_signals(reading.signals, names, len(names))]
-    units = {own: Counter(row[own].unit for row in parsed if own in row).most_common(1)[0][0] for own in chosen}
+    chosen = [labels[index] for index in find_signals(reading.signals, names, len(names))]
+    units = {label: Counter(row[label].unit for row in parsed if label in row).most_common(1)[0][0] for label in chosen}
     is_start_in_doubt = len({turns.get(label) for label in chosen}) > 1 and not start and reading.skip_rows is None
     doubt = f"takes several lines, and the log starts with {usual[0][-1]!r}"
     if is_start_in_doubt:
@@ -88,7 +97,11 @@ def labelled_table(head: Sequence[Row], rest: Iterator[Row], reading: Reading, n
 
 
 def _samples(rows: Iterator[Row], turns: dict[str, int]) -> Iterator[tuple[int, dict[str, _Value], bool]]:
-    """Each with its first line's number, and whether it is known to be whole."""
+    """Group lines into samples, and yield each with its first line's number and whether it is known to be whole.
+
+    `turns` gives the position of each label's line within a sample, and a new sample starts when that fails to rise. A
+    line with no value yields an empty sample.
+    """
     first, sample, last_turn, is_ended = 0, dict[str, _Value](), -1, True
     for number, line in rows:
         values = _values_in(line)
@@ -108,7 +121,7 @@ def _samples(rows: Iterator[Row], turns: dict[str, int]) -> Iterator[tuple[int, 
 
 
 def _values_in(line: str) -> dict[str, _Value]:
-    """By label. A time at the start of the line has the empty one.
+    """Return the values in a line, by label. A time at the start of the line has the empty label.
 
     >>> _values_in("Drive: -0.69%, Top speed = 3 m/s")
     {'Drive': _Value(number='-0.69', unit='%'), 'Top speed': _Value(number='3', unit='m/s')}
@@ -126,19 +139,25 @@ def _values_in(line: str) -> dict[str, _Value]:
 
 
 def _labels(texts: list[str]) -> list[str]:
-    """From the texts before, between and after the values."""
+    """Return the label of each value, from the texts before, between and after the values."""
     return [_unit_and_label(text)[1] for text in ["," + texts[0], *texts[1:-1]]]
 
 
 def _unit_and_label(between: str) -> tuple[str, str]:
-    """Of the text between two values. Without a separator, a unit is what touches the first value."""
+    """Split the text between two values into the first one's unit and the second one's label.
+
+    Without a separator, the unit is whatever touches the first value.
+    """
     pieces = _SEPARATOR.split(between) if _SEPARATOR.search(between) else between.split(" ", 1)
     unit = pieces[0].strip(_PUNCTUATION).partition(" ")[0]
     return "" if re.search("[:=]", unit) else unit, _BEFORE_A_LABEL.sub("", pieces[-1].rstrip()).strip(_PUNCTUATION)
 
 
 def _name_of(label: str, labels: list[str], reading: Reading) -> str:
-    """A label may carry words that are not its own, as in `INFO u: 1 V y: 2`. So its last word names it too."""
+    """Return a label's column name: its last word if only that matches a signal that was asked for, or else itself.
+
+    A label may carry words that are not its own, as in `INFO u: 1 V y: 2`.
+    """
     last_word = label.split()[-1:]
     is_asked_for = any(matches(column, last_word) and not matches(column, labels) for column in reading.signals)
     return last_word[0] if is_asked_for else label

@@ -21,11 +21,11 @@ _SETTING = re.compile(r"(?!(?:nan|inf)\b)[^\W\d]|\*\*\*", re.IGNORECASE)
 
 
 def lvm_table(lines: Iterator[Row], reading: Reading) -> tuple[Iterator[Row], Reading]:
-    """The names and the samples, and how the file says that they are written."""
+    """Return an .lvm file's row of names and its samples, and `reading` with the file's delimiter and decimal mark."""
     head = list(islice(lines, _HEADER_LINES))
     text = "".join(line for _, line in head)
     separator, decimal = (
-        re.search(own, text, re.MULTILINE) for own in ("^Separator([\t,;])", "^Decimal_Separator.([.,])")
+        re.search(pattern, text, re.MULTILINE) for pattern in ("^Separator([\t,;])", "^Decimal_Separator.([.,])")
     )
     delimiter = separator[1] if separator else "\t"
     stated = replace(reading, delimiter=delimiter, decimal=reading.decimal or (decimal[1] if decimal else None))
@@ -33,6 +33,10 @@ def lvm_table(lines: Iterator[Row], reading: Reading) -> tuple[Iterator[Row], Re
 
 
 def _without_settings(lines: Iterator[Row], delimiter: str, reading: Reading) -> Iterator[Row]:
+    """Yield the first row of names and the samples of every segment, dropping the blocks of settings.
+
+    If the file has no column of times, each sample is given the time that its segment's header implies.
+    """
     names, blanks, settings, is_special = None, list[Row](), dict[str, list[str]](), False
     timing, count = None, 0
     for number, line in lines:
@@ -62,13 +66,16 @@ def _without_settings(lines: Iterator[Row], delimiter: str, reading: Reading) ->
 
 
 def _shared_timing(names: list[str], settings: dict[str, list[str]], reading: Reading) -> Timing | None:
-    """What a segment's header states of the chosen channels, which must agree. None if it states nothing."""
-    channels = [place for place, name in enumerate(names) if name != "X_Value"]
+    """Return the start and step that a segment's header states for the chosen channels, or None if it states none.
+
+    Raises if the channels disagree.
+    """
+    channels = [index for index, name in enumerate(names) if name != "X_Value"]
     try:
-        starts, steps = ([float(own.replace(",", ".")) for own in settings[key]] for key in ("X0", "Delta_X"))
+        starts, steps = ([float(text.replace(",", ".")) for text in settings[key]] for key in ("X0", "Delta_X"))
     except (KeyError, ValueError):
         return None
     stated = dict(zip(channels, map(Timing, starts, steps), strict=False))
     chosen = find_signals(reading.signals, names, len(names))
-    require_one_timing({names[place]: stated[place] for place in chosen if place in stated})
-    return next((stated[place] for place in chosen if place in stated), None)
+    require_one_timing({names[index]: stated[index] for index in chosen if index in stated})
+    return next((stated[index] for index in chosen if index in stated), None)

@@ -21,7 +21,7 @@ _CELLS_OF_A_KIND = 100
 
 
 class MarkCheck:
-    """Sees a file chunk by chunk while it is read with a decimal point, and refuses it if that was a guess."""
+    """Watches a file that is read with a decimal point, chunk by chunk, and refuses it if that was a guess."""
 
     def __init__(self, dialect: Dialect, signals: Sequence[int], *, is_stated: bool) -> None:
         self._dialect, self._signals = dialect, signals
@@ -30,31 +30,34 @@ class MarkCheck:
         """The columns that have not yet shown a decimal point of their own."""
         self._has_a_point_elsewhere = False
         self._examples: dict[tuple[int, str], Row] = {}
-        """By column and by mark, with no mark for a bare integer: the first such cell, and its line."""
+        """The line and text of the first ambiguous cell or bare integer, by column and mark ("" for an integer)."""
 
     def see(self, rows: Sequence[Row], values: Array) -> None:
-        """These rows, and the signals' values as they were read from them."""
-        for place, column in zip(self._signals, values, strict=True):
-            if place not in self._doubted:
+        """Note what these rows show about the marks. `values` holds their signals as read, of shape (signals, rows)."""
+        for index, column in zip(self._signals, values, strict=True):
+            if index not in self._doubted:
                 continue
             # Splitting every row again would be slow, and the value shows which kind of cell a row may hold.
             size, is_whole = abs(column), column == np.round(column)
             kinds = (is_whole & (size < 1000), is_whole & (size >= 1000), ~is_whole, ~is_whole & (size < 1))
             for row in np.concatenate([np.flatnonzero(kind)[:_CELLS_OF_A_KIND] for kind in kinds]):
                 number, line = rows[row]
-                cell = "".join(self._dialect.cells(line)[place : place + 1])
+                cell = "".join(self._dialect.cells(line)[index : index + 1])
                 self._has_a_point_elsewhere |= bool(_DECIMAL_POINT.search(line))
                 if _DECIMAL_POINT.match(cell) or _THOUSANDS_COMMA.search(cell):
-                    self._doubted.discard(place)
+                    self._doubted.discard(index)
                 elif (either := _EITHER.fullmatch(cell)) or _BARE.fullmatch(cell):
-                    self._examples.setdefault((place, either[1] if either else ""), (number, cell))
+                    self._examples.setdefault((index, either[1] if either else ""), (number, cell))
 
     def require_certainty(self) -> None:
-        """Three decimals in every cell are common. They are suspect beside bare integers, or between semicolons."""
-        for (place, mark), (number, cell) in self._examples.items():
+        """Raise if a cell such as 1.005 is still ambiguous once the whole file has been seen.
+
+        Three decimals in every cell are common. They are suspect beside bare integers, or between semicolons.
+        """
+        for (index, mark), (number, cell) in self._examples.items():
             is_unsettled = not self._has_a_point_elsewhere and (mark == "," or self._dialect.delimiter == ";")
-            is_mixed = mark == "." and (place, "") in self._examples
-            if mark and place in self._doubted and (is_unsettled or is_mixed):
+            is_mixed = mark == "." and (index, "") in self._examples
+            if mark and index in self._doubted and (is_unsettled or is_mixed):
                 raise InputError(
                     f"{cell!r} in line {number:,} is ambiguous, since the {'dot' if mark == '.' else 'comma'} may mark "
                     f"decimals or thousands; give --decimal {',' if mark == '.' else '.'} if it is "

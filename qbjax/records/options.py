@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from qbjax.errors import InputError, choice
 
 Column = str | int
+"""A column's name, or its index from 0."""
 
 NO_TIME = "none"
+"""The value of `time` that says to ignore any time column."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """Named as the flags of `qbjax certify`; docs/files.md describes each."""
+    """The options for reading a record, named as the flags of `qbjax certify`. docs/files.md describes each."""
 
     output: Column
     input: tuple[Column, ...] = ()
@@ -27,7 +29,7 @@ class Reading:
     split_at_breaks: bool | None = None
     """None splits the record at its breaks, True at every missing value too, and False nowhere."""
     missing: tuple[str, ...] = ()
-    """Each a value, or COLUMN=VALUE."""
+    """The values that stand for no reading, each as VALUE for all signals or as COLUMN=VALUE for one."""
 
     def __post_init__(self) -> None:
         self.row_range()
@@ -35,22 +37,23 @@ class Reading:
 
     @property
     def signals(self) -> list[Column]:
+        """The output's column, and then each input's."""
         return [self.output, *self.input]
 
     def missing_values(self) -> list[list[float]]:
-        """For each signal, the values that stand for no reading."""
+        """Return, for each signal, the values that stand for no reading."""
         names, values = [str(column) for column in self.signals], [list[float]() for _ in self.signals]
         for column, _, text in (entry.rpartition("=") for entry in self.missing):
             try:
                 value = float(text)
             except ValueError:
                 raise InputError(f"missing holds {text!r}; give values parted by commas, such as -127,y=85") from None
-            for place in [names.index(choice("a column of missing", column, names))] if column else range(len(names)):
-                values[place].append(value)
+            for index in [names.index(choice("a column of missing", column, names))] if column else range(len(names)):
+                values[index].append(value)
         return values
 
     def row_range(self) -> slice:
-        """Data rows count from 0, and the stop is left out, as in Python."""
+        """Return `rows` and `decimate` as a slice. Data rows count from 0, and the stop is left out, as in Python."""
         try:
             start, stop = (int(end) if end.strip() else None for end in (self.rows or ":").split(":"))
         except (ValueError, AttributeError):

@@ -1,4 +1,4 @@
-"""Channels may be paired row by row only if they were sampled together."""
+"""Checks that channels were sampled together, since only then may they be paired row by row."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,14 +13,17 @@ _REMEDY = "so their rows cannot be paired; resample them to one time axis"
 
 
 class Timing(NamedTuple):
-    """Of one channel, as a file's header states it."""
+    """The time of a channel's first sample and its sampling step, as a file's header states them."""
 
     start: float
     step: float
 
 
 def require_one_timing(timings: Mapping[str, Timing]) -> None:
-    """Starts may differ by less than a step, since one converter often serves the channels in turn."""
+    """Raise unless the named channels have the same step and start.
+
+    Starts may differ by less than a step, since one converter often serves the channels in turn.
+    """
     for (name, timing), (other_name, other) in zip(timings.items(), list(timings.items())[1:], strict=False):
         channels = f"channels {name!r} and {other_name!r}"
         if not math.isclose(timing.step, other.step, rel_tol=1e-6):
@@ -32,13 +35,13 @@ def require_one_timing(timings: Mapping[str, Timing]) -> None:
 
 
 def require_same_times(names: Sequence[str], times: Sequence[Array]) -> None:
-    """The same for channels that each have a column of times."""
-    for name, own in zip(names[1:], times[1:], strict=False):
+    """Raise unless channels that each have a column of `times` agree to within a step, in every row."""
+    for name, channel_times in zip(names[1:], times[1:], strict=False):
         steps = abs(np.diff(times[0]))
         step = np.median(steps[steps > 0]) if (steps > 0).any() else np.inf
-        if (is_apart := abs(own - times[0]) > 0.999 * step).any():
+        if (is_apart := abs(channel_times - times[0]) > 0.999 * step).any():
             row = int(is_apart.argmax())
             raise InputError(
                 f"channels {names[0]!r} and {name!r} have different rates or starts: in data row {row} from 0 their "
-                f"times are {times[0][row]:.10g} and {own[row]:.10g}, {_REMEDY}"
+                f"times are {times[0][row]:.10g} and {channel_times[row]:.10g}, {_REMEDY}"
             )

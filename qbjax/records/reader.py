@@ -24,36 +24,47 @@ from qbjax.records.workbook import WORKBOOK_ENDINGS, read_workbook
 
 
 class Source(NamedTuple):
+    """Where some data came from: a file's path, or None for data in memory, and a hash."""
+
     file: str | None
     sha256: str
-    """Of the file, or of the float64 values if they came from memory."""
+    """The hash of the file, or of the float64 values if they came from memory."""
 
 
 @dataclass(frozen=True)
 class MeasuredRecord:
+    """The signals of one experiment or several, joined end to end, with their sources and the reader's warnings."""
+
     y: Array
+    """The output, of shape (rows,)."""
     inputs: Array
-    """(inputs, rows)."""
+    """The inputs, of shape (inputs, rows)."""
     ages: Array
-    """How many rows of its own experiment come before each."""
+    """For each row, how many rows of its own experiment come before it."""
     rows_read: int
+    """The number of data rows in the sources, before any were selected or left out."""
     sources: list[Source]
     notes: list[str]
     where: Callable[[int], str] = field(compare=False)
-    """The file and the line of a row, in words."""
+    """Gives the file and the line of a row, in words."""
 
     @property
     def experiments(self) -> int:
         return int(np.count_nonzero(self.ages == 0))
 
     def described(self) -> dict[str, Any]:
-        """As a certificate has it. Several sources have the hash of their hashes."""
-        joined = Source(None, hashlib.sha256("".join(own.sha256 for own in self.sources).encode()).hexdigest())
+        """Return a certificate's `data` entry. With several sources, its hash is the hash of their hashes."""
+        joined = Source(None, hashlib.sha256("".join(source.sha256 for source in self.sources).encode()).hexdigest())
         whole = self.sources[0] if len(self.sources) == 1 else joined
-        return whole._asdict() | {"sources": [own._asdict() for own in self.sources], "experiments": self.experiments}
+        return whole._asdict() | {
+            "sources": [source._asdict() for source in self.sources],
+            "experiments": self.experiments,
+        }
 
 
 class _Read(NamedTuple):
+    """One source once it is read: its name in messages, its number of data rows, and its experiments (`found`)."""
+
     name: str
     source: Source
     rows: int
@@ -61,54 +72,62 @@ class _Read(NamedTuple):
 
 
 def read_record(record: Any, reading: Reading) -> MeasuredRecord:
-    """From a path, a table, a dict of vectors or a matrix with a row for each sample; or from a list of these."""
+    """Read a record, split it into experiments, and refuse it if any of them repeats another.
+
+    Args:
+        record: a path, a table, a dict of vectors or a matrix with a row for each sample; or a list of these.
+        reading: which columns and rows to take, and how the files are written.
+    """
     is_list = isinstance(record, list | tuple) and len(record) > 0 and all(map(_is_source, record))
-    given, parts = record if is_list else [record], list[_Read]()
-    for place, source in enumerate(given):
-        parts.append(part := _read(source, f"table {place} from 0" * (len(given) > 1), reading))
-        require_few_rows(sum(own.rows for own in parts))
+    sources, parts = record if is_list else [record], list[_Read]()
+    for index, source in enumerate(sources):
+        parts.append(part := _read(source, f"table {index} from 0" * (len(sources) > 1), reading))
+        require_few_rows(sum(part.rows for part in parts))
         for earlier in parts[:-1]:
             if np.array_equal(earlier.found.values, part.found.values):
                 raise InputError(
                     f"{earlier.name} and {part.name} hold the same samples, which count once; leave one out"
                 )
-    values, ages = np.hstack([own.found.values for own in parts]), np.concatenate([own.found.ages for own in parts])
+    values, ages = np.hstack([part.found.values for part in parts]), np.concatenate([part.found.ages for part in parts])
     if overlap := overlap_in(values, ages):
         first, second = (_place_of(row, parts) for row in (overlap.row, overlap.copy))
         raise InputError(
             f"the {overlap.length:,} samples from {first} come again from {second}, and may count only once; "
             "delete one copy"
         )
-    notes = [f"{own.name}: " * (len(parts) > 1) + note for own in parts for note in own.found.notes]
+    notes = [f"{part.name}: " * (len(parts) > 1) + note for part in parts for note in part.found.notes]
     return MeasuredRecord(
         values[0],
         values[1:],
         ages,
-        sum(own.rows for own in parts),
-        [own.source for own in parts],
-        [*notes, *differences([own.name for own in parts], [own.found for own in parts])],
+        sum(part.rows for part in parts),
+        [part.source for part in parts],
+        [*notes, *differences([part.name for part in parts], [part.found for part in parts])],
         lambda row: _place_of(row, parts),
     )
 
 
 def _is_source(item: Any) -> bool:
+    """Whether an item of a list is a whole source of data, as against one row or column of a matrix."""
     return isinstance(item, str | PathLike | Mapping) or is_table(item)
 
 
 def _read(source: Any, name_in_memory: str, reading: Reading) -> _Read:
+    """Read one file or table. Messages call it `name_in_memory` if it is not a file."""
     if not isinstance(source, str | PathLike):
         with _naming(name := name_in_memory):
             table = read_arrays(source, reading)
-            origin, found = Source(None, hashlib.sha256(table.values).hexdigest()), experiments_in(table, reading)
+            origin, experiments = Source(None, hashlib.sha256(table.values).hexdigest()), experiments_in(table, reading)
     else:
         with _naming(name := str(path := Path(source))), path.open("rb") as file:
-            found = experiments_in(table := _table_in(path, reading), reading)
+            experiments = experiments_in(table := _table_in(path, reading), reading)
             origin = Source(name, hashlib.file_digest(file, "sha256").hexdigest())
-    return _Read(name, origin, table.values.shape[1], found)
+    return _Read(name, origin, table.values.shape[1], experiments)
 
 
 @contextmanager
 def _naming(name: str) -> Iterator[None]:
+    """Put the source's name before any `InputError` from the block, and turn an `OSError` into one."""
     try:
         yield
     except OSError as error:
@@ -118,6 +137,7 @@ def _naming(name: str) -> Iterator[None]:
 
 
 def _table_in(path: Path, reading: Reading) -> Table:
+    """Read a file with the reader that its ending calls for, which by default is that of text."""
     if path.stat().st_size > MOST_FILE_BYTES:
         raise InputError(f"it is over {MOST_FILE_BYTES:,} bytes; save a shorter or a decimated copy")
     if path.suffix.lower() in ARRAY_ENDINGS:
@@ -126,6 +146,7 @@ def _table_in(path: Path, reading: Reading) -> Table:
 
 
 def _place_of(row: int, parts: list[_Read]) -> str:
+    """Return the words that locate a row of the joined record: its line, and its source if there are several."""
     for part in parts:
         if row < len(part.found.ages):
             break

@@ -31,11 +31,16 @@ class Body(NamedTuple):
     whole: list[int]
     """The numbers of the lines that have a number in each numeric column."""
     width: int
+    """The usual number of cells in a row."""
     numeric: frozenset[int]
+    """The indices of the columns that hold numbers."""
 
 
 def header_of(lines: dict[int, str], body: Body, reading: Reading) -> tuple[int, list[str]]:
-    """The number of the line that names the columns, and the names; or 0 and none."""
+    """Return the number of the line that names the columns, and the names; or 0 and [] if there is no header.
+
+    `lines` holds the file's first lines that are not blank, by number.
+    """
     worded, numbered, one_short = _candidates(lines, body)
     if one_short and _starts_with_row_names(one_short[last := max(one_short)], body):
         worded[last] = ["", *one_short.pop(last)]
@@ -49,6 +54,11 @@ def header_of(lines: dict[int, str], body: Body, reading: Reading) -> tuple[int,
     headers, asks_by_number = worded | numbered, all(index_in(column) is not None for column in reading.signals)
 
     def merit(number: int) -> tuple[bool, int, bool, bool, int]:
+        """Return a candidate header's sort key, of which the largest wins.
+
+        In order, it prefers channel numbers if the user asked by number, more of the signals' names, a line above the
+        data, one that is no comment, and a later line.
+        """
         matched = sum(bool(matches(column, headers[number])) for column in reading.signals)
         is_comment = bool(COMMENT.match(lines[number]))
         return asks_by_number and number in numbered, matched, number < body.whole[0], not is_comment, number
@@ -66,7 +76,7 @@ def header_of(lines: dict[int, str], body: Body, reading: Reading) -> tuple[int,
 
 
 def _candidates(lines: dict[int, str], body: Body) -> tuple[_Headers, _Headers, _Headers]:
-    """The lines that have a word for each column; those with small whole numbers; and those one word short."""
+    """Return three kinds of possible header: a word for each column, small whole numbers, and one word too few."""
     dialect, first = body.dialect, body.whole[0]
     widths = body.width, len(dialect.cells(lines[first]))
     # Settings above the names may be all numbers, so the names may stand anywhere before the data are under way.
@@ -91,17 +101,19 @@ def _candidates(lines: dict[int, str], body: Body) -> tuple[_Headers, _Headers, 
 
 
 def _channels_in(cells: Sequence[str], numeric: frozenset[int]) -> list[int]:
-    """The distinct small integers that stand over the numeric columns, if only words stand over the rest of them.
+    """Return the channel numbers in a line's cells, or [] if it cannot be a header of numbers.
+
+    Every cell over a numeric column must be empty, a word, or a small integer that does not repeat.
 
     >>> [_channels_in(own.split(), frozenset({0, 1, 2})) for own in ("x-axis 1 4", "1 2 Math", "Range 9 9", "t 0.5 2")]
     [[1, 4], [1, 2], [], []]
     """
-    over = [cell for place, cell in enumerate(cells) if place in numeric and cell and not is_label(cell)]
+    over = [cell for index, cell in enumerate(cells) if index in numeric and cell and not is_label(cell)]
     return list(map(int, over)) if all(map(_CHANNEL.fullmatch, over)) and len(set(over)) == len(over) else []
 
 
 def _numbers_channels(number: int, line: str, worded: _Headers, body: Body, reading: Reading) -> bool:
-    """Whether a line of small whole numbers is a header, as against a row of settings or the first sample."""
+    """Whether a line of small whole numbers is a header of channel numbers, and not settings or the first sample."""
     cells = body.dialect.cells(line)
     label, channels, is_above_the_data = cells[0], _channels_in(cells, body.numeric), number < body.whole[0]
     is_like_a_sample = [label] == body.dialect.cells(body.sample[-1])[:1]
@@ -127,7 +139,7 @@ def _require_no_header_in(number: int, cells: list[str], body: Body, reading: Re
     values = [body.dialect.value(cell) if body.dialect.is_number(cell) else -1 for cell in cells]
     asked = [index_in(column) for column in reading.signals]
     are_channels = len(set(values)) == len(values) > 1 and all(value in range(1, 100) for value in values)
-    renames = are_channels and len(asked) > 1 and all(own in values for own in asked)
+    renames = are_channels and len(asked) > 1 and all(index in values for index in asked)
     if renames or any(cells == [str(start + place) for place in range(max(body.width, 2))] for start in (0, 1)):
         raise InputError(
             f"line {number} may be a header of numbers, or data; give --skip-rows {number - 1} if it is data, "
@@ -148,6 +160,7 @@ def _starts_with_row_names(names: Sequence[str], body: Body) -> bool:
 
 
 def _quotes_its_first_cell(body: Body) -> bool:
+    """Whether every sample line has its first cell in quotation marks, but not all its cells."""
     return all(line.startswith('"') and line.count('"') < 2 * body.width for line in body.sample)
 
 
@@ -159,6 +172,7 @@ def _lacks_a_field(header: str, body: Body) -> bool:
 
 
 def _rises(cells: list[str]) -> bool:
+    """Whether the cells never fall: as numbers if all are numbers, and otherwise as text."""
     try:
         values = [float(cell.replace(",", ".")) for cell in cells]
     except ValueError:

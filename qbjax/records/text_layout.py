@@ -21,10 +21,12 @@ _MOST_NOTES = 10
 
 @dataclass(frozen=True)
 class TextLayout:
+    """Where a text table's data start and how they are written, with notes on the lines that were passed over."""
+
     dialect: Dialect
     names: list[str]
     first_line: int
-    """Of the data, from 1."""
+    """The number of the first line of data, from 1."""
     width: int
     """The most fields that a row may have."""
     usual_width: int
@@ -34,6 +36,7 @@ class TextLayout:
 
 
 def layout_of(head: dict[int, str], reading: Reading) -> TextLayout:
+    """Work out a table's layout from `head`, its first lines by number. Raises if it can be read in several ways."""
     lines = {number: line for number, line in head.items() if line.strip()}
     rows = [line for line in lines.values() if not COMMENT.match(line)]
     # The later half is data even under a long title.
@@ -51,7 +54,7 @@ def layout_of(head: dict[int, str], reading: Reading) -> TextLayout:
 
 
 def _best_dialects(sample: list[str], reading: Reading) -> list[Dialect]:
-    """Those under which the largest share of cells are numbers, one for each different reading."""
+    """Return the dialects under which the largest share of cells are numbers, one for each different reading."""
     delimiter = _NAMED_DELIMITERS.get(reading.delimiter or "", reading.delimiter)
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise InputError(f"delimiter is {delimiter!r}; give one character, or tab or space")
@@ -74,8 +77,9 @@ def _best_dialects(sample: list[str], reading: Reading) -> list[Dialect]:
 
 
 def _layout_in(dialect: Dialect, lines: dict[int, str], sample: list[str], reading: Reading) -> TextLayout:
+    """Find the header and the first line of data under one dialect. `sample` holds lines that are surely data."""
     usual_width = statistics.mode(len(cells) for line in sample if (cells := dialect.cells(line)))
-    numeric = statistics.mode(frozenset(own) for own in map(dialect.numeric_columns, sample) if own)
+    numeric = statistics.mode(frozenset(columns) for columns in map(dialect.numeric_columns, sample) if columns)
     is_setting = _settings_test(dialect, sample, numeric)
     rows = {number: line for number, line in lines.items() if not COMMENT.match(line)}
     samples = {number: dialect.numeric_columns(line) for number, line in rows.items() if not is_setting(line)}
@@ -84,7 +88,7 @@ def _layout_in(dialect: Dialect, lines: dict[int, str], sample: list[str], readi
         raise InputError("its rows of numbers all look like settings; give --skip-rows, or save the samples alone")
     header, names = header_of(lines, Body(dialect, sample, whole, usual_width, numeric), reading)
     # A row below the header that has some of its numbers is data with a gap, which must be reported.
-    first = next((number for number, own in samples.items() if number > header and numeric & own), whole[0])
+    first = next((number for number, columns in samples.items() if number > header and numeric & columns), whole[0])
     if (
         not names
         and reading.skip_rows is None
@@ -105,7 +109,11 @@ def _layout_in(dialect: Dialect, lines: dict[int, str], sample: list[str], readi
 
 
 def _settings_test(dialect: Dialect, sample: list[str], numeric: frozenset[int]) -> Callable[[str], bool]:
-    """A row of settings has a label, or nothing, where samples have their time. Among labels, its name tells it."""
+    """Return a test of whether a line holds an instrument's settings and not a sample.
+
+    A row of settings has a label, or nothing, where samples have their time. If samples start with labels too, only a
+    word such as "range" or "gain" tells it from them.
+    """
     table = [cells for line in sample if (cells := dialect.cells(line))]
 
     def is_usual(holds: Callable[[list[str]], object]) -> bool:
@@ -131,12 +139,15 @@ def _settings_test(dialect: Dialect, sample: list[str], numeric: frozenset[int])
 
 
 def _is_the_tail_of_a_line(line: str, sample: list[str], dialect: Dialect, width: int) -> bool:
-    """As the first of a capture is: it lacks fields, or starts with digits that all other lines have after a mark."""
+    """Whether a line has lost its start, as the first of a serial capture may have.
+
+    It has if it lacks fields, or starts with bare digits where all other lines have a number with a decimal mark.
+    """
     cells = dialect.cells(line)
     if len(cells) < width and not line.rstrip("\n").endswith(dialect.delimiter):
         return True
-    firsts = [own[0] for own in map(dialect.cells, sample) if own]
+    firsts = [row[0] for row in map(dialect.cells, sample) if row]
     have_fractions = len(firsts) >= _FEWEST_TO_COMPARE and all(
-        own.lstrip("+-").find(dialect.decimal) > 0 for own in firsts
+        cell.lstrip("+-").find(dialect.decimal) > 0 for cell in firsts
     )
     return have_fractions and cells[0] != "0" and cells[0].removeprefix(dialect.decimal).isdecimal()

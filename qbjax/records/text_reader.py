@@ -30,12 +30,14 @@ from qbjax.records.text_rows import COMMENT, Row, is_open, lines_of, with_whole_
 _HEAD_LINES = 1000
 _CHUNK_CHARACTERS = 2**23
 _SPARE_FIELDS = 1
+"""The extra columns that pandas is given, so that a row with too many fields shows."""
 # Before 3.1, pandas drops the digits past the 17th, leading zeros among them. Since then it warns of the option.
 _EXACT = {"float_precision": "round_trip"} if np.lib.NumpyVersion(pd.__version__) < "3.1.0" else {}
 _SUMMARY = re.compile(r"\b(sum|(sub)?totals?|mean|average)\b", re.IGNORECASE)
 
 
 def read_text(path: Path, reading: Reading) -> Table:
+    """Read a text file: a delimited table, a labelled log, a serial capture or a LabVIEW measurement file."""
     try:
         "".encode(reading.encoding)
     except LookupError:
@@ -60,6 +62,11 @@ def read_text(path: Path, reading: Reading) -> Table:
 
 
 def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
+    """Work out the layout from the first rows, and parse all of them in chunks into a `Table`.
+
+    Raises if a number's marks are ambiguous, or if a row that is used looks like a total. Totals are looked for only in
+    the last `_HEAD_LINES` rows of each chunk.
+    """
     skipped = integer("skip_rows", 0 if reading.skip_rows is None else reading.skip_rows, least=0, most=10**6)
     head, notes = list(islice(rows := dropwhile(lambda row: row[0] <= skipped, rows), _HEAD_LINES)), list[str]()
     if is_labelled(head):
@@ -78,7 +85,7 @@ def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
         if kept := [row for row in chunk if not row[1].isspace() and not COMMENT.match(row[1])]:
             numbers = np.array([number for number, _ in kept])
             table, is_filled = _parse([line for _, line in kept], numbers, layout)
-            values = np.stack([as_numbers(_column(table, own, layout)) for own in signals])
+            values = np.stack([as_numbers(_column(table, index, layout)) for index in signals])
             marks.see(kept, values)
             chunks.append((values, is_filled, numbers))
             for place, parts in side_chunks.items():
@@ -108,7 +115,10 @@ def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
 
 
 def _parse(lines: list[str], numbers: Array, layout: TextLayout) -> tuple[pd.DataFrame, Array]:
-    """With which rows hold anything at all."""
+    """Parse lines with pandas, and return the table and a mask of the rows that hold anything at all.
+
+    `numbers` holds the line numbers, for messages. Raises if a row's fields cannot be matched to the columns.
+    """
     dialect, fields = layout.dialect, layout.width + _SPARE_FIELDS
     is_blank_parted = dialect.delimiter == BLANKS
     # Trailing separators carry nothing, however many there are.
@@ -153,16 +163,16 @@ def _parse(lines: list[str], numbers: Array, layout: TextLayout) -> tuple[pd.Dat
 
 
 def _require_no_swallowed_rows(lines: list[str], numbers: Array, layout: TextLayout) -> None:
-    """Two stray quotation marks would make one cell of all the samples between them."""
+    """Raise if a quotation mark is left open, or two stray ones make one cell of the samples between them."""
     for number, text in zip(numbers, lines, strict=True):
         inner = text.replace('"', "").splitlines() if "\n" in text[:-1] else []
-        swallowed = sum(layout.numeric <= layout.dialect.numeric_columns(own) for own in inner) > 1
+        swallowed = sum(layout.numeric <= layout.dialect.numeric_columns(line) for line in inner) > 1
         if swallowed or (text.count('"') % 2 and is_open(text)):
             raise InputError(f"a quotation mark in line {number:,} joins the rows after it into one cell; remove it")
 
 
 def _column(table: pd.DataFrame, place: int, layout: TextLayout) -> pd.Series:
-    """With decimal points and no marks for thousands, also where text has kept pandas from reading it as numbers."""
+    """Return one column with decimal points and no marks for thousands, even if pandas has left it as text."""
     column, decimal = table.iloc[:, place], layout.dialect.decimal
     if pd.api.types.is_numeric_dtype(column):
         return column.copy()
@@ -173,6 +183,10 @@ def _column(table: pd.DataFrame, place: int, layout: TextLayout) -> pd.Series:
 
 
 def _after_blank_lines(blanks: Array, numbers: Array) -> Interruption:
+    """Return the breaks that blank lines make, given their line numbers and those of the data rows.
+
+    A file with a blank line after nearly every row is double-spaced, and has no such breaks.
+    """
     rows = np.unique(np.searchsorted(numbers, blanks[blanks < numbers[-1]]))
     is_double_spaced = len(rows) > 0.9 * (len(numbers) - 1)
     return Interruption(rows[:0] if is_double_spaced else rows, "A line holds no sample")

@@ -10,7 +10,7 @@ from typing import TextIO
 from qbjax.errors import InputError
 
 Row = tuple[int, str]
-"""The number of its first line, from 1, and its text."""
+"""A row of text: the number of its first line, from 1, and its text."""
 
 # A spreadsheet's #N/A or #DIV/0! starts a row with a gap, not a comment.
 COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|//)+")
@@ -22,6 +22,7 @@ _QUOTED = re.compile(_OPENING.pattern + r'(?:[^"]|"")*+"(?= *(?:[,;\t|\n]|$))')
 
 
 def lines_of(file: TextIO) -> Iterator[Row]:
+    """Yield each line with its number. Raises at a very long line, without reading all of it."""
     for number, line in enumerate(iter(partial(file.readline, _MOST_LINE_CHARACTERS), ""), 1):
         if len(line) == _MOST_LINE_CHARACTERS:
             raise InputError(f"a line has over {_MOST_LINE_CHARACTERS:,} characters; save one sample to a row")
@@ -29,7 +30,9 @@ def lines_of(file: TextIO) -> Iterator[Row]:
 
 
 def with_whole_cells(lines: Iterator[Row]) -> Iterator[Row]:
-    """A quotation mark that nothing closes is left in its own line.
+    """Join the lines that a quoted cell runs over into one row.
+
+    A quotation mark that nothing closes is left in its own line.
 
     >>> list(with_whole_cells(enumerate(['1,"a\\n', 'b"\\n', '2,5" pipe\\n', '3,"c\\n', '4,d\\n'], 1)))
     [(1, '1,"a\\nb"\\n'), (3, '2,5" pipe\\n'), (4, '3,"c\\n'), (5, '4,d\\n')]
@@ -49,4 +52,5 @@ def with_whole_cells(lines: Iterator[Row]) -> Iterator[Row]:
 
 
 def is_open(text: str) -> bool:
+    """Whether the text starts a quoted cell that it does not close."""
     return bool(_OPENING.search(_QUOTED.sub("x", text)))

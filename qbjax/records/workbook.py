@@ -24,6 +24,7 @@ _ROWS_WITH_NAMES = 200
 
 
 def read_workbook(path: Path, reading: Reading) -> Table:
+    """Read the sheet that `reading.sheet` names, or else the only one that has the signals' names."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -37,17 +38,18 @@ def read_workbook(path: Path, reading: Reading) -> Table:
         raise InputError("its sheet is empty")
     fitting = [sheet for sheet in sheets if _has_the_names(sheet, reading)] or sheets
     if len(fitting) > 1:
-        raise InputError(f"it has the sheets {', '.join(repr(own.name) for own in fitting)}; give --sheet NAME")
+        raise InputError(f"it has the sheets {', '.join(repr(sheet.name) for sheet in fitting)}; give --sheet NAME")
     return read_rows(_rows_of(fitting[0]), replace(reading, delimiter="tab"))
 
 
 def _has_the_names(sheet: "CalamineSheet", reading: Reading) -> bool:
+    """Whether every signal that is asked for by name appears in the sheet's first rows."""
     cells = [str(cell) for row in islice(sheet.iter_rows(), _ROWS_WITH_NAMES) for cell in row]
     return all(matches(column, cells) for column in reading.signals if index_in(column) is None)
 
 
 def _rows_of(sheet: "CalamineSheet") -> Iterator[Row]:
-    """Counted from cell A1, as the user sees them."""
+    """Yield a sheet's rows as tab-separated text. Rows and columns count from cell A1, as the user sees them."""
     for number, cells in enumerate(sheet.to_python(skip_empty_area=False), 1):
         texts = map(_text_of, cells)
         csv.writer(line := io.StringIO(), delimiter="\t", lineterminator="\n").writerow(texts)
@@ -55,6 +57,7 @@ def _rows_of(sheet: "CalamineSheet") -> Iterator[Row]:
 
 
 def _text_of(cell: object) -> str:
+    """Return a cell as text on one line. Whole numbers have no ".0", and booleans become 1 and 0."""
     if isinstance(cell, bool | float):
         return repr(float(cell)).removesuffix(".0")
     return " ".join(str(cell).split())
