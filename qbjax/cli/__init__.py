@@ -15,6 +15,7 @@ from qbjax.errors import InputError
 from qbjax.version import __version__
 
 _INTERRUPTED = 130
+"""The exit status after Ctrl-C: 128 + SIGINT."""
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -50,7 +51,9 @@ def _root(
 
 
 def main() -> None:
-    # Importing and tracing make many objects that live on. Searching them for garbage would slow a short run.
+    # Importing and tracing make many long-lived objects. Scanning them for garbage would slow a short run, so
+    # collect rarely, and spare them the collection at exit.
+    """Run the command line. Bad input or an operating-system error prints its cause and exits with status 2."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
@@ -61,6 +64,6 @@ def main() -> None:
     except SystemExit as ending:
         if ending.code != _INTERRUPTED:
             raise
-        # Python would wait for threads that are compiling, or inside a user's simulator.
+        # Exit at once. An ordinary exit would wait for threads that are compiling, or are inside a user's simulator.
         sys.stdout.flush()
         os._exit(_INTERRUPTED)

@@ -1,4 +1,4 @@
-"""`qbjax certify`."""
+"""`qbjax certify`: fit and quantize a model of a measured record, and print the bound on its risk."""
 
 import textwrap
 from itertools import product
@@ -102,6 +102,8 @@ def certify(
     ] = False,
 ) -> None:
     """Give a guarantee for a quantized model of a measured record."""
+    # This must come first, while the only locals are the parameters. All but those that the command handles itself go
+    # to `qbjax.certify` under the same names.
     options = dict(locals())
     for name in ("file", "out", "plot", "width", "require", "as_json", "no_cache"):
         del options[name]
@@ -113,6 +115,7 @@ def certify(
             "--require needs the --tolerance, or the --clip, that you require it at: "
             "a tolerance that is chosen grows with the model's error, so any model could pass"
         )
+    # Check the output paths and the figure's width now, so that a mistake does not waste a long fit.
     for source, target in product(file, filter(None, (out, plot))):
         apart_from(source, target)
     if plot:
@@ -136,6 +139,7 @@ def certify(
 
 
 def _numbers(text: str) -> list[float]:
+    """Parse `--coefficients`: numbers separated by commas or semicolons."""
     try:
         return [float(word) for word in text.replace(";", ",").split(",")]
     except ValueError:
@@ -143,11 +147,12 @@ def _numbers(text: str) -> list[float]:
 
 
 def _print_text(document: dict[str, Any]) -> None:
+    """Print a certificate's JSON document as text: verdict, coefficients, bits paid for, bounds and assumptions."""
     import numpy as np
 
     from qbjax.certification.wording import on_rms
 
-    deployed, model = document["quantized"], document["model"]
+    quantized, model = document["quantized"], document["model"]
     say("\n".join([document["verdict"].replace(". ", ".\n"), on_rms(document["rms"]), ""]))
     names = [
         f"mode {mode}: {name}" if model["modes"] > 1 else name
@@ -156,30 +161,35 @@ def _print_text(document: dict[str, Any]) -> None:
     ]
     columns = {
         "given" if document["settings"]["coefficients"] else "fitted": document["fit"]["coefficients"],
-        "quantized": deployed["coefficients"],
-        "integer": deployed["integers"],
+        "quantized": quantized["coefficients"],
+        "integer": quantized["integers"],
     }
-    if "exponents" in deployed:
-        columns |= {"exponent": deployed["exponents"], "in the record's units": deployed["in_units"]}
-    if isinstance(steps := deployed["format"].get("step"), list):
+    if "exponents" in quantized:
+        columns |= {"exponent": quantized["exponents"], "in the record's units": quantized["in_units"]}
+    if isinstance(steps := quantized["format"].get("step"), list):
         columns["step"] = steps * model["modes"]
-    print_table(["regressor", *columns], zip(names, *(np.ravel(own).tolist() for own in columns.values()), strict=True))
-    shared = {key: value for key, value in deployed["format"].items() if not isinstance(value, list)}
-    print("\nformat: " + ", ".join(f"{key} {value}" for key, value in shared.items()))
+    print_table(
+        ["regressor", *columns], zip(names, *(np.ravel(column).tolist() for column in columns.values()), strict=True)
+    )
+    scalar_format = {key: value for key, value in quantized["format"].items() if not isinstance(value, list)}
+    print("\nformat: " + ", ".join(f"{key} {value}" for key, value in scalar_format.items()))
     if signals := document.get("signals"):
-        named = zip(
+        codings = zip(
             [document["settings"]["output"], *document["settings"]["input"]],
             [signals["output"], *signals["inputs"]],
             strict=True,
         )
         print("The last column applies to the signals less their offsets, and the others to the signals' integers.")
-        say("signals: " + "; ".join(f"{name} = {own['offset']!r} + {own['step']!r} · integer" for name, own in named))
+        say(
+            "signals: "
+            + "; ".join(f"{name} = {coding['offset']!r} + {coding['step']!r} · integer" for name, coding in codings)
+        )
     print(
         f"K = {document['total_bits']:.4g} bits: "
         + ", ".join(f"{bits:.4g} for the {name}" for name, bits in document["bits_paid"].items())
     )
-    parts = f", as {document['data']['experiments']:,} experiments" * (document["data"]["experiments"] > 1)
-    print(f"{document['rows']:,} rows read{parts}; {document['pairs']['judged']:,} pairs judged\n")
+    of_experiments = f", as {document['data']['experiments']:,} experiments" * (document["data"]["experiments"] > 1)
+    print(f"{document['rows']:,} rows read{of_experiments}; {document['pairs']['judged']:,} pairs judged\n")
     entries = (
         [entry["bound"], entry["target"], entry["empirical"], entry.get("reason", entry["upper"])]
         for entry in document["bounds"]

@@ -39,20 +39,20 @@ def check(
     study = qbjax.load_study(target) if target.lower().endswith(".toml") else None
     if study and arg:
         raise InputError("--arg is for a simulator given by name; put the arguments in the study file")
-    alone = {**dict(map(_key_and_value, arg or ())), "kind": target}
+    system_entry = {**dict(map(_key_and_value, arg or ())), "kind": target}
     notes: list[str] = []
-    whole = study or qbjax.Study(n=2, system=alone)
-    with redirect_stdout(sys.stderr), Plugins(whole.folder) as plugins:
-        plugin = system_of(whole, plugins, 0)
+    checked_study = study or qbjax.Study(n=2, system=system_entry)
+    with redirect_stdout(sys.stderr), Plugins(checked_study.folder) as plugins:
+        plugin = system_of(checked_study, plugins, 0)
         findings = check_system(plugin, notes)
-        with suppress(InputError):  # the findings have it
+        with suppress(InputError):  # `findings` already reports this error
             system = adapt_system(plugin)
             knows_beta = system.beta or system.lipschitz is not None or (study and sweep_point(study, 0)[1].mixing)
             notes += [*system.notes, *([] if knows_beta else [missing_beta(system)])]
         if study and not any(finding.problem for finding in findings):
-            problem, on_model = _try_trials(study)
+            problem, model_notes = _try_trials(study)
             findings.append(Finding("two trials of the study", problem))
-            notes += on_model
+            notes += model_notes
     problems = [finding for finding in findings if finding.problem]
     if as_json:
         print_json({"ok": not problems, "checks": [finding._asdict() for finding in findings], "notes": notes})
@@ -68,7 +68,12 @@ def check(
 
 
 def _try_trials(study: "qbjax.Study") -> tuple[str | None, list[str]]:
-    """What went wrong, if anything, and the notes on the model."""
+    """Run two trials of the study, to try its model and bounds as well as its simulator.
+
+    Returns:
+        The first problem, or None if there is none; and notes on the model and on any move to float64 or to a larger
+        reference sample.
+    """
     from qbjax.study.design.conditions import resolve_one
     from qbjax.study.design.effort import Effort
     from qbjax.study.results.result import doubts_of
@@ -78,16 +83,17 @@ def _try_trials(study: "qbjax.Study") -> tuple[str | None, list[str]]:
     except InputError as error:
         return str(error), []
     problem: str | None
-    if failed := ", ".join(row["bound"] for row in result.rows() if row["failed"]):
-        problem = f"the fit, a prediction or a bound is not finite, or a risk is outside [0, M], for {failed}"
+    if failed_bounds := ", ".join(row["bound"] for row in result.rows() if row["failed"]):
+        problem = f"the fit, a prediction or a bound is not finite, or a risk is outside [0, M], for {failed_bounds}"
     else:
         problem = next((doubt.note for doubts in doubts_of(result) for doubt in doubts if doubt.bounds), None)
     condition = resolve_one(study, 0)
-    on_model = [note for note in condition.notes if note.startswith(condition.setup.model.name)]
-    return problem, on_model + Effort(**result.manifest["conditions"][0]["effort"]).notes
+    model_notes = [note for note in condition.notes if note.startswith(condition.setup.model.name)]
+    return problem, model_notes + Effort(**result.manifest["conditions"][0]["effort"]).notes
 
 
 def _key_and_value(text: str) -> tuple[str, Any]:
+    """Parse one `--arg KEY=VALUE`. The value is read as TOML, as it would be in a study file."""
     key, _, value = text.partition("=")
     try:
         return key.strip(), tomllib.loads(f"value = {value}")["value"]

@@ -1,4 +1,4 @@
-"""`qbjax export` and `qbjax verify`: what follows a certificate."""
+"""`qbjax export` and `qbjax verify`: write a certified model as C, and test it on another record."""
 
 from pathlib import Path
 from typing import Annotated
@@ -27,14 +27,18 @@ def export(
     from qbjax.deployment.sizes import cortex_m0_bytes
 
     paths = qbjax.export(certificate, out)
-    state = state_bytes(IntegerModel.of_document(qbjax.load_certificate(certificate).document))
-    code = cortex_m0_bytes(paths[1]) if size else None
+    state_size = state_bytes(IntegerModel.of_document(qbjax.load_certificate(certificate).document))
+    code_size = cortex_m0_bytes(paths[1]) if size else None
     if as_json:
-        print_json({"files": list(map(str, paths)), "state_bytes": state, "cortex_m0_code_bytes": code})
+        print_json({"files": list(map(str, paths)), "state_bytes": state_size, "cortex_m0_code_bytes": code_size})
         return
     print(f"Wrote {', '.join(str(Path(out).parent / path.name) for path in paths)}.")
-    of_code = f"its code {code:,} on a Cortex-M0, with the compiler's helpers" if code else "--size measures its code"
-    print(f"Its state takes {state:,} bytes, and {of_code}.")
+    code_remark = (
+        f"its code {code_size:,} on a Cortex-M0, with the compiler's helpers"
+        if code_size
+        else "--size measures its code"
+    )
+    print(f"Its state takes {state_size:,} bytes, and {code_remark}.")
 
 
 def verify(
@@ -56,17 +60,18 @@ def verify(
     missing: AsInCertify = None,
 ) -> None:
     """Run a certified model on another record. Exits 1 if that contradicts the promise."""
+    # This must come before the imports, which would add their names to `locals()`.
     options = {name: value for name, value in locals().items() if value is not None}
     from qbjax.certification.verification import CONTRADICTED
     from qbjax.certification.wording import on_rms
 
     del options["as_json"]
-    found = qbjax.verify(options.pop("certificate"), options.pop("file"), **options)
+    verification = qbjax.verify(options.pop("certificate"), options.pop("file"), **options)
     if as_json:
-        print_json(found.document)
+        print_json(verification.document)
     else:
-        say("\n".join([found.verdict.replace(". ", ".\n"), on_rms(found.document["rms"])]))
-    for warning in found.document["warnings"]:
+        say("\n".join([verification.verdict.replace(". ", ".\n"), on_rms(verification.document["rms"])]))
+    for warning in verification.document["warnings"]:
         tell(f"warning: {warning}")
-    if found.outcome == CONTRADICTED:
+    if verification.outcome == CONTRADICTED:
         raise typer.Exit(1)

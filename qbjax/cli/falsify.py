@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from qbjax.falsification import Falsification
 
 _BROKEN = 1
+"""The exit status when a counterexample is found."""
 _BINS, _BAR = 8, 30
+"""The number of bins in a text bar chart, and the length of its longest bar in characters."""
 
 
 def falsify(
@@ -39,24 +41,31 @@ def falsify(
 ) -> None:
     """Search for a process on which a bound fails more often than δ. Exits 1 if it finds one."""
     with redirect_stdout(sys.stderr):  # a plug-in's prints must not land in the JSON
-        found = qbjax.falsify(subject, assume=assume, delta=delta, seed=seed, max_time=max_time, out=out, effort=effort)
+        falsification = qbjax.falsify(
+            subject, assume=assume, delta=delta, seed=seed, max_time=max_time, out=out, effort=effort
+        )
     if as_json:
-        print_json(found.document())
+        print_json(falsification.document())
     else:
-        _show(found)
-    if out and found.ranges:
+        _show(falsification)
+    if out and falsification.ranges:
         from qbjax.report.search import write_search
 
-        tell(f"wrote {', '.join(map(str, write_search(found, out)))}")
+        tell(f"wrote {', '.join(map(str, write_search(falsification, out)))}")
     if out:
         tell(f"wrote {out / 'study.toml'}, a study for `qbjax coverage`")
-    for note in found.notes:
+    for note in falsification.notes:
         tell(f"note: {note}")
-    if found.counterexample:
+    if falsification.counterexample:
         raise typer.Exit(_BROKEN)
 
 
 def _show(found: "Falsification") -> None:
+    """Print the result of a search as text, ending with the counterexample or else the closest case.
+
+    The table has a row for each family of loss processes. If a study was searched, it has a row for each bound instead,
+    and is followed by a bar chart for each searched range.
+    """
     from qbjax.falsification.outcome import ratio_text
 
     header = ["bound" if found.ranges else "family", "losses", "verdict", "cases", "worst rate/δ", "width needed"]
@@ -88,7 +97,11 @@ def _show(found: "Falsification") -> None:
 
 
 def _show_profile(found: "Falsification", key: str) -> None:
-    """Bars along one range."""
+    """Print a bar chart of how near the bounds came to failing along the searched range of `key`.
+
+    Each bar is the highest value, over all bounds and all points in its bin, of the violation rate over δ. If no trial
+    was violated, it is the share of its width that a bound needed.
+    """
     import numpy as np
 
     from qbjax.falsification.outcome import heights
@@ -97,24 +110,25 @@ def _show_profile(found: "Falsification", key: str) -> None:
     ends = found.ranges[key]
     edges = (np.geomspace if is_logarithmic(*ends) else np.linspace)(*ends, _BINS + 1)
     highest: dict[int, float] = {}
-    name, values = heights(found.points)
+    quantity, values = heights(found.points)
     for point, height in zip(found.points, values, strict=True):
-        place = int(np.searchsorted(edges[1:-1], point["condition"][key], "right"))
-        highest[place] = max(highest.get(place, 0), height)
+        bin_index = int(np.searchsorted(edges[1:-1], point["condition"][key], "right"))
+        highest[bin_index] = max(highest.get(bin_index, 0), height)
     scale = _BAR / (max(highest.values(), default=0) or 1)
     print()
     print_table(
-        [key, f"{name}, highest of any bound", ""],
+        [key, f"{quantity}, highest of any bound", ""],
         (
             [
-                f"{edges[place]:.4g} to {edges[place + 1]:.4g}",
-                f"{highest[place]:.3g}" if place in highest else "not measured",
-                "█" * round(scale * highest.get(place, 0)),
+                f"{edges[bin_index]:.4g} to {edges[bin_index + 1]:.4g}",
+                f"{highest[bin_index]:.3g}" if bin_index in highest else "not measured",
+                "█" * round(scale * highest.get(bin_index, 0)),
             ]
-            for place in range(_BINS)
+            for bin_index in range(_BINS)
         ),
     )
 
 
 def _say(text: str) -> None:
+    """Print a wrapped paragraph after a blank line. No word is broken, so paths and numbers stay whole."""
     say("\n" + textwrap.fill(text, 110, break_on_hyphens=False, break_long_words=False))

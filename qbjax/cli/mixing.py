@@ -1,4 +1,4 @@
-"""`qbjax mixing`: β(k) of a study's system, or estimated from a record."""
+"""`qbjax mixing`: the β-mixing coefficients β(k) of a study's system, or their estimates from a measured record."""
 
 import math
 import sys
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from qbjax.study.design.conditions import Condition
 
 _LAGS = (1, 2, 3, 5, 10, 15, 20, 30, 40, 60, 100)
+"""The lags that are shown if no `--lag` is given."""
 
 
 def mixing(
@@ -47,15 +48,22 @@ def mixing(
     elif output is None:
         raise InputError(f"{source} is taken for a record, so give its column by --output; a study file ends in .toml")
     else:
-        reading = {"delimiter": delimiter, "decimal": decimal, "skip_rows": skip_rows, "encoding": encoding}
-        chosen = {"variable": variable, "sheet": sheet, "rows": rows, "time": time, "split_at_breaks": split_at_breaks}
-        document = _of_record(source, lags, bins, window, output=output, **chosen, **reading)
+        text_options = {"delimiter": delimiter, "decimal": decimal, "skip_rows": skip_rows, "encoding": encoding}
+        selection = {
+            "variable": variable,
+            "sheet": sheet,
+            "rows": rows,
+            "time": time,
+            "split_at_breaks": split_at_breaks,
+        }
+        document = _of_record(source, lags, bins, window, output=output, **selection, **text_options)
     if as_json:
         print_json(document)
     else:
         for table in filter(None, map(document.get, ("beta", "measured", "spacings"))):
             print_table(
-                list(table[0]), [[f"{v:.4g}" if isinstance(v, float) else v for v in row.values()] for row in table]
+                list(table[0]),
+                [[f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row.values()] for row in table],
             )
             print()
     for warning in document.get("warnings", ()):
@@ -64,21 +72,38 @@ def mixing(
 
 
 def constants_of_study(path: Path, name: str, bound: "Bound") -> dict[str, Any]:
-    """β, ρ, κ and H of its first condition, named as `evaluate_bound` takes them, if the bound applies there."""
+    """Return the constants that `qbjax plan --study` takes from the first condition of a study file.
+
+    Args:
+        path: the study file.
+        name, bound: the bound that is being planned for, and its name for error messages.
+
+    Returns:
+        β, ρ, κ and H under the names that `evaluate_bound` takes: `beta`, `correlation`, `kappa` and `horizon`. The
+        first three are None where the study does not give them.
+
+    Raises:
+        InputError: if the bound does not apply to that condition, or needs a β that the study does not give.
+    """
     from qbjax.bounds.needs import DEPARTURES
 
     condition = _condition(path, 0, needs_mixing=bound.needs_mixing)
-    if beyond := condition.setup.departures - set(bound.allows):
-        departure = DEPARTURES[min(beyond)]
+    if unsupported := condition.setup.departures - set(bound.allows):
+        departure = DEPARTURES[min(unsupported)]
         raise InputError(f"{path} has {departure.setting}, and {name} {departure.excuse}")
     if bound.needs_mixing and condition.mixing.beta is None:
         raise InputError(f"{path} measures its mixing, which gives a cost for its own n and δ, and no β; give --beta")
     terms = condition.bounds[0].terms
-    known = {"beta": condition.mixing.beta, "correlation": condition.setup.system.correlation}
-    return known | {"kappa": None if math.isnan(terms.kappa) else terms.kappa, "horizon": terms.horizon}
+    constants = {"beta": condition.mixing.beta, "correlation": condition.setup.system.correlation}
+    return constants | {"kappa": None if math.isnan(terms.kappa) else terms.kappa, "horizon": terms.horizon}
 
 
 def _condition(path: Path, index: int, *, needs_mixing: bool = True) -> "Condition":
+    """Load a study file, and resolve the condition with this index in its sweep.
+
+    Raises `InputError` if the mixing is to be measured on a simulator that fails its tests, or if `needs_mixing` is set
+    and nothing is known of the mixing.
+    """
     from qbjax.study.design.conditions import resolve
     from qbjax.study.design.effort import Effort
     from qbjax.study.design.mixing_sources import missing_beta
@@ -86,7 +111,7 @@ def _condition(path: Path, index: int, *, needs_mixing: bool = True) -> "Conditi
 
     with redirect_stdout(sys.stderr):
         study = qbjax.load_study(path)
-        # Left open until the command ends, since a β may import a neighbour when it is called.
+        # `Plugins` stays open until the command ends, since a user's β may import a neighbouring file when called.
         (condition,) = resolve(study, Plugins(study.folder), {index: Effort()})
     if condition.mixing.measured and (problem := condition.problem):
         raise InputError(f"{problem.headline}, so the mixing cannot be measured: {problem.detail}")
@@ -96,7 +121,11 @@ def _condition(path: Path, index: int, *, needs_mixing: bool = True) -> "Conditi
 
 
 def _measured(condition: "Condition", confidence: float, lags: list[int]) -> dict[str, Any]:
-    """At these spacings, or else at each that `auto` tries."""
+    """Return the command's JSON document for a study that measures its mixing by restarting its simulator.
+
+    It gives the cost of dependence, which is taken from δ, at each spacing in `lags`. If there are none, it goes
+    through the spacings that `auto` tries, up to the first that costs less than δ/2.
+    """
     from qbjax.study.design.restarts import Restarts
 
     restarts, rows = (
@@ -119,12 +148,17 @@ def _measured(condition: "Condition", confidence: float, lags: list[int]) -> dic
 
 
 def _of_study(path: Path, index: int, lags: list[int]) -> dict[str, Any]:
+    """Return the command's JSON document for one condition of a study.
+
+    It gives β at each lag, and the first admissible and the best spacing of each default bound that pays for mixing. A
+    study that measures its mixing has no β, and gets the document of `_measured`.
+    """
     condition = _condition(path, index)
     if condition.mixing.measured:
         return _measured(condition, condition.mixing.measured.confidence, lags)
     beta = condition.mixing.beta
     assert beta
-    standing = condition.mixing.standing
+    provenance = condition.mixing.standing
     setting: dict[str, Any] = {"n": condition.n, "delta": condition.delta}
     spacings: list[dict[str, Any]] = [
         {
@@ -135,28 +169,33 @@ def _of_study(path: Path, index: int, lags: list[int]) -> dict[str, Any]:
         for name, bound in qbjax.bounds.BOUNDS.items()
         if bound.needs_mixing and bound.by_default
     ]
-    shown = lags or sorted({*_LAGS, *(entry["first_admissible"] for entry in spacings)})
+    shown_lags = lags or sorted({*_LAGS, *(entry["first_admissible"] for entry in spacings)})
     return {
         **setting,
-        "mixing": standing,
-        "beta": [{"lag": lag, "beta": beta(lag)} for lag in shown],
+        "mixing": provenance,
+        "beta": [{"lag": lag, "beta": beta(lag)} for lag in shown_lags],
         "spacings": spacings,
-        "note": f"β is an upper bound for the pairs ({standing}); "
+        "note": f"β is an upper bound for the pairs ({provenance}); "
         f"the spacings are for n = {condition.n:,} and δ = {condition.delta:g}.",
     }
 
 
 def _of_record(path: Path, lags: list[int], bins: int, window: int, **reading: Any) -> dict[str, Any]:
+    """Return the command's JSON document for a measured record: a histogram estimate of β at each lag.
+
+    `reading` holds the options for reading the file. Beyond lag 1, the default lags stop at a quarter of the longest
+    experiment, which is a run of rows with no break in time.
+    """
     from qbjax.records.options import Reading
     from qbjax.records.reader import read_record
 
     record = read_record(path, Reading(**reading))
     estimate = partial(qbjax.mixing.histogram_beta, record.y, bins=bins, window=window, ages=record.ages)
-    shown = lags or [lag for lag in _LAGS if lag == 1 or 4 * lag <= record.ages.max(initial=0)]
+    shown_lags = lags or [lag for lag in _LAGS if lag == 1 or 4 * lag <= record.ages.max(initial=0)]
     return {
         "n": len(record.y),
         "mixing": "estimated",
-        "beta": [{"lag": lag, **estimate(lag)._asdict()} for lag in shown],
+        "beta": [{"lag": lag, **estimate(lag)._asdict()} for lag in shown_lags],
         "warnings": record.notes,
         "note": "A histogram cannot see below its noise floor, far above the δ/m that a bound needs, so it admits "
         "no spacing. Extrapolating its decay is an assumption.",

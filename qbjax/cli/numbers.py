@@ -1,4 +1,4 @@
-"""The commands that work from numbers alone, without JAX."""
+"""`qbjax bound` and `qbjax plan`, which work from numbers alone. Only `plan --study` needs JAX."""
 
 import math
 from collections.abc import Callable
@@ -114,47 +114,51 @@ def plan(
         bits = 0
     if (n is None) == (bits is None):
         raise InputError("give --bits to ask for the number of samples, or --n to ask for the bits, but not both")
-    known = _of_study(study, name, has_correlation=correlation is not None)
-    sources = [source for source in (beta, _geometric(beta_scale, beta_rate), known.get("beta")) if source is not None]
-    if len(sources) > 1:
+    study_constants = _of_study(study, name, has_correlation=correlation is not None)
+    beta_sources = [
+        source
+        for source in (beta, _geometric(beta_scale, beta_rate), study_constants.get("beta"))
+        if source is not None
+    ]
+    if len(beta_sources) > 1:
         raise InputError("--beta, --beta-rate and --study each state the mixing; give one of them")
-    question, given = (qbjax.samples_needed, {"bits": bits}) if n is None else (qbjax.affordable_bits, {"n": n})
-    value = question(
+    solve, fixed_argument = (qbjax.samples_needed, {"bits": bits}) if n is None else (qbjax.affordable_bits, {"n": n})
+    value = solve(
         name,
         target,
-        **given,
+        **fixed_argument,
         params=params,
         loss_max=_loss_max(name, loss_max),
         empirical=empirical,
         delta=delta,
         spacing=spacing,
-        beta=sources[0] if sources else _ar1_beta(theta),
+        beta=beta_sources[0] if beta_sources else _ar1_beta(theta),
         theta=theta,
         norm_bound=norm_bound,
         modes=modes,
         regressor_energy=regressor_energy,
         **_given(training=training),
-        correlation=known.get("correlation") if correlation is None else correlation,
-        kappa=known.get("kappa") if kappa is None else kappa,
-        horizon=known.get("horizon", 1) if horizon == 1 else horizon,
+        correlation=study_constants.get("correlation") if correlation is None else correlation,
+        kappa=study_constants.get("kappa") if kappa is None else kappa,
+        horizon=study_constants.get("horizon", 1) if horizon == 1 else horizon,
     )
     if value is not None:
-        at = f" at spacing {value.spacing:,}" if value.spacing else ""
-        found = (
+        at_spacing = f" at spacing {value.spacing:,}" if value.spacing else ""
+        headline = (
             f"{value.n:,} samples are needed" if n is None else f"{n:,} samples afford {value.bits:,} bits a parameter"
         )
-        answer = f"{found}: {name} is then {value.upper:.6g}{at}."
+        answer = f"{headline}: {name} is then {value.upper:.6g}{at_spacing}."
     elif target <= empirical:
         answer = "The target cannot be reached: no bound is below the empirical risk."
     elif n is not None:
         answer = f"The target cannot be reached with {n:,} samples, even at one bit a parameter."
     else:
-        fixed = (
+        spacing_advice = (
             " At a fixed spacing, mixing uses up δ as n grows: widen it, or give --beta-rate."
             if spacing and beta != 0
             else ""
         )
-        answer = f"The target cannot be reached with up to 10^15 samples.{fixed}"
+        answer = f"The target cannot be reached with up to 10^15 samples.{spacing_advice}"
     _caveat(name)
     if as_json:
         print_json(
@@ -165,14 +169,17 @@ def plan(
 
 
 def _listed(name: str) -> "ListedBound":
+    """Return the built-in bound of this name, or raise `InputError` if there is none."""
     return qbjax.bounds.BOUNDS[choice("the bound", name, qbjax.bounds.BOUNDS)]
 
 
 def _given(**options: Any) -> dict[str, Any]:
+    """Return the options that are not None, so that the callee's defaults apply to the rest."""
     return {name: value for name, value in options.items() if value is not None}
 
 
 def _loss_max(name: str, given: float | None) -> float:
+    """Return M from `--loss-max`. Only a bound that allows an unbounded loss may omit it, and then M is infinite."""
     from qbjax.bounds.needs import UNBOUNDED
 
     if given is None and UNBOUNDED not in _listed(name).allows:
@@ -181,27 +188,35 @@ def _loss_max(name: str, given: float | None) -> float:
 
 
 def _caveat(name: str) -> None:
+    """Print the bound's caveat on standard error, if it has one."""
     if caveat := _listed(name).caveat:
         tell(f"note: {caveat}")
 
 
 def _ar1_beta(theta: float | None) -> Callable[[int], float] | None:
+    """Return β of the (x, y) pairs of a Gaussian AR(1) as a function of the lag, or None if there is no θ."""
     if theta is None:
         return None
-    stable = number("theta", theta, above=-1, below=1)
-    return lambda lag: qbjax.mixing.ar1_beta(stable, lag - 1)
+    stable_theta = number("theta", theta, above=-1, below=1)
+    # `ar1_beta` is for the outputs. A pair holds the previous output too, which shortens the gap by one step.
+    return lambda lag: qbjax.mixing.ar1_beta(stable_theta, lag - 1)
 
 
 def _geometric(scale: float, rate: float | None) -> Callable[[int], float] | None:
+    """Return the function β(k) = min(1, scale · rate^k), or None if there is no rate."""
     return None if rate is None else qbjax.mixing.Geometric(scale, rate)
 
 
 def _of_study(path: Path | None, name: str, *, has_correlation: bool) -> dict[str, Any]:
+    """Return the constants that `--study` supplies to the bound `name`, or an empty dict if there is no study.
+
+    If the bound needs ρ, the study must give it unless `--correlation` did (`has_correlation`).
+    """
     if path is None:
         return {}
     from qbjax.cli.mixing import constants_of_study
 
-    known = constants_of_study(path, name, _listed(name))
-    if "correlation" in _listed(name).needs and not (has_correlation or known["correlation"]):
+    constants = constants_of_study(path, name, _listed(name))
+    if "correlation" in _listed(name).needs and not (has_correlation or constants["correlation"]):
         raise InputError(f"the system of {path} has no known maximal correlation; give --spacing and --correlation")
-    return known
+    return constants

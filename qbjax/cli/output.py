@@ -17,22 +17,31 @@ def print_json(document: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    texts = ([f"{v:.8g}" if isinstance(v, float) else "-" if v is None else str(v) for v in row] for row in rows)
+    """Print aligned columns, with floats to 8 significant digits and a dash for None."""
+    texts = (
+        [f"{cell:.8g}" if isinstance(cell, float) else "-" if cell is None else str(cell) for cell in row]
+        for row in rows
+    )
     print(aligned([header, *texts]))
 
 
 def say(text: str) -> None:
+    """Print a result on standard output, with any control characters in users' text escaped."""
     print(printable_lines(text))
 
 
 def tell(message: str) -> None:
+    """Print a note, warning or error on standard error, with any control characters in users' text escaped."""
     print(printable_lines(message), file=sys.stderr)
 
 
 def figure_width(text: str) -> str | float:
-    """Checked before the work whose picture it is."""
+    """Parse `--width` into "column", "page" or a number of millimetres, which may be written as "120" or "120mm".
+
+    Commands call this first, so that a bad width is refused before the work that the figure is to show.
+    """
     from qbjax.plots.style import inches_of
 
     width = float(number) if (number := text.removesuffix("mm").strip()).replace(".", "", 1).isdecimal() else text
-    inches_of(width)
+    inches_of(width)  # raises if the width is not valid
     return width

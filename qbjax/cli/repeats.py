@@ -1,4 +1,4 @@
-"""An option that takes one value, given twice."""
+"""What a command does when an option that takes one value is given more than once."""
 
 from collections import Counter
 from typing import Any
@@ -10,9 +10,14 @@ from qbjax.errors import InputError
 
 
 class MindingRepeats(TyperCommand):
-    """The last value counts, which scripts use to override a default. But a second output is no override."""
+    """A Typer command that warns when an option that takes one value is repeated.
+
+    The last value counts, since scripts use that to override a default. A repeated `--output` is an error instead: it
+    reads as a request for several outputs, and a model has only one.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # The parser's third result lists each option as often as it occurs. It consumes its list, so it gets a copy.
         for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
             if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
                 if option.name == "output":

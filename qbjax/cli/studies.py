@@ -31,8 +31,8 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path(
     """Write a study file and a simulator to start from."""
     templates = resources.files("qbjax.cli") / "templates"
     paths = [folder / "study.toml", folder / "my_sim.py"]
-    if taken := [str(path) for path in paths if path.exists()]:
-        raise InputError(f"{' and '.join(taken)} would be overwritten; give another folder")
+    if existing := [str(path) for path in paths if path.exists()]:
+        raise InputError(f"{' and '.join(existing)} would be overwritten; give another folder")
     folder.mkdir(parents=True, exist_ok=True)
     for path in paths:
         write_atomically(path, (templates / path.name).read_bytes())
@@ -52,7 +52,7 @@ def coverage(
 ) -> None:
     """Measure how often each bound is violated."""
     loaded = qbjax.load_study(study)
-    kept = "the same command resumes" if out else "use --out to be able to resume"
+    resume_hint = "the same command resumes" if out else "use --out to be able to resume"
     if scheduler:  # JAX would reserve most of a GPU here, which a worker on this machine needs
         import jax
 
@@ -70,10 +70,10 @@ def coverage(
                 max_time=max_time,
             )
     except KeyboardInterrupt as interrupt:
-        tell(f"interrupted; {getattr(interrupt, '__notes__', [kept])[0]}")
+        tell(f"interrupted; {getattr(interrupt, '__notes__', [resume_hint])[0]}")
         raise typer.Exit(130) from None
     except OSError as error:
-        raise InputError(f"{error}; {kept}" if error.errno == errno.ENOSPC else str(error)) from None
+        raise InputError(f"{error}; {resume_hint}" if error.errno == errno.ENOSPC else str(error)) from None
     _show(result, as_json)
 
 
@@ -85,9 +85,9 @@ def report(
     ] = "column",
 ) -> None:
     """Print stored results, and write them as HTML, CSV and LaTeX, with figures as PDF and SVG."""
-    wanted, result = figure_width(width), qbjax.load_result(folder)
+    parsed_width, result = figure_width(width), qbjax.load_result(folder)
     _show(result, as_json)
-    paths = qbjax.report.write_report(result, folder) + qbjax.report.write_figures(result, folder, width=wanted)
+    paths = qbjax.report.write_report(result, folder) + qbjax.report.write_figures(result, folder, width=parsed_width)
     tell(f"wrote {', '.join(path.name for path in paths)} in {folder}")
 
 
@@ -125,28 +125,29 @@ def replay(
 ) -> None:
     """Run one trial again, and show its fit and its bounds."""
     with redirect_stdout(sys.stderr):
-        found = qbjax.replay(source, trial, seed=seed, condition=condition, plain=plain)
+        replayed = qbjax.replay(source, trial, seed=seed, condition=condition, plain=plain)
     if out:
-        _write_csv(found.record, out, source)
+        _write_csv(replayed.record, out, source)
     if as_json:
         print_json(
             {
                 "trial": trial,
-                "fitted": found.fitted,
-                "quantized": found.quantized,
-                "covered": found.covered,
-                "bounds": found.bounds.to_dict("records"),
+                "fitted": replayed.fitted,
+                "quantized": replayed.quantized,
+                "covered": replayed.covered,
+                "bounds": replayed.bounds.to_dict("records"),
             }
         )
         return
-    if found.fitted is not None:
-        print(f"fitted:\n{found.fitted}\nquantized:\n{found.quantized}")
-    for name, params in found.covered.items():
+    if replayed.fitted is not None:
+        print(f"fitted:\n{replayed.fitted}\nquantized:\n{replayed.quantized}")
+    for name, params in replayed.covered.items():
         say(f"covered by {name}:\n{params}")
-    print_table(list(found.bounds), found.bounds.itertuples(index=False))
+    print_table(list(replayed.bounds), replayed.bounds.itertuples(index=False))
 
 
 def _show(result: "Result", as_json: bool) -> None:
+    """Print a result as a short table or as one JSON document, and its notes on standard error."""
     from qbjax.study.results.table import short_table
 
     if as_json:
@@ -159,6 +160,7 @@ def _show(result: "Result", as_json: bool) -> None:
 
 
 def _write_csv(record: "pd.DataFrame", out: Path | None, source: Path) -> None:
+    """Write a record as CSV to `out`, or to standard output if that is None. It refuses to overwrite `source`."""
     import pyarrow.csv  # pandas would take minutes over a long record
 
     with nullcontext(sys.stdout.buffer) if out is None else atomically(apart_from(source, out)) as file:
