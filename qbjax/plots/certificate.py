@@ -1,4 +1,4 @@
-"""A certificate's picture: the certified forecasts, the free run, and the bound against bits."""
+"""The figure of a certificate: the certified forecasts, the free run, and the bound against the number of bits."""
 
 from typing import Any
 
@@ -13,15 +13,33 @@ from qbjax.errors import InputError, instance
 from qbjax.plots.style import GREY, NARROW, Width, colour, house_style, inches_of, literal
 
 _WINDOW = 300
+"""How many samples a close-up of the record shows."""
 _WIDTHS = [2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32]
+"""The bits per coefficient at which the bound is drawn."""
 _DEPLOYED_WIDTHS = [4, 6, 8, 12, 16, 24, 32]
+"""The bits per coefficient at which the bound is drawn for a model in integer arithmetic (`--deploy`)."""
 _MEASURED: dict[str, Any] = {"color": "#BBBBBB", "label": "measured"}
 _ABOVE: dict[str, Any] = {"ncols": 2, "loc": "lower left", "bbox_to_anchor": (0, 1)}
+"""Options that put a legend above its axes."""
 _SNUG = {"fontsize": 7, "columnspacing": 1, "handlelength": 1.5, "borderaxespad": 0}
+"""Options that make a legend compact enough for a narrow figure."""
 
 
 @house_style()
 def certificate_figure(certificate: Certificate, *, width: Width | None = None) -> Figure:
+    """Draw a certified model's forecasts and their errors, and its bound against the bits per coefficient.
+
+    If the certificate reports a free run, in which the model is fed its own outputs, that is drawn too, although the
+    bound does not cover it.
+
+    Args:
+        certificate: what `certify` returned. One from `load_certificate` holds no data to draw, and is refused.
+        width: "column" (84 mm), "page" (174 mm), or a number of millimetres from 75 to 500; by default, what suits a
+            screen.
+
+    Returns:
+        A matplotlib `Figure`, which `save_figure` can write.
+    """
     instance("certificate", certificate, Certificate, "what certify returned")
     evidence, document = certificate._evidence, certificate.document
     if evidence is None:
@@ -48,9 +66,15 @@ def certificate_figure(certificate: Certificate, *, width: Width | None = None) 
 
 
 def _draw_forecasts(fit: Axes, error: Axes, candidate: Candidate, document: dict[str, Any]) -> None:
+    """Draw measured outputs and their forecasts on `fit`, and the errors and any tolerance on `error`.
+
+    The window is the middle of the samples that the bound is on. For a switched model, each sample is compared with the
+    mode whose forecast is nearest.
+    """
     pairs, steps, shade = candidate.pairs, document["horizon"], colour(document["bound"])
     times = pairs.judged_times[max(0, len(pairs.judged_times) - _WINDOW) // 2 :][:_WINDOW]
     y, modes = pairs.record.y[times], candidate.model.forecasts(pairs.series, times, steps)
+    # `y` has shape (times,), and `forecasts` has shape (modes, times).
     nearest, is_switched = np.take_along_axis(modes, abs(y - modes).argmin(0)[None], 0)[0], len(modes) > 1
     ahead = "one step" if steps == 1 else f"{steps} steps"
     label = "nearest quantized mode" if is_switched else f"quantized model, {ahead} ahead"
@@ -66,11 +90,12 @@ def _draw_forecasts(fit: Axes, error: Axes, candidate: Candidate, document: dict
 
 
 def _draw_free_run(whole: Axes, end: Axes, candidate: Candidate, document: dict[str, Any]) -> None:
+    """Draw the free run over the measured output: all of it, thinned, on `whole`, and its last samples on `end`."""
     pairs, rms = candidate.pairs, document["rms"]["free_running"]
     times = pairs.measured_rows[: document["rms"]["free_running_rows"]]
     y, run = pairs.record.y[times], candidate.model.free_run(pairs.series, times)
     margin = 0.3 * (np.ptp(y) or 1)
-    run = np.where(abs(run - y.mean()) < 10 * margin, run, np.nan)  # off the page
+    run = np.where(abs(run - y.mean()) < 10 * margin, run, np.nan)  # hide values far outside the plot
     for ax, part in ((whole, slice(None, None, 1 + len(times) // 5000)), (end, slice(-_WINDOW, None))):
         ax.plot(times[part], y[part], linewidth=1.5 if ax is whole else 3, **_MEASURED)
         ax.plot(times[part], run[part], color="#0077BB", linewidth=0.6 if ax is whole else 1, label="free run")
@@ -81,16 +106,21 @@ def _draw_free_run(whole: Axes, end: Axes, candidate: Candidate, document: dict[
 
 
 def _draw_bits(ax: Axes, evidence: Evidence, document: dict[str, Any]) -> None:
+    """Draw the bound and the empirical loss that the same fit would have in fixed point of each number of bits.
+
+    A star marks the certificate itself, and horizontal lines its baselines. A loss of zero is left out, since the axis
+    is logarithmic.
+    """
     settings, name = evidence.candidate.pairs.settings, document["bound"]
-    widths = sorted({*(_DEPLOYED_WIDTHS if settings.deploy else _WIDTHS), *settings.bits})
-    entries = evidence.bounds_against_bits(widths)
-    ax.plot(widths, [entry["upper"] for entry in entries], "o-", color=colour(name), label=f"{name} bound")
+    bit_widths = sorted({*(_DEPLOYED_WIDTHS if settings.deploy else _WIDTHS), *settings.bits})
+    entries = evidence.bounds_against_bits(bit_widths)
+    ax.plot(bit_widths, [entry["upper"] for entry in entries], "o-", color=colour(name), label=f"{name} bound")
     empirical = [entry["empirical"] or np.nan for entry in entries]
-    ax.plot(widths, empirical, ".--", color=colour(name), linewidth=0.8, label="empirical loss")
+    ax.plot(bit_widths, empirical, ".--", color=colour(name), linewidth=0.8, label="empirical loss")
     ax.plot(evidence.candidate.bits, document["upper"], "*", color="black", markersize=11, label="this certificate")
-    for (rival, value), style in zip(document["baselines"].items(), ("-", "--", ":"), strict=False):
+    for (baseline, value), style in zip(document["baselines"].items(), ("-", "--", ":"), strict=False):
         ax.axhline(
-            value or np.nan, color=GREY, linestyle=style, linewidth=1, label=f"baseline: {rival.replace('_', ' ')}"
+            value or np.nan, color=GREY, linestyle=style, linewidth=1, label=f"baseline: {baseline.replace('_', ' ')}"
         )
     ax.set(yscale="log", xlabel="bits a coefficient, fixed point", ylabel=f"{document['loss']['kind']} loss")
     ax.grid()

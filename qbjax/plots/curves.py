@@ -1,4 +1,4 @@
-"""Bounds, the true risk and violation rates against one swept number."""
+"""The figure of a sweep over one number: curves of the bounds, the true risk and the violation rates against it."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -20,8 +20,11 @@ from qbjax.study.results.result import Result
 from qbjax.study.results.summary import has_quantile
 
 _MOST_PANELS, _MOST_LINES, _MOST_BOUNDS, _MOST_MARKED = 6, 3, 14, 16
+"""Limits on the panels, the rows of panels and the bounds; and the number of points at which markers are thinned."""
 _PAGE_INCHES = 8.6
+"""The greatest height of the figure, so that it fits a page."""
 _OUTSIDE_THE_BAND = 0.025
+"""The share of the trials that lies beyond each edge of a shaded band."""
 _BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
 _LINES: dict[str, dict[str, Any]] = {
     "true risk": {"color": "black"},
@@ -29,110 +32,136 @@ _LINES: dict[str, dict[str, Any]] = {
     "δ": {"color": "black", "linestyle": "--", "linewidth": 1},
 }
 _OWN_RISK: dict[str, Any] = {"linestyle": "-.", "linewidth": 0.9}
+"""The line style of a bound's true risk, where that differs from the one that most bounds share."""
 _INADMISSIBLE: dict[str, Any] = {"marker": "x", "linestyle": "", "markersize": 4}
 
 Legend = dict[str, Artist]
+"""Legend entries: the artist that stands for each label."""
 
 
 class _Curve(NamedTuple):
-    """One bound in one panel."""
+    """The data and the style of one bound's curve in one panel.
+
+    Attributes:
+        x: the swept values in increasing order, of shape (points,).
+        rows: the summary row at each of them.
+        trials: for "upper" and "risk", the limits of the central 95% of the trials, of shape (2, points). They are NaN
+            where there are too few trials to show them, or the mean is withheld.
+        look: matplotlib's options for the colour and the markers.
+    """
 
     x: np.ndarray
     rows: list[Row]
     trials: dict[str, np.ndarray]
-    """For `upper` and `risk`: the limits of the central 95% of the trials, or NaN where too few trials show them."""
     look: dict[str, Any]
 
     def of(self, field: str) -> np.ndarray:
+        """Return a field of the rows, of shape (points,), with NaN where it is unmeasured or not finite."""
         values = np.array([row[field] if row["trials"] or field == "delta" else None for row in self.rows], float)
         return np.where(np.isfinite(values), values, np.nan)
 
 
 def draw_curves(result: Result, panels: Sequence[Panel], keys: Sequence[str], inches: float) -> Figure:
+    """Draw a sweep against the one key in `keys`, in a figure that is `inches` wide.
+
+    Each panel has two axes: the mean bounds and risks above, and the violation rates below. Panels and bounds beyond
+    the limits are left out, and the title says so.
+    """
     most_columns = max(1, int(inches / 2.2))
     (key,), shown = keys, panels[: min(_MOST_PANELS, _MOST_LINES * most_columns)]
     labels = bound_labels(result.manifest)
     shades = list(colours(built_in_kinds(result.manifest)).items())[:_MOST_BOUNDS]
-    looks: dict[str, dict[str, Any]] = {
+    styles: dict[str, dict[str, Any]] = {
         name: {"color": shade, "marker": mark} for (name, shade), mark in zip(shades, cycle("osD^vP*"))
     }
     columns, legend_columns = min(len(shown), most_columns), max(2, int(inches / 1.6))
-    lines = -(-len(shown) // columns)
+    panel_rows = -(-len(shown) // columns)
     figure = Figure()
-    grid = figure.add_gridspec(2 * lines, columns, height_ratios=[2.2, 1] * lines)
-    remarks: Legend = {}
-    curves_in = [_curves(result, panel, key, looks) for panel in shown]
-    is_logarithmic = _span_a_wide_range([curve for curves in curves_in for curve in curves])
+    grid = figure.add_gridspec(2 * panel_rows, columns, height_ratios=[2.2, 1] * panel_rows)
+    extra_legend: Legend = {}
+    panel_curves = [_curves(result, panel, key, styles) for panel in shown]
+    is_logarithmic = _span_a_wide_range([curve for curves in panel_curves for curve in curves])
     titles = told_apart(dict(enumerate(panel.title for panel in shown)), inches / columns - 0.6, lines=3)
-    for place, curves in enumerate(curves_in):
-        line, column = divmod(place, columns)
-        risks = figure.add_subplot(grid[2 * line, column])
-        rates = figure.add_subplot(grid[2 * line + 1, column], sharex=risks)
-        remarks |= _draw_risks(risks, curves, is_logarithmic) | _draw_rates(rates, curves)
+    for index, curves in enumerate(panel_curves):
+        panel_row, column = divmod(index, columns)
+        risks = figure.add_subplot(grid[2 * panel_row, column])
+        rates = figure.add_subplot(grid[2 * panel_row + 1, column], sharex=risks)
+        extra_legend |= _draw_risks(risks, curves, is_logarithmic) | _draw_rates(rates, curves)
         _lay_out_x(rates, sorted({x for curve in curves for x in curve.x}), inches / columns)
-        risks.set_title(titles[place], fontsize=8)
+        risks.set_title(titles[index], fontsize=8)
         risks.tick_params(labelbottom=False)
         rates.set_xlabel(literal(key, inches / columns - 0.9))
         if not column:
             risks.set_ylabel("mean over the trials")
             rates.set_ylabel("violation rate")
-    names = told_apart(dict(enumerate(map(labels.__getitem__, looks))), inches / legend_columns - 0.55).values()
-    handles = [*(Line2D([], [], markersize=3.5, **look) for look in looks.values()), *remarks.values()]
-    figure.legend(handles, [*names, *remarks], loc="outside lower center", ncols=legend_columns, columnspacing=1)
-    figure.set_size_inches(inches, min(3.1 * lines + 0.17 * -(-len(handles) // legend_columns) + 0.15, _PAGE_INCHES))
-    own_up_to_cut(figure, len(looks), len(labels), "bounds")
+    names = told_apart(dict(enumerate(map(labels.__getitem__, styles))), inches / legend_columns - 0.55).values()
+    handles = [*(Line2D([], [], markersize=3.5, **style) for style in styles.values()), *extra_legend.values()]
+    figure.legend(handles, [*names, *extra_legend], loc="outside lower center", ncols=legend_columns, columnspacing=1)
+    figure.set_size_inches(
+        inches, min(3.1 * panel_rows + 0.17 * -(-len(handles) // legend_columns) + 0.15, _PAGE_INCHES)
+    )
+    own_up_to_cut(figure, len(styles), len(labels), "bounds")
     own_up_to_cut(figure, len(shown), len(panels), "panels")
     return figure
 
 
 def _curves(result: Result, panel: Panel, key: str, looks: dict[str, dict[str, Any]]) -> list[_Curve]:
-    numbers = {row["number"] for rows in panel.rows.values() for row in rows}
-    limits = {number: _central_ranges(result, number) for number in numbers}
+    """Return a panel's curves against `key`, one for each of its bounds that has a style in `looks`."""
+    condition_numbers = {row["number"] for rows in panel.rows.values() for row in rows}
+    limits = {number: _central_ranges(result, number) for number in condition_numbers}
 
     def band(row: Row, field: str) -> np.ndarray:
         is_withheld = row[f"mean_{field}"] is None
-        return unknown if is_withheld else limits[row["number"]].get(f"{row['bound']}.{field}", unknown)
+        return no_band if is_withheld else limits[row["number"]].get(f"{row['bound']}.{field}", no_band)
 
-    curves, unknown = [], np.full(2, np.nan)
+    curves, no_band = [], np.full(2, np.nan)
     for name, rows in panel.rows.items():
         if name in looks:
-            trials = {field: np.array([band(row, field) for row in rows]).T for field in ("upper", "risk")}
-            look = looks[name] | {"markersize": 3.5, "markevery": 1 + len(rows) // _MOST_MARKED}
-            curves.append(_Curve(np.array([row["condition"][key] for row in rows], float), rows, trials, look))
+            bands = {field: np.array([band(row, field) for row in rows]).T for field in ("upper", "risk")}
+            style = looks[name] | {"markersize": 3.5, "markevery": 1 + len(rows) // _MOST_MARKED}
+            curves.append(_Curve(np.array([row["condition"][key] for row in rows], float), rows, bands, style))
     return curves
 
 
 def _central_ranges(result: Result, condition: int) -> dict[str, np.ndarray]:
+    """Return the 2.5% and 97.5% quantiles of each bound and its true risk over the trials of one condition.
+
+    The keys are columns of `Result.trials`, such as "kl.upper" and "kl.risk". Failed trials are left out, and so is a
+    bound with too few of the others to show these quantiles.
+    """
     trials, ranges = result.trials(condition), {}
     for name in (column.removesuffix(".outcome") for column in trials if column.endswith(".outcome")):
         is_sound = trials[f"{name}.outcome"].notna() & (trials[f"{name}.outcome"] != "failed")
         for column in (f"{name}.upper", f"{name}.risk") if has_quantile(is_sound.sum(), _OUTSIDE_THE_BAND) else ():
-            shares = _OUTSIDE_THE_BAND, 1 - _OUTSIDE_THE_BAND
-            ranges[column] = np.quantile(trials[column][is_sound].to_numpy(float), shares, method="nearest")
+            levels = _OUTSIDE_THE_BAND, 1 - _OUTSIDE_THE_BAND
+            ranges[column] = np.quantile(trials[column][is_sound].to_numpy(float), levels, method="nearest")
     return ranges
 
 
 def _draw_risks(ax: Axes, curves: Sequence[_Curve], is_logarithmic: bool) -> Legend:
-    """The risk that most bounds are judged against is black. A bound with another one draws it in its own colour."""
-    of_risks = [
+    """Draw each bound's mean and the true risks, with their bands, and return the legend entries that they need.
+
+    The risk that most bounds are judged against is black. A bound with another risk draws it in its own colour.
+    """
+    risk_curves = [
         curve for curve in curves if curve.rows[0]["target"] != CLAIM and np.isfinite(curve.of("mean_risk")).any()
     ]
-    of_risks.sort(key=lambda curve: curve.rows[0]["target"] != "stationary")  # which wins a tie
+    risk_curves.sort(key=lambda curve: curve.rows[0]["target"] != "stationary")  # the stationary risk wins a tie
 
     def shared_with_others(curve: _Curve) -> int:
-        return sum(_shared_points(curve, other) for other in of_risks if other is not curve)
+        return sum(_shared_points(curve, other) for other in risk_curves if other is not curve)
 
-    usual = max(of_risks, key=shared_with_others, default=None)
+    common = max(risk_curves, key=shared_with_others, default=None)
     legend: Legend = {}
-    if usual:
+    if common:
         for name, field in (("true risk", "mean_risk"), ("predicting zero", "baseline_risk")):
-            (legend[name],) = ax.plot(usual.x, usual.of(field), zorder=3, **_LINES[name])
-        ax.fill_between(usual.x, *usual.trials["risk"], color="black", **_BAND)
+            (legend[name],) = ax.plot(common.x, common.of(field), zorder=3, **_LINES[name])
+        ax.fill_between(common.x, *common.trials["risk"], color="black", **_BAND)
     for curve in curves:
         shade = curve.look["color"]
         ax.plot(curve.x, curve.of("mean_upper"), linewidth=1.1, **curve.look)
         ax.fill_between(curve.x, *curve.trials["upper"], color=shade, **_BAND)
-        if (_shared_points(curve, usual) if usual else 0) < np.isfinite(curve.of("mean_risk")).sum():
+        if (_shared_points(curve, common) if common else 0) < np.isfinite(curve.of("mean_risk")).sum():
             ax.plot(curve.x, curve.of("mean_risk"), color=shade, **_OWN_RISK)
             ax.fill_between(curve.x, *curve.trials["risk"], color=shade, **_BAND)
             legend["a claim's value" if curve.rows[0]["target"] == CLAIM else "a bound's own risk"] = Line2D(
@@ -148,32 +177,47 @@ def _draw_risks(ax: Axes, curves: Sequence[_Curve], is_logarithmic: bool) -> Leg
 
 
 def _span_a_wide_range(curves: Sequence[_Curve]) -> bool:
+    """Return whether the mean bounds and risks suit a logarithmic axis: positive, and spanning a factor above 5."""
     drawn = np.concatenate([curve.of(field) for curve in curves for field in ("mean_upper", "mean_risk")])
     return bool((drawn := drawn[np.isfinite(drawn)]).size and 0 < 5 * drawn.min() < drawn.max())
 
 
 def _shared_points(curve: _Curve, other: _Curve) -> int:
+    """Count the swept values at which the mean true risks of two curves agree to within 1%."""
     risks = dict(zip(other.x, other.of("mean_risk"), strict=True))
     return int(np.isclose(curve.of("mean_risk"), [risks.get(x, np.nan) for x in curve.x], rtol=0.01, atol=0).sum())
 
 
 def _draw_rates(ax: Axes, curves: Sequence[_Curve]) -> Legend:
+    """Draw δ and each bound's violation rates with their intervals, and return the legend entries that they need.
+
+    A cross marks each swept value at which a bound is inadmissible, because its spacing leaves no δ.
+    """
     legend: Legend = {}
-    for place, curve in enumerate(curves):
+    for index, curve in enumerate(curves):
         rate = curve.of("rate")
         errors = [rate - curve.of("ci_low"), curve.of("ci_high") - rate]
-        # Equal rates are common, so each bound is drawn smaller than the last. To move it aside would misstate its x.
-        size = 1 + min(0.45, 1.2 / len(curves)) * (len(curves) - 1 - place)
-        look: dict[str, Any] = curve.look | {"markersize": 3 * size, "elinewidth": 0.7 * size**2, "capsize": 1.5 * size}
-        ax.errorbar(curve.x, rate, errors, linewidth=0.9, clip_on=False, **look)
-        if lacking := [x for x, row in zip(curve.x, curve.rows, strict=True) if row["verdict"] == "inadmissible"]:
-            heights = [0.95 - 0.5 * place / len(curves)] * len(lacking)
-            ax.plot(lacking, heights, color=curve.look["color"], transform=ax.get_xaxis_transform(), **_INADMISSIBLE)
+        # Equal rates are common, so each bound's marker is smaller than the last. Moving it aside would misstate its x.
+        size = 1 + min(0.45, 1.2 / len(curves)) * (len(curves) - 1 - index)
+        style: dict[str, Any] = curve.look | {
+            "markersize": 3 * size,
+            "elinewidth": 0.7 * size**2,
+            "capsize": 1.5 * size,
+        }
+        ax.errorbar(curve.x, rate, errors, linewidth=0.9, clip_on=False, **style)
+        if inadmissible_x := [
+            x for x, row in zip(curve.x, curve.rows, strict=True) if row["verdict"] == "inadmissible"
+        ]:
+            heights = [0.95 - 0.5 * index / len(curves)] * len(inadmissible_x)
+            ax.plot(
+                inadmissible_x, heights, color=curve.look["color"], transform=ax.get_xaxis_transform(), **_INADMISSIBLE
+            )
             legend["inadmissible"] = Line2D([], [], color=GREY, **_INADMISSIBLE)
     longest = max(curves, key=lambda curve: len(curve.x))
-    is_swept = np.array_equal(longest.x, longest.of("delta"))
-    x = np.geomspace(longest.x.min(), longest.x.max(), 100) if is_swept else longest.x  # the two scales differ
-    ax.plot(x, x if is_swept else longest.of("delta"), **_LINES["δ"])
+    is_delta_swept = np.array_equal(longest.x, longest.of("delta"))
+    # If δ is the swept number, its line is curved, since the two axes have different scales. So it needs more points.
+    x = np.geomspace(longest.x.min(), longest.x.max(), 100) if is_delta_swept else longest.x
+    ax.plot(x, x if is_delta_swept else longest.of("delta"), **_LINES["δ"])
     scale_for_rates(ax.yaxis, [row for curve in curves for row in curve.rows if row["trials"]])
     ax.set_ylim(0, 1)
     thin_out(ax.yaxis, 5)
@@ -182,9 +226,14 @@ def _draw_rates(ax: Axes, curves: Sequence[_Curve]) -> Legend:
 
 
 def _lay_out_x(ax: Axes, values: Sequence[float], inches: float) -> None:
-    """Logarithmic if that spreads the values more evenly; and with ticks at the values if those stand clear."""
+    """Choose the scale and the ticks of the x axis for the sorted swept `values`, in a panel `inches` wide.
+
+    The axis is logarithmic if the values span a factor of 4 or more and that spreads them more evenly. The ticks are at
+    the values themselves if those are far enough apart.
+    """
 
     def evenness(places: np.ndarray) -> float:
+        """Return the smallest gap between sorted positions, as a share of their whole range."""
         return float(np.diff(places).min() / np.ptp(places)) if len(places) > 1 else 1
 
     most_ticks, linear = int(2 * inches), evenness(np.array(values))

@@ -1,4 +1,4 @@
-"""A sweep's rows, grouped by the keys that a figure has no axis for."""
+"""Grouping a sweep's summary rows into panels, by the swept keys that a figure has no axis for."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,33 +13,52 @@ Row = dict[str, Any]
 
 
 class Panel(NamedTuple):
+    """The summary rows that agree on every swept key that is not an axis of the figure.
+
+    Attributes:
+        title: those keys and their values, as text. It is empty if there are none.
+        rows: for each bound's name, its rows sorted by the axes' values. Each row also has `number`, the index of its
+            condition.
+    """
+
     title: str
     rows: dict[str, list[Row]]
-    """Of each bound, in the order of the axes' values. A row has its condition's `number` too."""
 
 
 def swept_numbers(result: Result) -> list[str]:
-    """The keys that can be an axis, those with the most values first. A seed is a name, and no quantity."""
+    """Return the swept keys that can be an axis, those with the most distinct values first.
+
+    Such a key takes several values, all of them numbers. The seed is never one, since it is a label and not a quantity.
+    """
     conditions = [condition["values"] for condition in result.manifest["conditions"]]
     swept = {key: [values[key] for values in conditions] for key in conditions[0] if key != "seed"}
-    counts = {key: len(set(own)) for key, own in swept.items() if all(type(value) in (int, float) for value in own)}
+    counts = {
+        key: len(set(key_values))
+        for key, key_values in swept.items()
+        if all(type(value) in (int, float) for value in key_values)
+    }
     return sorted((key for key in counts if counts[key] > 1), key=lambda key: -counts[key])
 
 
 def panels_of(result: Result, keys: Sequence[str]) -> list[Panel]:
+    """Split a result's summary rows into panels, for a figure whose axes are the swept `keys`."""
     conditions = result.manifest["conditions"]
-    numbers = [number for number, condition in enumerate(conditions) for _ in condition["bounds"]]
+    condition_numbers = [number for number, condition in enumerate(conditions) for _ in condition["bounds"]]
     groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for number, row in zip(numbers, result.rows(), strict=True):
+    for number, row in zip(condition_numbers, result.rows(), strict=True):
         title = condition_label({key: value for key, value in row["condition"].items() if key not in keys})
         groups[title][row["bound"]].append(row | {"number": number})
 
     def in_order(rows: list[Row]) -> list[Row]:
         return sorted(rows, key=lambda row: [row["condition"][key] for key in keys])
 
-    return [Panel(title, {name: in_order(own) for name, own in rows.items()}) for title, rows in groups.items()]
+    return [
+        Panel(title, {name: in_order(bound_rows) for name, bound_rows in rows.items()})
+        for title, rows in groups.items()
+    ]
 
 
 def own_up_to_cut(figure: Figure, shown: int, total: int, what: str) -> None:
+    """If items were left out, say so in the figure's title, as in "The first 6 of 9 panels"."""
     if shown < total:
         figure.suptitle(f"The first {shown} of {total:,} {what}", fontsize=8)

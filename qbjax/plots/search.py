@@ -1,4 +1,4 @@
-"""The violation rate over the region that `falsify` searched."""
+"""The figure of a study's search: the violation rate over the region that `falsify` searched."""
 
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,24 @@ from qbjax.plots.style import GREY, Width, colours, house_style, inches_of, lite
 _COLUMNS = 3
 
 Point = dict[str, Any]
+"""An entry of `Falsification.points`, which is one bound at one point, with the value to plot added as `height`."""
 
 
 @house_style()
 def search_figure(found: Falsification, *, width: Width | None = None) -> Figure:
-    """The rate over δ along each range of a study's `search`; and, with several ranges, a map of the first two."""
+    """Draw the violation rate over δ along each range of a study's `search` table.
+
+    With several ranges, a last panel maps the first two. If no trial was violated, the figure shows the share of its
+    width that each bound needed instead. Either way, a bound fails above 1.
+
+    Args:
+        found: what `falsify` returned for a study. The search of a single bound has no region, and is refused.
+        width: "column" (84 mm), "page" (174 mm), or a number of millimetres from 75 to 500; by default, what suits a
+            screen.
+
+    Returns:
+        A matplotlib `Figure`, which `save_figure` can write.
+    """
     if not instance("found", found, Falsification, "what falsify returned").ranges:
         raise InputError("found is the search of a bound, which has no region; falsify a study")
     keys, (quantity, values) = list(found.ranges), heights(found.points)
@@ -45,20 +58,29 @@ def search_figure(found: Falsification, *, width: Width | None = None) -> Figure
 
 
 def _draw_profile(ax: Axes, found: Falsification, points: list[Point], key: str, quantity: str) -> None:
-    """A curve if nothing else varies, with the 95% band of a rate; otherwise the points alone."""
-    own_functions = {getattr(getattr(entry, "function", entry), "__name__", "") for entry in found.study.bounds or ()}
+    """Plot each bound's `quantity` against the searched key `key`, with a star at a confirmed counterexample.
+
+    If no other key varies, the points are joined into a curve, and a rate gets its 95% band.
+    """
+    # For a study, `found.families` has an entry for each bound. A user's function that has the name of a built-in bound
+    # must not take its colour.
+    user_functions = {getattr(getattr(entry, "function", entry), "__name__", "") for entry in found.study.bounds or ()}
     shades = colours(
-        {own.name: own.name if own.name in BOUNDS.keys() - own_functions else None for own in found.families}
+        {bound.name: bound.name if bound.name in BOUNDS.keys() - user_functions else None for bound in found.families}
     )
-    room = max(1.6, ax.figure.bbox.width / ax.figure.dpi / (2 * max(2, len(found.families))) - 0.4)
-    names = told_apart(dict(enumerate(own.name for own in found.families)), room)
+    label_inches = max(1.6, ax.figure.bbox.width / ax.figure.dpi / (2 * max(2, len(found.families))) - 0.4)
+    names = told_apart(dict(enumerate(bound.name for bound in found.families)), label_inches)
     for family, name in zip(found.families, names.values(), strict=True):
-        own = sorted((p for p in points if p["bound"] == family.name), key=lambda p: p["condition"][key])
-        values, is_curve = [p["condition"][key] for p in own], all(len(p["condition"]) == 1 for p in own)
+        bound_points = sorted((p for p in points if p["bound"] == family.name), key=lambda p: p["condition"][key])
+        values, is_curve = (
+            [p["condition"][key] for p in bound_points],
+            all(len(p["condition"]) == 1 for p in bound_points),
+        )
+        # Matplotlib leaves out of the legend any label that starts with an underscore.
         shade, label = shades[family.name], f"{name}: {family.verdict}".lstrip("_")
         ax.plot(
             values,
-            [p["height"] for p in own],
+            [p["height"] for p in bound_points],
             "o-" if is_curve else "o",
             color=shade,
             markersize=3,
@@ -66,7 +88,7 @@ def _draw_profile(ax: Axes, found: Falsification, points: list[Point], key: str,
             clip_on=False,
         )
         if is_curve and quantity == RATE:
-            low, high = ([p[end] / p["delta"] for p in own] for end in ("ci_low", "ci_high"))
+            low, high = ([p[end] / p["delta"] for p in bound_points] for end in ("ci_low", "ci_high"))
             ax.fill_between(values, low, high, color=shade, alpha=0.15, linewidth=0)
     if (worst := found.counterexample) and worst.condition and worst.rate:
         star: dict[str, Any] = {
@@ -84,12 +106,20 @@ def _draw_profile(ax: Axes, found: Falsification, points: list[Point], key: str,
 
 
 def _draw_map(ax: Axes, found: Falsification, points: list[Point], quantity: str) -> None:
+    """Scatter the searched points over the first two ranges, each coloured by the highest `quantity` of any bound."""
     first, second, *_ = found.ranges
     points = sorted(points, key=lambda point: point["height"])  # the worst bound of each point is drawn last
-    shades, top = [point["height"] for point in points], max([2, *(point["height"] for point in points)])
-    across, up = ([point["condition"][key] for point in points] for key in (first, second))
+    point_heights, top = [point["height"] for point in points], max([2, *(point["height"] for point in points)])
+    x_values, y_values = ([point["condition"][key] for point in points] for key in (first, second))
     dots = ax.scatter(
-        across, up, c=shades, cmap="RdBu_r", norm=TwoSlopeNorm(1, 0, top), s=45, edgecolor=GREY, linewidth=0.4
+        x_values,
+        y_values,
+        c=point_heights,
+        cmap="RdBu_r",
+        norm=TwoSlopeNorm(1, 0, top),
+        s=45,
+        edgecolor=GREY,
+        linewidth=0.4,
     )
     ax.update_datalim(list(zip(found.ranges[first], found.ranges[second], strict=True)))
     ax.set(

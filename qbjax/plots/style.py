@@ -1,4 +1,4 @@
-"""The look that all figures share."""
+"""The style that all figures share: colours, widths, and fitting users' text into a label."""
 
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ from qbjax.bounds import BOUNDS
 from qbjax.errors import choice, number
 from qbjax.text import printable, shortened
 
-# Paul Tol's colour-blind-safe schemes, dealt out in the catalogue's order: a bound keeps its colour in every figure.
+# Paul Tol's colour-blind-safe schemes, assigned in the order of `BOUNDS`, so a bound has one colour in every figure.
 _PALETTE = (
     *("#999933", "#332288", "#0077BB", "#CC3311", "#882255", "#009988", "#EE7733", "#AA4499", "#117733"),
     *("#663333", "#EE3377", "#DDAA33", "#33BBEE", "#225555"),
@@ -24,9 +24,10 @@ _FOR_USERS_BOUNDS = ("#EE3377", "#33BBEE", "#DDAA33", "#44BB99", "#AA99EE", "#99
 GREY = "#555555"
 
 Width = str | float
+"""The width of a figure: "column", "page", or a number of millimetres."""
 _MILLIMETRES = {"column": 84, "page": 174}
 NARROW = 6.5
-"""In inches. Below this, panels stand above one another."""
+"""The width in inches below which a figure takes its compact layout, such as panels stacked in one column."""
 
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -50,33 +51,46 @@ _STYLE: dict[Any, Any] = {
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Draw and save inside this."""
+    """Apply qbjax's matplotlib settings for the length of a `with` block or a decorated call.
+
+    Both draw and save a figure inside it, since matplotlib reads some settings only on saving.
+    """
     with matplotlib.rc_context(_STYLE):
         yield
 
 
 def colour(bound: str) -> str:
+    """Return the colour of the built-in bound of this name, or grey for any other name."""
     return COLOURS.get(bound, GREY)
 
 
 def colours(kinds: Mapping[str, str | None]) -> dict[str, str]:
-    """For each name in a figure: the colour of the built-in bound that it is, or else one that is free."""
-    own = {name: COLOURS[name] for name, kind in kinds.items() if kind == name}
-    free = cycle([shade for shade in _FOR_USERS_BOUNDS if shade not in own.values()])
-    return {name: own.get(name) or next(free) for name in kinds}
+    """Return a colour for each bound in a figure.
+
+    `kinds` maps each bound's name to the built-in bound that it is, or to None. A built-in bound under its own name
+    keeps its usual colour. The others take turns at colours that those leave free.
+    """
+    built_in = {name: COLOURS[name] for name, kind in kinds.items() if kind == name}
+    free_colours = cycle([shade for shade in _FOR_USERS_BOUNDS if shade not in built_in.values()])
+    return {name: built_in.get(name) or next(free_colours) for name in kinds}
 
 
 def literal(text: object, inches: float = 6) -> str:
-    """Users' text on one line, cut to a width, and safe from being read as mathematics."""
-    whole = printable(text)
-    most = min(len(whole), int(30 * inches))
-    while most > 2 and (excess := text_inches(shortened(whole, most)) / inches) > 1:
-        most = min(most - 1, int(most / excess))
-    return shortened(whole, max(most, 2)).replace("$", r"\$")
+    """Return users' text as a label of one line, shortened in the middle to fit `inches`.
+
+    Control characters are spelt out, and dollar signs are escaped so that matplotlib does not read mathematics.
+    """
+    full_text = printable(text)
+    most_characters = min(len(full_text), int(30 * inches))
+    while most_characters > 2 and (excess := text_inches(shortened(full_text, most_characters)) / inches) > 1:
+        most_characters = min(most_characters - 1, int(most_characters / excess))
+    return shortened(full_text, max(most_characters, 2)).replace("$", r"\$")
 
 
 def told_apart(texts: Mapping[int, str], inches: float, lines: int = 1) -> dict[int, str]:
-    """Numbered texts, cut to a width. If that makes two alike, each begins with its number.
+    """Cut numbered texts to a width of `inches`, on up to `lines` lines, and return them under the same numbers.
+
+    If cutting makes two different texts alike, every text is prefixed with its number.
 
     >>> [text[:5] for text in told_apart({0: 20 * "a" + "x" + 20 * "a", 3: 41 * "a"}, 1).values()]
     ['#0: a', '#3: a']
@@ -92,19 +106,20 @@ def told_apart(texts: Mapping[int, str], inches: float, lines: int = 1) -> dict[
 
 
 def wrapped(text: object, inches: float, most_lines: int = 3) -> str:
-    letters = int(15 * inches)
-    lines = textwrap.wrap(shortened(printable(text), letters * most_lines), letters)
+    """Return users' text wrapped to `inches`, shortened to about `most_lines` lines, and escaped as by `literal`."""
+    line_length = int(15 * inches)
+    lines = textwrap.wrap(shortened(printable(text), line_length * most_lines), line_length)
     return "\n".join(literal(line, inches) for line in lines)
 
 
 def inches_of(width: Width) -> float:
-    """From a name, or from millimetres."""
+    """Convert "column", "page" or 75 to 500 millimetres into inches. Any other width raises `InputError`."""
     if isinstance(width, str):
         width = _MILLIMETRES[choice("width, if not in millimetres,", width, _MILLIMETRES)]
     return number("width, in millimetres,", width, least=75, most=500) / 25.4
 
 
 def text_inches(text: str) -> float:
-    """Its width in a legend."""
+    """Return the width of the text, in inches, at the font size of a legend."""
     font = FontProperties(size=_STYLE["legend.fontsize"])
     return float(text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]) / 72

@@ -1,4 +1,4 @@
-"""A sweep's picture: which numbers it is drawn against, and in which panels."""
+"""The figure of a sweep: choosing its axes and panels, and between curves and maps."""
 
 from collections.abc import Sequence
 
@@ -14,18 +14,26 @@ from qbjax.study.results.result import Result
 
 @house_style()
 def sweep_figure(result: Result, over: str | Sequence[str] | None = None, *, width: Width = "column") -> Figure:
-    """Curves against one swept number, or maps over two. Each value of another swept key gets a panel.
+    """Draw a sweep as curves against one swept number, or as heat maps over two.
+
+    Curves show the mean bounds, the true risk and the violation rates. Maps show each bound's mean over the risk of
+    predicting zero, and its violation rate over δ, or its tightness if no trial was violated. Each combination of
+    values of the other swept keys gets a panel.
 
     Args:
-        over: one swept key, or two; by default, the two numbers that take the most values.
-        width: "column" (84 mm), "page" (174 mm) or millimetres.
+        result: what `run` or `load_result` returned, for a study that sweeps at least one number.
+        over: one swept key, or two; by default, the two numbers that take the most values, or the only one.
+        width: "column" (84 mm), "page" (174 mm), or a number of millimetres from 75 to 500.
+
+    Returns:
+        A matplotlib `Figure`, which `save_figure` can write.
     """
-    numbers = swept_numbers(instance("result", result, Result, "what run or load_result returned"))
-    if not numbers:
+    numeric_keys = swept_numbers(instance("result", result, Result, "what run or load_result returned"))
+    if not numeric_keys:
         raise InputError("the study sweeps no numbers alone, such as n = [2_000, 20_000]; coverage_figure draws any")
-    keys = numbers[:2] if over is None else [over] if isinstance(over, str) else over
+    keys = numeric_keys[:2] if over is None else [over] if isinstance(over, str) else over
     if not isinstance(keys, list | tuple) or len(keys) not in (1, 2) or keys[:1] == keys[1:]:
-        raise InputError(f"over is {over!r}; give one swept number, or a list of two, from {', '.join(numbers)}")
-    keys = [choice("over", key, numbers) for key in keys]
+        raise InputError(f"over is {over!r}; give one swept number, or a list of two, from {', '.join(numeric_keys)}")
+    keys = [choice("over", key, numeric_keys) for key in keys]
     draw = draw_curves if len(keys) == 1 else draw_maps
     return draw(result, panels_of(result, keys), keys, inches_of(width))

@@ -14,30 +14,38 @@ from qbjax.study.trial.verdict import verdict_text
 from qbjax.text import shortened
 
 _HEADER = ("bound", "a", "violations", "CI, %", "verdict", "tightness", "upper", "risk")
-_WIDTH, _GAP = 342, 6  # points
-# In \footnotesize. Any other character is given the width of a W.
+_WIDTH, _GAP = 342, 6
+"""The width of the table, and the gap between its columns, in points."""
+# The widths of characters in \footnotesize, in points. Any other character is given the width of a W.
 _LETTERS = dict.fromkeys(string.ascii_lowercase + "_", 4.8) | dict.fromkeys(string.digits + "acegosz/–", 4.3)
 _LETTERS |= dict.fromkeys("frt()-", 3.4) | dict.fromkeys("ijl.,:;' ", 2.9) | dict.fromkeys("mw%=+", 7.1)
 _MOST_LINES = 45
+"""How many lines the body of one page's table may have."""
 _LONGEST_TEXT = 300
+"""The number of characters to which text that spans the table is shortened."""
 
 Row = dict[str, Any]
 
 
 class _Piece(NamedTuple):
+    """The LaTeX of one or two rows of the table, and an estimate of how many printed lines it takes."""
+
     tex: str
     lines: int
 
 
 def summary_latex(result: Result) -> str:
-    """A `tabular`, or one for each page. A line above each condition's rows holds what they share."""
+    """Return the summary as LaTeX: one `tabular`, or one for each page if it is long.
+
+    A heading above each condition's rows holds what they share.
+    """
     manifest, rows = result.manifest, iter(result.rows())
     groups = [list(islice(rows, len(condition["bounds"]))) for condition in manifest["conditions"]]
     columns = zip(_HEADER[1:], *(_numbers(row) for group in groups for row in group), strict=True)
-    room = _WIDTH - sum(_GAP + max(map(_width, column)) for column in columns)
+    name_width = _WIDTH - sum(_GAP + max(map(_width, column)) for column in columns)
     names = bound_labels(manifest)
     blocks = [
-        (_heading(label, group), [_line(names[row["bound"]], row, group, room) for row in group])
+        (_heading(label, group), [_line(names[row["bound"]], row, group, name_width) for row in group])
         for label, group in zip(condition_labels(manifest), groups, strict=True)
     ]
     legend = (
@@ -52,17 +60,20 @@ def summary_latex(result: Result) -> str:
 
 
 def _numbers(row: Row) -> list[str]:
+    """Return a row's cells as plain text, for every column of `_HEADER` but the bound's name."""
     counted = [f"{row['violations']}/{row['trials']}", _interval(row)] if row["trials"] else ["-", "-"]
     means = [cell(row["tightness"], 2), cell(row["mean_upper"]), cell(row["mean_risk"])]
     return [cell(row["spacing"]), *counted, verdict_text(row), *means]
 
 
 def _interval(row: Row) -> str:
+    """Format the interval of a row's violation rate in per cent, to two significant digits."""
+    # Formatting twice gives 100, where `.2g` alone would give 1e+02.
     return "–".join(f"{float(f'{100 * row[end]:.2g}'):g}" for end in ("ci_low", "ci_high"))
 
 
 def _settings(condition: dict[str, Any]) -> str:
-    """Those that are not swept, and so are the same in every condition."""
+    """Return the table's footer: the settings that are not swept, and so are the same in every condition."""
     texts = {
         "n": f"n = {condition['n']}",
         "delta": f"δ = {condition['delta']:g}",
@@ -72,6 +83,7 @@ def _settings(condition: dict[str, Any]) -> str:
 
 
 def _heading(label: str, rows: Sequence[Row]) -> _Piece:
+    """Return a condition's heading: its label, any inexact mixing, and the risk of predicting zero."""
     shared = [label] if label else []
     shared += [f"mixing {_shared_mixing(rows)}"] * (_shared_mixing(rows) != "exact")
     baseline = next((row["baseline_risk"] for row in rows if row["baseline_risk"] is not None), None)
@@ -80,13 +92,20 @@ def _heading(label: str, rows: Sequence[Row]) -> _Piece:
 
 
 def _shared_mixing(rows: Sequence[Row]) -> str:
-    """The standing that every row which needs one has; or else the one that goes without saying."""
-    standings = {row["mixing"] for row in rows} - {"none"}
-    return str(standings.pop()) if len(standings) == 1 else "exact"
+    """Return the provenance of the mixing, such as "measured", if all rows that have one share it.
+
+    Otherwise return "exact", which the table never prints.
+    """
+    provenances = {row["mixing"] for row in rows} - {"none"}
+    return str(provenances.pop()) if len(provenances) == 1 else "exact"
 
 
 def _line(name: str, row: Row, group: Sequence[Row], room: float) -> _Piece:
-    """A name that is too wide for its column gets a line to itself."""
+    """Return one bound's row, with remarks on its target, mixing, and failed or undecided trials beside its name.
+
+    `group` holds all rows of the same condition. A name wider than `room`, the width of its column in points, gets a
+    line to itself.
+    """
     remarks = [row["target"].replace("_", "-")] * (row["target"] != "stationary")
     remarks += [f"mixing {row['mixing']}"] * (row["mixing"] not in ("exact", "none", _shared_mixing(group)))
     remarks += [f"{row[key]} {key}" for key in ("failed", "undecided") if row[key]]
@@ -94,46 +113,53 @@ def _line(name: str, row: Row, group: Sequence[Row], room: float) -> _Piece:
     numbers = " & ".join(map(_number_as_tex, _numbers(row))) + r" \\"
     if _width(label) <= room:
         return _Piece(f"{as_tex(label)} & {numbers}", 1)
-    above = _across(label)
-    return _Piece(f"{above.tex}\n & {numbers}", above.lines + 1)
+    name_line = _across(label)
+    return _Piece(f"{name_line.tex}\n & {numbers}", name_line.lines + 1)
 
 
 def _number_as_tex(text: str) -> str:
+    """Return a cell as LaTeX, with true minus signs, an en dash for a range or a missing value, and ∞ for inf."""
     plain = as_tex(text).replace("-", "$-$").replace(as_tex("–"), "--")
     return {"-": "--", "inf": r"$\infty$"}.get(text, plain)
 
 
 def _across(text: str, is_heading: bool = False) -> _Piece:
+    """Return a row whose text spans all columns, and wraps if it is too wide. A heading is set in italics."""
     text = shortened(settable(text), _LONGEST_TEXT)
     content, lines = r"\itshape " * is_heading + as_tex(text), 1
     if (width := _width(text) * (1.15 if is_heading else 1)) > _WIDTH:
         content = rf"\parbox[t]{{{_WIDTH}pt}}{{\raggedright {content}\strut}}"
-        lines = math.ceil(1.25 * width / _WIDTH)  # its lines are not full
+        lines = math.ceil(1.25 * width / _WIDTH)  # ragged lines are not full, so allow a quarter more
     return _Piece(rf"\multicolumn{{{len(_HEADER)}}}{{@{{}}l@{{}}}}{{{content}}} \\", lines)
 
 
 def _width(text: str) -> float:
-    """In points, and rather too much."""
+    """Estimate the printed width of the text in points, erring on the wide side."""
     return sum(_LETTERS.get(char, 8.8) for char in settable(text))
 
 
 def _pages(blocks: Sequence[tuple[_Piece, Sequence[_Piece]]]) -> Iterator[list[str]]:
-    """A condition goes on to the next page whole if it can, and else with its heading repeated."""
+    """Split the conditions, each a heading and its rows, into pages, and yield the LaTeX lines of each page.
+
+    A condition that does not fit the rest of a page starts a new one. If it is longer than a whole page, it is split,
+    and its heading is repeated.
+    """
     page: list[str] = []
     used = 0
     for heading, lines in blocks:
-        for place, line in enumerate(lines):
-            needed = line.lines if place else 1 + heading.lines + sum(own.lines for own in lines)
+        for index, line in enumerate(lines):
+            needed = line.lines if index else 1 + heading.lines + sum(piece.lines for piece in lines)
             if page and used + needed > _MOST_LINES:
                 yield page
                 page, used = [], 0
-            if not (place and page):
+            if not (index and page):
                 page, used = [*page, r"\midrule", heading.tex], used + 1 + heading.lines
             page, used = [*page, line.tex], used + line.lines
     yield page
 
 
 def _tabular(body: Sequence[str], footer: str) -> str:
+    """Wrap one page's lines in a booktabs `tabular`, with the header above them and the footer below."""
     return "\n".join(
         [
             rf"\noindent{{\footnotesize\setlength{{\tabcolsep}}{{{_GAP / 2:g}pt}}%",

@@ -22,22 +22,27 @@ from qbjax.text import printable_lines
 
 
 def page(result: Result, folder: Path) -> str:
+    """Return the report as one self-contained HTML page, with its figures embedded.
+
+    Nothing is written. `folder` gives the page its title, and the `--out` of the command that reruns the study.
+    """
     manifest, rows = result.manifest, result.rows()
     study = manifest["study"]
     rerun = ["qbjax", "coverage", "STUDY.toml", f"--trials={study['trials']}", f"--out={folder}"]
     rerun += [] if "seed" in study["sweep"] else [f"--seed={study['seed']}"]
-    pages = jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("qbjax.report", "."),
         autoescape=True,
         finalize=lambda value: printable_lines(value) if type(value) is str else value,
     )
-    return pages.get_template("page.html").render(
+    return environment.get_template("page.html").render(
         title=folder.resolve().name,
         table=short_table(manifest, rows),
         verdicts=Counter(map(verdict_text, rows)),
         picture=_embedded(coverage_figure(result)),
         sweep=swept_numbers(result) and _embedded(sweep_figure(result, width="page")),
         audited=len(result.audit().drop_duplicates(["condition", "trial"])),
+        # The template sets every second piece, which lay between backticks, as code.
         notes=[note.split("`") for note in result.notes()],
         sources={
             name: BOUNDS[kind].source if kind else "the user's own" for name, kind in built_in_kinds(manifest).items()
@@ -49,6 +54,7 @@ def page(result: Result, folder: Path) -> str:
 
 
 def _embedded(figure: Figure) -> str:
+    """Return the figure as a PNG in base64, for a `data:` URL."""
     with house_style():
         figure.savefig(picture := io.BytesIO(), format="png")
     return base64.b64encode(picture.getvalue()).decode()

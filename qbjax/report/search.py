@@ -12,6 +12,7 @@ from qbjax.report.spreadsheet import inert_csv
 
 
 def write_search(found: Falsification, folder: Path) -> list[Path]:
+    """Write search.png and search.csv, which has a row for each bound at each point tried, and return their paths."""
     picture, table = (folder / name for name in REGION_FILES)
     save_figure(search_figure(found), picture)
     points = pd.DataFrame([point["condition"] | point for point in found.points]).drop(columns="condition")

@@ -16,7 +16,17 @@ from qbjax.study.results.staleness import FIGURES, PAGE, TABLES, stale_name
 
 
 def write_report(result: Result, folder: str | PathLike[str]) -> list[Path]:
-    """Write report.html, summary.csv and summary.tex into the folder, and give their paths."""
+    """Write a result as report.html, summary.csv and summary.tex.
+
+    Earlier versions of these files are replaced, and copies that were marked stale are removed.
+
+    Args:
+        result: what `run` or `load_result` returned.
+        folder: where to write. It is created if need be.
+
+    Returns:
+        The paths of the three files, in that order.
+    """
     folder = _made(result, folder)
     paths = [folder / name for name in (PAGE, *TABLES)]
     for path, text in zip(
@@ -28,10 +38,17 @@ def write_report(result: Result, folder: str | PathLike[str]) -> list[Path]:
 
 
 def write_figures(result: Result, folder: str | PathLike[str], *, width: Width = "column") -> list[Path]:
-    """Write coverage.pdf and .svg, and sweep.pdf and .svg if a number is swept, and give their paths.
+    """Write a result's figures as coverage.pdf and .svg, and as sweep.pdf and .svg if a number is swept.
+
+    Earlier versions of these files are replaced, and copies that were marked stale are removed.
 
     Args:
-        width: "column" (84 mm), "page" (174 mm) or millimetres.
+        result: what `run` or `load_result` returned.
+        folder: where to write. It is created if need be.
+        width: "column" (84 mm), "page" (174 mm), or a number of millimetres from 75 to 500.
+
+    Returns:
+        The paths of the files that were written.
     """
     folder = _made(result, folder)
     figures = {"coverage": coverage_figure(result, width=width)}
@@ -45,6 +62,7 @@ def write_figures(result: Result, folder: str | PathLike[str], *, width: Width =
 
 
 def _made(result: Result, folder: str | PathLike[str]) -> Path:
+    """Check the types of both arguments, create the folder if need be, and return it as a `Path`."""
     instance("result", result, Result, "what run or load_result returned")
     path = Path(instance("folder", folder, str | PathLike, "a path"))
     path.mkdir(parents=True, exist_ok=True)
