@@ -75,7 +75,7 @@ class Quantizer:
 
         def power_of_two(exponent: Array) -> Array:
             index = xp.clip(exponent, _LOWEST_EXPONENT, _HIGHEST_EXPONENT) - _LOWEST_EXPONENT
-            return xp.asarray(_POWERS_OF_TWO, scaled.dtype)[index.astype(np.int32)]
+            return xp.asarray(_POWERS_OF_TWO.astype(scaled.dtype))[index.astype(np.int32)]
 
         # The mantissa is below 2 in size, so with −2 digits kept it already rounds to zero.
         kept_digits = xp.clip(exponent - self.finest_exponent, -2, self.fraction_digits)

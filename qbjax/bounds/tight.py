@@ -19,7 +19,7 @@ from qbjax.bounds.needs import HORIZON, NOT_STATIONARY
 from qbjax.bounds.sample import Losses
 from qbjax.bounds.terms import Terms
 
-_GRID = 0.5 ** np.arange(8)
+_GRID = [0.5**power for power in range(8)]
 """The values of γM that the bounds on a grid try."""
 _NEWTON_STEPS = 8
 _SEARCH_STEPS = 4

@@ -22,7 +22,6 @@ _BEND, _FINEST, _WIDEST = 0.25, 2.0**-12, 6.5
 _REACH = np.arcsinh(np.sinh(_WIDEST / _BEND) / _FINEST)
 _STEP = float(2 * _REACH / _POINTS)
 _GRID = -_REACH + _STEP * np.arange(_POINTS)
-_SINH, _COSH = _FINEST * np.sinh(_GRID), _FINEST * np.cosh(_GRID)
 
 
 def normal_mean(function: Callable[[Array], Array]) -> Array:
@@ -32,12 +31,18 @@ def normal_mean(function: Callable[[Array], Array]) -> Array:
     halved until two successive estimates agree. A gradient is taken on the coarsest grid.
     """
 
+    # Made anew in each call: JAX ties an array to one precision for as long as any trace holds it.
+    grid_sinh, grid_cosh = _FINEST * np.sinh(_GRID), _FINEST * np.cosh(_GRID)
+
     @jax.jit  # so that its two uses share one trace
     def shifted(shift: Array) -> Array:
         """Return the weighted sum of the function and the sum of the weights, on the grid moved by `shift` steps."""
         # The addition formulas give finest · sinh and finest · cosh of the moved nodes from those of the fixed grid.
         cosh_shift, sinh_shift = jnp.cosh(shift * _STEP), jnp.sinh(shift * _STEP)
-        inner, inner_slope = cosh_shift * _SINH + sinh_shift * _COSH, cosh_shift * _COSH + sinh_shift * _SINH
+        inner, inner_slope = (
+            cosh_shift * grid_sinh + sinh_shift * grid_cosh,
+            cosh_shift * grid_cosh + sinh_shift * grid_sinh,
+        )
         z = materialize(_BEND * jnp.arcsinh(inner))
         weights = inner_slope / jnp.sqrt(1 + inner**2) * jnp.exp(-(z**2) / 2)
         return materialize(jnp.stack([weights * function(z), weights])).reshape(2, -1, 32).sum(1).sum(1)

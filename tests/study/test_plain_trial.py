@@ -1,5 +1,6 @@
 """The tuned engine, held to the plain trial in float64; and the plain trial, held to NumPy."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -100,3 +101,18 @@ def test_a_numpy_constant_serves_both_precisions():
         qbjax.replay(study | {"n": n}, 0, plain=plain).bounds.upper[0] for n, plain in ((200, 0), (200, 1), (201, 0))
     ]
     assert uppers[1] == pytest.approx(uppers[0], rel=1e-5) and uppers[2] == pytest.approx(uppers[0], rel=0.05)
+
+
+def test_a_trace_that_the_user_holds_in_float32_does_no_harm_in_float64():
+    """JAX remembers the type that it gave a NumPy array for as long as any trace holds it."""
+    terms = BOUNDS["martingale"].terms(n=9, bits=4, loss_max=36, delta=0.05)
+
+    def risk_and_bound(weight):
+        rounded = qbjax.quantizers.fixed_point(4, 1)(weight)
+        risk = qbjax.systems.AR1().risk(lambda x: rounded * x, qbjax.losses.Squared(3))
+        return risk, BOUNDS["martingale"](qbjax.bounds.ArrayLosses(risk[None]), terms)
+
+    held = jax.make_jaxpr(risk_and_bound)(0.5)
+    with jax.enable_x64(True):
+        risk, _ = jax.jit(lambda weight: risk_and_bound(weight))(0.5)
+    assert held.out_avals[0].dtype == np.float32 and float(risk) == pytest.approx(0.98354578, rel=3e-6)
