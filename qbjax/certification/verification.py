@@ -80,8 +80,9 @@ def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verific
         is_vacuous = document["vacuous"]
     read_options: dict[str, Any] = {name: getattr(certified, name) for name in known} | {"rows": None} | options
     if "missing" not in options:  # a value that the certificate gives for one column follows that column's new name
-        renamed = dict(zip(map(str, certified.reading().signals), _signals_of(read_options), strict=False))
-        entries = (entry.rpartition("=") for entry in certified.missing)
+        former = (str(column).casefold() for column in certified.reading().signals)
+        renamed = dict(zip(former, _signals_of(read_options), strict=False))
+        entries = (entry.casefold().rpartition("=") for entry in certified.missing)
         read_options["missing"] = [f"{renamed.get(column, column)}{sign}{value}" for column, sign, value in entries]
     columns = Settings(**read_options, na=1, nb=0).reading()
     if len(columns.input) != len(certified.input):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ def require_one_timing(timings: Mapping[str, Timing]) -> None:
 
     Starts may differ by less than a step, since one converter often serves the channels in turn.
     """
-    for (name, timing), (other_name, other) in zip(timings.items(), list(timings.items())[1:], strict=False):
+    for (name, timing), (other_name, other) in combinations(timings.items(), 2):
         channels = f"channels {name!r} and {other_name!r}"
         if not math.isclose(timing.step, other.step, rel_tol=1e-6):
             raise InputError(

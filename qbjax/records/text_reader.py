@@ -64,8 +64,7 @@ def read_text(path: Path, reading: Reading) -> Table:
 def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
     """Work out the layout from the first rows, and parse all of them in chunks into a `Table`.
 
-    Raises if a number's marks are ambiguous, or if a row that is used looks like a total. Totals are looked for only in
-    the last `_HEAD_LINES` rows of each chunk.
+    Raises if a number's marks are ambiguous, or if a row that is used looks like a total.
     """
     skipped = integer("skip_rows", 0 if reading.skip_rows is None else reading.skip_rows, least=0, most=10**6)
     head, notes = list(islice(rows := dropwhile(lambda row: row[0] <= skipped, rows), _HEAD_LINES)), list[str]()
@@ -90,7 +89,7 @@ def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
             chunks.append((values, is_filled, numbers))
             for place, parts in side_chunks.items():
                 parts.append(_column(table, place, layout))
-            summaries += [number for number, line in kept[-_HEAD_LINES:] if _SUMMARY.search(line)]
+            summaries += _summary_lines(kept)
             require_few_rows(count := count + len(kept))
     marks.require_certainty()
 
@@ -112,6 +111,21 @@ def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
         [names.get(place, "") for place in signals],
         [_after_blank_lines(np.array(blanks), numbers[:end])],
     )
+
+
+def _summary_lines(rows: list[Row]) -> list[int]:
+    """Return the numbers of the lines that seem to hold a total or a mean.
+
+    Near the end, where such rows usually stand, the word is enough. Further up it may be part of a note, so there it
+    must fill a cell.
+    """
+    earlier, last = rows[:-_HEAD_LINES], rows[-_HEAD_LINES:]
+    # Searching every line would slow the reading of a long file, which seldom holds these words at all.
+    text = "".join(line for _, line in earlier).lower()
+    suspects = earlier if any(word in text for word in ("sum", "total", "mean", "average")) else []
+    cells = ((number, cell.strip(' \n":')) for number, line in suspects for cell in re.split("[,;|\t]", line))
+    in_a_cell = [number for number, cell in cells if _SUMMARY.fullmatch(cell)]
+    return in_a_cell + [number for number, line in last if _SUMMARY.search(line)]
 
 
 def _parse(lines: list[str], numbers: Array, layout: TextLayout) -> tuple[pd.DataFrame, Array]:

@@ -183,7 +183,7 @@ def test_faults_are_found_by_their_jumps_where_the_range_is_wide(faults):
 
 def test_a_value_that_is_missing_in_one_column_may_be_true_in_another():
     data = {"y": np.where(ROWS % 700 == 350, 0, OVEN), "u": HEATER}
-    certificate = qbjax.certify(data, output="y", input="u", intercept=True, missing="y=0")
+    certificate = qbjax.certify(data, output="y", input="u", intercept=True, missing="Y=0")
     assert certificate.document["pairs"]["judged"] == 2000 - 3 - 4 * 2
     renamed = qbjax.verify(certificate, {"a": data["y"], "b": HEATER}, output="a", input="b")
     assert renamed.document["pairs"] == certificate.document["pairs"]["judged"]

@@ -128,3 +128,12 @@ def test_the_name_of_the_output_settles_what_a_comma_between_integers_is(tmp_pat
     path = saved(tmp_path, "u,y\n1,5\n2,25\n4,75\n")
     assert read(path).y.tolist() == [5, 25, 75]
     assert read(path, output="u,y", input=()).y.tolist() == [1.5, 2.25, 4.75]
+
+
+def test_a_subtotal_far_from_the_end_is_refused_and_a_note_is_not(tmp_path):
+    def with_note(note):
+        return saved(tmp_path, "u,y,note\n" + BODY + f"12.5,77.25,{note}\n" + BODY * 20)
+
+    with pytest.raises(InputError, match="line 62 looks like a total"):
+        read(with_note("Subtotal"))
+    assert read(with_note("mean load reached")).y[60] == 77.25
