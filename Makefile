@@ -6,11 +6,17 @@ PINS ?=
 DEVICE ?=
 BIN := $(VENV)/bin
 
-.PHONY: test test-all lint reproduce-figures benchmark check-device compile-devices verdicts planted-faults \
-	certify-coverage cortex-m0
+.PHONY: test test-ci test-long test-all lint reproduce-figures benchmark check-device compile-devices verdicts \
+	planted-faults certify-coverage cortex-m0
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -q -m "not slow"
+	$(BIN)/pytest -n 2 --dist loadfile -q -m "not slow and not long"
+
+test-ci: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -q -m "not long"
+
+test-long: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -q -m long
 
 test-all: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -q

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -17,11 +18,13 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Most of the time goes into compiling, so the processes of one test run share a cache, which ends with it."""
+    gc.set_threshold(50_000)  # as the command does: tracing makes many objects that live on
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ.update(JAX_COMPILATION_CACHE_DIR=folder.name, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1")
-        # Every core has a test of its own, so compiling in pieces would only add work.
+        # Every core has a test of its own, so more threads, or compiling in pieces, would only add work.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
         os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel_codegen_split_count=1"
 
 

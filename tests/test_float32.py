@@ -99,6 +99,7 @@ def test_a_study_equals_the_plain_trial_or_says_that_it_cannot(loss, coefficient
 fit_linear = jax.jit(Linear(intercept=True).fit)
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(stable_systems(), scales, offsets)
 @example(np.array([1.98, -0.9801, 0, 0]), 1e6, 0.0)

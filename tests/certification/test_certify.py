@@ -125,6 +125,7 @@ def test_text_never_rounds_a_bound_down():
     assert [rounded_up(value) for value in (0.012301, 0.5, 9.996)] == [0.0124, 0.5, 10]
 
 
+@pytest.mark.long
 def test_the_procedure_covers_and_would_be_convicted_without_its_bits():
     """On 70 rows the fit flatters itself. The path risk is exact, from the Gaussian noise."""
     choices = {"na": [2, 20], "nb": [2, 20], "bits": [3, 6]}

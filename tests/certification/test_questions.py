@@ -119,6 +119,7 @@ def test_a_true_promise_is_contradicted_less_often_than_delta(steps):
     assert 1e-5 < rate(steps) < 0.05 / 16 * 2 and (steps == 1 or rate(1) > 0.05 / 2)
 
 
+@pytest.mark.slow
 def test_the_commands_from_a_record_to_another(tmp_path):
     arguments = *saved(tmp_path, record()), "--deploy", "--bits", 16, "--tolerance", 0.16
     done = cli("certify", *arguments, "--out", tmp_path / "c.json", "--plot", tmp_path / "c.png")

@@ -53,7 +53,7 @@ def test_it_finds_a_cubic_term_and_adds_none_to_a_linear_system():
     assert len(deploy(lfilter([0, 1], [1, -0.5], U + 0.1 * NOISE), degree=3)["model"]["terms"]) == 5
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_products_that_escape_on_other_inputs_are_not_chosen():
     """With no test on larger inputs, two of these thirty models latch at saturation."""
 
@@ -147,6 +147,7 @@ def test_a_growing_output_and_your_own_unstable_coefficients_keep_their_predicto
     assert "cannot run freely" in given["verdict"]
 
 
+@pytest.mark.slow
 def test_one_more_lag_lets_few_bits_hold_an_integrator():
     y = lfilter([0, 1e-4], [1, -1.99, 0.99], U) + 1e-6 * NOISE
     tight, roomy = (deploy(y, na=na, bits=14) for na in (2, 3))
@@ -182,6 +183,7 @@ def test_stability_is_exact_on_the_circle():
         assert is_stable(own) == (abs(np.roots([1, *-own])).max() < 1)
 
 
+@pytest.mark.slow
 def test_every_choice_comes_before_the_held_out_part():
     y = lfilter([0, 0.5], [1, -0.7], U - 0.1 * U**2) + 0.05 * NOISE
     options = {"bits": None, "na": [1, 3], "degree": 2, "holdout": 0.5}

@@ -13,7 +13,7 @@ FAMILY = {"bits": "two values", "delta": "two values", "kappa": "two values", "h
 RERUN = ["holdout_without_mixing", "refit_without_delta", "gap_without_spacing", "kurtosis_without_kappa"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", DROPPED)
 def test_each_is_broken(name):
     family = FAMILY.get(name.rpartition("_")[2], "sticky chains")
@@ -23,7 +23,7 @@ def test_each_is_broken(name):
         assert_a_study_shows(found)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_drifting_coins_break_a_bound_that_trusts_the_latest_losses():
     def latest_half(losses, terms):
         values = losses.array()[len(losses.array()) // 2 :]

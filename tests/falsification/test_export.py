@@ -14,24 +14,24 @@ from qbjax.falsification.rerun import study_table
 from qbjax.study.design.conditions import resolve_one
 from tests.support import FALSE_ALARM, SUSPECTS, cli, contents
 
-slow = pytest.mark.slow
 NARROW = "from helper import SHARE\n\ndef bound(losses, terms):\n    return losses.mean() + SHARE * terms.loss_max\n"
 QUICK = {"families": ["two values"], "effort": 0.02}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "family"),
     [
         ("false.py:hoeffding_without_bits", "two values"),
         ("further.py:blocks_counted_by_points", "sticky chains"),
         ("further.py:kl_on_the_path", "reacting to the past"),
-        pytest.param("false.py:kl_short_of_budget", "two values", marks=slow),
-        pytest.param("further.py:observed_range", "three values", marks=slow),
-        pytest.param("further.py:observed_range", "continuous", marks=slow),
-        pytest.param("further.py:newey_west", "rare bursts", marks=slow),
-        pytest.param("false.py:hoeffding_with_n", "periodic chains", marks=slow),
-        pytest.param("false.py:hoeffding_with_n", "moving windows", marks=slow),
-        pytest.param("false.py:effective_sample_size", "hidden dependence", marks=slow),
+        pytest.param("false.py:kl_short_of_budget", "two values", marks=pytest.mark.long),
+        pytest.param("further.py:observed_range", "three values", marks=pytest.mark.long),
+        pytest.param("further.py:observed_range", "continuous", marks=pytest.mark.long),
+        pytest.param("further.py:newey_west", "rare bursts", marks=pytest.mark.long),
+        pytest.param("false.py:hoeffding_with_n", "periodic chains", marks=pytest.mark.long),
+        pytest.param("false.py:hoeffding_with_n", "moving windows", marks=pytest.mark.long),
+        pytest.param("false.py:effective_sample_size", "hidden dependence", marks=pytest.mark.long),
     ],
 )
 def test_coverage_confirms_it(name, family, tmp_path):
@@ -44,6 +44,7 @@ def test_coverage_confirms_it(name, family, tmp_path):
     assert low <= row["violations"] <= high
 
 
+@pytest.mark.slow
 def test_the_study_pays_for_mixing_as_the_search_did():
     chain = chains.hidden((0.0, 1.0), 0.1, ((0.0, 0.5), 7))
     numbers = {"size": 5, "bits": 2, "delta": 0.05, "loss_max": 36.0, "spacing": 300, "beta": chain.beta(300, bits=2)}

@@ -129,6 +129,7 @@ def test_losses_that_stop_do_the_harm_that_every_sequence_gives(rng):
     assert low < expected < high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("heads", "size"), [(0.5, 5), (0.5, 20)])
 def test_a_bound_that_heeds_order_is_not_judged_by_one_order(rng, heads, size):
     def first_loss_decides(losses, terms):

@@ -45,7 +45,7 @@ def study(tmp_path):
     return tmp_path / "coins.toml"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_finds_the_worst_point_and_confirms_it_on_fresh_trials(study):
     found = qbjax.falsify(study, max_time="1h", out=study.parent / "out")
     case, heads = found.counterexample, found.counterexample.condition["system.heads"]
@@ -59,6 +59,7 @@ def test_it_finds_the_worst_point_and_confirms_it_on_fresh_trials(study):
     assert qbjax.plots.search_figure(found).axes[0].get_xlabel() == "system.heads"
 
 
+@pytest.mark.long
 def test_a_rate_just_at_delta_convicts_nothing_however_the_search_picks(study):
     loaded = replace(qbjax.load_study(study), delta=stats.binom.pmf(7, 20, 0.35))
     found = qbjax.falsify(replace(loaded, search={"system.heads": [0.34, 0.36]}), effort=0.5, max_time="1h")
@@ -105,7 +106,7 @@ def test_bad_tables(search, message):
         qbjax.falsify({"n": 100, "search": search, "sweep": {"system.noise_std": [1.0]}})
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_command_draws_the_region_and_gaussian_survives_where_its_faulty_twin_does_not(tmp_path):
     done = cli("falsify", STUDIES / "search/gaussian.toml", "--json", "--effort", 0.3, "--out", tmp_path)
     document = json.loads(done.stdout)
@@ -114,7 +115,7 @@ def test_the_command_draws_the_region_and_gaussian_survives_where_its_faulty_twi
     assert len(pd.read_csv(tmp_path / "search.csv")) == len(document["points"]) and (tmp_path / "search.png").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_rademacher_survives_its_study():
     done = cli("falsify", STUDIES / "search/rademacher.toml", "--effort", 0.2)
     assert done.returncode == 0 and "share of width needed" in done.stdout and "█" in done.stdout

@@ -75,7 +75,7 @@ def test_a_false_bound_is_broken_by_coins(name):
     assert found.counterexample.rate > found.counterexample.delta and found.closest is None
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name",
     [
@@ -98,6 +98,7 @@ def test_the_counterexample_to_theorem_5_as_printed_is_simple_and_right():
     assert case.rate == pytest.approx(stats.binom.pmf(np.arange(case.n + 1), case.n, heads)[violates].sum())
 
 
+@pytest.mark.slow
 def test_true_for_independent_data_and_false_for_dependent():
     found = falsify(hoeffding)
     assert [family.verdict for family in found.families if family.independent] == ["survived"] * 3
@@ -152,7 +153,7 @@ def test_points_that_fill_no_spacing_do_not_count():
     assert case.n % case.spacing
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_only_losses_that_react_break_kl_on_the_path_and_none_break_azuma():
     families = ["two values", "reacting to the past"]
     found = falsify("further.py:kl_on_the_path", families=families, effort=0.3)
@@ -160,7 +161,7 @@ def test_only_losses_that_react_break_kl_on_the_path_and_none_break_azuma():
     assert falsify(Bound(hoeffding, target="path"), families=families, effort=0.3).verdict == "survived"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_survivor_says_how_close_it_came_and_how_far_it_could_shrink():
     tight = falsify("kl", families=TWO_VALUES)
     assert 0.999 < tight.closest.rate / tight.closest.delta <= 1 and tight.counterexample is None
@@ -178,7 +179,7 @@ def test_a_vacuous_bound_survives_with_no_share():
     assert (found.verdict, found.needed_share, found.failure) == ("survived", 0, None)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_clopper_pearson_survives_in_float32_and_in_scipy():
     def in_float32(losses, terms):
         size, level = jnp.float32(terms.size), jnp.exp(-terms.log_term).astype(jnp.float32)
@@ -230,6 +231,7 @@ def folds_in_tens(losses, terms):
     return hoeffding(losses, terms) + 0 * losses.array().reshape(10, -1).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "problem"),
     [(nan_without_losses, "returns NaN"), (raises_without_losses, "ValueError"), (folds_in_tens, "cannot reshape")],

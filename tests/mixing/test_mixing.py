@@ -56,7 +56,7 @@ def test_simulated_coupling_gives_the_released_numbers(case):
     assert [beta(lag) for lag in case["lags"]] == pytest.approx(case["beta"], rel=1e-6, abs=0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_table_2s_spacing_is_inadmissible_by_measurement():
     """Pair 21 holds y₁₉, so β(21) is at least twice the covariance of any event of y₀ with any of y₁₉."""
     study = {"n": 2_000_000, "system": "switched-arx"}

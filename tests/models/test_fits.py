@@ -36,7 +36,7 @@ def test_a_repeated_or_empty_regressor_is_harmless():
     np.testing.assert_allclose(jax.jit(Linear().fit)(None, x, 4 * x[:, 0])[0], [2, 2, 0], atol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_papers_modes_are_found_in_995_of_1000_trials():
     """If the fit misses under once in 1,000 trials, six misses come less than once in 1,000 seeds."""
     study = {
@@ -51,6 +51,7 @@ def test_the_papers_modes_are_found_in_995_of_1000_trials():
     assert (mode_error(weights, np.array(PAPER_MODES)) < 0.05).sum() >= 995
 
 
+@pytest.mark.slow
 def test_another_optimizer_ends_at_exact_least_squares():
     rng, truth = np.random.default_rng(0), np.array([[300.0, 1.0], [-200.0, 2.0]])
     x = rng.standard_normal((5000, 2)) * [1, 100]
@@ -63,6 +64,7 @@ def test_another_optimizer_ends_at_exact_least_squares():
     np.testing.assert_allclose(weights, [np.linalg.lstsq(x[owner == j], y[owner == j])[0] for j in (0, 1)], rtol=2e-4)
 
 
+@pytest.mark.slow
 def test_the_users_optimizer_is_the_one_that_runs():
     poisoned = Switched(optimizer=optax.scale(np.nan))
     x = np.random.default_rng(0).standard_normal((100, 2))
@@ -74,7 +76,7 @@ def test_an_empty_mode_moves_to_the_worst_point():
     np.testing.assert_allclose(reseed_empty_modes(jax.numpy.array([[1.0], [-99.0]]), x, y)[0], [[1], [5]])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_network_learns_the_nonlinearity_and_pays_for_every_weight():
     study = {
         "n": 4000,
@@ -88,7 +90,7 @@ def test_a_network_learns_the_nonlinearity_and_pays_for_every_weight():
     assert row["mean_risk"] < 0.51  # the noise alone gives 0.49, and the best line 0.55
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_64_restarts_find_eight_modes_in_36_of_40_records():
     fit, found = jax.jit(Switched(modes=8, restarts=64).fit), 0
     for seed in range(40):

@@ -35,6 +35,7 @@ def assert_all_text_is_on_the_page(figure):
             assert box.x0 > -1 and box.x1 < figure.bbox.width + 1, text.get_text()
 
 
+@pytest.mark.slow
 def test_curves_show_the_trials_against_the_swept_number(swept):
     figure = sweep_figure(swept, "system.theta")
     assert [ax.get_title() for ax in figure.axes[::2]] == ["quantizer.bits = 8", "quantizer.bits = 2"]
@@ -146,6 +147,7 @@ def test_panels_fit_a_page(swept):
     assert sweep_figure(swept, over="quantizer.bits").get_figheight() * 25.4 < 220
 
 
+@pytest.mark.slow
 def test_a_swept_delta_is_drawn_where_it_is_and_few_trials_get_no_band():
     deltas = [0.01, 0.05, 0.2]
     figure = sweep_figure(qbjax.run({"n": 500, "trials": 30, "spacing": 15, "sweep": {"delta": deltas}}))

@@ -39,6 +39,7 @@ def test_no_text_splits_a_row_or_starts_a_formula(delimiter):
     assert rows[1] in (["a\\r=1+1", "-1.5"], ["a\\r=1+1,-1.5"])
 
 
+@pytest.mark.slow
 def test_control_characters_reach_no_file_and_no_terminal(swept, tmp_path, capsys):
     result = relabelled(swept, "system.label\x1b", AWKWARD[:10])
     print_table(["name"], zip(AWKWARD))
@@ -108,6 +109,7 @@ def test_a_users_bound_is_not_credited_to_the_theorem_whose_name_it_has(tmp_path
     assert colour("fast") not in [line.get_color() for line in coverage_figure(result).axes[1].lines]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "growth",
     [{"trials": 70}, {"bounds": ["slow", "fast", "kl"]}, {"sweep": {"spacing": [20, 1]}}],

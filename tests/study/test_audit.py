@@ -62,6 +62,7 @@ def test_a_fit_that_is_not_least_squares_is_noticed(monkeypatch):
     assert "fit" in disagreements(result) and set(result.summary().verdict) == {"inconclusive"}
 
 
+@pytest.mark.slow
 def test_false_convictions_late_in_a_study_are_audited_and_the_store_remembers(monkeypatch, tmp_path):
     def convict(row, trials):
         row.judgement.upper[trials >= 70, 1] = 0
@@ -168,6 +169,7 @@ def test_a_plugin_for_float32_alone_is_audited_and_a_numpy_constant_serves_both(
     assert jax.jit(lambda x: x * weights)(jnp.ones(2)).dtype == np.float32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stated", [-0.01, 36.1])
 def test_a_risk_outside_the_losss_range_fails_its_trial(stated):
     @dataclass(frozen=True)

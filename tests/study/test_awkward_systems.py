@@ -73,6 +73,7 @@ def test_digits_that_float32_drops_from_a_coefficient_still_count(system):
     assert (rounded - precise).std() < 2e-3 * np.sqrt(np.mean(precise**2)) / (1 + 9 * isinstance(system, AR1))
 
 
+@pytest.mark.slow
 def test_a_slope_is_found_beside_a_large_offset():
     result = qbjax.run(Offset.study(100.0))
     assert_mean(result.trials()["parameter.0"], 0.9, slack=4 / 20_000)

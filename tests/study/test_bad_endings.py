@@ -67,6 +67,7 @@ def test_a_memory_cap_names_the_setting_to_lower(tmp_path, command, keys, settin
     assert done.returncode == 2 and done.stderr.endswith(f"does not fit in memory; lower {setting}\n")
 
 
+@pytest.mark.slow
 def test_a_uniform_study_that_runs_out_of_memory_judges_fewer_models_at_once(monkeypatch):
     study = {"n": 200, "trials": 3, "event": "uniform", "quantizer": {"kind": "fixed", "bits": 3, "range": 1}}
     study |= {"bounds": ["iid"]}

@@ -30,6 +30,7 @@ def function(body):
     return FunctionSystem(simulate=body, arguments={})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "system",
     [

@@ -38,6 +38,7 @@ def has_rate(row, probability):
     return not row["failed"] and stats.binomtest(row["violations"], row["trials"], probability).pvalue > FALSE_ALARM
 
 
+@pytest.mark.slow
 def test_a_t_interval_fails_at_exactly_its_delta():
     study = qbjax.load_study(EXAMPLES / "t_interval.toml")
     result = qbjax.run(replace(study, system="independent", sweep={"delta": [0.05, 0.3]}))
@@ -54,18 +55,19 @@ def test_a_t_interval_fails_at_exactly_its_delta():
     assert not disagreements(result)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_conformal_prediction_is_exact_when_independent_and_fails_when_not():
     independent, dependent = qbjax.run(EXAMPLES / "conformal.toml").rows()
     assert has_rate(independent, 0.05) and (dependent["verdict"], dependent["mixing"]) == ("violated", "assumed")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_self_normalised_set_holds_within_its_assumption():
     result = qbjax.run(EXAMPLES / "self_normalised.toml")
     assert [row["verdict"] for row in result.rows()] == ["holds", "violated"] and not disagreements(result)
 
 
+@pytest.mark.slow
 def test_the_view_holds_the_record_in_time_order_and_both_models(tmp_path):
     bounds = [Claim(seventh_error), {"kind": shifted, "by": 2.0}, {"kind": shifted, "by": 4, "name": "wide"}]
     study = {"n": 5003, "trials": 40, "quantizer": COARSE, "system": {"theta": 0.6}, "bounds": bounds}
@@ -148,7 +150,7 @@ def test_the_audit_doubts_a_claim_that_rounding_decides_and_not_one_on_chaos():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_falsify_finds_where_a_claim_fails(tmp_path):
     study = tmp_path / "t.toml"
     study.write_text(

@@ -50,7 +50,7 @@ def test_gap_takes_the_best_lag(system, lag, rho, standing):
     assert (found.terms.spacing, found.terms.correlation, found.mixing) == (lag, pytest.approx(rho), standing)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("system", "is_reached"),
     [
@@ -70,7 +70,7 @@ def test_no_simulated_pairs_are_more_correlated_than_rho(system, is_reached):
         assert (rho - 0.015 if is_reached else 0.01) < seen < rho + 0.015
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_gap_on_the_nonlinear_ar():
     (row,) = qbjax.run({"n": 80_000, "trials": 64, "system": "nonlinear-ar", "bounds": ["gap"]}).rows()
     assert row["total_bits"] == 32 and row["mean_upper"] - row["mean_empirical"] == pytest.approx(0.14, abs=0.005)
@@ -95,7 +95,7 @@ def test_kappa_of_a_linear_model_on_a_linear_system(system, kappa):
     assert (found.name, found.terms.kappa, found.mixing) == ("kurtosis", kappa, "exact")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_no_linear_models_loss_is_heavier_than_kappa():
     x, y = trajectories(qbjax.systems.LaplaceAR1(), 256, 4000)
     for weight, offset in ((0.5, 0), (0, 0), (-2, 0), (0.5, 1)):

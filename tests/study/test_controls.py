@@ -24,7 +24,7 @@ def test_controls_follow_their_exact_law(path, verdicts):
     assert (row["tightness"] > 1) == (row["rate"] > row["delta"])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("path", FAULTS, ids=lambda path: path.stem)
 def test_tight_bounds_hold_and_every_dropped_term_is_convicted(path):
     rows = qbjax.run(path).rows()

@@ -42,6 +42,7 @@ def test_a_sweep_over_n_shares_its_draws_with_lanes_or_without():
     assert uppers.tolist() == pytest.approx([clipped_loss(y, 0.5 * x).mean()] * 2, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("burn_in", [0, 1, 129, 9000])
 def test_the_burn_in_is_exact_and_leaves_the_records_noise_alone(burn_in):
     plain = qbjax.simulate({"n": 300, "seed": 1, "system": Counter(burn_in)})
@@ -83,6 +84,7 @@ def test_the_draws_of_format_2_are_pinned():
     np.testing.assert_allclose(record.y, np.concatenate(blocks)[:300], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_chaotic_record_is_the_one_that_the_study_used():
     class Henon(Tanh):
         def initial(self, key):

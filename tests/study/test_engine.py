@@ -47,6 +47,7 @@ def test_every_bound_equals_plain_numpy_on_the_replayed_record(n):
     assert row["fast.risk"] == pytest.approx(float(AR1().risk(lambda x: weight * x, qbjax.losses.Squared(3))), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_mean_widths_on_the_papers_example():
     names = ["fast", "kl", "betting", "gaussian", "martingale"]
     summary = qbjax.run({"n": 200_000, "trials": 100, "bounds": names}).summary()
@@ -69,7 +70,7 @@ def test_table_1_recomputed():
     assert found == pytest.approx(widths, abs=5.1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_table_2_recomputed():
     study = {"n": 80_000, "delta": 0.01, "spacing": 21, "mixing": "ignore", "system": "switched-arx"}
     model = {"kind": "switched", "norm_bound": float(np.linalg.norm(PAPER_MODES))}
@@ -108,6 +109,7 @@ def test_records_that_reuse_memory_are_each_trials_own():
     assert found[299] == pytest.approx(clipped_loss(y, x @ y / (x @ x) * x).mean(), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_users_jax_settings_change_nothing():
     study = SMALL | {"system": Tanh(), "mixing": "ignore"}
     expected = qbjax.run(study).trials()
@@ -118,6 +120,7 @@ def test_the_users_jax_settings_change_nothing():
         jax.config.update("jax_enable_x64", False)
 
 
+@pytest.mark.slow
 def test_a_sweep_and_a_short_last_batch_trace_nothing_again(no_program_dropped):
     def traces(**sweep):
         calls = []
@@ -154,6 +157,7 @@ def test_a_class_that_branches_on_an_attribute_is_swept_rightly():
     assert qbjax.run(study).summary().mean_risk.tolist() == pytest.approx([0.01, 0.995], rel=0.03)
 
 
+@pytest.mark.slow
 def test_values_that_are_not_finite_fail_their_trial():
     class SometimesBroken(AR1):
         def initial(self, key):
@@ -177,6 +181,7 @@ def test_a_bound_that_gives_nan_is_not_covered():
     assert [row["failed"] for row in rows] == [0, 64]
 
 
+@pytest.mark.slow
 def test_the_quantized_fit_stays_in_its_ball_and_saturation_is_reported():
     study = SMALL | {
         "model": {"norm_bound": 0.45},

@@ -53,6 +53,7 @@ def test_a_new_bound_and_a_new_value_compute_only_what_is_missing(tmp_path, comp
     assert qbjax.replay(tmp_path, 3, condition=1).bounds.upper[1] == pytest.approx(before["fast.upper"][3], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_default_that_becomes_a_sweep_is_kept(tmp_path, computed):
     run(tmp_path)
     computed.clear()
@@ -62,6 +63,7 @@ def test_a_default_that_becomes_a_sweep_is_kept(tmp_path, computed):
     assert_same(extended, run(**larger))
 
 
+@pytest.mark.slow
 def test_a_smaller_study_is_a_view_and_loses_nothing(tmp_path, computed):
     whole = run(tmp_path, sweep={"delta": [0.1, 0.05]})
     computed.clear()

@@ -82,6 +82,7 @@ def test_a_study_in_float64_equals_the_plain_trial(system):
         assert found == pytest.approx([bound.empirical, bound.upper, bound.risk], rel=1e-9)
 
 
+@pytest.mark.slow
 def test_results_on_opposite_sides_of_a_bound_never_agree():
     @qbjax.Claim
     def by_a_hair(trial, terms):

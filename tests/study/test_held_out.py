@@ -18,6 +18,7 @@ from tests.support import Tanh, assert_engine_equals_plain, clipped_loss
 STUDY = {"n": 20_011, "trials": 8, "bounds": ["holdout", "kl", "refit"], "training": 0.01, "spacing": 19}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epsilon", [0.01, 0.5])
 def test_both_equal_numpy_on_the_record(epsilon):
     study = STUDY | {"epsilon": epsilon}
@@ -66,7 +67,7 @@ def test_the_refit_is_a_value_of_the_format_within_the_box(epsilon):
     assert any("cannot move" in note for note in qbjax.run(study).notes()) == (epsilon < 0.125)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_on_the_papers_switched_example_they_beat_three_constants():
     study = {"n": 80_000, "trials": 20, "system": "switched-arx", "model": "switched", "bounds": ["holdout", "refit"]}
     study |= {"sweep": {"quantizer": ["float32", {"kind": "fixed", "bits": 8, "range": 4}]}}

@@ -121,6 +121,7 @@ def test_a_subclass_with_another_step_inherits_nothing_as_proved():
     assert_mean([qbjax.simulate({"n": 2, "system": Slower()}, trial).x0[0] ** 2 for trial in range(300)], 1 / 0.19)
 
 
+@pytest.mark.slow
 def test_what_a_subclass_states_again_or_leaves_alone_stands():
     class Restated(Slower):
         affine, mixing = True, "exact"
@@ -147,6 +148,7 @@ def test_what_a_subclass_states_again_or_leaves_alone_stands():
     assert resolved(system=type("Mine", (Abstract,), {"step": Tanh.step})()).setup.system.burn_in == 77
 
 
+@pytest.mark.slow
 def test_every_kind_of_inherited_claim_is_doubted():
     def child(parent, **members):
         return type("Child", (parent,), members)()

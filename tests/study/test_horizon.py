@@ -25,7 +25,8 @@ class Scrambled(Tanh):
         return jnp.stack([y, state[0]]), (jnp.stack([state[1], noise[0], state[0]]), y)
 
 
-@pytest.mark.parametrize(("n", "steps"), [(9001, 4), pytest.param(300, 2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("n", "steps"), [(9001, 4), (300, 2)])
 def test_the_losses_and_the_bound_equal_a_loop_and_the_risk_its_closed_form(n, steps):
     study = {"n": n, "trials": 2, "system": Scrambled(), "horizon": steps, "loss": {"clip": 30}}
     result, (older, u, last, y) = qbjax.run(study), qbjax.simulate(study, 1).to_numpy(float).T

@@ -108,7 +108,11 @@ def stepping_of(system, n):
 
 @pytest.mark.parametrize(
     ("system", "n"),
-    [(Tanh(), 5003), pytest.param(Tanh(3.0), 300_001, marks=pytest.mark.slow), (Regimes(), 20_000)],
+    [
+        (Tanh(), 5003),
+        pytest.param(Tanh(3.0), 300_001, marks=pytest.mark.slow),
+        pytest.param(Regimes(), 20_000, marks=pytest.mark.slow),
+    ],
     ids=["tanh", "two wells", "regimes"],
 )
 def test_lanes_give_the_sequential_record_to_the_last_bit(system, n):
@@ -119,6 +123,7 @@ def test_lanes_give_the_sequential_record_to_the_last_bit(system, n):
     np.testing.assert_array_equal(np.c_[x[1].T, y[1]], plain)
 
 
+@pytest.mark.slow
 def test_a_wide_state_joins_within_its_rounding():
     stepping, warm_up = stepping_of(Reservoir(), 70_000)
     assert stepping.lane_steps and 0 < warm_up.slack.max() < 1e-5
@@ -126,6 +131,7 @@ def test_a_wide_state_joins_within_its_rounding():
     np.testing.assert_allclose(trajectories(Reservoir(), 1, 70_000, stepping, warm_up)[1][0], plain.y, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_wrong_guesses_are_run_again_and_hopeless_ones_are_flagged():
     lanes, hasty = Stepping(128, has_burn_in=True), Forgetting(np.int32(1), np.zeros(1, np.float32))
     np.testing.assert_array_equal(
@@ -140,6 +146,7 @@ def test_a_warm_up_rounds_as_the_lane_does_so_one_round_is_enough(monkeypatch):
     assert np.isfinite(trajectories(SwitchedARX(), 1, 8191, lanes, ample)[1]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", [Chaotic, Walk, Clock, Drifting, Keyed])
 def test_a_system_that_never_forgets_gets_no_lanes(system):
     assert stepping_of(system(), 10**6) == (STEPWISE, None)

@@ -55,12 +55,13 @@ STUDIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "is_kept"),
     [
         ("points further apart than segments", False),
-        *(pytest.param(name, True, marks=pytest.mark.slow) for name in STUDIES),
-        *(pytest.param(name, False, marks=pytest.mark.slow) for name in ("every bound", "no lanes")),
+        *((name, True) for name in STUDIES),
+        *((name, False) for name in ("every bound", "no lanes")),
     ],
 )
 def test_segments_equal_the_plain_trial(monkeypatch, name, is_kept):
@@ -88,7 +89,7 @@ def test_a_fit_in_passes_is_the_fit_of_the_whole_record(monkeypatch, study):
     pd.testing.assert_frame_equal(in_passes, whole, rtol=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_hundred_million_points_take_under_two_gigabytes():
     """`ru_maxrss` would not do: a process inherits it from the one that starts it."""

@@ -19,6 +19,7 @@ from tests.support import Tanh, assert_engine_equals_plain
 GIB = 2**30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "study",
     [

@@ -49,6 +49,7 @@ def resolved(**study):
     return resolve_one(qbjax.load_study({"n": 2000} | study), 0)
 
 
+@pytest.mark.slow
 def test_the_failures_of_a_sticky_chain_follow_their_exact_law():
     """A copy differs if it starts on the other side, and meets no toss in the a steps up to its first pair."""
     setup = resolved(system=Sticky()).setup
@@ -72,7 +73,7 @@ def test_a_spacing_that_is_too_short_is_refused():
     assert f"measured, not proved: at spacing {first}" in condition.notes[-1]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_measured_spacing_mends_a_bound_that_dependence_breaks():
     class Zero:
         def members(self):
@@ -142,6 +143,7 @@ def test_the_papers_switched_system_has_a_proved_beta_too():
     assert resolved(mixing="proved").mixing.beta(6) == pytest.approx(0.0101301, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_lipschitz_constant_gives_beta():
     condition = resolved(system=Contracting())
     assert condition.mixing.beta(11) == pytest.approx(0.0608725, rel=1e-5)

@@ -191,6 +191,7 @@ def test_a_learner_in_numpy_resumes_and_is_spared_records_that_diverge(tmp_path)
     assert result.rows()[0]["failed"] == sum(qbjax.simulate(study, trial).y.hasnans for trial in range(40)) > 0
 
 
+@pytest.mark.slow
 def test_a_jax_fit_may_call_its_key_rng():
     class Drawing(Lstsq):
         def fit(self, rng, x, y):

@@ -42,6 +42,7 @@ def test_a_neighbouring_module_is_reloaded_and_guards_the_store(tmp_path):
         qbjax.replay(tmp_path / "out", 0)
 
 
+@pytest.mark.slow
 def test_users_fits_and_bounds_see_time_order():
     class LastRatio:
         def fit(self, key, x, y):
@@ -59,6 +60,7 @@ def test_users_fits_and_bounds_see_time_order():
     assert trial.bounds.upper[0] == pytest.approx(np.clip(trial.record.y[1], -3, 3) ** 2, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_changed_global_is_seen_by_the_next_run():
     level = {"value": 1.0}
 
@@ -87,6 +89,7 @@ def test_a_swept_float_that_sizes_the_class_is_charged_for_each_value():
     assert qbjax.run(study).summary().total_bits.tolist() == [2, 4]
 
 
+@pytest.mark.slow
 def test_callbacks_are_not_mistaken_for_each_other():
     def bound_at(level):
         return lambda losses, terms: jax.pure_callback(

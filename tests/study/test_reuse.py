@@ -63,6 +63,7 @@ def test_other_floats_compile_nothing(study, compilations):
     assert risk(0.7) == first
 
 
+@pytest.mark.slow
 def test_a_changed_global_in_a_simulator_or_a_hook_is_seen():
     level = {"noise": np.ones(3), "risk": 1.0}
 

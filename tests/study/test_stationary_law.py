@@ -159,13 +159,14 @@ def test_an_exact_risk_that_the_records_contradict_is_replaced():
     assert "without any exact risk" in repr(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("system", "variance"),
     [
         ({"kind": "ar1", "theta": 0.5, "noise": "student-t", "degrees": 2.1}, 1 / 0.75),
-        pytest.param({"kind": "ar1", "theta": 0.5, "noise": "laplace"}, 1 / 0.75, marks=slow),
-        pytest.param({"kind": "arx", "coefficients": [0.5]}, 1 / 0.75, marks=slow),
-        pytest.param({"kind": "var", "matrix": [[0.5]]}, 1 / 0.75, marks=slow),
+        ({"kind": "ar1", "theta": 0.5, "noise": "laplace"}, 1 / 0.75),
+        ({"kind": "arx", "coefficients": [0.5]}, 1 / 0.75),
+        ({"kind": "var", "matrix": [[0.5]]}, 1 / 0.75),
     ],
 )
 def test_the_unclipped_risk_of_a_linear_system_is_its_closed_form(system, variance):
@@ -199,7 +200,9 @@ def test_each_closed_form_is_the_mean_loss_of_a_long_record(system):
 def test_a_users_heavy_tail_under_an_unclipped_loss_is_withheld(degrees, verdicts):
     class Heavy(AR):
         def noise(self, key, steps):
-            return jax.random.t(key, degrees, (steps,))
+            # Bailey's polar method for Student's t, which has no loop to compile, as jax.random.t has.
+            radial, turn = jax.random.uniform(key, (2, steps))
+            return jnp.sqrt(degrees * ((1 - radial) ** (-2 / degrees) - 1)) * jnp.cos(2 * jnp.pi * turn)
 
     result = qbjax.run({"n": 2000, "trials": 100, "system": Heavy(), "loss": "unclipped", "bounds": [twice]})
     assert set(result.summary().verdict) == verdicts and ("heavy tail" in repr(result)) == (degrees < 3)

@@ -90,6 +90,7 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch):
     assert run(tmp_path).rows() == run().rows()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT], ids=["kill", "interrupt"])
 def test_a_stopped_command_resumes(tmp_path, sent):
     study, out = tmp_path / "study.toml", tmp_path / "out"

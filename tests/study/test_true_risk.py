@@ -39,7 +39,7 @@ def empirical_risk(losses, terms):
     return losses.mean()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_reference_samples_error_allows_for_dependence():
     study = {
         "n": 64,
@@ -54,6 +54,7 @@ def test_the_reference_samples_error_allows_for_dependence():
     assert stats.kstest(scores, "t", [63]).pvalue > FALSE_ALARM  # ignoring dependence would triple them
 
 
+@pytest.mark.slow
 def test_the_reference_sample_is_no_trials_record():
     study = {
         "n": 50,

@@ -52,6 +52,7 @@ def test_losses_of_a_vector():
     assert np.isnan(for_outputs(Exceedance(1), 2)(y, np.array([0, np.nan])))
 
 
+@pytest.mark.slow
 def test_a_trial_equals_plain_numpy(tmp_path):
     quantizer = {"kind": "fixed", "bits": 6, "range": 1}
     study = {"n": 500, "trials": 3, "system": VAR, "model": {"intercept": True}, "quantizer": quantizer}
@@ -119,6 +120,7 @@ def test_least_squares_parts_collinear_regressors_for_each_output():
     )
 
 
+@pytest.mark.slow
 def test_least_squares_mends_its_rounding_where_an_output_has_little_noise():
     rng = np.random.default_rng(0)
     x = (rng.standard_normal((4000, 2)) @ [[1, 1], [0, 0.05]]).astype(np.float32)

@@ -15,6 +15,7 @@ from qbjax.systems import AR1, ARX, Independent, MarkovChain, SwitchedARX
 from tests.support import Tanh, assert_mean, trajectories
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [300, 5003])
 def test_ar1_is_stationary_from_its_first_pair(n):
     x, y = trajectories(AR1(0.9, 2.0), 1500, n)
@@ -32,7 +33,7 @@ def test_independent_pairs_share_nothing():
     assert_mean((x[:, 0, 1:] * y[:, :-1]).mean(1), 0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_switched_system_has_the_papers_moments():
     system = SwitchedARX()
     assert system.noise_std**2 == pytest.approx(0.0071345926, rel=1e-8)
@@ -65,6 +66,7 @@ def test_noise_may_use_poisson():
     assert_mean(trajectories(Counts(0.0), 20, 100)[1].ravel(), 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", [AR1(0.999), SwitchedARX(), ARX([1.8, -0.9], nb=0)], ids=["ar1", "switched", "ar2"])
 @pytest.mark.parametrize(("n", "lane_blocks"), [(4096, 1), (5001, 3)])
 def test_lanes_equal_the_sequential_scan(system, n, lane_blocks):

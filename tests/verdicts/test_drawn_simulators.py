@@ -5,7 +5,7 @@ import pytest
 from tests.verdicts.judging import RIGHT, WRONG, run_case
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("number", range(6))
 def test_the_verdict_is_right_or_withheld_with_its_cause(number):
     case = run_case(number)
