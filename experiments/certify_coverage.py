@@ -86,6 +86,7 @@ if __name__ == "__main__":
             trials = pool.map(partial(trial, PLANTS[plant], rows, options), range(records), chunksize=10)
             risk, upper, unpaid = np.array(list(trials)).T
             means = (f"{own.mean():.3f}" for own in (risk, upper))
+            print(f"{path}, {plant}: done", file=sys.stderr)
             table.append([path, plant, rows, *means, (risk > upper).sum(), (risk > unpaid).sum()])
     print(f"Violations in {records} records each, at δ = {DELTA}")
     print_table(["path", "plant", "rows", "mean risk", "mean bound", "violations", "with K left out"], table)
