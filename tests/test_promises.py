@@ -93,6 +93,7 @@ def test_a_deployed_certificate_of_format_1_exports_the_same_c_and_is_verified_r
     assert qbjax.verify(path, record.drop(index=200)).document["data"]["experiments"] == 2
 
 
+@pytest.mark.slow
 def test_using_qbjax_changes_no_jax_setting():
     code = "import jax, optax; before = jax.config.values; from qbjax import *; run({'n': 9, 'trials': 1})"
     subprocess.run(

@@ -59,7 +59,7 @@ def certificate_figure(certificate: Certificate, *, width: Width | None = None) 
     _draw_bits(axes["bits"], evidence, document)
     axes["bits"].legend(**_ABOVE | _SNUG if inches < NARROW else {})
     if width is None:
-        axes["bits"].set_title("To choose from this curve, give --bits a list")
+        axes["bits"].set_title("The same fit at other word lengths")
     if has_free_run:
         _draw_free_run(axes["run"], axes["end"], evidence.candidate, document)
     return figure

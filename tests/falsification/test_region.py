@@ -66,6 +66,7 @@ def test_a_rate_just_at_delta_convicts_nothing_however_the_search_picks(study):
     assert found.verdict == "survived" and found.closest.condition and found.closest.rate > 0.1
 
 
+@pytest.mark.slow
 def test_refused_points_are_left_out_and_a_sweep_runs_at_each(study):
     loaded = replace(qbjax.load_study(study), sweep={"system.heads": [0.9, 0.35]}, search={"delta": [0.05, 1.0]})
     found = qbjax.falsify(loaded, effort=0.1, max_time="1h")

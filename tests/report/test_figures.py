@@ -55,6 +55,7 @@ def test_curves_show_the_trials_against_the_swept_number(swept):
     assert {"kl", name, "true risk", "predicting zero", "inadmissible"} <= legend
 
 
+@pytest.mark.slow
 def test_two_numbers_make_maps_with_each_cell_in_its_place(swept):
     figure = sweep_figure(swept)
     summary = swept.summary().assign(ratio=lambda rows: rows.mean_upper / rows.baseline_risk)
@@ -89,6 +90,7 @@ def test_only_a_number_that_varies_is_an_axis(swept, key, values):
         sweep_figure(relabelled(swept, key, values))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "millimetres"), [("column", 84), ("page", 174), (120, 120)])
 def test_files_have_the_width_that_was_asked_for(swept, tmp_path, width, millimetres):
     paths = write_figures(swept, tmp_path, width=width)

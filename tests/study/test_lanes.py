@@ -180,6 +180,7 @@ def test_trials_that_do_not_join_fall_back_and_then_so_does_the_study(monkeypatc
     pd.testing.assert_frame_equal(found, expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("state", "step", "expected"),
     [

@@ -60,6 +60,7 @@ def test_the_failures_of_a_sticky_chain_follow_their_exact_law():
         assert found.cost > chance
 
 
+@pytest.mark.slow
 def test_a_spacing_that_is_too_short_is_refused():
     frugal = qbjax.bounds.Bound(lambda losses, terms: losses.mean(), points="blocks", couplings=0.5)
     study = {"n": 10_000, "system": Sticky(), "mixing": "measured", "bounds": ["kl", "slow", frugal]}
