@@ -1,7 +1,19 @@
 """The protocols of systems and models, and the optional members ("hooks") that systems, models and losses may have.
 
-Each hook is declared here once, and docs/plugins.md explains them. A bound has no hooks: it describes itself through
-the fields of `qbjax.bounds.Bound`.
+Each hook is declared here once, and `System` and `Model` explain them. A bound has no hooks: it describes itself
+through the fields of `qbjax.bounds.Bound`.
+
+A study reads the members of a simulator or a model by these rules, and the result and `qbjax check` give their notes:
+
+- A hook's name that holds something else, such as `self.beta = 8/3`, is taken for your own parameter, with a note. A
+  wrong `burn_in`, `total_bits` or `norm_bound` is an error.
+- A near miss, such as `burnin = 5000`, is not read, and a note asks "did you mean burn_in?".
+- A hook that is `None` is absent.
+- If a base class's `step` is abstract, or only raises `NotImplementedError`, its hooks speak for the subclass.
+- If a subclass replaces `step` or `noise`, the parent's `beta`, `independent` and `decoupling` count as assumed. Its
+  `affine`, `lipschitz`, ρ, kurtosis and exact risks are dropped, and the burn-in is at least 1,000 steps.
+- A subclass that replaces `beta` loses the parent's `mixing`. One that replaces `fit` loses `ignores_order` and
+  `fit_shuffled`, and one that replaces a loss's `__call__` loses its exact risks.
 """
 
 from collections.abc import Callable
@@ -29,8 +41,31 @@ class System(Protocol):
     """The protocol of a simulator, which produces one pair (x, y) of regressors and output at each step.
 
     Describe one trajectory: qbjax takes care of vmap, scan, burn-in, keys and devices. The process is taken to be
-    stationary unless it says `stationary = False`. No base class is needed. docs/plugins.md lists the optional members,
-    such as `beta` and `burn_in`.
+    stationary unless it says `stationary = False`. No base class is needed. These members are optional:
+
+    - `burn_in`: steps thrown away before each record; 1,000 by default. A study takes more if it sees the need.
+    - `beta(k)`: an upper bound on β(k) of the *pairs*, not rising with k; plain Python.
+    - `lipschitz`: in place of `beta`, if the step is a contraction plus normal noise, its Lipschitz constant.
+    - `proved_beta(k)`: what `[mixing] kind = "proved"` takes, where `beta` is an estimate.
+    - `mixing`: `"exact"` or `"estimated"`, to label that β, ρ and κ; `"assumed"` by default.
+    - `independent = True`: the pairs are i.i.d., so `iid` applies.
+    - `affine = True`: for fixed noise the next state is affine in the state, so time runs in parallel however slowly it
+      forgets; this is verified.
+    - `risk(predict, loss)`: the exact stationary risk of a model.
+    - `conditional_risk(state, predict, loss)`: the exact expected loss of the next step.
+    - `forecast_risk(state, predict, loss, steps)`: the same for a forecast so many steps ahead, at a horizon.
+    - `decoupling`: p, if `gaussian` holds for the system.
+    - `maximal_correlation(k)`: for `gap`, an upper bound on the maximal correlation of two whole *states* k − 1 steps
+      apart; plain Python.
+    - `noise_kurtosis`: the system is linear, and its noises are independent and symmetric with at most this kurtosis;
+      it gives κ.
+    - `stationary = False`: it drifts, and is judged against the time-averaged risk; `beta` must then hold at every
+      time. A function may have this attribute too.
+
+    In the hooks, `predict(x)` gives a y, or one for each mode on a leading axis, `loss(y, prediction)` is the study's
+    loss, and `loss.gaussian_mean(mean, std, prediction)` is its expectation for a normal y. Your own loss has none, nor
+    has a vector's unless it is the squared loss of one mode: the risk is then simulated. The built-in systems use these
+    same hooks.
     """
 
     def initial(self, key: Array) -> PyTree:
@@ -54,9 +89,21 @@ class System(Protocol):
 class Model(Protocol):
     """The protocol of a class of predictors, whose parameters are any pytree.
 
-    Besides `predict`, a model needs one of `fit(key, x, y)`, which returns the parameters for x of shape (n, d) and y
-    of shape (n,) or (n, q); `init(key, d)`, which returns a start for gradient descent; and `members()`, which returns
-    the whole class stacked on a leading axis. docs/plugins.md lists the optional members.
+    A model needs `predict`, and one of `fit`, `init` and `members`. The other members are optional.
+
+    - `predict(params, x)`: for x of shape (d,), a y, or one for each mode on a leading axis.
+    - `fit(key, x, y)`: the parameters, from x of shape (n, d) and y in time order, in JAX.
+    - `fit(rng, x, y)`: the same in NumPy, from a `numpy.random.Generator`.
+    - `init(key, d)`: without `fit`, a start for 500 steps of Adam on the squared error; `qbjax.models.gradient_fit`
+      takes other settings. A parameter `q` gets the length of a vector y.
+    - `members()`: the whole class, stacked on a leading axis; used by the uniform event, and searched if there is no
+      `fit` or `init`; K is then log₂ of its length.
+    - `total_bits`: K, if you state it yourself.
+    - `norm_bound`: keeps the quantized parameters in that ball.
+    - `ignores_order = True`: `fit` gives the same for the pairs in any order, which spares sorting them.
+    - `fit_shuffled(key, x, y, position)`: spares that for a fit that samples pairs: `position(times)` gives their rows.
+    - `modes`, `intercept`: for the terms `modes` and `regressor_energy` of a bound; several predictions with no `modes`
+      get a note.
     """
 
     def predict(self, params: PyTree, x: Array) -> Array:

@@ -28,6 +28,16 @@ class Bound:
     If the function has a further parameter named `trial`, a study shows it the record and the model, as for a `Claim`.
     Below, n is the number of pairs, a the spacing and β the mixing coefficient.
 
+    A study checks each of the `needs`. This is what meets it, and what happens otherwise:
+
+    - `independence`: a system with `independent = True`; else the row is marked `assumed`.
+    - `decoupling`: a system that states it, as `terms.decoupling`; else an error.
+    - `norm_bound`: a model that has one, as `terms.norm_bound`; else an error.
+    - `correlation`: a system with a maximal correlation, as `terms.correlation` at the lag `terms.spacing`; else an
+      error.
+    - `kappa`: a known or stated κ, as `terms.kappa`; else an error.
+    - `linear_squared`: a linear or switched model with the squared loss; else an error.
+
     Attributes:
         function: maps a `Losses` and a `Terms` to an upper bound on the risk.
         points: the losses that it gets. `all` is all n, with nothing paid for mixing. `spaced` is the m = ⌊n/a⌋ points

@@ -14,12 +14,20 @@ from qbjax.errors import choice
 class Claim(Bound):
     """A statement about a trial that should fail with probability at most δ. List it in a study's `bounds`.
 
-    The other fields are those of `Bound`. See docs/claims.md.
+    The other fields are those of `Bound`. The function sees:
+
+    - `trial.x`, `trial.y`: the record in time order, of shapes (n, d) and (n,) or (n, q).
+    - `trial.fitted`, `trial.quantized`: the model's parameters, before and after rounding: for `linear`, a matrix, even
+      of one number; for the uniform event, both are the member that is judged.
+    - `trial.predict(x)`: the quantized model at one x, or at each row of several; a single mode has no axis of its own.
+    - `trial.loss`, `trial.losses()`: the study's loss, and its value at each pair. `predict` and `losses` take other
+      `params` too.
+    - `trial.system`: the simulator, with its floats traced; for one that is a function, its arguments.
+    - `terms`: as for a bound: `delta`, `confidence` = ln 1/δ, `n` and the rest. All but `n` are traced, so SciPy cannot
+      take them.
 
     Attributes:
         function: maps `(trial, terms)` to `(value, limit)`. The claim is violated where the value is above the limit.
-            `trial` has `x` of shape (n, d), `y` of shape (n,) or (n, q), the `fitted` and `quantized` parameters,
-            `predict` and `system`. `terms` is a `Terms`.
     """
 
     function: Callable[[Any, Terms], tuple[Array, Array]]

@@ -1,6 +1,6 @@
 """Bounds that pay for no bits, since their model was fixed before the points that test it.
 
-`qbjax.bounds` defines the symbols, and docs/bounds.md has the proofs.
+`qbjax.bounds` defines the symbols.
 """
 
 from qbjax.arrays import Array
@@ -19,6 +19,10 @@ DEFAULT_EPSILON = 2.0**-6
 def holdout(losses: Losses, terms: Terms) -> Array:
     """Bound the risk of a model fitted on the first n₀ pairs, by `betting` with K = 0 on later ones.
 
+    *Proof.* Cut the record into the training part and m test points, each a steps after the last. Making these m + 1
+    pieces independent costs mβ(a). Given the training part, the model is then fixed and its test losses are
+    independent, so `betting` holds with K = 0.
+
     Args:
         losses: that model's losses at the times n₀ − 1 + a, n₀ − 1 + 2a, ….
         terms: must have a `complexity` of 0, as those from `BOUNDS["holdout"].terms` do.
@@ -31,6 +35,12 @@ def refit(envelope: Losses, terms: Terms) -> Array:
 
     This is `holdout` applied to the envelope, whose mean is at least the risk of each of those models. So it covers a
     model refitted on the whole record, if that stays within the box.
+
+    *Proof.* The envelope, the largest loss of any model within ε of the training part's in every parameter, is fixed by
+    the training part too. So `holdout` bounds its mean, which is at least the risk of each model in the box, however
+    that model was found. Within the box, a linear mode's prediction moves by up to ε‖x‖₁, and each built-in loss is
+    worst at an end of that range. Modes move independently, so the envelope is the least over the modes of each one's
+    worst.
 
     Args:
         envelope: at each held-out point, the largest loss of any model in the box.

@@ -1,4 +1,4 @@
-"""A bound on all the losses of a Markov chain, from its spectral gap. docs/bounds.md proves it."""
+"""A bound on all the losses of a Markov chain, from its spectral gap."""
 
 import numpy as np
 
@@ -23,11 +23,20 @@ def gap(losses: Losses, terms: Terms) -> Array:
 
         mean ln(1 − γ·loss) − mean ln(1 − γ(ρ·loss + (1 − ρ)u)) = a·A₈/n.
 
-    In `terms`, ρ is `correlation`, a is `spacing`, n is `size`, M is `loss_max` and A₈ is `log_term` + ln 8. The proof,
-    in docs/bounds.md, uses León and Perron's comparison.
+    In `terms`, ρ is `correlation`, a is `spacing`, n is `size`, M is `loss_max` and A₈ is `log_term` + ln 8.
 
     The left side is convex in u, so a Newton step for any γ ends above that γ's root. Every iterate is therefore a
     valid bound.
+
+    *Proof.* Put h = (1 − γℓ)/(1 − γL), which has mean 1, and g = h/(1 − ρ + ρh). Let P take the chain a steps on, and
+    let Q(f) = (E f)² + ρ Var f. Splitting off the means gives ⟨f, Pf′⟩ ≤ √(Q(f) Q(f′)). Since E g/(1 − ρg) = 1/(1 − ρ),
+    Cauchy-Schwarz gives (1 − ρ)(E √g f)² ≤ E (1 − ρg)f², which is Q(√g f) ≤ E f². So the operator √g P √g has norm at
+    most 1, and the product of g over the times t, t + a, t + 2a, … has mean at most E g. That is at most 1, as g is
+    concave in h. The comparison is León and Perron's.
+
+    Hölder's inequality joins the a such products, so mean ln g ≤ a·A₈/n with probability 1 − e^(−A₈). And at u = L the
+    left side of the equation above is mean ln g, and it rises with u. The lag maximises (1 − ρ(a))/a, and looks at no
+    loss.
     """
     mean, rho, loss_max = losses.mean(), terms.correlation, terms.loss_max
     xp = namespace(mean, rho, loss_max)

@@ -1,4 +1,4 @@
-"""Bounds that are not in the paper, most of them from a betting argument. docs/bounds.md proves each.
+"""Bounds that are not in the paper, most of them from a betting argument.
 
 All but `kl` minimise, over a betting rate γ in (0, 1/M],
 
@@ -38,6 +38,11 @@ def kl(losses: Losses, terms: Terms) -> Array:
 
     Here kl is the Kullback-Leibler divergence between two Bernoulli laws, and L̂ is the mean of the `losses` at m
     spaced points. In `terms`, M is `loss_max`, A is `log_term` and m is `size`.
+
+    *Proof.* Scale the losses to [0, 1], with mean q. For λ ≥ 0, convexity gives E e^(−λℓ) ≤ 1 − q + q e^(−λ). Applying
+    Markov's inequality to the product of m such terms, with the best λ, gives P(L̂ ≤ s) ≤ exp(−m · kl(s ‖ q)) for any s
+    ≤ q. The bound fails only if L̂ < q and kl(L̂ ‖ q) > A/m. Since kl(s ‖ q) falls as s rises to q, that puts L̂ below
+    the s at which it equals A/m, and this has probability at most e^(−A).
     """
     return terms.loss_max * _invert_kl(losses.mean() / terms.loss_max, terms.log_term / terms.size)
 
@@ -53,6 +58,15 @@ def betting(losses: Losses, terms: Terms) -> Array:
     With s = γ·loss, the infimum is where mean ln(1 − s) + ln mean 1/(1 − s) = A/m. The left side grows about as a power
     of the stake −ln(1 − γM), so the secant method on the logarithms of both finds that point in a few passes over the
     losses.
+
+    *Proof.* For independent losses and one γ, each factor (1 − γℓ)/(1 − γL) has mean 1, so E W = 1. Choosing γ from the
+    data needs more. Put E_t = (M − ℓ_t)/(M − L), which is non-negative with mean 1. Each factor equals 1 − λ + λE_t
+    with λ = γ(M − L)/(1 − γL), and λ runs over (0, 1] as γ runs over (0, 1/M]. For independent such E_t, the supremum
+    over λ of ∏(1 − λ + λE_t) exceeds e^A with probability at most e^(−A). That theorem is due to Ming, Shen and Wang
+    (arXiv:2603.10329); we rely on it and do not reprove it. So all γ hold at once, and an inexact search is safe.
+
+    By concavity, ln(1 − γℓ) ≥ (ℓ/M) ln(1 − γM), so G is largest when every loss is 0 or M, and there its infimum is
+    `kl`. qbjax returns the lesser of its search and `kl`, so `betting` ≤ `kl` ≤ `fast` on every sample.
     """
     best, budget = kl(losses, terms), terms.log_term / terms.size
     xp = namespace(best)
@@ -86,6 +100,12 @@ def gaussian(losses: Losses, terms: Terms) -> Array:
 
     The mean is over all the `losses`. In `terms`, p = 2/(1 − |θ|) is `decoupling`, n is `size`, M is `loss_max` and A₈
     is `log_term` + ln 8. It rests on an inequality of Chen, Dafnis and Paouris (arXiv:1306.2410).
+
+    *Proof.* Whiten each pair as V_t = (y_{t−1}/σ_y, η_t/σ), a standard normal vector. The stacked V_t are jointly
+    normal. Their spectral density has rank one, with trace 1 + (1 − θ²)/|1 − θe^(iω)|², which is at most p = 2/(1 −
+    |θ|). So their covariance is at most p times the identity. For such vectors, E ∏ g(V_t) ≤ ∏ (E gᵖ)^(1/p) for any g ≥
+    0 (Chen, Dafnis and Paouris, arXiv:1306.2410). Take g = (1 − γℓ)^(1/p), so that E gᵖ = 1 − γL. Then E W ≤ 1 with N =
+    n/p. No point is dropped, and nothing is paid for coupling.
     """
     return _best_on_grid(losses, terms, terms.size / terms.decoupling)
 
@@ -97,6 +117,15 @@ def martingale(losses: Losses, terms: Terms) -> Array:
 
     The mean is over all the `losses`. In `terms`, n is `size`, M is `loss_max`, A₈ is `log_term` + ln 8 and H is
     `horizon`, usually 1. For forecasts H steps ahead, the past is what was known when the forecast was made.
+
+    *Proof.* Let c_t = E[ℓ_t | past]. Given the past, (1 − γℓ_t)/(1 − γc_t) has mean 1, so the product of these ratios
+    has mean 1 for any process at all. With probability 1 − e^(−A₈) it is at most e^(A₈), that is, mean ln(1 − γc_t) ≥
+    mean ln(1 − γℓ_t) − A₈/n. The logarithm is concave, so the left side is at most ln(1 − γ · mean c_t). Solving for
+    mean c_t gives G.
+
+    For forecasts made H steps before, let c_t be the expected loss given the past at t − H. The times t, t + H, t + 2H,
+    … then form such a product, with mean 1, and there are H of these. By Hölder's inequality the product of their H-th
+    roots has mean at most 1, which is the same argument with N = n/H.
     """
     return _best_on_grid(losses, terms, terms.size / terms.horizon)
 
@@ -107,6 +136,15 @@ def drift(losses: Losses, terms: Terms) -> Array:
         U = min over γ = 2⁻ʲ/M, j = 0…7, of (1 − exp(mean ln(1 − γ·loss) − (A + ln 8)/m)) / γ
 
     The mean is over the `losses` at those points. In `terms`, m is `size`, M is `loss_max` and A is `log_term`.
+
+    *Proof.* Let the spaced points have risks L_t, with mean L. Their independent copies keep those risks, so ∏(1 −
+    γℓ_t)/(1 − γL_t) has mean 1. The geometric mean of the 1 − γL_t is at most 1 − γL, so E W ≤ 1 for each γ, and the
+    grid pays for choosing one. The theorem that lets `betting` choose any γ needs equal risks, so `betting` is refused
+    here.
+
+    The same inequality of means carries the proof of `kl` over, and `fast` is never below `kl`. `iid` and `slow` rest
+    on Hoeffding's inequality, which never asked for equal means. So all four hold for the time-averaged risk of the
+    points that they use.
     """
     return _best_on_grid(losses, terms, terms.size)
 

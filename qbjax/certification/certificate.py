@@ -39,8 +39,35 @@ FORMAT_VERSION = 2
 class Certificate:
     """A quantized model of a measured record, with a bound on its risk. `certify` and `load_certificate` return one.
 
+    Its document, which `--out` writes and `--json` prints, has these keys:
+
+    - `format_version`, `qbjax_version`: the format is 2.
+    - `verdict`, `bound`, `upper`, `delta`, `horizon`: the promise.
+    - `vacuous`, `remedy`: whether the bound fails to beat a baseline; for a weak certificate `bits`, `model`,
+      `missing`, `held-out part`, `tolerance` or `data`, and else null.
+    - `outliers`: the `column`, `value` and `count` of each far value that repeats; a column's other far values go
+      together, with a `value` of null.
+    - `data`: the `file` and its `sha256`, the same for each of the `sources`, and the number of `experiments`. With
+      several sources, `file` is null and the hash is of their hashes.
+    - `rows`, `pairs`: data rows read; pairs fitted on, and bounded on.
+    - `model`, `fit`: orders, regressors and whether it is `stable`; unquantized `coefficients` (a row for each mode, if
+      several), `mse`, and the regressors that are `undetermined`.
+    - `quantized`: `coefficients`, `mse`, the `integers` to deploy, and their `format`: a float's bit patterns, or
+      multiples of `step`. Where the columns have ranges of their own, `step` and `range` are lists with an entry for
+      each regressor.
+    - `loss`, `total_bits`, `bits_paid`: the loss; K, and what it pays for.
+    - `bounds`: `bound`, `target`, `spacing`, `empirical` and `upper` for each; null, with a `reason`, if inadmissible.
+    - `baselines`: the same loss for the `mean`, the `last_output` and, with several modes, the best `constants`.
+    - `rms`: measured on the rows that the bound is on: `one_step`, `free_running` (null if it diverges or there are
+      several modes), `free_running_rows`, `output_std`; and `at_horizon`, with the `baselines` there.
+    - `assumptions`, `warnings`, `settings`, `command`: what it rests on, and how to get it again.
+
+    With `--deploy` it gains `signals`, with `offset` and `step` for the `output` and each of the `inputs`;
+    `arithmetic`; `model.terms`, which lists the regressors in each term; `quantized.exponents`; and `fit.method`. Its
+    coefficients apply to the signals' integers, and `quantized.in_units` to the signals less their offsets.
+
     Attributes:
-        document: everything that the certificate says, as the JSON that docs/records.md describes.
+        document: everything that the certificate says, as JSON with those keys.
     """
 
     document: dict[str, Any]
@@ -66,6 +93,26 @@ def certify(record: Any, **options: Any) -> Certificate:
     """Fit an ARX or switched ARX model to a measured record, quantize it, and bound its risk.
 
     By default the bound is on the path risk: the expected loss, averaged over the states that the record visited.
+
+    The settings below are chosen from the data if they are left out, or given as a list. Each choice adds log₂ of the
+    length of its list to the bits K that the bound pays for. These are the lists and the rules:
+
+    - `--range`: for the output's lags 2⁻³² … 2³¹, 64 values; for each input's lags, and the intercept, 2⁻⁶⁴ … 2⁶³, 128
+      values. It takes the smallest that holds those coefficients. So a column's units do not matter. `--shared-range`
+      chooses one of the 64 for all.
+    - `--tolerance`: 1, 2 and 5 times 10⁻¹² … 10¹¹, 72 values. It takes the smallest that the best candidate exceeds at
+      most 1% of the time.
+    - `--risk`, for the tolerance: every value of three digits from 10⁻¹² to 10¹², 21,600 values. It takes the smallest
+      that is certified; it is charged even with `--holdout`.
+    - `--bits`: yours, such as `6,8,12`, or 4, 6, 8, 10, 12, 16, 24, 32. It takes the fewest that are not too few to
+      keep the fit, and move the fit by at most about two standard errors.
+    - `--na`, `--nb`: yours, such as `1,2,4`. It takes those with the least `martingale` bound, among the orders that
+      match the trivial predictors if any do.
+
+    Your own `coefficients` get, if no bits are given, those that move their predictions by under 1% of their error.
+    They pay their bits even with `holdout`, unless they are `independent`. With `holdout`, stationary bounds leave a
+    gap of one spacing, and pay one more β for it. If the mixing is stated, the certificate's `bounds` then also list
+    `holdout`, exactly as a study computes it, and `bound="holdout"` makes it the verdict.
 
     Args:
         record: the path of a file, a DataFrame, a dict of vectors or a matrix; or a list of these, one for each

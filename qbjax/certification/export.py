@@ -13,6 +13,13 @@ from qbjax.files import write_atomically
 def export(certificate: CertificateLike, out: str | PathLike[str]) -> list[Path]:
     """Write the integer model of a certificate as C99.
 
+    The C computes as follows:
+
+    - a signal: value = offset + step · integer, rounded to the nearest. It has 28 bits, and saturates at ±(2²⁷ − 1).
+    - a term: a regressor; the constant 2²⁷; or a product, taken left to right as ⌊a · b / 2²⁷⌋.
+    - the accumulator: it has 64 bits, and sums ⌊integer · term · 2^(exponent + 8)⌋.
+    - the prediction: ⌊(sum + 128) / 256⌋, saturated.
+
     Args:
         certificate: a `Certificate` that was made with `deploy=True`, or the path of its file.
         out: NAME or FOLDER/NAME. NAME also starts the name of each C function.

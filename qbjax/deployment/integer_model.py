@@ -1,4 +1,4 @@
-"""The model that runs on the device, bit for bit. docs/deployment.md states its arithmetic."""
+"""The model that runs on the device, bit for bit. `qbjax.export` states its arithmetic."""
 
 import math
 from dataclasses import dataclass

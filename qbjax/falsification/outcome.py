@@ -68,6 +68,16 @@ class FamilyOutcome:
 class Falsification:
     """The result of `falsify`: a verdict on a bound, and the evidence for it.
 
+    `qbjax falsify --json` prints these attributes as keys, as `document()` returns them. Their parts are:
+
+    - Each of the `families` has a `name`, `independent`, `verdict`, `cases`, `worst_ratio` (the rate over δ), the
+      `worst` case, and its own `counterexample` and `needed_share`.
+    - A case, such as `counterexample` or `closest`, has a `description`, `n`, `total_bits`, `delta`, `loss_max`,
+      `spacing`, `rate`, `exact`, and the 95% interval `ci_low`, `ci_high`.
+    - A `failure` holds the `sample`, of up to 10⁴ losses, with its `values` and `counts`.
+    - `needed_share` is an estimate for a study, or if the bound heeds the order of the losses.
+    - For a study, `condition` holds the values that were found.
+
     Attributes:
         subject: the name of the bound or the study that was tested.
         verdict: "broken" or "survived". Surviving is no proof.

@@ -39,6 +39,30 @@ def falsify(
     A bound is tried on made-up losses, from every family of processes that its assumptions allow. A study is run at
     points across the ranges of its `search` table. docs/falsify.md has the method.
 
+    These are the families, each with the effective sample sizes, bits K and δ at which it is tried:
+
+    - "two values": independent, on any two of 23 levels from 0 to M, with the worst probabilities. The size is 2 to
+      10⁶, K is 0 to 64, δ is at least 10⁻⁹, and the rate is exact.
+    - "three values": the same, on three. The size is 2 to 200, K is 0 to 64, δ is at least 10⁻⁹, and the rate is exact.
+    - "continuous": independent powers of a uniform, skewed either way. The size is 5 to 1,000, K is 0 or 4, δ is at
+      least 0.01, and the rate is simulated.
+    - "sticky chains": losses that switch between two values. The size is 2 to 1,000, K is 0 or 2, δ is at least 0.01,
+      and the rate is exact.
+    - "rare bursts": a calm background, and long runs of a high loss. The size is 2 to 1,000, K is 0 or 2, δ is at least
+      0.01, and the rate is exact.
+    - "periodic chains": losses that follow a clock that seldom misses a tick. The size is 2 to 1,000, K is 0 or 2, δ is
+      at least 0.01, and the rate is exact.
+    - "moving windows": high if any of the last 2 to 8 coins was, so β is 0 beyond that. The size is 2 to 1,000, K is 0
+      or 2, δ is at least 0.01, and the rate is exact.
+    - "hidden dependence": a slow regime, masked by coin tosses or echoed at a lag of 7, 23 or 101. The size is 2 to
+      1,000, K is 0 or 2, δ is at least 0.01, and the rate is exact.
+    - "reacting to the past": losses that stop for good once that makes the bound fail. The size is 5 to 1,000, K is 0
+      to 64, δ is at least 10⁻⁹, and the rate is exact.
+    - "drifting coins": independent, with a bias that changes once. The size is 5 to 1,000, K is 0 to 64, δ is at least
+      10⁻⁹, and the rate is exact.
+    - "held coins": one toss for each 2, 5 or 10 losses, at that horizon. The size is 5 to 200, K is 0 to 64, δ is at
+      least 10⁻⁹, and the rate is exact.
+
     Args:
         subject: a bound, as a built-in name, "my.py:name", a function or a `Bound`; or a study with a `search` table.
         assume: "independent" leaves out the dependent processes. Not for a study.

@@ -1,4 +1,13 @@
-"""Running a study at points of its region: spread out, then near the worst, and at last on fresh trials."""
+"""Running a study at points of its region: spread out, then near the worst, and at last on fresh trials.
+
+The search visits the middle, the corners and 16 points for each range, and then as many near the worst. With no
+violation to go by, it follows the tightness. Each point gets the lesser of 20/δ trials and the study's own number, but
+at least 400, and all meet the same draws. A `[sweep]` runs whole at each point. Points that the study refuses, or where
+the system diverges, are left out with a note. A bound that gives NaN on sound records more often than δ is broken.
+
+Each bound's worst point is then run with the next seed. The bound is broken if that run says `violated`, which its
+audit must support, and its Clopper-Pearson limit at 5·10⁻⁷, split over the bounds, is over δ.
+"""
 
 import math
 import time

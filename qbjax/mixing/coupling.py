@@ -1,7 +1,17 @@
 """The coupling bound on β for linear Gaussian systems whose mode is drawn i.i.d.
 
-Two copies of the state, s and s′, that meet the same modes for k steps differ by Φ_k(s − s′) under normal
-noise of covariance Σ_k. So β_s(k) ≤ E erf(‖Σ_k^(−1/2) Φ_k (s − s′)‖ / 2√2). docs/mixing.md has the details.
+Run two independent stationary states s and s′ through the same k modes. Both end in normal laws with one covariance
+Σ_k, whose means differ by Φ_k(s − s′), where Φ_k is the product of the mode matrices. The total variation between such
+laws is an error function, so
+
+    β(k) ≤ E erf(‖Σ_k^(−1/2) Φ_k (s − s′)‖ / 2√2).
+
+With one mode, the concavity of erf lets the root-mean-square distance replace the expectation. With several, qbjax
+simulates up to 65,536 pairs of states on the CPU under a fixed seed, and uses the mean plus 3.09 standard errors. It
+keeps only the last 12 steps' noise in Σ_k (more at high orders), which can only raise the bound. The summand is
+heavy-tailed, so the nominal 99.9% is approximate. Once the standard error passes 10% of the mean, the bound is extended
+at the square root of the mean-square spectral radius, which is the slowest rate at which the mean distance can decay in
+the long run.
 """
 
 import math

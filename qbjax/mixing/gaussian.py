@@ -1,4 +1,12 @@
-"""The mixing of linear systems with normal noise and one mode: s ← F s + G ε, with ε standard normal."""
+"""The mixing of linear systems with normal noise and one mode: s ← F s + G ε, with ε standard normal.
+
+Stack the hidden state and the lags of y and u into s, so that s′ = Fs + noise. With the stationary covariance RRᵀ, the
+singular values ρᵢ of R⁻¹FᵏR are the correlations of independent pairs of coordinates, k steps apart. β(k) is at most
+the sum of their `ar1` bounds, and by Pinsker's inequality at most ½ √(−Σ ln(1 − ρᵢ²)). Directions that no noise reaches
+are left out.
+
+The maximal correlation ρ(k) is the largest of the ρᵢ.
+"""
 
 import math
 from dataclasses import dataclass

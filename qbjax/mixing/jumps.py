@@ -1,4 +1,4 @@
-"""Proved bounds on β for jump linear systems, with no simulation. docs/mixing.md derives them.
+"""Proved bounds on β for jump linear systems, with no simulation.
 
 There is one for i.i.d. modes, and one for modes that follow a Markov chain. Two copies share their modes and their
 noise until r steps are left. Over those they are two normal laws, whose total variation is an error function of a
@@ -6,6 +6,19 @@ distance. That function is concave, so second moments bound its mean.
 
 Along a path of r modes, Φ is the product of the modes' matrices and Σ the covariance of the noise that builds up. A
 "reach" is H = E ΦᵀΣ⁻¹Φ: a gap g between the copies ends as a mean squared distance gᵀHg, in units of that noise.
+
+For i.i.d. modes, with T(X) = E AXAᵀ, the stationary X = E ssᵀ, and H = E Φ_rᵀΣ_r⁻¹Φ_r summed over every path of r
+modes, Jensen's inequality gives
+
+    β(k) ≤ erf(½ √tr(H · T^(k−r)(X))).
+
+If the modes follow a chain, those of the two copies are first coupled as closely as each step allows, and stay together
+once they meet. β is then at most the chance that they have not met after k − r steps, plus a term as above for each
+time and mode of their meeting, weighted by its chance.
+
+qbjax takes the least over each r for which Σ_r is invertible on every path, up to 12 steps (or the size of the state)
+and as far as the paths can be listed. A system with too many paths even for the first such r is refused. After some
+thousands of lags the bound is held level.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Model classes and their fits. docs/plugins.md gives the protocol that a user's own class follows."""
+"""Model classes and their fits. `Model` is the protocol that a user's own class follows."""
 
 from typing import TYPE_CHECKING
 

@@ -3,6 +3,8 @@
 A Gram matrix squares the condition number, so in float32 it is blind to a direction that is 3,000 times weaker than the
 strongest. It still shows where the weak directions lie. Each round magnifies those in the data itself, and takes the
 Gram matrix anew.
+
+A combination no larger than its own rounding is left out.
 """
 
 import math

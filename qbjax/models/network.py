@@ -18,6 +18,8 @@ from qbjax.models.pairs import HeldPairs, Pairs
 class Network:
     """A network with one hidden layer of tanh units, fitted as by `gradient_fit`. It suits data of about unit size.
 
+    For a vector y, its q outputs come from the one hidden layer.
+
     Attributes:
         hidden: the number of hidden units.
         steps: the number of optimiser steps.

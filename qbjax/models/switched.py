@@ -53,6 +53,9 @@ class Switched(LinearModes):
 
     The parameters have shape (modes, d), or (modes, q, d) for a vector y.
 
+    Moving whole modes is far slower, and the fit remains a search. On 3,000 points with 4 normal regressors and noise
+    0.05, 10 restarts found 8 modes in all of 40 records, and 16 modes in none of 10.
+
     Attributes:
         modes: the number of modes, up to 16.
         restarts: the number of random starts.

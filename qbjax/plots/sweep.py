@@ -20,6 +20,11 @@ def sweep_figure(result: Result, over: str | Sequence[str] | None = None, *, wid
     predicting zero, and its violation rate over δ, or its tightness if no trial was violated. Each combination of
     values of the other swept keys gets a panel.
 
+    Curves have bands that hold 95% of the trials, if there are 40 or more, and a cross marks a spacing that leaves no
+    δ. A figure holds up to 6 panels (3 in a column), 14 bounds or 8 pairs of maps, and says what it left out. The seed
+    is never an axis, nor is a list with a word in it, such as `"auto"`. A kind that passes over the swept key gives a
+    flat line.
+
     Args:
         result: what `run` or `load_result` returned, for a study that sweeps at least one number.
         over: one swept key, or two; by default, the two numbers that take the most values, or the only one.

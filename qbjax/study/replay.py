@@ -50,6 +50,9 @@ class Trial:
 def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: int = 0, plain: bool = False) -> Trial:
     """Run one trial of a study again, and return its record, its model and its bounds.
 
+    With `plain`, fits other than `linear` stay in float32, and a chaotic system, or a `step` that draws from a key,
+    takes another course.
+
     Args:
         study: a `Study`, the path of a study file, a dict with the same keys, or a folder of stored results. A folder
             is refused if its study has plug-ins, since stored results never run code.

@@ -45,6 +45,20 @@ def run(
 ) -> Result:
     """Run a coverage study. Trial i depends on the study, the seed and i alone.
 
+    Batches take up to about two seconds, or half a second with a function simulator, unless `batch` fixes their size.
+    Ctrl-C stops within 2 s and says how many trials were stored.
+
+    If `out` already holds results, the study is compared with the stored one:
+
+    - More trials, bounds or swept values are added, and the result equals a fresh run of the larger study. A key that
+      was fixed may now be swept, if the old value is among the new.
+    - With fewer, you get that part, and the store keeps the rest.
+    - A study that both adds and drops, or differs in any other key, is refused, with the key named.
+    - A plug-in may have other comments, docstrings or layout, and new definitions that its old code cannot see. Any
+      other edit is refused.
+    - If a file, a global, an attribute or an environment variable that a plug-in reads has changed, the study is
+      refused, with that input named.
+
     Args:
         study: a `Study`, the path of a study file, or a dict with the same keys.
         trials, seed: replace the study's.

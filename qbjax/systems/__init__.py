@@ -1,6 +1,6 @@
 """The simulators that make data: the protocol `System`, and the built-in systems that follow it.
 
-Besides `initial`, `noise` and `step`, the built-in systems have some of the optional members of docs/plugins.md:
+Besides `initial`, `noise` and `step`, the built-in systems have some of the optional members of `System`:
 
     beta(lag): an upper bound on the mixing coefficient β of the pairs (x, y) that are `lag` steps apart.
     maximal_correlation(lag): an upper bound on the maximal correlation of two states `lag` − 1 steps apart.

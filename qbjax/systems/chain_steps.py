@@ -2,6 +2,8 @@
 
 A state is drawn by comparing a uniform number with the cumulative probabilities, here called edges. One float32 cannot
 resolve a rare transition, so for such a chain both are written with several digits in base 2²³.
+
+A chain with a probability under 2⁻¹⁰ draws 69 bits a step, not 23.
 """
 
 import math

@@ -1,4 +1,10 @@
-"""Quadrature for the mean of a function of a standard normal, however narrow its features near 0."""
+"""Quadrature for the mean of a function of a standard normal, however narrow its features near 0.
+
+It gives the exact risks of the normal AR(1). Over y, levels are measured from the prediction, and an interval narrower
+than the noise is integrated directly. Over x, a trapezoid rule crowds its nodes toward 0, and halves its step until two
+steps agree to 10⁻⁵, at most nine times. It can miss a feature away from 0 that is narrower than 1/100 of x's standard
+deviation.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,7 @@
-"""Linear recurrences whose coefficients need more digits than float32 has."""
+"""Linear recurrences whose coefficients need more digits than float32 has.
+
+Where rounding to float32 would change a linear system's gain by over 0.1%, each step adds back what was dropped.
+"""
 
 import numpy as np
 

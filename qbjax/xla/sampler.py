@@ -3,6 +3,10 @@
 It is JAX's own hash. JAX runs it as a loop on a CPU and keeps one of its two words; here it is unrolled, both words are
 used, and normals come from Box-Muller. Each operation depends on the one before, so on a CPU the work is split into
 several short loops, whose iterations the processor can overlap.
+
+A normal costs under a fifth of one from `jax.random.normal`, and the short loops save a quarter. About half of an AR(1)
+trial is its noise, but a cheaper generator would change every trial of a stored study. Four hashes to a loop would be
+quicker, but joining their results costs what that saves.
 """
 
 import math

@@ -2,7 +2,18 @@
 
 A copy starts from a fresh burn-in one spacing before each spaced time, and is then fed the record's own noise. The
 copies' pairs are independent. So if they equal the record's, bit for bit, its spaced pairs are too. The cost is an
-upper confidence limit on the chance that some copy differs. docs/mixing.md says why this is sound.
+upper confidence limit on the chance that some copy differs.
+
+No two copies use the same noise for their pairs, which is why those are independent, as are the odd blocks, and the
+even ones. A record *fails* if a copy's pair or block differs from its own by as little as one bit. A bound for
+independent points then holds with δ − η, where η is the Clopper-Pearson upper limit on the chance of failing.
+
+There are enough records that η ≤ δ/4 if none fails: about 1,000 at δ = 0.05, and more as 1/δ. `spacing = "auto"` takes
+the first of 1, 2, 3, 4, 5, 6, 8, 10, 13, … with η < δ/2, passing over any whose burn-ins take over 10¹⁰ steps. A given
+spacing is `inadmissible` unless η < δ, and the row then names the first wider one that `auto` would take. `confidence`
+is split over all those spacings.
+
+The measurement takes records · n · (3 + `burn_in`/spacing) steps on the CPU, once in a process, under its own seed.
 """
 
 import math

@@ -42,6 +42,11 @@ class Study:
     Each of `system`, `model`, `quantizer`, `loss` and `mixing` is a table such as `{"kind": "ar1", "theta": 0.9}`, a
     bare kind such as `"float16"`, or the object itself.
 
+    Sweeping δ, the spacing, the seed, `epsilon`, `kappa`, the quantizer or any float argument (but an Equinox model's)
+    compiles nothing, and nor does a later run in the same process that differs only in those. Changing n, `training`,
+    `horizon`, an integer argument, or the kind of system, model or loss does. So does a linear system whose burn-in
+    crosses 4,096 steps, and the first that needs more care with rounding.
+
     Attributes:
         n: the number of pairs (x, y) in each trial's record. It is required, unless it is swept.
         delta: δ, the probability with which a bound may fail.

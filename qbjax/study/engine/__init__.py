@@ -1,1 +1,17 @@
-"""The engine: it does what trial/plain.py does, but for many trials at once, in float32, and tuned for speed."""
+"""The engine: it does what trial/plain.py does, but for many trials at once, in float32, and tuned for speed.
+
+Besides lanes, segments and the fast sampler, these make it fast:
+
+- A batch to each core. Each thread dispatches its own batches, and XLA's own threading is turned off for these
+  programs.
+- Walls and sums. On a CPU, `materialize` stops XLA from recomputing values inside loops, `materialize_together` gets
+  several results from one loop, and `total` vectorises its sums.
+- Few trips through memory. Where x is the y before it, a record is stored once. An accelerator takes eight steps in a
+  kernel, and sums the losses for `slow` and `fast` in the kernel that computes them.
+- One pass for vector outputs. Their least squares takes its second, mending pass only if a regressor or an output is
+  98% explained by the (other) regressors.
+- Eight means, few logarithms. `gaussian` and `martingale` take one logarithm for each product of eight factors.
+- The switched fit. Restarts run on minibatches from 2,048 points. The exact refinement reuses its Gram matrices, and
+  takes its sums in chunks that stay in the nearest cache. What remains slow in the switched study is that XLA copies
+  each lag of the state at every step, and that the refinement reads the record about three times.
+"""

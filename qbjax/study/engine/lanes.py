@@ -4,6 +4,11 @@ Each lane starts from a guess: the state reached by running the last steps of th
 start. Where that lane really ends in the guessed state, the two join exactly. The other lanes run again from where the
 one before did end, until all agree. If they do not within a few rounds, the result holds a NaN, and the caller must
 simulate one step after another.
+
+Each lane must end where the next began: to the last bit, as a rule. A state so wide that some number always rounds the
+other way may differ by four times the rounding measured in it. Lanes that are chained may differ by 2⁻¹⁵ of the state's
+size, which close poles break. A trial whose lanes do not join is run one step after another, which compiles a second
+program and is slow on a GPU.
 """
 
 from collections.abc import Callable

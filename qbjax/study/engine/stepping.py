@@ -1,6 +1,26 @@
 """Chooses how a device runs through time: in lanes or step by step, and whole or in segments.
 
 The choice changes the speed and the rounding, and never the random draws.
+
+A record of 4,096 points or more is cut into lanes of whole noise blocks. A CPU then takes one record at a time, from
+its cache, and a GPU needs a few hundred kernels where it would need one for each step. 64 pairs of copies show how soon
+the system forgets its start, and that decides how it runs:
+
+- A system that forgets within about 2,700 steps runs in lanes of 128 to 8,192 steps, if the record fills 32 of them (4
+  on an accelerator).
+- An `affine` one that forgets more slowly than a lane of 128 steps (on a CPU two, if its state has several numbers)
+  runs in such lanes, chained by composing their affine maps.
+- Any other, such as a chaotic map, a random walk or a counter, runs in sequence, with many trials side by side. So does
+  one whose state has over 1,024 numbers.
+
+A trial whose lanes do not join is run in sequence. If over a quarter of a batch is, a system that is not affine gives
+up lanes.
+
+A CPU makes and reads a long record in segments of about 200,000 points, and an accelerator in segments of up to four
+million. They are kept if they fit in 512 MB; if not, each pass simulates them again from the same noise. The losses are
+always held, at four bytes a point. The whole record is held for a user's own `fit`, a claim that reads it, a function
+simulator, the uniform event and `replay`. A system without lanes is cut only above 2²⁶ numbers, since it needs trials
+side by side to be fast.
 """
 
 from dataclasses import dataclass, replace

@@ -2,6 +2,11 @@
 
 A store keeps a hash of each such input, and refuses to resume if one has changed. Each input has a name for people.
 After a `|`, a name may list the library versions under which its hash holds, so that it is compared only under those.
+
+A plug-in's files are those that it opens through Python, and those that a text in its code names. A file that it also
+writes, such as a log, is left out, and so is a variable that holds neither a number nor a path. To see the opened
+files, qbjax adds an audit hook, which Python cannot remove, and which does nothing outside a stored study. Resuming
+also repeats a stored trial. A change escapes only if none of these shows it, as one in a database may.
 """
 
 import hashlib

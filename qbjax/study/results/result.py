@@ -79,8 +79,38 @@ class Result:
     def summary(self) -> pd.DataFrame:
         """Return a DataFrame with a row for each condition and bound.
 
-        Its columns include `violations`, `rate`, the 95% interval `ci_low` to `ci_high`, `verdict` and `tightness`;
-        docs/studies.md lists them all. `condition` counts from 0, and each swept key has a column of its own.
+        The columns are also the fields of `--json` and of summary.csv:
+
+        - `condition`: the swept keys and values; in a DataFrame, its number, with a column for each key.
+        - `bound`, `event`, `spacing`, `delta`, `total_bits`: what was measured; `spacing` is null for a bound on all
+          points, but for `gap` it is the lag of its correlation.
+        - `target`: `stationary`, `time_averaged`, `path` for `martingale`, or `claim`.
+        - `mixing`: what the bound rests on, such as β or independence, was `exact` (proved), `estimated`, `measured`,
+          `assumed`, or `none` was needed.
+        - `trials`, `violations`, `rate`: `rate` is violations / trials.
+        - `failed`: trials that met a value that is not finite, a bound of +∞ aside, or a loss or a risk outside [0, M];
+          never counted as covered, never redrawn.
+        - `undecided`: trials too close to call.
+        - `ci_low`, `ci_high`: Clopper-Pearson at 95%; failed and undecided trials count as violations for `ci_high`
+          alone.
+        - `verdict`: `holds` (`ci_high` ≤ δ), `violated` (`ci_low` > δ), `inconclusive`, or `inadmissible`; always
+          `inconclusive` if something that it rests on fails a test, and figures in doubt are then null.
+        - `first_admissible_spacing`: in an `inadmissible` row, whose measurements are null.
+        - `tightness`: the share of its width (the bound less the empirical risk) that the bound needed: the 1 − δ
+          quantile of (true − empirical risk) / width. Above 1 it fails. Null with fewer than 1/δ trials.
+        - `informative`: false if the tightness is under 0.5, so that a bound of half the width would have passed too;
+          null with the tightness.
+        - `tightness_error`, `risk_error`: the true risk's standard error, as a share of the width (median) and as it is
+          (mean).
+        - `mean_empirical`, `mean_upper`, `mean_risk`: over the trials; for the uniform event, of each trial's worst
+          model.
+        - `baseline_risk`: the risk of predicting zero; `risk of 0` in the short table.
+        - `saturated`: trials in which a parameter lay outside the quantizer's range.
+        - `precision`, `burn_in`, `reference_points`: as they were used, which may be more than was asked for; the last
+          is null where no reference sample serves.
+
+        A bound of +∞ covers, and a note calls it vacuous. Stored trials keep their outcome, so a store of format 1
+        counts it as failed.
         """
         rows = [
             {"condition": index, **as_cells(row["condition"])} | row | {"condition": index}
@@ -92,12 +122,15 @@ class Result:
     def trials(self, condition: int | None = None) -> pd.DataFrame:
         """Return a DataFrame with a row for each trial.
 
+        Besides the columns below, a row has `baseline_risk` and `lost_reference_stretches`. For the fitted event it
+        also has `saturated` and, for up to 32 parameters, their quantized values as `parameter.0` and so on.
+
         Args:
             condition: the number of one condition, counted from 0; by default, all of them.
 
         Returns:
             The columns `condition` and `trial`, one for each swept key, and for each bound `NAME.empirical`,
-            `NAME.upper`, `NAME.risk`, `NAME.risk_error` and `NAME.outcome`. docs/studies.md lists the others.
+            `NAME.upper`, `NAME.risk`, `NAME.risk_error` and `NAME.outcome`.
         """
         conditions = dict(enumerate(self.manifest["conditions"]))
         wanted = conditions if condition is None else [integer("condition", condition, least=0, most=max(conditions))]
@@ -165,6 +198,22 @@ def doubts_of(result: Result) -> list[list[Doubt]]:
 
 def load_result(folder: str | PathLike[str]) -> Result:
     """Open what `run(out=folder)` stored, finished or not. It runs no plug-in and changes no file.
+
+    The folder holds:
+
+    - `manifest.json`: `format_version` (3), the study, seed, hashes of each plug-in's source, statements and inputs,
+      resolved `conditions`, `series`, and the versions and devices of each run.
+    - `trials/*.parquet`: a row for each trial; a file's name holds its series, its trial numbers and a checksum, and
+      its metadata the audit of its trials, as JSON under `qbjax.audit`.
+    - `damaged/`: parts that failed their checksum, moved here when their trials were recomputed.
+    - `report.html`, `summary.*`, `coverage.*`, `sweep.*`: a report.
+
+    A series is one condition with the bounds that were measured together. The files' `condition` column is the series'
+    number, which is the condition's own until the store is extended. `load_result(DIR).trials()` joins them for you,
+    and `trials(condition)` reads one condition's.
+
+    A condition that moves to float64, or to a larger sample, starts a new series, and the parts of its first run stay
+    in the folder unread.
 
     Args:
         folder: the folder that holds `manifest.json` and `trials/`.

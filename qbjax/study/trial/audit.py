@@ -1,6 +1,12 @@
 """The audit: chooses which of the engine's trials to do again in float64, and decides what a difference means.
 
 redone.py makes the comparisons and sets their tolerances.
+
+In each condition, the first two trials, and the first two that violate each bound, are done again by the *plain trial*:
+float64, one step after another, on the host. Two becomes one in a study of up to 8 trials, or of up to 4,096 if it is a
+sweep or a record has over 131,072 numbers. Threads and workers may add a few more. The first two trials that fail are
+done again too, since a number that overflows float32 may be finite in float64. A stored part holds its own audit, so a
+run that was killed is audited too.
 """
 
 import threading

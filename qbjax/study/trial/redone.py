@@ -3,6 +3,24 @@
 The plain trial starts from the engine's fit. A bound holds for any model of the class, and an iterative fit or a
 rounding edge can turn a last bit into another model, so a second fit would prove nothing. Least squares has one right
 answer, and is held to it by its squared error.
+
+The audit uses the study's own reference sample, before any enlargement, with the losses taken again in float64. For the
+uniform event it redoes the model that needed most width. `qbjax replay --plain` redoes the fit and the sample too.
+
+Each quantity agrees if float32 is within:
+
+- `empirical`, `upper`, `risk`: 1% of the value and 5% of the bound's width; a sampled risk has one standard error more.
+- `margin`: its own size: two results on opposite sides of a bound never agree.
+- `digits`: 10% of the width, when the record's last digits are changed at random; tried only if those are near the
+  noise.
+- `fit`: 1% of the squared error of least squares, for `linear`.
+- `step`: 1% of the model's squared error, when single steps are taken in both precisions from the same states.
+- `record`: 1%, or chance, of the mean loss over records simulated in both precisions.
+
+The last two are measured only if the others differ visibly. Rounding can send a sound record on another course: through
+chaos, a threshold, or a `step` that draws from a key. If `step` and `record` show no bias, the trial is done again on
+the record as float32 simulates it. Failing that, the first three tolerances are widened by six standard errors of that
+effect. So the audit of such a system is a statistical one, and coarser.
 """
 
 from collections.abc import Iterable, Iterator

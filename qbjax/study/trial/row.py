@@ -61,7 +61,7 @@ class Measured(NamedTuple):
 def as_table(
     bounds: Sequence[PlannedBound], trials: Array, rows: Row, baseline_risk: float, lost_stretches: int
 ) -> pd.DataFrame:
-    """Return a table with a line for each trial, and the columns that docs/studies.md lists.
+    """Return a table with a line for each trial, and the columns that `Result.trials` lists.
 
     `baseline_risk` is the risk of predicting zero, and `lost_stretches` counts the runs of the reference sample that
     were left out as not finite.
