@@ -7,7 +7,7 @@ DEVICE ?=
 BIN := $(VENV)/bin
 
 .PHONY: test test-ci test-long test-all lint reproduce-figures benchmark check-device compile-devices verdicts \
-	planted-faults certify-coverage cortex-m0
+	planted-faults certify-coverage cortex-m0 docs
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -q -m "not slow and not long"
@@ -26,6 +26,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
 
 reproduce-figures: $(VENV)/.base
 	$(BIN)/python -m experiments.figures
