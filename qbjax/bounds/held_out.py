@@ -19,8 +19,8 @@ DEFAULT_EPSILON = 2.0**-6
 def holdout(losses: Losses, terms: Terms) -> Array:
     """Bound the risk of a model fitted on the first n₀ pairs, by `betting` with K = 0 on later ones.
 
-    *Proof.* Cut the record into the training part and m test points, each a steps after the last. Making these m + 1
-    pieces independent costs mβ(a). Given the training part, the model is then fixed and its test losses are
+    *Proof.* Cut the record into the training part and m = ⌊(n − n₀)/a⌋ test points, each a steps after the last. Making
+    these m + 1 pieces independent costs mβ(a). Given the training part, the model is then fixed and its test losses are
     independent, so `betting` holds with K = 0.
 
     Args:

@@ -20,9 +20,8 @@ After the promise, the model and the certificate are judged apart, each against 
 - A *weak* one names what would help most: more bits, another model, `--missing`, a held-out part, another tolerance, or
   so many more rows. The figure beside it assumes losses like those seen, and is no bound.
 
-Fits are in float64, on regressors made orthonormal by QR, with no scaling or intercept unless asked. Coefficients run:
-y lags, each input's lags, the intercept. A fitted intercept is fitted again once the slopes are rounded, if that lowers
-the squared error by 0.1%.
+Fits are in float64, on regressors made orthonormal by QR, with no scaling or intercept unless asked. A fitted intercept
+is fitted again once the slopes are rounded, if that lowers the squared error by 0.1%.
 """
 
 from qbjax.certification.certificate import Certificate, certify, load_certificate

@@ -94,8 +94,9 @@ def certify(record: Any, **options: Any) -> Certificate:
 
     By default the bound is on the path risk: the expected loss, averaged over the states that the record visited.
 
-    The settings below are chosen from the data if they are left out, or given as a list. Each choice adds log₂ of the
-    length of its list to the bits K that the bound pays for. These are the lists and the rules:
+    The range, the tolerance and the bits are chosen from the data if left out, and the bits and orders if given as a
+    list. Each choice adds log₂ of the length of its list to the bits K that the bound pays for. These are the lists and
+    the rules:
 
     - `--range`: for the output's lags 2⁻³² … 2³¹, 64 values; for each input's lags, and the intercept, 2⁻⁶⁴ … 2⁶³, 128
       values. It takes the smallest that holds those coefficients. So a column's units do not matter. `--shared-range`
@@ -104,8 +105,8 @@ def certify(record: Any, **options: Any) -> Certificate:
       most 1% of the time.
     - `--risk`, for the tolerance: every value of three digits from 10⁻¹² to 10¹², 21,600 values. It takes the smallest
       that is certified; it is charged even with `--holdout`.
-    - `--bits`: yours, such as `6,8,12`, or 4, 6, 8, 10, 12, 16, 24, 32. It takes the fewest that are not too few to
-      keep the fit, and move the fit by at most about two standard errors.
+    - `--bits`: yours, such as `6,8,12`, or 4, 6, 8, 10, 12, 16, 24, 32. It takes the fewest that the verdict would not
+      call "too few bits", and that move the fit by at most about two standard errors.
     - `--na`, `--nb`: yours, such as `1,2,4`. It takes those with the least `martingale` bound, among the orders that
       match the trivial predictors if any do.
 
@@ -118,7 +119,7 @@ def certify(record: Any, **options: Any) -> Certificate:
         record: the path of a file, a DataFrame, a dict of vectors or a matrix; or a list of these, one for each
             experiment.
         options: the flags of `qbjax certify`, such as `output`, `input`, `na`, `nb`, `bits` and `tolerance`. Only
-            `output` is required. docs/records.md describes them.
+            `output` is required. `qbjax certify --help` describes them.
 
     Returns:
         The certificate, whose `upper` is the bound and whose `verdict` says it in words.

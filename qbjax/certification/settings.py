@@ -27,7 +27,7 @@ MOST_DEPLOYED_REGRESSORS = 128
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The options of `certify`, named as the flags of `qbjax certify`. docs/records.md describes each.
+    """The options of `certify`, named as the flags of `qbjax certify`, whose `--help` describes each.
 
     Making one checks them, alone and together. `na`, `nb` and `bits` may be lists to choose from. Once checked they are
     always tuples.

@@ -55,7 +55,9 @@ class Verification:
 def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verification:
     """Run a certificate's model on another record, with the certificate's loss, horizon and δ.
 
-    The new record's path risk is bounded from both sides, each at δ. No bits are paid, since the model is fixed.
+    The new record's path risk is bounded from both sides, each at δ. No bits are paid, since the model is fixed. The
+    upper limit is `martingale`. For the lower, ∏(1 + γℓ)/(1 + γc) has mean 1 in the same way, at 16 values of γ, where
+    c is the expectation of the loss ℓ given the past.
 
     Args:
         certificate: a `Certificate`, or the path of its file.

@@ -21,6 +21,6 @@ the fit and add under 5% to the squared error of the free run.
 A plant counts as unstable if drawing its poles in costs more than three standard errors, and either 5% in squared error
 or a pole that would grow twentyfold over the record. It is then fitted and rounded for one step alone. A model with no
 input is fitted and chosen for one step alone. Refining also counts the one-step errors, at 0.3 of the weight. With
-products, the exact test shows stability near the offsets, so the model must also run without saturating on the record's
-inputs made 25% larger. A user's own coefficients get bits that move their outputs by under 1% of their errors.
+products, the exact test of the linear terms shows stability only near the offsets, so the model must also run without
+saturating on the record's inputs made 25% larger.
 """

@@ -1,11 +1,11 @@
 """Searching for the process on which a bound fails.
 
-docs/falsify.md lists the families of processes. What a bound declares decides how it is tried:
+`qbjax.falsify` lists the families of processes. What a bound declares decides how it is tried:
 
 - A bare function meets dependent losses too, with nothing paid for them, as `coverage` would use it.
 - With `points="spaced"` or `"blocks"`, it is tried on independent losses at spacings from 1 to 100. On a chain it gets
   the true mixing coefficient β, and is tried at the spacings where mixing takes 10%, 50% or 90% of δ, and with a single
-  pair of blocks, which pays nothing. For several models or an echo, β is the sum over the chains.
+  pair of blocks, which pays nothing. For several models, or losses echoed at a lag, β is the sum over the chains.
 - If it needs `independence`, or under `--assume independent`, it meets the independent families alone.
 - If it needs `correlation`, it gets each chain's true ρ, at the lags where that falls to 0.9, 0.5 or 0.1.
 - If it needs `kappa`, it gets the true κ; on two or three values, κ runs from 1.1 to 1,000, with laws that obey it.

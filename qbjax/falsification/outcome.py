@@ -68,7 +68,7 @@ class FamilyOutcome:
 class Falsification:
     """The result of `falsify`: a verdict on a bound, and the evidence for it.
 
-    `qbjax falsify --json` prints these attributes as keys, as `document()` returns them. Their parts are:
+    `qbjax falsify --json` prints the attributes below, all but `study`, as `document()` returns them. Their parts are:
 
     - Each of the `families` has a `name`, `independent`, `verdict`, `cases`, `worst_ratio` (the rate over δ), the
       `worst` case, and its own `counterexample` and `needed_share`.

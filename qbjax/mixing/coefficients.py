@@ -1,11 +1,5 @@
 """Closed forms for the mixing coefficient β(k), in total variation, and for the maximal correlation ρ(k).
 
-For an AR(1) with Laplace or Student-t noise, two copies that share all but their last noise differ by a shift |θ|ᵏ(y −
-y′). A shift d of a symmetric unimodal law has total variation P(|noise| < d/2), which is concave in d.
-
-For a contraction with constant c, the stationary law obeys a Poincaré inequality with constant σ²/(1 − c²), and one
-step's smoothing gives ‖∇Pf‖² ≤ c² Var(f | state)/σ². Together they give Var Pf ≤ c² Var f. So ρ(k) ≤ cᵏ.
-
 This is the β(k) of the state of each built-in system. For the pairs it is taken at k − 1. The tests hold each formula
 to the β of a fine grid.
 
@@ -14,11 +8,14 @@ to the β of a fine grid.
 - `ar1`: at most atanh(ρ)/π − ln(1 − ρ²)/2e, with ρ = |θ|ᵏ; tight as ρ → 0.
 - `drifting-ar1`: that of the `ar1` with its largest |θ_t|, at any time.
 - `ar1`, Laplace or Student-t: at most the chance that the noise is within ρ/√(2(1 − θ²)) standard deviations of 0.
-- `var`, `state-space`: from the correlations of two states.
+- `var`, `state-space`: from the correlations of two states, as `qbjax.mixing.gaussian` shows.
 - `nonlinear-ar`: the lesser of erf(|gain|/σ√2)ᵏ and, if |gain| < 1, |gain|ᵏ/√(π(1 − gain²)).
 - `arx`: the coupling bound, in closed form.
 - `switched-arx`: the coupling bound, by simulation.
 - `switched-arx` with `mixing = "proved"`, or with a `transition`: the coupling bound, by second moments.
+
+For an AR(1) with Laplace or Student-t noise, two copies that share all but their last noise differ by a shift |θ|ᵏ(y −
+y′). A shift d of a symmetric unimodal law has total variation P(|noise| < d/2), which is concave in d.
 
 This is the ρ(k) of the state:
 
@@ -27,6 +24,9 @@ This is the ρ(k) of the state:
 - the normal `ar1`, `arx`, `var`, `state-space`: the largest canonical correlation of the two states.
 - `nonlinear-ar` with |gain| < 1, or yours with `lipschitz`: that constant to the power k.
 - yours with `maximal_correlation(k)`: what that gives at k + 1.
+
+For a contraction with constant c, the stationary law obeys a Poincaré inequality with constant σ²/(1 − c²), and one
+step's smoothing gives ‖∇Pf‖² ≤ c² Var(f | state)/σ². Together they give Var Pf ≤ c² Var f. So ρ(k) ≤ cᵏ.
 """
 
 import math

@@ -5,7 +5,7 @@ singular values ρᵢ of R⁻¹FᵏR are the correlations of independent pairs o
 the sum of their `ar1` bounds, and by Pinsker's inequality at most ½ √(−Σ ln(1 − ρᵢ²)). Directions that no noise reaches
 are left out.
 
-The maximal correlation ρ(k) is the largest of the ρᵢ.
+The maximal correlation ρ(k) is the largest of the ρᵢ. All is computed in coordinates where the state is white.
 """
 
 import math

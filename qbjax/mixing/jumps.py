@@ -7,8 +7,8 @@ distance. That function is concave, so second moments bound its mean.
 Along a path of r modes, Φ is the product of the modes' matrices and Σ the covariance of the noise that builds up. A
 "reach" is H = E ΦᵀΣ⁻¹Φ: a gap g between the copies ends as a mean squared distance gᵀHg, in units of that noise.
 
-For i.i.d. modes, with T(X) = E AXAᵀ, the stationary X = E ssᵀ, and H = E Φ_rᵀΣ_r⁻¹Φ_r summed over every path of r
-modes, Jensen's inequality gives
+For i.i.d. modes, with T(X) = E AXAᵀ over the modes' matrices A, the stationary X = E ssᵀ, and H = E Φ_rᵀΣ_r⁻¹Φ_r summed
+over every path of r modes, Jensen's inequality gives
 
     β(k) ≤ erf(½ √tr(H · T^(k−r)(X))).
 

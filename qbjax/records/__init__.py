@@ -1,9 +1,8 @@
 """Reads measured records, from files or from tables in memory, into arrays. `reader.read_record` is the way in.
 
 Titles and rows of settings above the names are passed over. So, with a warning, are units and settings below the names.
-Settings that are all numbers, and fill every column, look like a sample: leave them out by `--rows 1:`. A first line of
-rising small integers is a header if units follow it, or if the samples are written with decimals. One that may be
-either is refused, and `--skip-rows 0` makes it a sample.
+A first line of rising small integers is a header if units follow it, or if the samples are written with decimals. One
+that may be either is refused, and `--skip-rows 0` makes it a sample.
 
 The column of times is read by these rules:
 
@@ -16,7 +15,7 @@ The column of times is read by these rules:
   warns that the rows may be copies or other sensors.
 - If the time is missing, uneven or out of order, qbjax warns; nothing is resampled.
 
-Experiments that overlap are refused. The 100 longest are looked for in the others.
+Experiments that overlap are refused. To find them, each of the 100 longest is looked for in the others.
 
 Marks for thousands are read where the file settles them, as in `1.005,5`. If it does not, `1,005` is refused, and so is
 `1.005` beside bare integers or between semicolons, until you give `--decimal`. Channels that have other rates or

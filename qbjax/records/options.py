@@ -13,7 +13,7 @@ NO_TIME = "none"
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """The options for reading a record, named as the flags of `qbjax certify`. docs/files.md describes each."""
+    """The options for reading a record, named as the flags of `qbjax certify`, whose `--help` describes each."""
 
     output: Column
     input: tuple[Column, ...] = ()

@@ -5,7 +5,7 @@ A bound covers the ordinary fit, the fit on the training part of the record, or 
 The stored parameters stay those of the ordinary fit. The refit uses all n pairs, from the training part's modes if it
 is `switched`, and is then moved to within ε of the training part's model, and quantized there. If the quantizer's step
 is over ε, it cannot move. The `empirical` risk of `refit` is the mean of the *envelope*, the largest loss of any model
-that near, so it is above the true risk. Neither bound has a uniform event.
+that near, so it is above the true risk.
 """
 
 from collections.abc import Callable, Collection

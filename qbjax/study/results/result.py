@@ -39,7 +39,8 @@ class Result:
     """The result of a study, as `run` and `load_result` return it.
 
     A terminal or a notebook shows its short table and its notes. `summary` and `rows` give a verdict for each condition
-    and bound, and `trials` gives the numbers behind them. A condition is one combination of swept values.
+    and bound, and `trials` gives the numbers behind them. A condition is one combination of swept values. A pickle of a
+    result holds all its rows.
 
     Attributes:
         manifest: the study, its conditions, and the versions and devices that ran it.

@@ -4,11 +4,10 @@ The sample is made of independent runs of the process, called stretches. So the 
 error that holds whatever the dependence within each.
 
 The sample has 64 stretches, is independent of the trials, and is shared by them. The error is never taken below an
-allowance for what the sample has not seen. A trial is decided when risk and bound are over 5 standard errors apart. For
-the others the sample grows fourfold, up to 64-fold, and what is left is *undecided*. The path risk follows the same
-rule, starting from four fresh steps at each visited state. A stretch that is not finite is left out, with a note; if
-over half are, the trials fail. For the time-averaged risk, the sample is picked from 64 or more whole records, at the
-bound's own times.
+allowance for what the sample has not seen. For a trial too close to call, the sample grows fourfold at a time, up to
+the limit that docs/studies.md gives. The path risk follows the same rule, starting from four fresh steps at each
+visited state. A stretch that is not finite is left out, with a note; if over half are, the trials fail. For the
+time-averaged risk, the sample is picked from 64 or more whole records, at the bound's own times.
 """
 
 from collections.abc import Callable, Iterator
