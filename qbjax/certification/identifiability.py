@@ -4,7 +4,7 @@ import numpy as np
 
 from qbjax.arrays import Array
 from qbjax.certification.candidates import Candidate
-from qbjax.deployment.stretch import sizes_of
+from qbjax.certification.regression import scaled_svd
 
 _COLLINEAR = 20
 """The variance inflation factor from which a regressor counts as a combination of the others."""
@@ -30,10 +30,7 @@ def undetermined(candidate: Candidate) -> list[int]:
         return []
     x = rounding.x[:count] - rounding.x[:count].mean(1, keepdims=True)
     x[np.ptp(x, axis=1) == 0] = 0
-    sizes = sizes_of(x)
-    blocks = np.array_split(x, 1 + x.shape[1] // _MOST_POINTS, axis=1)
-    triangles = [np.linalg.qr(block.T / sizes, mode="r") for block in blocks]
-    _, singular_values, directions = np.linalg.svd(np.concatenate(triangles), full_matrices=False)
+    _, singular_values, directions = scaled_svd(x)
     is_singular = singular_values < _SINGULAR
     whitening = directions[~is_singular] / singular_values[~is_singular, None]
     inverse = whitening.T @ whitening  # the pseudo-inverse of the regressors' correlation matrix

@@ -181,15 +181,23 @@ def _orthonormaliser(regressors: Array) -> Array:
 
     A direction that the data do not excite gets a row of zeros.
     """
+    size, singular_values, directions = scaled_svd(regressors)
+    is_excited, count = singular_values > 1e-12 * singular_values[0], regressors.shape[1]
+    return (is_excited * count**0.5 / np.where(is_excited, singular_values, 1))[:, None] * directions / size
+
+
+def scaled_svd(regressors: Array) -> tuple[Array, Array, Array]:
+    """Return each regressor's norm, and the singular values and directions of the regressors divided by those norms.
+
+    `regressors` has shape (d, rows). QR factorisations of blocks of rows keep the memory small, and the digits that a
+    Gram matrix would lose.
+    """
     size = np.sqrt(np.einsum("in,in->i", regressors, regressors))
     size[size == 0] = 1
-    count = regressors.shape[1]
-    blocks = [
-        np.linalg.qr(regressors[:, start : start + _QR_ROWS].T / size, mode="r") for start in range(0, count, _QR_ROWS)
-    ]
+    starts = range(0, regressors.shape[1], _QR_ROWS)
+    blocks = [np.linalg.qr(regressors[:, start : start + _QR_ROWS].T / size, mode="r") for start in starts]
     _, singular_values, directions = np.linalg.svd(np.concatenate(blocks), full_matrices=False)
-    is_excited = singular_values > 1e-12 * singular_values[0]
-    return (is_excited * count**0.5 / np.where(is_excited, singular_values, 1))[:, None] * directions / size
+    return size, singular_values, directions
 
 
 def _fit_modes(x: Array, y: Array, modes: int) -> Array:
