@@ -32,11 +32,14 @@ def test_noise_on_the_output_misleads_least_squares_and_refining_mends_that():
     assert document["rms"]["free_running"] < 1.2 * 0.05 < plain["rms"]["free_running"] / 1.5
 
 
-def test_a_short_record_is_seldom_refined_where_least_squares_is_right():
+@pytest.mark.parametrize("force_stable", [False, True])
+def test_a_short_record_is_seldom_refined_where_least_squares_is_right(force_stable):
+    """With `force_stable`, refining is always tried, so only its score on unseen rows can turn it down."""
     methods = []
     for seed in range(30):
         u, noise = np.random.default_rng(seed).standard_normal((2, 150))
-        methods.append(deploy(lfilter([0, 1], [1, -0.95], 0.3 * u + noise), u, na=3, nb=3)["fit"]["method"])
+        y = lfilter([0, 1], [1, -0.95], 0.3 * u + noise)
+        methods.append(deploy(y, u, na=3, nb=3, force_stable=force_stable)["fit"]["method"])
     assert methods.count("one step") > 20
 
 
@@ -174,6 +177,13 @@ def test_an_outlier_and_a_poor_free_run_are_named():
     warnings = deploy(np.where(np.arange(6000) == 77, 1e4, y), fit_outliers=True)["warnings"]
     assert "the output is 10000 at row 77" in " ".join(warnings) and "worse than a constant" in " ".join(warnings)
     assert deploy(y + 0.1 * NOISE)["warnings"] == []
+
+
+@pytest.mark.parametrize("offset", [0, 1e8])
+def test_an_offset_that_takes_the_bits_from_the_noise_is_named(offset):
+    document = deploy(offset + lfilter([0, 1], [1, -0.5], U + 1e-6 * NOISE), bits=32)
+    is_named = any("offset takes so many" in warning for warning in document["warnings"])
+    assert is_named == (document["rms"]["one_step"] > 2e-6) == bool(offset)
 
 
 def test_stability_is_exact_on_the_circle():
