@@ -18,9 +18,9 @@ import qbjax
 from experiments.benchmarks.plain_rivals import plain_jax
 from experiments.benchmarks.workloads import STUDIES, qbjax_trials
 from experiments.controls import CONTROLS, agrees_with_exact
+from qbjax._xla.platform import tracing_for
 from qbjax.quantizers import FLOAT_FORMATS, fixed_point, floating_point
 from qbjax.random import BLOCK, Stream, seed_words, stream_keys
-from qbjax.xla.platform import tracing_for
 
 TOLERANCE = 1e-4
 H100_TARGET_SECONDS = {"ar1": 0.5, "switched": 5.0}

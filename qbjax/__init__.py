@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from qbjax.certification import Certificate, Verification, certify, export, load_certificate, verify
     from qbjax.falsification import Falsification, falsify
     from qbjax.planning import affordable_bits, evaluate_bound, samples_needed
-    from qbjax.study.design.spec import Study, load_study
     from qbjax.study.replay import Trial, replay, simulate
     from qbjax.study.results.result import Result, load_result
-    from qbjax.study.runner import run
+    from qbjax.study.run.runner import run
+    from qbjax.study.spec.study_file import Study, load_study
 else:
     __getattr__ = lazy_exports(
         __name__,
@@ -27,13 +27,13 @@ else:
             **{name: name for name in ("plots", "report")},
             **dict.fromkeys(("Trial", "replay", "simulate"), "study.replay"),
             **dict.fromkeys(("Result", "load_result"), "study.results.result"),
-            **dict.fromkeys(("Study", "load_study"), "study.design.spec"),
+            **dict.fromkeys(("Study", "load_study"), "study.spec.study_file"),
             **dict.fromkeys(("Certificate", "certify", "load_certificate"), "certification"),
             **dict.fromkeys(("Verification", "export", "verify"), "certification"),
             **dict.fromkeys(("affordable_bits", "evaluate_bound", "samples_needed"), "planning"),
             **dict.fromkeys(("Falsification", "falsify"), "falsification"),
             "Claim": "bounds",
-            "run": "study.runner",
+            "run": "study.run.runner",
         },
     )
 

@@ -1,19 +1,27 @@
 """Helpers that let one formula run both in NumPy float64 and under `jax.jit`. JAX is imported only if it is in use."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
 
 import numpy as np
 
-Array: TypeAlias = Any
-"""A NumPy array, a JAX array or a plain number."""
+if TYPE_CHECKING:
+    import jax
+
+Array: TypeAlias = Union["jax.Array", np.ndarray]
+"""A JAX array, which may be traced, or a NumPy array."""
+
+Numeric: TypeAlias = Array | np.generic | float
+"""An array or a plain number. A value that is a number on the host and is traced in a program has this type."""
 
 PyTree: TypeAlias = Any
-State = TypeVar("State", bound=tuple[Array, ...])
+"""Arrays in nested tuples, lists, dicts or dataclasses."""
+
+State = TypeVar("State", bound=tuple[Any, ...])
 """The carry of a loop: a tuple of arrays."""
 
 
-def namespace(*values: Array) -> Any:
+def namespace(*values: object) -> Any:
     """Return the array module to compute with: `jax.numpy` if any value is a JAX array, otherwise `numpy`."""
     for value in values:
         if hasattr(value, "__array_namespace__") and value.__array_namespace__() is not np:
@@ -21,7 +29,7 @@ def namespace(*values: Array) -> Any:
     return np
 
 
-def repeat(times: Array, advance: Callable[[State], State], state: State) -> State:
+def repeat(times: Numeric, advance: Callable[[State], State], state: State) -> State:
     """Apply `advance` to `state` the given number of `times`, and return the last state.
 
     If the state holds a JAX array, this is a `lax.fori_loop`, so `advance` is compiled once and `times` may be traced.
@@ -29,13 +37,13 @@ def repeat(times: Array, advance: Callable[[State], State], state: State) -> Sta
     if namespace(*state) is not np:
         from jax import lax
 
-        return cast(State, lax.fori_loop(0, times, lambda _, state: advance(state), state))
-    for _ in range(times):
+        return lax.fori_loop(0, times, lambda _, state: advance(state), state)
+    for _ in range(int(times)):
         state = advance(state)
     return state
 
 
-def repeat_while(goes_on: Callable[[State], Array], advance: Callable[[State], State], state: State) -> State:
+def repeat_while(goes_on: Callable[[State], Numeric], advance: Callable[[State], State], state: State) -> State:
     """Apply `advance` to `state` for as long as `goes_on(state)` is true. On JAX arrays this is a `lax.while_loop`."""
     if namespace(*state) is not np:
         from jax import lax

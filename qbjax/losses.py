@@ -12,10 +12,10 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
+from qbjax._xla.barriers import clipped
 from qbjax.arrays import Array, namespace
 from qbjax.errors import InputError, number
 from qbjax.normal_law import Normal
-from qbjax.xla.walls import clipped
 
 __all__ = ["Exceedance", "Loss", "Squared", "Truncated", "Unclipped"]
 

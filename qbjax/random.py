@@ -5,8 +5,8 @@ from enum import IntEnum
 import jax
 import numpy as np
 
+from qbjax._xla.sampler import fast_key, normal
 from qbjax.arrays import Array
-from qbjax.xla.sampler import fast_key, normal
 
 __all__ = ["normal"]
 

@@ -5,12 +5,12 @@ import tempfile
 import pytest
 from hypothesis import settings
 
+from qbjax._xla import programs
+from qbjax._xla.code_space import CodeSpace
+from qbjax._xla.platform import tracing_for
 from qbjax.study.engine import evaluator
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.engine.stepping import choose_stepping
-from qbjax.xla import programs
-from qbjax.xla.code_space import CodeSpace
-from qbjax.xla.platform import tracing_for
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -45,7 +45,7 @@ def computed(monkeypatch):
 @pytest.fixture
 def no_program_dropped(monkeypatch):
     """For counting traces and compilations: when programs are dropped for room depends on the tests that ran before."""
-    monkeypatch.setattr(CodeSpace, "make_room", lambda self: None)
+    monkeypatch.setattr(CodeSpace, "free_if_full", lambda self: None)
 
 
 @pytest.fixture

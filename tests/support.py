@@ -18,13 +18,13 @@ import pytest
 
 import qbjax
 from qbjax import Study
+from qbjax._xla.programs import on_host
 from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.adapters.setup import adapt_system
-from qbjax.study.design.conditions import setup_to_simulate
 from qbjax.study.engine.segments import whole_records
 from qbjax.study.engine.simulate import Simulator
 from qbjax.study.engine.stepping import choose_stepping
-from qbjax.xla.programs import on_host
+from qbjax.study.spec.conditions import setup_to_simulate
 
 ROOT = Path(__file__).parents[1]
 SUSPECTS = ROOT / "experiments/studies/suspects"

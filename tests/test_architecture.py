@@ -53,7 +53,7 @@ def files_with(pattern, files):
 
 def test_what_leans_on_xla_stays_in_one_folder():
     pattern = r"optimization_barrier|jax\.(extend|core|custom_batching)|xla_[a-z]+_|\.eqns|make_jaxpr|lax\.empty"
-    assert files_with(pattern, sources(outside="xla")) == []
+    assert files_with(pattern, sources(outside="_xla")) == []
 
 
 def test_nothing_private_of_jaxs_is_used():

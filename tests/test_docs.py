@@ -11,7 +11,7 @@ import tomllib
 import pytest
 
 import qbjax
-from qbjax.study.design.conditions import resolve_one
+from qbjax.study.spec.conditions import resolve_one
 from tests.support import ENVIRONMENT, ROOT, cli
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

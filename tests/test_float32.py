@@ -66,7 +66,7 @@ class Shifted(ARX):
 def with_the_stated_burn_in():
     """Rounding is the subject here. The tests of a simulator would give close poles up to two million steps."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("qbjax.study.design.conditions.needs_runs", lambda system: False)
+        patch.setattr("qbjax.study.spec.conditions.needs_runs", lambda system: False)
         yield
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from qbjax import random
-from qbjax.xla import sampler
+from qbjax._xla import sampler
 from tests.support import FALSE_ALARM
 
 

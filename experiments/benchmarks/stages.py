@@ -7,9 +7,9 @@ import numpy as np
 
 import qbjax
 from qbjax.random import Stream, stream_key
-from qbjax.study.design.conditions import resolve_one
 from qbjax.study.engine import kernel
 from qbjax.study.engine.evaluator import Evaluator
+from qbjax.study.spec.conditions import resolve_one
 from qbjax.study.targets import stationary
 
 

@@ -17,11 +17,11 @@ import qbjax
 from experiments.benchmarks.workloads import STUDIES, Tanh
 from experiments.devices.described import DEVICES
 from experiments.devices.traffic import traffic
+from qbjax._xla.steps import TURN
 from qbjax.cli.output import print_table
 from qbjax.random import BLOCK
-from qbjax.study.design.conditions import resolve_one
 from qbjax.study.engine.evaluator import Evaluator
-from qbjax.xla.steps import TURN
+from qbjax.study.spec.conditions import resolve_one
 
 TRIALS = 10_000
 KERNEL_SECONDS = 4e-6

@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 import qbjax
 from experiments.figures.common import save_figure
 from qbjax.plots.style import colour
-from qbjax.study.design.components import KINDS
+from qbjax.study.spec.components import KINDS
 
 N, TRIALS, DELTA = 80_000, 200, 0.05
 MATRIX = [[0.5, 0.2], [-0.1, 0.7]]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from qbjax._xla.products import grams, moments
 from qbjax.arrays import Array
 from qbjax.certification.outliers import Outlier, outliers_in, touches, without
 from qbjax.certification.settings import Settings
@@ -13,7 +14,6 @@ from qbjax.errors import InputError
 from qbjax.models import Linear
 from qbjax.models.least_squares import assign, correction, inverted
 from qbjax.records.reader import MeasuredRecord
-from qbjax.xla.products import grams, moments
 
 MOST_REGRESSOR_VALUES = 2 * 10**8
 

@@ -33,7 +33,7 @@ def _choose(is_refused: bool) -> None:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    from qbjax.xla.traces import ARE_KEPT
+    from qbjax._xla.traces import ARE_KEPT
 
     # Store traces beside the compiled programs, so that a second run need not trace them again either.
     ARE_KEPT.set()

@@ -31,10 +31,10 @@ def check(
     """Try a plug-in, and name what is wrong with it. Exits 2 if anything is."""
     from qbjax.study.adapters.setup import adapt_system
     from qbjax.study.check import Finding, check_system
-    from qbjax.study.design.conditions import system_of
-    from qbjax.study.design.mixing_sources import missing_beta
-    from qbjax.study.design.plugins import Plugins
-    from qbjax.study.design.spec import sweep_point
+    from qbjax.study.spec.conditions import system_of
+    from qbjax.study.spec.mixing_sources import missing_beta
+    from qbjax.study.spec.plugins import Plugins
+    from qbjax.study.spec.study_file import sweep_point
 
     study = qbjax.load_study(target) if target.lower().endswith(".toml") else None
     if study and arg:
@@ -74,9 +74,9 @@ def _try_trials(study: "qbjax.Study") -> tuple[str | None, list[str]]:
         The first problem, or None if there is none; and notes on the model and on any move to float64 or to a larger
         reference sample.
     """
-    from qbjax.study.design.conditions import resolve_one
-    from qbjax.study.design.effort import Effort
     from qbjax.study.results.result import doubts_of
+    from qbjax.study.spec.conditions import resolve_one
+    from qbjax.study.spec.effort import Effort
 
     try:
         result = qbjax.run(replace(study, trials=2), progress=False)

@@ -16,7 +16,7 @@ from qbjax.errors import InputError, integer
 
 if TYPE_CHECKING:
     from qbjax.bounds import Bound
-    from qbjax.study.design.conditions import Condition
+    from qbjax.study.spec.conditions import Condition
 
 _LAGS = (1, 2, 3, 5, 10, 15, 20, 30, 40, 60, 100)
 """The lags that are shown if no `--lag` is given."""
@@ -104,10 +104,10 @@ def _condition(path: Path, index: int, *, needs_mixing: bool = True) -> "Conditi
     Raises `InputError` if the mixing is to be measured on a simulator that fails its tests, or if `needs_mixing` is set
     and nothing is known of the mixing.
     """
-    from qbjax.study.design.conditions import resolve
-    from qbjax.study.design.effort import Effort
-    from qbjax.study.design.mixing_sources import missing_beta
-    from qbjax.study.design.plugins import Plugins
+    from qbjax.study.spec.conditions import resolve
+    from qbjax.study.spec.effort import Effort
+    from qbjax.study.spec.mixing_sources import missing_beta
+    from qbjax.study.spec.plugins import Plugins
 
     with redirect_stdout(sys.stderr):
         study = qbjax.load_study(path)
@@ -126,7 +126,7 @@ def _measured(condition: "Condition", confidence: float, lags: list[int]) -> dic
     It gives the cost of dependence, which is taken from δ, at each spacing in `lags`. If there are none, it goes
     through the spacings that `auto` tries, up to the first that costs less than δ/2.
     """
-    from qbjax.study.design.restarts import Restarts
+    from qbjax.study.spec.restarts import Restarts
 
     restarts, rows = (
         Restarts(condition.setup, condition.n, condition.delta, confidence, closest=condition.mixing.closest),

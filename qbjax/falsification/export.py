@@ -8,9 +8,9 @@ from typing import Any
 
 from qbjax.errors import InputError
 from qbjax.files import write_atomically
-from qbjax.study.design.plugins import is_plugin
-from qbjax.study.design.source import Source
-from qbjax.study.design.spec import as_toml
+from qbjax.study.spec.plugins import is_plugin
+from qbjax.study.spec.source import Source
+from qbjax.study.spec.study_file import as_toml
 from qbjax.text import printable
 
 STUDY_FILE = "study.toml"

@@ -16,9 +16,9 @@ from qbjax.falsification.hunt import Hunt, complexity, harm, in_turns
 from qbjax.falsification.outcome import Case, Falsification, FamilyOutcome, how_often, verdict_of
 from qbjax.falsification.rerun import PLUGIN, plan_rerun, study_table
 from qbjax.falsification.suspect import Failure, Suspect, describe_sample, needs_a_study
-from qbjax.study.design.listed_bounds import named_bound
-from qbjax.study.design.plugins import Plugins
-from qbjax.study.design.spec import Study
+from qbjax.study.spec.listed_bounds import named_bound
+from qbjax.study.spec.plugins import Plugins
+from qbjax.study.spec.study_file import Study
 from qbjax.study.targets import find_target
 
 _MOST_LISTED_LOSSES = 10**4

@@ -14,11 +14,11 @@ from qbjax.falsification.export import REGION_FILES, Export
 from qbjax.falsification.outcome import Case, Falsification, FamilyOutcome, how_often, verdict_of
 from qbjax.falsification.region import Region
 from qbjax.falsification.survey import Row, Survey, Visit
-from qbjax.study.design.conditions import resolve
-from qbjax.study.design.plugins import Plugins
-from qbjax.study.design.source import Source
-from qbjax.study.design.spec import Study, stated_values
 from qbjax.study.results.labels import condition_label
+from qbjax.study.spec.conditions import resolve
+from qbjax.study.spec.plugins import Plugins
+from qbjax.study.spec.source import Source
+from qbjax.study.spec.study_file import Study, stated_values
 from qbjax.study.trial.verdict import clopper_pearson
 
 _FALSE_CONVICTION = 5e-7

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from qbjax.study.design.spec import Study
+from qbjax.study.spec.study_file import Study
 
 RATE = "violation rate / δ"
 

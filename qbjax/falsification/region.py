@@ -10,7 +10,7 @@ import numpy as np
 
 from qbjax.arrays import Array
 from qbjax.errors import InputError, instance, number, suggestion
-from qbjax.study.design.spec import LIST_EACH_VALUE, TABLES, Study, with_dotted_keys
+from qbjax.study.spec.study_file import LIST_EACH_VALUE, TABLES, Study, with_dotted_keys
 
 MOST_RANGES = 8
 _EXAMPLE = '"system.theta" = [0.0, 0.999]'

@@ -16,9 +16,9 @@ from qbjax.falsification.families import FAMILIES
 from qbjax.falsification.of_bound import falsify_bound
 from qbjax.falsification.of_study import falsify_study
 from qbjax.falsification.outcome import Falsification
-from qbjax.study.design.plugins import Plugins, is_plugin
-from qbjax.study.design.spec import Study, StudyLike, load_study, with_seed
-from qbjax.study.execution.schedule import Clock
+from qbjax.study.run.schedule import Clock
+from qbjax.study.spec.plugins import Plugins, is_plugin
+from qbjax.study.spec.study_file import Study, StudyLike, load_study, with_seed
 
 _SECONDS = 40
 

@@ -22,10 +22,10 @@ from qbjax.errors import InputError
 from qbjax.falsification.budget import Budget
 from qbjax.falsification.region import Region
 from qbjax.falsification.rerun import trials_to_tell
-from qbjax.study.design.spec import Study, sweep_points, with_values
-from qbjax.study.results.manifest import loss_max_of
 from qbjax.study.results.result import Result, doubts_of
-from qbjax.study.runner import run
+from qbjax.study.run.runner import run
+from qbjax.study.spec.study_file import Study, sweep_points, with_values
+from qbjax.study.store.manifest import loss_max_of
 from qbjax.study.trial.verdict import needed_share
 
 _SEARCHING_SHARE = 0.7

@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qbjax._xla.batching import padded
+from qbjax._xla.precisions import uses_float32
+from qbjax._xla.programs import on_host
+from qbjax._xla.settings import trial_settings
 from qbjax.arrays import Array, namespace
 from qbjax.bounds import ArrayLosses, Bound, Losses, Terms
 from qbjax.errors import InputError, PluginError
 from qbjax.falsification.attempt import Setting
 from qbjax.study.adapters.bound import BoundAdapter
-from qbjax.xla.batching import padded
-from qbjax.xla.precisions import uses_float32
-from qbjax.xla.programs import on_host
-from qbjax.xla.settings import trial_settings
 
 BATCH = 256
 """The samples in one compiled call. Fewer are padded to this, so that their number causes no new compilation."""

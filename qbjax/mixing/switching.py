@@ -16,9 +16,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qbjax._xla.barriers import materialize
+from qbjax._xla.chunked import CHUNK, ChunkedSample
 from qbjax.arrays import Array, PyTree
-from qbjax.xla.chunked import CHUNK, ChunkedSample
-from qbjax.xla.walls import materialize
 
 _GRAMIAN_STEPS = 12
 """Σ holds the noise of this many last steps, or of twice the size of the state if that is more."""

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qbjax._xla.barriers import only_if
 from qbjax.arrays import Array, namespace, repeat_while
 from qbjax.models.pairs import Pairs
-from qbjax.xla.walls import only_if
 
 _WEAK = 1e-4
 """A direction with less than this share of the strongest one's energy is weak.

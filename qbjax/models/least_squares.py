@@ -4,8 +4,8 @@ Regressors have shape (d, n). For a scalar output, y has shape (n,) and the weig
 has shape (q, n) and the weights (modes, q, d).
 """
 
+from qbjax._xla.products import least_in_size, predictions
 from qbjax.arrays import Array, namespace
-from qbjax.xla.products import least_in_size, predictions
 
 
 def assign(weights: Array, regressors: Array, y: Array) -> tuple[Array, Array]:

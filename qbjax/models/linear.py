@@ -5,13 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from qbjax._xla.barriers import only_if, total
+from qbjax._xla.products import grams, moments, predictions
 from qbjax.arrays import Array, namespace, repeat
 from qbjax.errors import flag, number
 from qbjax.models.collinearity import separated
 from qbjax.models.least_squares import assign, correction, inverted
 from qbjax.models.pairs import HeldPairs, Pairs
-from qbjax.xla.products import grams, moments, predictions
-from qbjax.xla.walls import only_if, total
 
 _LITTLE_LEFT = 0.02
 """If regression leaves less than this share of an output's or a regressor's energy, rounding shows in the fit."""

@@ -9,6 +9,10 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
+from qbjax._xla.barriers import materialize, only_if
+from qbjax._xla.batching import in_any_item
+from qbjax._xla.mode_sums import mode_sums
+from qbjax._xla.products import predictions, squared_lengths
 from qbjax.arrays import Array
 from qbjax.errors import integer
 from qbjax.interfaces import Position
@@ -18,10 +22,6 @@ from qbjax.models.gradient import optimizer_from
 from qbjax.models.least_squares import assign, correction, inverted
 from qbjax.models.linear import LinearModes
 from qbjax.models.pairs import HeldPairs, Pairs
-from qbjax.xla.batching import in_any_item
-from qbjax.xla.mode_sums import mode_sums
-from qbjax.xla.products import predictions, squared_lengths
-from qbjax.xla.walls import materialize, only_if
 
 _MINIBATCH = 64
 _MINIBATCHES = 32

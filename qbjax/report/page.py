@@ -13,10 +13,10 @@ from qbjax.bounds import BOUNDS
 from qbjax.plots import coverage_figure, sweep_figure
 from qbjax.plots.panels import swept_numbers
 from qbjax.plots.style import house_style
-from qbjax.study.design.spec import as_toml
 from qbjax.study.results.labels import built_in_kinds
 from qbjax.study.results.result import Result
 from qbjax.study.results.table import short_table
+from qbjax.study.spec.study_file import as_toml
 from qbjax.study.trial.verdict import verdict_text
 from qbjax.text import printable_lines
 

@@ -12,7 +12,7 @@ from qbjax.report.latex import summary_latex
 from qbjax.report.page import page
 from qbjax.report.spreadsheet import inert_csv
 from qbjax.study.results.result import Result
-from qbjax.study.results.staleness import FIGURES, PAGE, TABLES, stale_name
+from qbjax.study.store.staleness import FIGURES, PAGE, TABLES, stale_name
 
 
 def write_report(result: Result, folder: str | PathLike[str]) -> list[Path]:

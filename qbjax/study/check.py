@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qbjax._xla.programs import on_host
+from qbjax._xla.settings import trial_settings
 from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.losses import Squared, Truncated, for_outputs
@@ -17,17 +19,15 @@ from qbjax.study.adapters.affinity import require_affine
 from qbjax.study.adapters.contraction import refutation
 from qbjax.study.adapters.setup import Setup, adapt_system
 from qbjax.study.adapters.system import SystemAdapter
-from qbjax.study.design.conditions import setup_to_simulate
-from qbjax.study.design.spec import Study
 from qbjax.study.engine.segments import whole_records
 from qbjax.study.engine.simulate import Simulator
 from qbjax.study.engine.stepping import Stepping
 from qbjax.study.record import Record
+from qbjax.study.spec.conditions import setup_to_simulate
+from qbjax.study.spec.study_file import Study
 from qbjax.study.trial import simulation
 from qbjax.study.truth.diagnosis import diagnose, needs_longer_burn_in, note_on_burn_in
 from qbjax.study.truth.forgetting import BASINS, DRIFT, FINITE, GROWTH, RANDOMNESS, Forgetting, not_finite
-from qbjax.xla.programs import on_host
-from qbjax.xla.settings import trial_settings
 
 _TRAJECTORIES = 512
 _STEPS = 4000

@@ -8,23 +8,23 @@ import jax
 import numpy as np
 import pandas as pd
 
+from qbjax._xla.memory import needing_memory
 from qbjax.arrays import PyTree
 from qbjax.errors import InputError, integer, truth
 from qbjax.random import Stream
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.setup import Setup
-from qbjax.study.design.conditions import Condition, resolve, simulating_setup
-from qbjax.study.design.effort import Effort
-from qbjax.study.design.plugins import Plugins, names_code
-from qbjax.study.design.spec import MOST_TRIALS, Study, StudyLike, load_study, sweep_point, with_seed
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.record import Record
-from qbjax.study.results.store import open_store
+from qbjax.study.spec.conditions import Condition, resolve, simulating_setup
+from qbjax.study.spec.effort import Effort
+from qbjax.study.spec.plugins import Plugins, names_code
+from qbjax.study.spec.study_file import MOST_TRIALS, Study, StudyLike, load_study, sweep_point, with_seed
+from qbjax.study.store.parts import open_store
 from qbjax.study.trial import simulation
 from qbjax.study.trial.plain import plain_trial
-from qbjax.study.trial.row import Row
+from qbjax.study.trial.row import TrialRow
 from qbjax.study.trial.verdict import OUTCOME_NAMES
-from qbjax.xla.memory import needing_memory
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _record(setup: Setup, seed: int, trial: int, n: int) -> Record:
     return simulation.simulate(setup, seed, Stream.RECORD, trial, n, is_float64=setup.is_float64)
 
 
-def _shown(chosen: Condition, record: Record, row: Row) -> Trial:
+def _shown(chosen: Condition, record: Record, row: TrialRow) -> Trial:
     """Assemble the `Trial` that a user sees from a trial's record and its row of results."""
     table = pd.DataFrame({"bound": [planned.name for planned in chosen.bounds], **row.judgement._asdict()})
     table["outcome"] = [OUTCOME_NAMES[code] for code in row.judgement.outcome]

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from qbjax._xla.barriers import materialize
 from qbjax.arrays import Array
-from qbjax.xla.walls import materialize
 
 _POINTS = 1024
 _MOST_PASSES = 512

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import pytest
 
+from qbjax._xla.traces import lasting_text
 from qbjax.study.adapters.floats import structure
 from qbjax.systems import AR1
-from qbjax.xla.traces import lasting_text
 from tests.support import ENVIRONMENT, cli
 
 

@@ -11,7 +11,7 @@ from qbjax.bounds import BOUNDS
 from qbjax.falsification import chains
 from qbjax.falsification.attempt import Attempt, Chance, Setting
 from qbjax.falsification.rerun import study_table
-from qbjax.study.design.conditions import resolve_one
+from qbjax.study.spec.conditions import resolve_one
 from tests.support import FALSE_ALARM, SUSPECTS, cli, contents
 
 NARROW = "from helper import SHARE\n\ndef bound(losses, terms):\n    return losses.mean() + SHARE * terms.loss_max\n"

@@ -13,8 +13,8 @@ from qbjax.falsification.attempt import Attempt, Chance, Setting
 from qbjax.falsification.independent import Finite, probe_finite
 from qbjax.falsification.stopping import probe_stopping
 from qbjax.falsification.suspect import Suspect
-from qbjax.study.design.listed_bounds import named_bound
-from qbjax.study.design.plugins import Plugins
+from qbjax.study.spec.listed_bounds import named_bound
+from qbjax.study.spec.plugins import Plugins
 from tests.support import FALSE_ALARM, SUSPECTS, assert_mean
 
 COIN = 0.0, 1.0

@@ -16,7 +16,7 @@ from qbjax.plots.style import colour
 from qbjax.report import write_figures, write_report
 from qbjax.report.latex import summary_latex
 from qbjax.report.spreadsheet import inert_csv
-from qbjax.study.design.spec import as_toml
+from qbjax.study.spec.study_file import as_toml
 from tests.report.support import relabelled
 from tests.support import SMALL
 

@@ -5,12 +5,12 @@ import pytest
 from scipy import signal
 
 import qbjax
+from qbjax._xla.programs import on_host
 from qbjax.random import Stream
-from qbjax.study.design.conditions import resolve_one
 from qbjax.study.engine.evaluator import Evaluator
+from qbjax.study.spec.conditions import resolve_one
 from qbjax.study.trial.simulation import simulate
 from qbjax.systems import AR1, ARX
-from qbjax.xla.programs import on_host
 from tests.support import Offset, assert_mean, disagreements
 
 TRIPLE_POLE, DOUBLE_POLE = [2.91, -2.8227, 0.912673], [1.998, -0.998001]
@@ -60,7 +60,7 @@ class Zero:
 @pytest.mark.slow
 def test_a_burn_in_that_lanes_cannot_join_is_run_step_by_step():
     condition = resolve_one(qbjax.load_study(on_eight_lags(DOUBLE_POLE)), 0)
-    stretches = Evaluator(condition, on_host().device, 1, None).scene.records(Stream.REFERENCE, np.arange(64), 1563)
+    stretches = Evaluator(condition, on_host().device, 1, None).context.records(Stream.REFERENCE, np.arange(64), 1563)
     plain = simulate(condition.setup, 0, Stream.REFERENCE, 5, 1563, is_float64=True)
     np.testing.assert_allclose(stretches.y[5], plain.y, atol=0.01 * variance(DOUBLE_POLE) ** 0.5)
 

@@ -13,7 +13,7 @@ import qbjax
 from qbjax import Claim, InputError
 from qbjax.bounds import Bound
 from qbjax.report import write_report
-from qbjax.study.design.conditions import resolve_one
+from qbjax.study.spec.conditions import resolve_one
 from qbjax.study.trial.verdict import OUTCOME_NAMES, judge
 from tests.support import FALSE_ALARM, ROOT, Chaotic, Tanh, assert_engine_equals_plain, cli, disagreements
 

@@ -12,7 +12,7 @@ from scipy.stats import norm
 import qbjax
 from qbjax.losses import Unclipped
 from qbjax.report import write_report
-from qbjax.study.design.conditions import resolve_one
+from qbjax.study.spec.conditions import resolve_one
 from qbjax.systems import AR1, ARX, VAR, NonlinearAR, StateSpace
 from tests.support import Tanh, assert_mean, trajectories
 
@@ -34,7 +34,7 @@ class Contracting(Tanh):
 
 
 @pytest.mark.parametrize(
-    ("system", "lag", "rho", "standing"),
+    ("system", "lag", "rho", "provenance"),
     [
         ("independent", 1, 0, "exact"),
         ("ar1", 2, 0.5, "exact"),
@@ -45,9 +45,9 @@ class Contracting(Tanh):
         (Stating(), 5, 0.9**4, "assumed"),
     ],
 )
-def test_gap_takes_the_best_lag(system, lag, rho, standing):
+def test_gap_takes_the_best_lag(system, lag, rho, provenance):
     found = planned(system=system, bounds=["gap"])
-    assert (found.terms.spacing, found.terms.correlation, found.mixing) == (lag, pytest.approx(rho), standing)
+    assert (found.terms.spacing, found.terms.correlation, found.mixing) == (lag, pytest.approx(rho), provenance)
 
 
 @pytest.mark.long

@@ -9,7 +9,7 @@ import pytest
 import qbjax
 from qbjax.mixing import ar1_beta
 from qbjax.study.check import check_system
-from qbjax.study.design.conditions import resolve_one
+from qbjax.study.spec.conditions import resolve_one
 from qbjax.systems import DriftingAR1
 from tests.support import Tanh, trajectories
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import qbjax
-from qbjax.study.execution.schedule import Clock
+from qbjax.study.run.schedule import Clock
 from tests.support import SMALL, Tanh, cli, cli_json, contents
 
 PLUGIN = """
@@ -169,8 +169,8 @@ def test_what_is_no_time_is_refused(text):
 def test_rounding_that_chaos_magnifies_is_no_new_study(tmp_path, monkeypatch):
     # The nudge stands for another machine's rounding, so it must pass for no input, and must reach the record.
     nudge = {"by": 0.0, "spared": -1.0}
-    monkeypatch.setattr("qbjax.study.results.keeping.inputs_of", lambda *_: {})
-    monkeypatch.setattr("qbjax.study.design.conditions.needs_runs", lambda system: False)
+    monkeypatch.setattr("qbjax.study.run.writers.inputs_of", lambda *_: {})
+    monkeypatch.setattr("qbjax.study.spec.conditions.needs_runs", lambda system: False)
 
     class Logistic(Tanh):
         burn_in = 0

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import qbjax
-from qbjax.study.execution.workers import LocalWorkers
+from qbjax.study.run.workers import LocalWorkers
 from tests.study.simulators import Explosive, ForFloat32
 from tests.support import SMALL, Offset, disagreements
 

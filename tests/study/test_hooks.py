@@ -7,7 +7,7 @@ import pytest
 import qbjax
 from qbjax.losses import Squared
 from qbjax.models import Linear, Switched
-from qbjax.study.design.conditions import resolve_one
+from qbjax.study.spec.conditions import resolve_one
 from qbjax.systems import AR1, Independent, SwitchedARX
 from tests.support import Tanh, assert_mean, cli_json
 
@@ -67,7 +67,7 @@ def test_a_parameter_that_shares_a_hooks_name_is_left_alone(name, value):
     condition = resolved(system=tanh_with(**{name: value}))
     system = condition.setup.system
     assert f"Mine.{name} is {value}, so it is taken for a parameter" in condition.notes[0]
-    assert not (system.beta or system.has_risk or system.standings or system.is_affine)
+    assert not (system.beta or system.has_risk or system.provenances or system.is_affine)
 
 
 @pytest.mark.parametrize(
@@ -139,12 +139,12 @@ def test_what_a_subclass_states_again_or_leaves_alone_stands():
             raise NotImplementedError
 
     restated, renamed = resolved(system=Restated()), resolved(system=Renamed())
-    assert (restated.mixing.standing, restated.setup.system.is_affine, restated.setup.system.has_risk) == (
+    assert (restated.mixing.provenance, restated.setup.system.is_affine, restated.setup.system.has_risk) == (
         "exact",
         1,
         0,
     )
-    assert (renamed.mixing.standing, renamed.setup.system.has_risk, renamed.notes) == ("exact", True, ())
+    assert (renamed.mixing.provenance, renamed.setup.system.has_risk, renamed.notes) == ("exact", True, ())
     assert resolved(system=type("Mine", (Abstract,), {"step": Tanh.step})()).setup.system.burn_in == 77
 
 
@@ -156,7 +156,7 @@ def test_every_kind_of_inherited_claim_is_doubted():
     def laplace(self, key, steps):
         return tuple(jax.random.laplace(key, (2, steps)))
 
-    assert resolved(system=child(AR1, beta=lambda self, k: 0.0)).mixing.standing == "assumed"
+    assert resolved(system=child(AR1, beta=lambda self, k: 0.0)).mixing.provenance == "assumed"
     assert "iid" not in [bound.name for bound in resolved(system=child(Independent, noise=laplace)).bounds]
     stepped = child(SwitchedARX, step=lambda self, *given: SwitchedARX.step(self, *given))
     assert resolved(system=stepped, mixing="ignore").setup.system.burn_in == 1000

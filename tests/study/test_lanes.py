@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 import qbjax
-from qbjax.study.design.conditions import resolve_one
+from qbjax._xla.programs import on_host
 from qbjax.study.engine import evaluator
 from qbjax.study.engine.forgetting import Forgetting
-from qbjax.study.engine.series import is_series
+from qbjax.study.engine.shared_lags import shares_lags
 from qbjax.study.engine.stepping import Stepping, choose_stepping
+from qbjax.study.spec.conditions import resolve_one
 from qbjax.systems.switched import SwitchedARX
-from qbjax.xla.programs import on_host
 from tests.support import Chaotic, Tanh, assert_engine_equals_plain, trajectories
 
 STEPWISE = Stepping(None, has_burn_in=True)
@@ -196,4 +196,4 @@ def test_trials_that_do_not_join_fall_back_and_then_so_does_the_study(monkeypatc
 )
 def test_x_is_left_unstored_only_where_it_is_the_y_before(state, step, expected):
     system = type("Given", (Tanh,), {"step": staticmethod(step), "initial": lambda *_: jnp.array(state)})
-    assert is_series(condition_of(system(), 100).setup.stepped, jnp.array(state), jnp.zeros(())) == expected
+    assert shares_lags(condition_of(system(), 100).setup.stepped, jnp.array(state), jnp.zeros(())) == expected

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import qbjax
+from qbjax._xla import programs
 from qbjax.bounds import BOUNDS, Bound
 from qbjax.study.engine import segments, stepping
-from qbjax.xla import programs
 from tests.study.test_lanes import Walk
 from tests.support import ENVIRONMENT, Offset, Tanh, assert_engine_equals_plain
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import qbjax
+from qbjax._xla.platform import tracing_for
+from qbjax._xla.settings import trial_settings
 from qbjax.random import Stream, seed_words, stream_key, stream_keys
-from qbjax.study.design.conditions import resolve_one
 from qbjax.study.engine import kernel
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.engine.layout import Load, accelerator_layout, cpu_layout
-from qbjax.xla.platform import tracing_for
-from qbjax.xla.settings import trial_settings
+from qbjax.study.spec.conditions import resolve_one
 from tests.support import Tanh, assert_engine_equals_plain
 
 GIB = 2**30

@@ -12,8 +12,8 @@ from scipy import stats
 import qbjax
 from qbjax import InputError
 from qbjax.study.check import check_system
-from qbjax.study.design.conditions import resolve_one
-from qbjax.study.design.restarts import Restarts
+from qbjax.study.spec.conditions import resolve_one
+from qbjax.study.spec.restarts import Restarts
 from tests.support import FALSE_ALARM, ROOT, Tanh, cli, cli_json, disagreements
 
 LEAVING = 0.02
@@ -148,7 +148,7 @@ def test_the_papers_switched_system_has_a_proved_beta_too():
 def test_a_lipschitz_constant_gives_beta():
     condition = resolved(system=Contracting())
     assert condition.mixing.beta(11) == pytest.approx(0.0608725, rel=1e-5)
-    assert condition.mixing.standing == "assumed" and len(condition.bounds) == 4
+    assert condition.mixing.provenance == "assumed" and len(condition.bounds) == 4
     assert "stretches some distances by 0.8" in resolved(system=Contracting(lipschitz=0.7)).notes[0]
     assert "taken for a parameter" in resolved(system=Contracting(lipschitz=2.0)).notes[0]
 
@@ -192,8 +192,8 @@ def test_check_tries_the_constant():
 @pytest.mark.filterwarnings("error")
 def test_the_worked_plug_ins():
     piecewise, loop = (qbjax.run(ROOT / f"examples/{name}.toml", trials=80) for name in ("piecewise", "feedback"))
-    for result, standing in ((piecewise, "exact"), (loop, "measured")):
-        assert {(row["mixing"], row["verdict"]) for row in result.rows()} == {(standing, "holds")}
+    for result, provenance in ((piecewise, "exact"), (loop, "measured")):
+        assert {(row["mixing"], row["verdict"]) for row in result.rows()} == {(provenance, "holds")}
         assert not disagreements(result)
     # The plant is linear, so it is identified, and its error is the disturbance of 0.2.
     assert loop.rows()[0]["mean_risk"] == pytest.approx(2 * stats.norm.sf(2.5), rel=0.15)

@@ -13,7 +13,7 @@ from scipy import stats
 import qbjax
 from qbjax import Claim, InputError, PluginError
 from qbjax.models import gradient_fit
-from qbjax.study.design.conditions import resolve_one
+from qbjax.study.spec.conditions import resolve_one
 from tests.support import SMALL, Tanh, assert_engine_equals_plain, disagreements
 
 VAR = {"kind": "var", "matrix": [[0.5, 0.2], [-0.1, 0.7]]}

@@ -7,7 +7,7 @@ import pytest
 import qbjax
 from examples.filtered import simulate
 from qbjax.bounds import BOUNDS, Bound
-from qbjax.study.design.components import KINDS
+from qbjax.study.spec.components import KINDS
 from tests.support import Tanh, assert_engine_equals_plain, clipped_loss
 
 BUILT_IN = {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import qbjax
-from qbjax.xla.fingerprint import fingerprint
+from qbjax._xla.fingerprint import fingerprint
 from tests.support import ROOT, Tanh
 
 PLUGINS = ROOT / "tests/fixtures/released/studies/plugins.py"

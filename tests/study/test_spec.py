@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import qbjax
 from examples.filtered import simulate
-from qbjax.study.design.conditions import resolve_one
-from qbjax.study.design.spec import KEYS, TABLES, sweep_points
+from qbjax.study.spec.conditions import resolve_one
+from qbjax.study.spec.study_file import KEYS, TABLES, sweep_points
 from tests.support import Tanh
 
 

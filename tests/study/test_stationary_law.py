@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import norm
 
 import qbjax
-from qbjax.study.design.conditions import resolve_one
+from qbjax.study.spec.conditions import resolve_one
 from qbjax.study.truth import diagnosis
 from qbjax.study.truth.agreement import means_differ
 from qbjax.study.truth.forgetting import Forgetting

@@ -76,10 +76,10 @@ def test_python_objects_that_differ_are_different_studies(tmp_path):
 
 
 def test_a_full_disk_loses_nothing(tmp_path, monkeypatch):
-    room, fsync = iter(range(4)), os.fsync
+    buffer, fsync = iter(range(4)), os.fsync
 
     def filling(descriptor):
-        if next(room, None) is None:
+        if next(buffer, None) is None:
             raise OSError(errno.ENOSPC, "No space left on device")
         fsync(descriptor)
 

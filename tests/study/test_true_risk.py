@@ -6,7 +6,7 @@ from scipy import stats
 import qbjax
 from qbjax.bounds import Bound
 from qbjax.study.adapters.model_class import list_members
-from qbjax.study.design.conditions import resolve_one
+from qbjax.study.spec.conditions import resolve_one
 from qbjax.systems import AR1
 from tests.support import FALSE_ALARM, assert_mean, clipped_loss
 

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 import pytest
 
+from qbjax._xla.barriers import materialize
+from qbjax._xla.mode_sums import mode_sums
+from qbjax._xla.platform import tracing_for
 from qbjax.models.least_squares import assign
 from qbjax.study.record import Record
-from qbjax.xla.mode_sums import mode_sums
-from qbjax.xla.platform import tracing_for
-from qbjax.xla.walls import materialize
 
 
 @pytest.mark.parametrize(("n", "platform"), [(300, "cpu"), (8192, "cpu"), (9001, "cpu"), (9001, "gpu")])

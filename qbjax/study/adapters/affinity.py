@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from qbjax._xla.programs import on_host
+from qbjax._xla.sampler import fast_key
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError
 from qbjax.random import BLOCK, seed_words
 from qbjax.study.adapters.setup import Setup
-from qbjax.xla.programs import on_host
-from qbjax.xla.sampler import fast_key
 
 
 def require_affine(setup: Setup) -> None:

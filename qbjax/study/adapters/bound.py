@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qbjax._xla.programs import on_host
 from qbjax.arrays import Array, PyTree
 from qbjax.bounds import ArrayLosses, Bound, Losses, Terms
 from qbjax.bounds.bound import place_of_trial, times_used
 from qbjax.errors import InputError
 from qbjax.study.adapters.setup import Setup
-from qbjax.study.adapters.view import Seen, TrialView, view_of
-from qbjax.xla.programs import on_host
+from qbjax.study.adapters.view import TrialData, TrialView, view_of
 
 _OF_A_TRIAL = ("x", "y", "fitted", "quantized", "predict", "loss", "losses", "system")
 """Names that suggest, when a bound reads one from its `losses`, that it expected a `TrialView`."""
@@ -55,7 +55,7 @@ class BoundAdapter:
             raise InputError(f"{self._name} must return one number, the upper bound; it returned {value!r}")
         return value
 
-    def ends(self, setup: Setup, losses: Losses, terms: Terms, seen: Seen | None) -> Ends:
+    def ends(self, setup: Setup, losses: Losses, terms: Terms, seen: TrialData | None) -> Ends:
         """Evaluate the bound or claim on the losses that it uses. `seen` may be None unless the bound `sees_trial`."""
         if seen is None or not self.bound.sees_trial:
             return Ends(losses.mean(), self(losses, terms), 0.0)
@@ -71,7 +71,7 @@ class BoundAdapter:
             )
         return Ends(0 * losses.mean(), jnp.asarray(pair[1], float), jnp.asarray(pair[0], float))
 
-    def on(self, setup: Setup, values: Array, is_used: Array, terms: Terms, seen: Seen | None) -> Ends:
+    def on(self, setup: Setup, values: Array, is_used: Array, terms: Terms, seen: TrialData | None) -> Ends:
         """Evaluate the bound from the losses of a whole record, `values`, and a mask of those that it uses.
 
         Both have shape (n,). As the points are chosen by a mask, one compiled program serves any spacing.
@@ -79,7 +79,7 @@ class BoundAdapter:
         losses = ArrayLosses(values) if self.bound.points == "all" else _Selected(values, is_used)
         return self.ends(setup, losses, terms, seen)
 
-    def in_float64(self, setup: Setup, values: Array, terms: Terms, seen: Seen) -> Array:
+    def in_float64(self, setup: Setup, values: Array, terms: Terms, seen: TrialData) -> Array:
         """Evaluate the bound in float64 on the host, and return its `Ends` as an array of shape (3,).
 
         `values` holds the losses of the whole record in time order. A built-in bound runs in NumPy, and a user's is

@@ -13,6 +13,8 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from scipy.special import ndtr
 
+from qbjax._xla.programs import on_host
+from qbjax._xla.sampler import fast_key
 from qbjax.arrays import Array, PyTree
 from qbjax.mixing.coefficients import lipschitz_beta
 from qbjax.random import seed_words
@@ -20,8 +22,6 @@ from qbjax.study.adapters.noise_sample import NOISE_HAS_MEMORY, noise_has_memory
 from qbjax.study.adapters.parameters import entry, is_float
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.system import SystemAdapter
-from qbjax.xla.programs import on_host
-from qbjax.xla.sampler import fast_key
 
 _POINTS = 4096
 _MOST_SIZE = 64

@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from qbjax._xla.sampler import stock_key
 from qbjax.arrays import Array
-from qbjax.xla.sampler import stock_key
 
 
 def floats_of(thing: Any) -> list[Array]:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from qbjax._xla.sampler import stock_key
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError
 from qbjax.random import Stream, seed_words, stream_generator, stream_key
@@ -20,7 +21,6 @@ from qbjax.study.adapters.model import ModelAdapter
 from qbjax.study.adapters.parameters import is_float, outline
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
-from qbjax.xla.sampler import stock_key
 
 _COMPARED = 64
 _NARROWED = {"float64": np.float32, "int64": np.int32, "uint64": np.uint32}

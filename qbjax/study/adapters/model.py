@@ -97,14 +97,14 @@ class ModelAdapter:
 def adapt_model(plugin: Any) -> ModelAdapter:
     """Check that a plug-in follows the `Model` protocol, read its hooks, and wrap it."""
     name, hooks = type(plugin).__name__, read_hooks(plugin, MODEL_HOOKS)
-    own_hooks = hooks.own
-    fits_by = next((way for way in _WAYS_TO_FIT if way in own_hooks), None)
+    trusted_hooks = hooks.own
+    fits_by = next((way for way in _WAYS_TO_FIT if way in trusted_hooks), None)
     if fits_by is None or not callable(getattr(plugin, "predict", None)):
         problem = f"{name} is no model: it needs predict(params, x), and one of fit, init and members."
         raise InputError(" ".join([problem, *hooks.notes]))
 
     def checked(hook: str, **limits: float) -> float | None:
-        return number(f"the model's {hook}", own_hooks[hook], **limits) if hook in own_hooks else None
+        return number(f"the model's {hook}", trusted_hooks[hook], **limits) if hook in trusted_hooks else None
 
     linearity = None
     if isinstance(plugin, LinearModes):
@@ -113,12 +113,12 @@ def adapt_model(plugin: Any) -> ModelAdapter:
         name=name,
         plugin=plugin,
         fits_by=fits_by,
-        has_members="members" in own_hooks,
-        ignores_order=bool(own_hooks.get("ignores_order")),
+        has_members="members" in trusted_hooks,
+        ignores_order=bool(trusted_hooks.get("ignores_order")),
         total_bits=checked("total_bits", least=0),
-        norm_bound=None if own_hooks.get("norm_bound") == float("inf") else checked("norm_bound", least=0),
-        modes=own_hooks.get("modes"),
-        has_intercept=bool(own_hooks.get("intercept")),
+        norm_bound=None if trusted_hooks.get("norm_bound") == float("inf") else checked("norm_bound", least=0),
+        modes=trusted_hooks.get("modes"),
+        has_intercept=bool(trusted_hooks.get("intercept")),
         linearity=linearity,
         notes=hooks.notes,
     )

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
+from qbjax._xla.settings import trial_settings
 from qbjax.arrays import PyTree
 from qbjax.errors import InputError
 from qbjax.study.adapters.parameters import entry, is_float, map_floats, norm
 from qbjax.study.adapters.setup import Setup
-from qbjax.xla.settings import trial_settings
 
 MOST_MEMBERS = 2**20
 

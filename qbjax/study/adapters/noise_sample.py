@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qbjax._xla.programs import on_host
 from qbjax.arrays import Array, PyTree
 from qbjax.random import BLOCK, Stream, seed_words, stream_keys
 from qbjax.study.adapters.floats import is_built_in
 from qbjax.study.adapters.setup import Setup
-from qbjax.xla.programs import on_host
 
 RUNS = 64
 """The number of independent runs of the simulator, each under a key of its own."""

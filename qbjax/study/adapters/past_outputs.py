@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qbjax._xla.programs import on_host
 from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.adapters.horizon import Horizon, PastOutput
 from qbjax.study.adapters.setup import Setup
-from qbjax.xla.programs import on_host
 
 MOST_LAG = 64
 

@@ -38,7 +38,7 @@ class Setup:
     quantizer: Quantizer
     loss: Loss
     identity: Hashable = None
-    """A key that is equal for setups that give the same compiled programs. `Examiner` fills it in."""
+    """A key that is equal for setups that give the same compiled programs. `Validator` fills it in."""
     traces_plugins: bool = True
     """False if a user's code needs its floats as Python numbers. They are then compiled in."""
     y_shape: tuple[int, ...] = ()
@@ -111,13 +111,13 @@ class Setup:
         return self.has_tuned_records and self.model.fits_by != "numpy"
 
     @property
-    def standings(self) -> dict[str, str]:
+    def provenances(self) -> dict[str, str]:
         """Maps each assumption (`Bound.needs`) that the setup meets to `exact` if it is proved, or else `assumed`."""
-        met = dict(self.system.standings)
+        met = dict(self.system.provenances)
         if self.model.linearity and isinstance(self.loss, Squared) and not self.y_shape:
             met["linear_squared"] = self.model.linearity if _has_closed_form(self.loss) else "assumed"
         known = {"correlation": self.system.correlation, "kappa": self.kappa}
-        met |= {need: self.system.standing for need, value in known.items() if value}
+        met |= {need: self.system.provenance for need, value in known.items() if value}
         return met if self.model.norm_bound is None else met | {"norm_bound": "exact"}
 
     def pair_size(self, d: int) -> int:

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 
+from qbjax._xla.barriers import materialize
+from qbjax._xla.steps import states_after
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError, choice, integer, number
 from qbjax.interfaces import DEFAULT_BURN_IN, MOST_BURN_IN, SYSTEM_HOOKS
@@ -16,8 +18,6 @@ from qbjax.study.adapters.floats import in_float32, key_for
 from qbjax.study.adapters.hooks import Hooks, read_hooks, replaced_under
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.state_types import in_lasting_types, in_type_of, narrowed
-from qbjax.xla.steps import states_after
-from qbjax.xla.walls import materialize
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,10 +41,10 @@ class SystemAdapter:
     correlation: Correlation | None = None
     """The maximal correlation ρ, as a function of the lag."""
     noise_kurtosis: float | None = None
-    standing: str = "assumed"
+    provenance: str = "assumed"
     """Whether `correlation` and `noise_kurtosis` are `exact` (proved) or `assumed`."""
     is_stationary: bool = True
-    standings: Mapping[str, str] = field(default_factory=dict)
+    provenances: Mapping[str, str] = field(default_factory=dict)
     """Maps each assumption (`Bound.needs`) that the system meets to `exact` or `assumed`."""
     is_affine: bool = False
     keeps_float32: bool = False
@@ -184,11 +184,11 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
     A hook that a parent class stated about methods which the plug-in overrides is dropped, or counted as assumed.
     """
     hooks = _system_hooks(plugin)
-    own_hooks, stated = hooks.own, hooks.stated
+    trusted_hooks, stated = hooks.own, hooks.stated
     needs = {"independence": "independent", "decoupling": "decoupling"}
-    lipschitz = None if "beta" in stated else own_hooks.get("lipschitz")
-    standing = own_hooks.get("mixing", "assumed")
-    mixing = standing if "beta" in own_hooks or lipschitz is not None else "assumed"
+    lipschitz = None if "beta" in stated else trusted_hooks.get("lipschitz")
+    provenance = trusted_hooks.get("mixing", "assumed")
+    mixing = provenance if "beta" in trusted_hooks or lipschitz is not None else "assumed"
     is_stationary = bool(stated.get("stationary", True))
     return SteppedSystem(
         name=type(plugin).__name__,
@@ -196,20 +196,24 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
         burn_in=max(_stated_burn_in(hooks), DEFAULT_BURN_IN if "burn_in" in hooks.inherited else 0),
         beta=stated.get("beta"),
         mixing=choice("the system's mixing", mixing, ("exact", "estimated", "assumed")),
-        proved_beta=own_hooks.get("proved_beta") if "beta" in own_hooks else None,
+        proved_beta=trusted_hooks.get("proved_beta") if "beta" in trusted_hooks else None,
         lipschitz=lipschitz,
         decoupling=number("decoupling", stated["decoupling"]) if "decoupling" in stated else None,
-        correlation=own_hooks.get("maximal_correlation", _uncorrelated if own_hooks.get("independent") else None),
-        noise_kurtosis=number("noise_kurtosis", own_hooks["noise_kurtosis"]) if "noise_kurtosis" in own_hooks else None,
-        standing="exact" if standing == "exact" else "assumed",
+        correlation=trusted_hooks.get(
+            "maximal_correlation", _uncorrelated if trusted_hooks.get("independent") else None
+        ),
+        noise_kurtosis=number("noise_kurtosis", trusted_hooks["noise_kurtosis"])
+        if "noise_kurtosis" in trusted_hooks
+        else None,
+        provenance="exact" if provenance == "exact" else "assumed",
         is_stationary=is_stationary,
-        standings={
-            need: "exact" if hook in own_hooks else "assumed" for need, hook in needs.items() if stated.get(hook)
+        provenances={
+            need: "exact" if hook in trusted_hooks else "assumed" for need, hook in needs.items() if stated.get(hook)
         },
-        is_affine=bool(own_hooks.get("affine")),
-        has_risk="risk" in own_hooks and is_stationary,
-        has_conditional_risk="conditional_risk" in own_hooks,
-        has_forecast_risk="forecast_risk" in own_hooks,
+        is_affine=bool(trusted_hooks.get("affine")),
+        has_risk="risk" in trusted_hooks and is_stationary,
+        has_conditional_risk="conditional_risk" in trusted_hooks,
+        has_forecast_risk="forecast_risk" in trusted_hooks,
         notes=hooks.notes + _inheritance_note(plugin, hooks),
     )
 

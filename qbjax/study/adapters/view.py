@@ -20,7 +20,7 @@ from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
 
 
-class Seen(NamedTuple):
+class TrialData(NamedTuple):
     """The arrays from which a `TrialView` is built. Unlike the view, it is a pytree that programs can take."""
 
     record: Record
@@ -83,7 +83,7 @@ class TrialView:
         return self._system
 
 
-def view_of(setup: Setup, seen: Seen, *, with_system: bool) -> TrialView:
+def view_of(setup: Setup, seen: TrialData, *, with_system: bool) -> TrialView:
     """Build the view of a trial, with its record in time order and its parameters in the user's own form."""
     record, rebuild = (
         Record(seen.record.x, seen.record.y, lane_steps=seen.record.lane_steps).ordered(),

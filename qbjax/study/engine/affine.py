@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from qbjax._xla.barriers import materialize
+from qbjax._xla.steps import Step, states_after
 from qbjax.arrays import Array, PyTree
-from qbjax.xla.steps import Step, states_after
-from qbjax.xla.walls import materialize
 
 _JOIN_TOLERANCE = 2.0**-15
 """How far a chained lane may start from the end of the one before, relative to each state component's largest value."""

@@ -12,6 +12,9 @@ import jax
 import numpy as np
 import pandas as pd
 
+from qbjax._xla.batching import padded
+from qbjax._xla.memory import is_out_of_memory
+from qbjax._xla.programs import Cache, Program, Programs
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError
 from qbjax.random import Stream, seed_words, stream_keys
@@ -19,7 +22,6 @@ from qbjax.study.adapters.bound import as_traced
 from qbjax.study.adapters.model_class import list_members
 from qbjax.study.adapters.parameters import count_of, entry, stacked
 from qbjax.study.adapters.setup import Setup
-from qbjax.study.design.conditions import Condition
 from qbjax.study.engine import kernel
 from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.layout import Layout, Load, accelerator_layout, cpu_layout
@@ -28,15 +30,13 @@ from qbjax.study.engine.simulate import Simulator
 from qbjax.study.engine.stepping import Stepping, choose_stepping, stepwise
 from qbjax.study.engine.witness import MOST_WITNESSED_TRIALS, Witness, needs_witness
 from qbjax.study.record import Record
+from qbjax.study.spec.conditions import Condition
 from qbjax.study.targets import Estimate, ModelTarget, RecordTarget, Target, find_target, maxima, stationary
 from qbjax.study.trial.audit import Auditor
 from qbjax.study.trial.host import Host
-from qbjax.study.trial.row import Measured, Row, as_table
+from qbjax.study.trial.row import Measured, TrialRow, as_table
 from qbjax.study.trial.simulation import simulate_each
 from qbjax.study.trial.verdict import FAILED, Judgement, judge, settle
-from qbjax.xla.batching import padded
-from qbjax.xla.memory import is_out_of_memory
-from qbjax.xla.programs import Cache, Program, Programs
 
 _MOST_HOST_VALUES = 2**23
 """The most numbers that a default batch holds, where the host makes its records."""
@@ -50,7 +50,7 @@ class Evaluator:
     Several threads may share it.
 
     Attributes:
-        scene: the context in which targets compute their true values.
+        context: the context in which targets compute their true values.
         plan: the static settings of the compiled program. It changes if memory runs out or lanes are given up.
         warm_up: how lanes guess their first states, or None if that is not needed.
         fewest: the number of trials below which a batch takes no less time.
@@ -79,13 +79,15 @@ class Evaluator:
         self.condition, self._trials, self._stop = condition, trials, stop
         setup = condition.setup
         self._programs = Programs(device, setup.is_float64)
-        self.scene = condition.scene(self._programs, self._records)
-        self._risks = cast("stationary.ExactRisks", self.scene.estimator(cast(ModelTarget, condition.baseline_target)))
+        self.context = condition.context(self._programs, self._records)
+        self._risks = cast(
+            "stationary.ExactRisks", self.context.estimator(cast(ModelTarget, condition.baseline_target))
+        )
         self._targets = tuple(planned.target for planned in condition.bounds)
         self._members = list_members(setup, condition.shape) if condition.event == "uniform" else None
         self._member_values, self._once = Cache(), Cache()
         self._witness: Witness | None = None
-        self._auditor = Auditor(condition, self.scene, self._members, trials, self._until_stopped)
+        self._auditor = Auditor(condition, self.context, self._members, trials, self._until_stopped)
         self._memory = memory
         stepping, self.warm_up = choose_stepping(setup, condition.n, condition.d, device.platform)
         self.plan = self._plan_with(stepping, batch)
@@ -117,7 +119,7 @@ class Evaluator:
             self._auditor.prepare(audited[0])
         return baseline
 
-    def _within_memory(self, trials: range) -> Iterator[tuple[Array, Row]]:
+    def _within_memory(self, trials: range) -> Iterator[tuple[Array, TrialRow]]:
         """Run the trials one batch at a time, and yield each batch's trial numbers and judged rows.
 
         If the device runs out of memory, the batch is tried again with fewer trials side by side, and then with fewer
@@ -143,7 +145,7 @@ class Evaluator:
             yield numbers, row
             trials = trials[len(numbers) :]
 
-    def settle(self, trials: Array, plan: kernel.Plan) -> Row:
+    def settle(self, trials: Array, plan: kernel.Plan) -> TrialRow:
         """Run and judge one batch of trials, then judge the undecided ones again with more precise true values."""
         first_run = self._run(trials, plan, self._targets, 0)
         row = self._judged(first_run, self._targets, 0)
@@ -172,7 +174,7 @@ class Evaluator:
             params = entry(
                 self._members, np.nan_to_num(self._values_of_members(self._targets, 0)[0][:, place]).argmin()
             )
-        return Witness(self.condition, self.scene, params)
+        return Witness(self.condition, self.context, params)
 
     def compiled(self, plan: kernel.Plan) -> Program:
         """Compile and return the program of a batch under this plan, without running it."""
@@ -201,7 +203,7 @@ class Evaluator:
 
         It caches them.
         """
-        values = partial(self.scene.model_values, wanted, self._members, enlargements)
+        values = partial(self.context.model_values, wanted, self._members, enlargements)
         return self._member_values.get((wanted, enlargements), values)
 
     def _shared(
@@ -220,16 +222,16 @@ class Evaluator:
             witness = np.bool_(is_witnessed and self._witness is not None), params
         return kernel.Shared(seed_words(self.condition.seed), terms, np.int32(enlargements), members, warm_up, witness)
 
-    def _run(self, trials: Array, plan: kernel.Plan, wanted: Sequence[Target | None], enlargements: int) -> Row:
+    def _run(self, trials: Array, plan: kernel.Plan, wanted: Sequence[Target | None], enlargements: int) -> TrialRow:
         """Run the kernel on one batch, and return its rows as NumPy arrays.
 
         Trials whose lanes do not join are run again, one step after another.
         """
 
-        def run(trials: Array, plan: kernel.Plan) -> Row:
+        def run(trials: Array, plan: kernel.Plan) -> TrialRow:
             inputs = self.program_inputs(trials, plan, wanted, enlargements)
             batch = self._programs.call(kernel.run_batch, self.condition.setup, *inputs, plan=plan)
-            return Row(*jax.tree.map(lambda leaf: np.asarray(leaf)[: len(trials)].copy(), batch))
+            return TrialRow(*jax.tree.map(lambda leaf: np.asarray(leaf)[: len(trials)].copy(), batch))
 
         row, setup = run(trials, plan), self.condition.setup
         # Each trial falls back on its own, so that its numbers do not depend on its batch.
@@ -248,7 +250,7 @@ class Evaluator:
                 self.plan = slower
         return row
 
-    def _judged(self, row: Row, wanted: Sequence[Target | None], enlargements: int) -> Row:
+    def _judged(self, row: TrialRow, wanted: Sequence[Target | None], enlargements: int) -> TrialRow:
         """Add the true risks of the fitted models to the kernel's rows, and judge each bound.
 
         For the uniform event the kernel has done that already. An inadmissible bound is marked as failed.
@@ -258,7 +260,7 @@ class Evaluator:
             # A bound's true value is in one of these arrays or in the kernel's row, and is zero in the others. So
             # adding them up merges them.
             values = [
-                self.scene.model_values(self.condition.targets_of(kind, wanted), model.params, enlargements)
+                self.context.model_values(self.condition.targets_of(kind, wanted), model.params, enlargements)
                 for kind, model in row.models.items()
             ]
             risk, error = np.sum(values, 0)
@@ -297,7 +299,7 @@ class Evaluator:
     def _records(self, stream: Stream, indices: Array, n: int) -> Record:
         """Simulate a record of n pairs for each index of a random stream, stacked and in time order.
 
-        Targets get their samples from this, through the `Scene`.
+        Targets get their samples from this, through the `TargetContext`.
         """
         setup, seed = self.condition.setup, self.condition.seed
         if not setup.has_tuned_records:

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from qbjax._xla.batching import row_at
+from qbjax._xla.programs import on_host
+from qbjax._xla.steps import TURN, states_after
 from qbjax.arrays import Array, PyTree
 from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.adapters.setup import Setup
-from qbjax.xla.batching import row_at
-from qbjax.xla.programs import on_host
-from qbjax.xla.steps import TURN, states_after
 
 _PAIRS = 64
 # The three phases of the measurement, in blocks of noise. Both copies run together; the second stops while the first

@@ -9,28 +9,28 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from qbjax._xla.barriers import materialize
+from qbjax._xla.batching import map_in_groups, side_by_side
 from qbjax.arrays import Array, PyTree
 from qbjax.bounds import Terms
 from qbjax.bounds.bound import WHOLE
 from qbjax.models.pairs import HeldPairs
 from qbjax.random import Stream, stream_key, stream_keys
 from qbjax.study.adapters.bound import BoundAdapter
-from qbjax.study.adapters.covered import Box, Covered, held_out_models, in_box
+from qbjax.study.adapters.fitted_model import Box, FittedModel, held_out_models, in_box
 from qbjax.study.adapters.parameters import entry, is_float
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.layout import Layout
-from qbjax.study.engine.measures import Question, measure, measure_witness
+from qbjax.study.engine.measures import BoundUnderTest, measure, measure_witness
 from qbjax.study.engine.segments import Segments
-from qbjax.study.engine.series import unfolded
+from qbjax.study.engine.shared_lags import unfolded
 from qbjax.study.engine.simulate import Simulator, Start, trimmed
 from qbjax.study.engine.stepping import Stepping
 from qbjax.study.record import Record
 from qbjax.study.targets import Target, maxima
-from qbjax.study.trial.row import Row
+from qbjax.study.trial.row import TrialRow
 from qbjax.study.trial.verdict import Judgement, judge, neediest, worst
-from qbjax.xla.batching import map_in_groups, side_by_side
-from qbjax.xla.walls import materialize
 
 _STARTED_TOGETHER = 16
 """The number of trials whose burn-ins run side by side, where their records are simulated in smaller groups.
@@ -62,7 +62,7 @@ class Plan:
 class Members(NamedTuple):
     """Every model of the class, stacked, for the uniform event, which asks whether any of them violates a bound.
 
-    `risk` and `risk_error` come from `Scene.model_values`, and have shape (members, bounds).
+    `risk` and `risk_error` come from `TargetContext.model_values`, and have shape (members, bounds).
     """
 
     params: PyTree
@@ -93,8 +93,10 @@ class FromHost(NamedTuple):
     """The same, fitted on the training part."""
 
 
-def run_batch(setup: Setup, shared: Shared, trials: Array, count: Array, given: FromHost | None, *, plan: Plan) -> Row:
-    """Run a batch of trials, and return a `Row` with the trials on its leading axis.
+def run_batch(
+    setup: Setup, shared: Shared, trials: Array, count: Array, given: FromHost | None, *, plan: Plan
+) -> TrialRow:
+    """Run a batch of trials, and return a `TrialRow` with the trials on its leading axis.
 
     A fitted model's row is not yet judged: the host adds the true values that depend on the model alone.
 
@@ -108,14 +110,14 @@ def run_batch(setup: Setup, shared: Shared, trials: Array, count: Array, given: 
     """
     assess, layout = partial(_assess, setup, plan, shared), plan.layout
     if given is None:
-        return Row(*for_each_record(assess, setup, shared, trials, count, plan))
+        return TrialRow(*for_each_record(assess, setup, shared, trials, count, plan))
 
-    def of_group(group: PyTree, _: None) -> tuple[Row, None]:
+    def of_group(group: PyTree, _: None) -> tuple[TrialRow, None]:
         return _in_turn(
             lambda trial_inputs: assess(trial_inputs[0], *materialize(trial_inputs[1])), group, layout.together
         ), None
 
-    return Row(*map_in_groups(of_group, (trials, given), count, layout.width))
+    return TrialRow(*map_in_groups(of_group, (trials, given), count, layout.width))
 
 
 def for_each_record(
@@ -145,38 +147,38 @@ def for_each_record(
             layout.together,
         )
 
-    def in_lanes(trial: Array, start: Start, room: PyTree) -> tuple[PyTree, PyTree]:
-        """Simulate one record in lanes, into the buffer `room`. Return the function's result and the buffer."""
-        stretch = simulator.stretch(start, 0, plan.n, room)
-        return function(trial, unfolded(stretch.written)), None if room is None else stretch.room
+    def in_lanes(trial: Array, start: Start, buffer: PyTree) -> tuple[PyTree, PyTree]:
+        """Simulate one record in lanes, into `buffer`. Return the function's result and the buffer."""
+        piece = simulator.piece(start, 0, plan.n, buffer)
+        return function(trial, unfolded(piece.written)), None if buffer is None else piece.buffer
 
     def in_segments(trial: Array, start: Start, _: None) -> tuple[PyTree, None]:
         """Apply `function` to one long record, which is simulated and read in segments."""
         is_needed = shared.members is not None or not setup.model.fits_in_passes
         return function(trial, Segments(simulator, start, plan.n).kept_if_possible(is_needed)), None
 
-    def of_group(group: tuple[Array, Start | None], room: PyTree) -> tuple[PyTree, PyTree]:
+    def of_group(group: tuple[Array, Start | None], buffer: PyTree) -> tuple[PyTree, PyTree]:
         """Run one group of trials. Return their results, and the buffer for the next group, if there is one."""
         trials, starts = group[0], group[1] or starts_of(group[0])
         if stepping.cuts or stepping.lane_steps:
-            results, room = side_by_side(in_segments if stepping.cuts else in_lanes, trials, starts, room)
+            results, buffer = side_by_side(in_segments if stepping.cuts else in_lanes, trials, starts, buffer)
         else:
-            records = simulator.stepwise(starts, 0, plan.n, room)[1]
-            results, room = of_held(trials, records), room and records
-        return jax.tree.map(partial(_nan_where, jnp.isnan(starts.flaw)), results), room
+            records = simulator.stepwise(starts, 0, plan.n, buffer)[1]
+            results, buffer = of_held(trials, records), buffer and records
+        return jax.tree.map(partial(_nan_where, jnp.isnan(starts.flaw)), results), buffer
 
-    starts = room = None
+    starts = buffer = None
     if layout.width < _STARTED_TOGETHER <= layout.batch:
         starts = map_in_groups(lambda group, _: (starts_of(group), None), trials, count, _STARTED_TOGETHER)
     # Allocate one group's record buffer here, so that all the groups write over the same memory.
     if layout.groups > 1 and not stepping.cuts:
         first_starts = entry(starts, slice(layout.width)) or starts_of(trials[: layout.width])
-        room = (
-            jax.vmap(lambda start: simulator.room(start, plan.n))(first_starts)
+        buffer = (
+            jax.vmap(lambda start: simulator.buffer(start, plan.n))(first_starts)
             if stepping.lane_steps
-            else simulator.stepwise_room(first_starts, plan.n)
+            else simulator.stepwise_buffer(first_starts, plan.n)
         )
-    return map_in_groups(of_group, (trials, starts), count, layout.width, room)
+    return map_in_groups(of_group, (trials, starts), count, layout.width, buffer)
 
 
 def _nan_where(is_flawed: Array, results: Array) -> Array:
@@ -194,22 +196,22 @@ def _assess(
     record: Record | Segments,
     fitted: PyTree = None,
     trained: PyTree = None,
-) -> Row:
+) -> TrialRow:
     """Fit and quantize a model on one trial's record, evaluate every bound, and return the trial's row.
 
     `fitted` and `trained` are the host's fits, if it did those. For the uniform event nothing is fitted: every member
     of the class is judged, and the worst is kept.
     """
-    questions = list(map(Question, plan.bounds, shared.terms, plan.targets))
+    questions = list(map(BoundUnderTest, plan.bounds, shared.terms, plan.targets))
     redraw_key, fit_key = (stream_key(shared.seed, stream, trial) for stream in (Stream.REDRAW, Stream.FIT))
 
-    def measured(model: Covered, kind: str) -> Judgement:
+    def measured(model: FittedModel, kind: str) -> Judgement:
         """Evaluate on this model the bounds that cover its kind (see `Bound.covers`)."""
         of_kind = [question for question in questions if question.adapter.bound.covers == kind]
         return measure(setup, of_kind, model, record, redraw_key, shared.enlargements)
 
     def of_member(member: Members) -> Judgement:
-        judgement = measured(Covered(member.params, member.params), WHOLE)
+        judgement = measured(FittedModel(member.params, member.params), WHOLE)
         # A bound's true value depends on the record or on the model alone, and is zero in the other term.
         return judgement._replace(
             risk=judgement.risk + member.risk, risk_error=judgement.risk_error + member.risk_error
@@ -229,20 +231,20 @@ def _assess(
         judgement = judge(
             judgement.empirical, judgement.upper, judgement.risk, judgement.risk_error, maxima(plan.targets, setup)
         )
-        return Row(worst(judgement), member=neediest(judgement), witness=witnessed)
+        return TrialRow(worst(judgement), member=neediest(judgement), witness=witnessed)
 
-    def quantized_fit(given: PyTree, pairs: Record | Segments) -> Covered:
+    def quantized_fit(given: PyTree, pairs: Record | Segments) -> FittedModel:
         """Fit a model to the pairs, unless the host's fit is `given`, and quantize it."""
         own = fit(setup, fit_key, pairs) if given is None else given
-        return Covered(own, materialize(setup.quantize(own)))
+        return FittedModel(own, materialize(setup.quantize(own)))
 
-    def refitted(box: Box) -> Covered:
+    def refitted(box: Box) -> FittedModel:
         """Return a fit to the whole record, projected into the box around the training part's model and quantized."""
         pairs = HeldPairs(record.x, record.y) if isinstance(record, Record) else record
         refit = setup.model.refit(box.centre, pairs) if setup.model.refits_from_a_start else whole.fitted
-        return materialize(in_box(setup, refit, box))  # type: ignore[no-any-return]
+        return materialize(in_box(setup, refit, box))
 
-    def of_fit(model: Covered, kind: str) -> Judgement:
+    def of_fit(model: FittedModel, kind: str) -> Judgement:
         """Evaluate the bounds on a fitted model. A fit that is not finite gives NaN, which fails the trial."""
         judgement = measured(model, kind)
         is_finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(model.fitted)]).all()
@@ -254,7 +256,7 @@ def _assess(
         held_out = held_out_models(kinds, training_model, refitted, shared.terms[0].epsilon)
     models = {WHOLE: whole} | held_out
     judgement = _in_order_of(kinds, {kind: of_fit(models[kind], kind) for kind in dict.fromkeys(kinds)})
-    return Row(
+    return TrialRow(
         judgement, whole.params, whole.fitted, setup.saturated(whole.fitted), held_out=held_out, witness=witnessed
     )
 
@@ -264,7 +266,7 @@ def _in_order_of(kinds: list[str], found: dict[str, Judgement]) -> Judgement:
     if len(found) == 1:
         return found[kinds[0]]
     entries = [entry(found[kind], kinds[:column].count(kind)) for column, kind in enumerate(kinds)]
-    return jax.tree.map(lambda *values: jnp.stack(values), *entries)  # type: ignore[no-any-return]
+    return jax.tree.map(lambda *values: jnp.stack(values), *entries)
 
 
 @jax.named_scope("fit")

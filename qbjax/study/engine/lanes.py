@@ -20,32 +20,32 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from qbjax._xla.barriers import barrier, materialize
+from qbjax._xla.batching import buffer_for, in_any_item, side_by_side, write_points
+from qbjax._xla.platform import is_for_cpu
+from qbjax._xla.steps import Step, states_after, written_in_rows
 from qbjax.arrays import Array, PyTree
 from qbjax.random import BLOCK
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.system import SteppedSystem
 from qbjax.study.engine.affine import chained_firsts, chained_slack
 from qbjax.study.engine.forgetting import Forgetting, gaps_between
-from qbjax.study.engine.series import Series, Written, is_series
+from qbjax.study.engine.shared_lags import SharedLags, Written, shares_lags
 from qbjax.study.record import Record
-from qbjax.xla.batching import in_any_item, room_for, side_by_side, write_points
-from qbjax.xla.platform import is_for_cpu
-from qbjax.xla.steps import Step, states_after, written_in_rows
-from qbjax.xla.walls import fence, materialize
 
 _VECTOR = 16
 """On a CPU the number of lanes is rounded up to a multiple of this, to fill its SIMD vectors."""
 _MOST_ROUNDS = 6
 
 
-class Stretch(NamedTuple):
+class Piece(NamedTuple):
     """The result of simulating some consecutive steps of one record."""
 
     last_state: PyTree
     """The state after the last step. In lanes, that is so only if the stretch ends with a whole lane."""
     written: Written
     """The points that were simulated."""
-    room: PyTree
+    buffer: PyTree
     """The buffer, which another stretch of the same length may write over: clearing a new one is slow."""
 
 
@@ -60,7 +60,7 @@ class _Round(NamedTuple):
     """Each lane's first state for the next round."""
     lasts: PyTree
     """Each lane's last state in this round."""
-    room: PyTree
+    buffer: PyTree
     """The buffer that holds this round's points."""
 
     @property
@@ -83,8 +83,8 @@ class Lanes:
     """
     keep_states: bool = False
 
-    def run(self, state: PyTree, noise_key: Array, first_block: Array, n: int, room: PyTree = None) -> Stretch:
-        """Simulate n points from `state`, with the noise from block `first_block` on, into the buffer `room` if given.
+    def run(self, state: PyTree, noise_key: Array, first_block: Array, n: int, buffer: PyTree = None) -> Piece:
+        """Simulate n points from `state`, with the noise from block `first_block` on, into `buffer` if given.
 
         On an accelerator the points must fill whole lanes.
         """
@@ -92,32 +92,34 @@ class Lanes:
         if is_for_cpu():  # a few lanes beyond the end cost less than rows that do not fill its SIMD vectors
             lanes = min(-(-lanes // _VECTOR) * _VECTOR, 2 * (n // self.steps))
         noise = self._noise(noise_key, first_block, lanes)
-        room = self.room(state, noise_key, n) if room is None else room
-        run = self._as_record if isinstance(room, tuple) else self._as_series
-        lasts, written, room = run(state, noise, room, n)
-        return Stretch(entry(lasts, n // self.steps - 1), written, room)
+        buffer = self.buffer(state, noise_key, n) if buffer is None else buffer
+        run = self._as_record if isinstance(buffer, tuple) else self._as_shared_lags
+        lasts, written, buffer = run(state, noise, buffer, n)
+        return Piece(entry(lasts, n // self.steps - 1), written, buffer)
 
-    def room(self, state: PyTree, noise_key: Array, n: int) -> PyTree:
-        """Allocate the buffer for n points: a tuple for x, y and the states, or the single array of a `Series`."""
+    def buffer(self, state: PyTree, noise_key: Array, n: int) -> PyTree:
+        """Allocate the buffer for n points: a tuple for x, y and the states, or the single array of a `SharedLags`."""
         noise = jax.eval_shape(lambda: entry(self.system.block(noise_key, 0), 0))
-        if is_series(self.system, state, noise):
-            return room_for(jnp.zeros(1), -(-n // self.steps) + n)
-        return room_for(jax.eval_shape(lambda noise: entry(self._writing_step(state, noise)[1], (..., None)), noise), n)
+        if shares_lags(self.system, state, noise):
+            return buffer_for(jnp.zeros(1), -(-n // self.steps) + n)
+        return buffer_for(
+            jax.eval_shape(lambda noise: entry(self._writing_step(state, noise)[1], (..., None)), noise), n
+        )
 
     def _writing_step(self, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
         return self.system.step(state, noise, self.keep_states)
 
-    def _as_record(self, state: PyTree, noise: PyTree, room: PyTree, n: int) -> tuple[PyTree, Written, PyTree]:
+    def _as_record(self, state: PyTree, noise: PyTree, buffer: PyTree, n: int) -> tuple[PyTree, Written, PyTree]:
         """Run the lanes, storing x and y apart. Return each lane's last state, the `Record` and the buffer."""
         step = jax.vmap(self._writing_step, out_axes=(0, -1))
-        last = self._joined(state, noise, lambda states, room: written_in_rows(step, states, noise, room), room)
-        x, y, states = last.room
+        last = self._joined(state, noise, lambda states, buffer: written_in_rows(step, states, noise, buffer), buffer)
+        x, y, states = last.buffer
         # If the lanes did not join, the first y becomes NaN.
         y = _with_first(y, y[..., :1] + last.flaw)
         return last.lasts, Record(x, y, states, lane_steps=self.steps), (x, y, states)
 
-    def _as_series(self, state: PyTree, noise: PyTree, room: Array, n: int) -> tuple[PyTree, Written, PyTree]:
-        """Run the lanes, storing only y. Return each lane's last state, the `Series` and the buffer."""
+    def _as_shared_lags(self, state: PyTree, noise: PyTree, buffer: Array, n: int) -> tuple[PyTree, Written, PyTree]:
+        """Run the lanes, storing only y. Return each lane's last state, the `SharedLags` and the buffer."""
         (number,), structure = jax.tree.flatten(state)
 
         def step(states: PyTree, noise: PyTree) -> tuple[PyTree, Array]:
@@ -127,20 +129,20 @@ class Lanes:
         def state_from(y: Array) -> PyTree:
             return jax.tree.unflatten(structure, [y.reshape(-1, *number.shape)])
 
-        lead = len(room) - n
+        lead = len(buffer) - n
         last = self._joined(
             state,
             noise,
             lambda *states_and_buffer: written_in_rows(
                 step, states_and_buffer[0], noise, states_and_buffer[1], lead, state_from
             ),
-            room,
+            buffer,
         )
         # The buffer begins with each lane's first x, which becomes NaN if the lanes did not join.
-        values = _with_first(last.room, jax.tree.leaves(last.firsts)[0].ravel()[:lead] + last.flaw)
+        values = _with_first(last.buffer, jax.tree.leaves(last.firsts)[0].ravel()[:lead] + last.flaw)
         return (
             last.lasts,
-            Series(values, n, self.steps, (structure, number.shape) if self.keep_states else None),
+            SharedLags(values, n, self.steps, (structure, number.shape) if self.keep_states else None),
             values,
         )
 
@@ -163,7 +165,7 @@ class Lanes:
         blocks = side_by_side(jax.vmap(partial(self.system.block, noise_key), out_axes=1), indices)
         return materialize(jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), blocks))
 
-    def _joined(self, state: PyTree, noise: PyTree, run: Callable[..., PyTree], room: PyTree = None) -> _Round:
+    def _joined(self, state: PyTree, noise: PyTree, run: Callable[..., PyTree], buffer: PyTree = None) -> _Round:
         """Run the lanes until each begins where the one before ends, or the rounds run out.
 
         Return the last round.
@@ -187,7 +189,7 @@ class Lanes:
                 return through_a_lane(-1, anywhere)
 
         def run_round(last: _Round) -> _Round:
-            lasts, room = run(last.firsts, last.room)
+            lasts, buffer = run(last.firsts, last.buffer)
             ends, slack = _handed_on(state, lasts), self.warm_up.slack
             if self.system.is_affine:
                 slack = jnp.where(is_chained, chained_slack(lasts), slack)
@@ -199,7 +201,7 @@ class Lanes:
                 last.firsts,
                 ends,
             )
-            return _Round(last.number + 1, is_joined.all(), firsts, lasts, room)
+            return _Round(last.number + 1, is_joined.all(), firsts, lasts, buffer)
 
         def goes_on(last: _Round) -> Array:
             return (last.number < jnp.where(is_chained, 1, _MOST_ROUNDS)) & in_any_item(~last.is_joined)
@@ -211,12 +213,12 @@ class Lanes:
         else:
             firsts = guessed()
         with jax.named_scope("rounds"):
-            return lax.while_loop(goes_on, run_round, _Round(0, False, firsts, firsts, room))
+            return lax.while_loop(goes_on, run_round, _Round(0, False, firsts, firsts, buffer))
 
 
 def _with_first(stored: Array, values: Array) -> Array:
     """Write `values` over the first points of the buffer `stored`."""
-    return fence(write_points(stored, fence(values), 0))
+    return barrier(write_points(stored, barrier(values), 0))
 
 
 def _copies(state: PyTree, lanes: int) -> PyTree:

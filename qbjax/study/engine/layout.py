@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from qbjax.xla.batching import power_of_two_within
-from qbjax.xla.memory import is_out_of_memory
+from qbjax._xla.batching import power_of_two_within
+from qbjax._xla.memory import is_out_of_memory
 
 MOST_BATCH = 2**20
 
@@ -65,11 +65,11 @@ class Load:
         """The most trials worth running at once: `batch`, or else `trials` rounded up to a power of two and capped."""
         return self.batch or min(power_of_two_within(2 * self.trials - 1), _USUAL_MOST_BATCH)
 
-    def side_by_side(self, room: int) -> tuple[int, int]:
-        """Return how many trials and how many models to run side by side, in memory that holds `room` records."""
-        models = min(power_of_two_within(room), power_of_two_within(2 * self.members - 1))
+    def side_by_side(self, buffer: int) -> tuple[int, int]:
+        """Return how many trials and how many models to run side by side, in memory that holds `buffer` records."""
+        models = min(power_of_two_within(buffer), power_of_two_within(2 * self.members - 1))
         # Each trial of a uniform study keeps a few numbers for every member.
-        return power_of_two_within(room * self.values // max(models * self.values, self.members)), models
+        return power_of_two_within(buffer * self.values // max(models * self.values, self.members)), models
 
 
 def cpu_layout(load: Load, *, is_stepwise: bool) -> Layout:
@@ -95,8 +95,8 @@ def accelerator_layout(load: Load, memory: int, buffer_bytes: Callable[[Layout],
     (`is_stepwise`), every batch takes the same long sequence of kernels, so it is as wide as memory allows.
     """
 
-    def with_room(room: int) -> Layout:
-        together, models = load.side_by_side(room)
+    def with_room(buffer: int) -> Layout:
+        together, models = load.side_by_side(buffer)
         width = min(together, load.widest)
         return Layout(-(-(load.batch or width) // width), width, width, models)
 

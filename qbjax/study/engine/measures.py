@@ -7,21 +7,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from qbjax._xla.barriers import materialize, total
 from qbjax.arrays import Array, PyTree
 from qbjax.bounds import Bound, Losses, Terms
 from qbjax.study.adapters.bound import BoundAdapter
-from qbjax.study.adapters.covered import Covered
+from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.setup import Setup
-from qbjax.study.adapters.view import Seen
+from qbjax.study.adapters.view import TrialData
 from qbjax.study.engine.segments import Segments, Values
 from qbjax.study.engine.windows import Everything, Function, Window, count_used
 from qbjax.study.record import Record
 from qbjax.study.targets import Estimate, MeanTarget, RecordTarget, Target
 from qbjax.study.trial.verdict import Judgement
-from qbjax.xla.walls import materialize, total
 
 
-class Question(NamedTuple):
+class BoundUnderTest(NamedTuple):
     """One bound to evaluate, with its terms and the target (the true value) that it is judged against."""
 
     adapter: BoundAdapter
@@ -48,8 +48,8 @@ class _Sums(NamedTuple):
 @jax.named_scope("bounds")
 def measure(
     setup: Setup,
-    questions: list[Question],
-    model: Covered,
+    questions: list[BoundUnderTest],
+    model: FittedModel,
     record: Record | Segments,
     redraw_key: Array,
     enlargements: Array,
@@ -79,7 +79,7 @@ def measure(
         record = materialize(record.ordered())
     n, seen = record.n, None
     if any(question.adapter.bound.sees_trial for question in questions):  # XLA drops a record that is not read
-        seen = Seen(record.whole() if isinstance(record, Segments) else record, model.fitted, params)
+        seen = TrialData(record.whole() if isinstance(record, Segments) else record, model.fitted, params)
 
     def true_value(target: Target, segment: Record, origin: Array) -> Estimate:
         arguments = setup, params, segment, redraw_key, enlargements
@@ -127,7 +127,7 @@ def measure(
 
 
 def measure_witness(
-    setup: Setup, questions: list[Question], params: PyTree, record: Record | Segments, redraw_key: Array
+    setup: Setup, questions: list[BoundUnderTest], params: PyTree, record: Record | Segments, redraw_key: Array
 ) -> tuple[Array, Array]:
     """Return a fixed model's mean loss on the points that each bound uses, and its path risk for each bound.
 
@@ -138,7 +138,7 @@ def measure_witness(
         question._replace(adapter=BoundAdapter(Bound(_zero, question.adapter.bound.points), None, True))
         for question in questions
     ]
-    result = measure(setup, bare, Covered(params, params), record, redraw_key, 0)
+    result = measure(setup, bare, FittedModel(params, params), record, redraw_key, 0)
     return result.empirical, result.risk
 
 
@@ -146,7 +146,7 @@ def _zero(losses: Losses, terms: Terms) -> Array:
     return 0.0
 
 
-def _energy(setup: Setup, question: Question, segment: Record, origin: Array) -> Array | None:
+def _energy(setup: Setup, question: BoundUnderTest, segment: Record, origin: Array) -> Array | None:
     """Return Σ ‖x‖² over the first points of the odd blocks in a segment, or None for a bound that has no blocks."""
     if question.adapter.bound.points != "blocks":
         return None

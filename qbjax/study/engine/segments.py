@@ -11,16 +11,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from qbjax._xla.barriers import materialize
+from qbjax._xla.batching import row_at, side_by_side
 from qbjax.arrays import Array, PyTree
 from qbjax.models.pairs import OfPairs
 from qbjax.random import BLOCK
 from qbjax.study.adapters.parameters import entry
-from qbjax.study.engine.series import Written, unfolded
+from qbjax.study.engine.shared_lags import Written, unfolded
 from qbjax.study.engine.simulate import Simulator, Start, trimmed
 from qbjax.study.engine.stepping import Cuts
 from qbjax.study.record import Record
-from qbjax.xla.batching import row_at, side_by_side
-from qbjax.xla.walls import materialize
 
 _MOST_KEPT_BYTES = 2**29
 
@@ -42,7 +42,7 @@ class Segments:
 
     def kept_if_possible(self, is_needed: bool) -> "Segments":
         """Simulate the segments now and return a copy that keeps them, if they fit or if `is_needed`."""
-        buffer = jax.eval_shape(lambda: self.simulator.room(self.start, self._length))
+        buffer = jax.eval_shape(lambda: self.simulator.buffer(self.start, self._length))
         size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(buffer)) * self.n / self._length
         if size > _MOST_KEPT_BYTES and not is_needed:
             return self
@@ -81,7 +81,7 @@ class Segments:
 
     def whole(self) -> Record:
         """Return the whole record, in time order."""
-        return _in_a_row(*self._each(lambda record, _: record.ordered()))  # type: ignore[no-any-return]
+        return _in_a_row(*self._each(lambda record, _: record.ordered()))
 
     def head(self, count: int) -> Record:
         """Return the first `count` pairs in time order, from only as many segments as that takes."""
@@ -142,15 +142,15 @@ class Segments:
         """
 
         def advance(carry: PyTree, origin: Array) -> PyTree:
-            made = self.simulator.stretch(self.start._replace(state=carry[0]), origin // BLOCK, self._length, carry[1])
-            return (made.last_state, made.room), look(made.written, origin)
+            made = self.simulator.piece(self.start._replace(state=carry[0]), origin // BLOCK, self._length, carry[1])
+            return (made.last_state, made.buffer), look(made.written, origin)
 
-        first = self.start.state, self.simulator.room(self.start, self._length)
+        first = self.start.state, self.simulator.buffer(self.start, self._length)
         (state, _), results = lax.scan(advance, first, self._indices * self._length)
         if (origin := self._rest_origin) == self.n:
             return results, None
         simulator = self.simulator.without_lanes if self._cuts.is_rest_stepwise else self.simulator
-        rest = simulator.stretch(self.start._replace(state=state), origin // BLOCK, self.n - origin)
+        rest = simulator.piece(self.start._replace(state=state), origin // BLOCK, self.n - origin)
         return results, look(rest.written, origin)
 
     @property
@@ -204,7 +204,7 @@ def whole_records(simulator: Simulator, keys: Array, n: int) -> Record:
     if stepping.cuts:
         records = side_by_side(lambda start: Segments(simulator, start, n).whole(), starts)
     elif stepping.lane_steps:
-        records = side_by_side(lambda start: unfolded(simulator.stretch(start, 0, n).written).ordered(), starts)
+        records = side_by_side(lambda start: unfolded(simulator.piece(start, 0, n).written).ordered(), starts)
     else:
         records = trimmed(simulator.stepwise(starts, 0, n)[1], n)
     return Record(records.x + starts.flaw[:, None, None], records.y, records.states)

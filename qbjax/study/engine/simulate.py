@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from qbjax._xla.barriers import materialize
+from qbjax._xla.batching import buffer_for, side_by_side, write_points
+from qbjax._xla.steps import scanned
 from qbjax.arrays import Array, PyTree
 from qbjax.random import BLOCK
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.system import SteppedSystem
 from qbjax.study.engine.forgetting import Forgetting
-from qbjax.study.engine.lanes import Lanes, Stretch
+from qbjax.study.engine.lanes import Lanes, Piece
 from qbjax.study.engine.stepping import LANES_IN_A_SPAN, Stepping
 from qbjax.study.record import Record
-from qbjax.xla.batching import room_for, side_by_side, write_points
-from qbjax.xla.steps import scanned
-from qbjax.xla.walls import materialize
 
 
 class Start(NamedTuple):
@@ -70,32 +70,34 @@ class Simulator:
             starts = starts._replace(state=self.system.burnt_in(states, noise_keys, -spans * span_blocks))
         return side_by_side(partial(lax.fori_loop, -spans, 0, run_span), starts) if lane_steps else starts
 
-    def stretch(self, start: Start, first_block: Array, n: int, room: PyTree = None) -> Stretch:
+    def piece(self, start: Start, first_block: Array, n: int, buffer: PyTree = None) -> Piece:
         """Simulate n steps of one trial from `start`, with the noise from block `first_block` on.
 
-        The points are written into the buffer `room`, if one is given.
+        The points are written into `buffer`, if one is given.
         """
         if self.stepping.lane_steps:
-            return self._lanes(self.stepping.lane_steps).run(start.state, start.noise_key, first_block, n, room)
-        states, room = self.stepwise(entry(start, None), first_block, n, room)
-        return Stretch(entry(states, 0), entry(trimmed(room, n), 0), room)
+            return self._lanes(self.stepping.lane_steps).run(start.state, start.noise_key, first_block, n, buffer)
+        states, buffer = self.stepwise(entry(start, None), first_block, n, buffer)
+        return Piece(entry(states, 0), entry(trimmed(buffer, n), 0), buffer)
 
-    def room(self, start: Start, n: int) -> PyTree:
-        """Allocate the buffer for a `stretch` of n points."""
+    def buffer(self, start: Start, n: int) -> PyTree:
+        """Allocate the buffer for a `piece` of n points."""
         if self.stepping.lane_steps:
-            return self._lanes(self.stepping.lane_steps).room(start.state, start.noise_key, n)
-        return self.stepwise_room(entry(start, None), n)
+            return self._lanes(self.stepping.lane_steps).buffer(start.state, start.noise_key, n)
+        return self.stepwise_buffer(entry(start, None), n)
 
-    def stepwise_room(self, starts: Start, n: int) -> Record:
+    def stepwise_buffer(self, starts: Start, n: int) -> Record:
         """Allocate the buffer for `stepwise`: a record for each start, with n rounded up to whole blocks."""
         like = jax.eval_shape(jax.vmap(lambda start: entry(self.one_point(start), (..., None))), starts)
-        return Record(*room_for(like, -(-n // BLOCK) * BLOCK))
+        return Record(*buffer_for(like, -(-n // BLOCK) * BLOCK))
 
     def one_point(self, start: Start) -> PyTree:
         """Return x, y and any kept state for one step from `start`. Callers use it to find their shapes."""
         return self.system.step(start.state, entry(self.system.block(start.noise_key, 0), 0), self.keep_states)[1]
 
-    def stepwise(self, starts: Start, first_block: Array, n: int, room: Record | None = None) -> tuple[PyTree, Record]:
+    def stepwise(
+        self, starts: Start, first_block: Array, n: int, buffer: Record | None = None
+    ) -> tuple[PyTree, Record]:
         """Simulate trials side by side, one step after another, and return their last states and their records.
 
         Both run on past n to the end of a block of noise; `trimmed` cuts the records back.
@@ -112,8 +114,8 @@ class Simulator:
             states, points = scanned(step, carry[0], self.system.block_of_each(starts.noise_key, first_block + index))
             return states, write_points(carry[1], Record(*jax.tree.map(points_last, points)), index * BLOCK)
 
-        first = starts.state, room or self.stepwise_room(starts, n)
-        return lax.fori_loop(0, -(-n // BLOCK), add_block, first)  # type: ignore[no-any-return]
+        first = starts.state, buffer or self.stepwise_buffer(starts, n)
+        return lax.fori_loop(0, -(-n // BLOCK), add_block, first)
 
     def _lanes(self, lane_steps: int | None) -> Lanes:
         assert lane_steps and self.warm_up
@@ -122,4 +124,4 @@ class Simulator:
 
 def trimmed(records: Record, n: int) -> Record:
     """Keep the first n stored points of each record."""
-    return jax.tree.map(lambda leaf: leaf[..., :n], records)  # type: ignore[no-any-return]
+    return jax.tree.map(lambda leaf: leaf[..., :n], records)

@@ -40,7 +40,7 @@ _SHORTEST_IN_LANES = 2**12
 _MOST_STEPWISE_VALUES = 2**26
 
 
-class _Taste(NamedTuple):
+class _Tuning(NamedTuple):
     """The tuning constants of one kind of device."""
 
     margin: float
@@ -58,8 +58,8 @@ class _Taste(NamedTuple):
     """The most lanes that an affine system's warm-up may span. Beyond that its lanes are chained."""
 
 
-_CPU = _Taste(margin=1.5, warm_up_share=0.5, fewest_lanes=32, segment_points=1536 * BLOCK, most_passes=2)
-_ACCELERATOR = _Taste(margin=2, warm_up_share=1, fewest_lanes=4, segment_points=2**22, most_passes=1)
+_CPU = _Tuning(margin=1.5, warm_up_share=0.5, fewest_lanes=32, segment_points=1536 * BLOCK, most_passes=2)
+_ACCELERATOR = _Tuning(margin=2, warm_up_share=1, fewest_lanes=4, segment_points=2**22, most_passes=1)
 
 
 class Cuts(NamedTuple):

@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from qbjax._xla.barriers import materialize, total, totals_in_one_kernel
+from qbjax._xla.batching import buffer_for
+from qbjax._xla.platform import is_for_cpu
 from qbjax.arrays import Array
 from qbjax.bounds import Terms
 from qbjax.bounds.bound import ENVELOPE, HELD_OUT
 from qbjax.study.record import Record
-from qbjax.xla.batching import room_for
-from qbjax.xla.platform import is_for_cpu
-from qbjax.xla.walls import materialize, total, totals_in_one_kernel
 
 Function = Callable[[Array], Array]
 
@@ -131,7 +131,7 @@ class _Strided(Window):
         self._chunk_at: Callable[[Array], Array] = self._gather
         if is_read_often:  # XLA drops this copy if only the plain sum is taken
             store = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
-            empty = room_for(jnp.zeros((-(-length // chunk), 1)), chunk)
+            empty = buffer_for(jnp.zeros((-(-length // chunk), 1)), chunk)
             copy = self._loop(lambda index, rows: store(rows, self._gather(index), index), empty)
             self._chunk_at = lambda index: copy[index]
 

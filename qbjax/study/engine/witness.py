@@ -7,13 +7,13 @@ compares the two.
 import jax
 import numpy as np
 
+from qbjax._xla.programs import Cache
 from qbjax.arrays import Array, PyTree
 from qbjax.study.adapters.parameters import stacked
-from qbjax.study.design.conditions import Condition
-from qbjax.study.targets import Scene, stationary
+from qbjax.study.spec.conditions import Condition
+from qbjax.study.targets import TargetContext, stationary
 from qbjax.study.trial.findings import LIGHTEST_HEAVY_TAIL, TAIL, WITNESS_FIELDS, Finding
-from qbjax.study.trial.row import Row
-from qbjax.xla.programs import Cache
+from qbjax.study.trial.row import TrialRow
 
 MOST_WITNESSED_TRIALS = 4096
 """Only this many trials measure the witness, so a large study pays next to nothing for it."""
@@ -27,13 +27,13 @@ def needs_witness(condition: Condition) -> bool:
 class Witness:
     """The fixed model, with its true risks. It adds columns to the table of trials, and tests its loss's tail."""
 
-    def __init__(self, condition: Condition, scene: Scene, params: PyTree) -> None:
+    def __init__(self, condition: Condition, context: TargetContext, params: PyTree) -> None:
         """Take `params`, usually the first trial's, as the model. If they are not finite, zeros stand in."""
         is_finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params))
         self.params = params if is_finite else condition.shape.blank
-        self._condition, self._scene, self._values = condition, scene, Cache()
+        self._condition, self._context, self._values = condition, context, Cache()
 
-    def columns(self, trials: Array, rows: Row) -> dict[str, Array]:
+    def columns(self, trials: Array, rows: TrialRow) -> dict[str, Array]:
         """Return the table's columns for each witnessed bound: the witness's loss, its risk and that risk's error.
 
         The risk has as many enlargements as the trial's own had. Trials that do not count get NaN.
@@ -57,7 +57,7 @@ class Witness:
         """
         if not (names := _with_unknown_tails(self._condition)):
             return []
-        risks = self._scene.estimator(self._condition.baseline_target)  # type: ignore[arg-type]
+        risks = self._context.estimator(self._condition.baseline_target)  # type: ignore[arg-type]
         assert isinstance(risks, stationary.SampledRisks)
         if (index := risks.tail_index(self.params)) >= LIGHTEST_HEAVY_TAIL:
             return []
@@ -68,7 +68,7 @@ class Witness:
         targets = [planned.target for planned in self._condition.bounds]
         return self._values.get(
             enlargements,
-            lambda: np.array(self._scene.model_values(targets, stacked([self.params]), enlargements))[:, 0],
+            lambda: np.array(self._context.model_values(targets, stacked([self.params]), enlargements))[:, 0],
         )
 
 

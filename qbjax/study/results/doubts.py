@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from qbjax.study.design.effort import Effort
 from qbjax.study.results.second_estimate import contradiction
+from qbjax.study.spec.effort import Effort
 from qbjax.study.trial.findings import QUANTITIES, STATIONARITY, TAIL, Finding
 from qbjax.study.truth.forgetting import RANDOMNESS
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from qbjax.bounds import BOUNDS
-from qbjax.study.results.manifest import Manifest, bound_descriptions
+from qbjax.study.store.manifest import Manifest, bound_descriptions
 from qbjax.text import printable, shortened
 
 _LONGEST_VALUE = 60

@@ -15,10 +15,10 @@ from qbjax.bounds.bound import CLAIM
 from qbjax.errors import integer, path_of
 from qbjax.study.results.doubts import Doubt, doubts_on, notes_on_unaudited
 from qbjax.study.results.labels import as_cells, condition_label
-from qbjax.study.results.manifest import Manifest, loss_max_of, measured_bounds
-from qbjax.study.results.store import Part, numbered, open_store, read_findings, read_rows
 from qbjax.study.results.summary import impossible_risks, summary_row
 from qbjax.study.results.table import at_a_prompt, short_table
+from qbjax.study.store.manifest import Manifest, loss_max_of, measured_bounds
+from qbjax.study.store.parts import Part, numbered, open_store, read_findings, read_rows
 from qbjax.study.trial.findings import WITNESS_FIELDS, Finding
 from qbjax.study.trial.verdict import is_weak
 

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import rel_entr, stdtrit
 
 from qbjax.arrays import Array
-from qbjax.study.results.manifest import loss_max_of
+from qbjax.study.store.manifest import loss_max_of
 from qbjax.study.trial.findings import WITNESS_FIELDS
 from qbjax.study.trial.verdict import DECISIVE_ERRORS
 

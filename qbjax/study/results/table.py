@@ -6,7 +6,7 @@ from html import escape
 from typing import Any, NamedTuple
 
 from qbjax.study.results.labels import bound_labels, condition_labels
-from qbjax.study.results.manifest import Manifest
+from qbjax.study.store.manifest import Manifest
 from qbjax.study.trial.verdict import verdict_text
 from qbjax.text import aligned, printable
 

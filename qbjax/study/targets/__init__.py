@@ -19,6 +19,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qbjax._xla.batching import power_of_two_within
+from qbjax._xla.programs import Cache, Programs, on_host
 from qbjax.arrays import Array, PyTree, namespace
 from qbjax.errors import choice
 from qbjax.random import Stream
@@ -26,8 +28,6 @@ from qbjax.study.adapters.model_class import ClassShape
 from qbjax.study.adapters.parameters import count_of, entry
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
-from qbjax.xla.batching import power_of_two_within
-from qbjax.xla.programs import Cache, Programs, on_host
 
 Estimate = tuple[Array, Array]
 """A true value and its standard error. Each enlargement should halve that error."""
@@ -85,7 +85,7 @@ class ModelTarget(Target, ABC):
     """A target that depends on the quantized model alone. The host computes it, for many models at once."""
 
     @abstractmethod
-    def estimator(self, scene: "Scene") -> Estimator:
+    def estimator(self, context: "TargetContext") -> Estimator:
         """Return the object that computes this target's values in the given context."""
 
 
@@ -145,7 +145,7 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Scene:
+class TargetContext:
     """The context in which targets compute their values: a setup, a device, and a source of simulated records.
 
     The engine gives it float32 programs, and the plain trial float64 ones.
@@ -162,7 +162,7 @@ class Scene:
     """The samples that targets have simulated and keep for reuse."""
     _estimators: Cache = field(default_factory=Cache)
 
-    def in_float64(self) -> "Scene":
+    def in_float64(self) -> "TargetContext":
         """Return a context that computes in float64 on the host, and shares this one's samples."""
         return replace(self, programs=on_host(is_float64=True), _estimators=Cache())
 

@@ -5,12 +5,12 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
+from qbjax._xla.barriers import materialize, total
 from qbjax.arrays import Array, PyTree
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
 from qbjax.study.targets import Estimate, MeanTarget
-from qbjax.xla.walls import materialize, total
 
 _FIRST_PAIRS = 2
 

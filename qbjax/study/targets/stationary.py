@@ -19,16 +19,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qbjax._xla.barriers import materialize, total
+from qbjax._xla.batching import map_in_groups, padded, power_of_two_within, side_by_side
+from qbjax._xla.memory import needing_memory
 from qbjax.arrays import Array, PyTree
 from qbjax.random import Stream
 from qbjax.study.adapters.parameters import count_of, entry, stacked
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
-from qbjax.study.targets import STRETCHES, Estimate, ModelTarget, Scene
+from qbjax.study.targets import STRETCHES, Estimate, ModelTarget, TargetContext
 from qbjax.study.targets._linear import LinearRisks, has_linear_risks
-from qbjax.xla.batching import map_in_groups, padded, power_of_two_within, side_by_side
-from qbjax.xla.memory import needing_memory
-from qbjax.xla.walls import materialize, total
 
 _MODELS_PER_CALL = 4096
 _ACCELERATOR_VALUES = 2**27
@@ -39,10 +39,10 @@ _TAIL_POINTS = (64, 256)
 class StationaryRisk(ModelTarget):
     """A model's expected loss under the stationary law of the system."""
 
-    def estimator(self, scene: Scene) -> "ExactRisks | LinearRisks | SampledRisks":
-        if scene.setup.system.has_risk:
-            return ExactRisks(scene)
-        return LinearRisks(scene.setup) if has_linear_risks(scene.setup) else SampledRisks(scene)
+    def estimator(self, context: TargetContext) -> "ExactRisks | LinearRisks | SampledRisks":
+        if context.setup.system.has_risk:
+            return ExactRisks(context)
+        return LinearRisks(context.setup) if has_linear_risks(context.setup) else SampledRisks(context)
 
 
 def is_sampled(setup: Setup) -> bool:
@@ -57,25 +57,25 @@ TARGET = StationaryRisk()
 class ExactRisks:
     """The estimator that calls the system's `risk` hook. Its standard errors are zero."""
 
-    scene: Scene
+    context: TargetContext
     lost_stretches: int = 0
     """Always 0, as there is no reference sample to lose a part of."""
 
     def of(self, models: PyTree, enlargements: int) -> Estimate:
-        risks = _for_each(self.scene, Setup.exact_risk, models, np.False_)
+        risks = _for_each(self.context, Setup.exact_risk, models, np.False_)
         return risks, np.zeros_like(risks)
 
     @cached_property
     def baseline(self) -> float:
         """The risk of predicting zero."""
-        return float(_for_each(self.scene, Setup.exact_risk, stacked([self.scene.shape.blank]), np.True_)[0])
+        return float(_for_each(self.context, Setup.exact_risk, stacked([self.context.shape.blank]), np.True_)[0])
 
 
 @dataclass(frozen=True)
 class SampledRisks:
     """The estimator that averages a model's loss over a reference sample, which is independent of the trials."""
 
-    scene: Scene
+    context: TargetContext
     target: ModelTarget = TARGET
 
     def of(self, models: PyTree, enlargements: int) -> Estimate:
@@ -83,11 +83,11 @@ class SampledRisks:
 
         Stretches that are not finite are left out. If over half are, the results are NaN.
         """
-        sampling, loss_max = self.scene.sampling, self.scene.setup.finite_maximum
+        sampling, loss_max = self.context.sampling, self.context.setup.finite_maximum
         sums = squares = stretches = drawn = 0
         for sample, is_finite in self._samples(enlargements):
             with self._needing_memory():
-                values = _for_each(self.scene, _stretch_means, models, (sample, sampling.far_points)).astype(float)
+                values = _for_each(self.context, _stretch_means, models, (sample, sampling.far_points)).astype(float)
             means, far_loss = values[:, :-1][:, is_finite], values[:, -1]
             sums, squares = sums + means.sum(1), squares + (means**2).sum(1)
             stretches, drawn = stretches + means.shape[1], drawn + STRETCHES
@@ -109,7 +109,7 @@ class SampledRisks:
         for sample, is_finite in self._samples(0):
             with self._needing_memory():
                 y = np.asarray(sample.y, float).reshape(*sample.y.shape[:-1], STRETCHES, -1)[..., is_finite, :]
-                losses = self.scene.setup.loss(y, np.zeros_like(y)) if y.size else np.zeros(0)
+                losses = self.context.setup.loss(y, np.zeros_like(y)) if y.size else np.zeros(0)
             total_loss, points = total_loss + float(losses.sum()), points + losses.size
         return total_loss / points if points else np.nan
 
@@ -126,7 +126,7 @@ class SampledRisks:
         """
         largest = np.zeros(0)
         for sample, is_finite in self._samples(0):
-            losses = np.asarray(self.scene.programs.call(Setup.losses, self.scene.setup, params, sample), float)
+            losses = np.asarray(self.context.programs.call(Setup.losses, self.context.setup, params, sample), float)
             largest = np.sort(np.append(largest, losses.reshape(STRETCHES, -1)[is_finite]))[-max(_TAIL_POINTS) - 1 :]
         if len(largest) <= max(_TAIL_POINTS) or not largest[0] > 0:
             return np.inf
@@ -136,19 +136,21 @@ class SampledRisks:
     @property
     def _length(self) -> int:
         """The number of points in one stretch."""
-        return -(-self.scene.sampling.points // STRETCHES)
+        return -(-self.context.sampling.points // STRETCHES)
 
     def _samples(self, enlargements: int) -> Iterator[tuple[Record, Array]]:
         """Yield the pieces of the reference sample, of 64 stretches each, as `_sample` gives them.
 
         As many as fit in a fixed budget are cached, since simulating them again may take a long burn-in.
         """
-        values = self.scene.sampling.points * self.scene.setup.pair_size(self.scene.d)
-        for index in range(4 ** max(enlargements, self.scene.sampling.least_enlargements)):
+        values = self.context.sampling.points * self.context.setup.pair_size(self.context.d)
+        for index in range(4 ** max(enlargements, self.context.sampling.least_enlargements)):
             with self._needing_memory():
                 make = partial(self._sample, index)
                 sample = (
-                    self.scene.samples.get((self.target, index), make) if index * values < _MOST_KEPT_VALUES else make()
+                    self.context.samples.get((self.target, index), make)
+                    if index * values < _MOST_KEPT_VALUES
+                    else make()
                 )
             yield sample
 
@@ -157,7 +159,9 @@ class SampledRisks:
 
     def _stretches(self, index: int) -> Record:
         """Simulate the 64 stretches of piece number `index`, stacked on a leading axis."""
-        return self.scene.records(Stream.REFERENCE, np.arange(index * STRETCHES, (index + 1) * STRETCHES), self._length)
+        return self.context.records(
+            Stream.REFERENCE, np.arange(index * STRETCHES, (index + 1) * STRETCHES), self._length
+        )
 
     def _sample(self, index: int) -> tuple[Record, Array]:
         """Return one piece's stretches joined into one record on the device, and a (64,) mask of the finite ones."""
@@ -165,7 +169,7 @@ class SampledRisks:
         parts = np.asarray(stretches.x), np.asarray(stretches.y)
         x, y = (np.moveaxis(part, 0, -2).reshape(*part.shape[1:-1], -1) for part in parts)
         is_finite = [np.isfinite(part).reshape(STRETCHES, -1).all(1) for part in parts]
-        return self.scene.programs.put(Record(x, y)), is_finite[0] & is_finite[1]
+        return self.context.programs.put(Record(x, y)), is_finite[0] & is_finite[1]
 
 
 _OfOneModel = Callable[[Setup, PyTree, PyTree], Array]
@@ -184,18 +188,20 @@ def _stretch_means(setup: Setup, params: PyTree, points: tuple[Record, Record | 
     return jnp.append(total(losses) / losses.shape[1], far_loss)
 
 
-def _for_each(scene: Scene, value: _OfOneModel, models: PyTree, shared: PyTree) -> Array:
+def _for_each(context: TargetContext, value: _OfOneModel, models: PyTree, shared: PyTree) -> Array:
     """Return `value(setup, params, shared)` for each stacked model, as a NumPy array with the models on its first axis.
 
     The models are padded to a fixed count in each call, so that one compiled program serves any number of them.
     """
-    values_per_model = scene.sampling.points * scene.setup.pair_size(scene.d) if isinstance(shared, tuple) else 2**15
-    capacity = (2**15 if scene.programs.device.platform == "cpu" else _ACCELERATOR_VALUES) // values_per_model
+    values_per_model = (
+        context.sampling.points * context.setup.pair_size(context.d) if isinstance(shared, tuple) else 2**15
+    )
+    capacity = (2**15 if context.programs.device.platform == "cpu" else _ACCELERATOR_VALUES) // values_per_model
     width, results = min(_MODELS_PER_CALL, power_of_two_within(capacity)), []
     for start in range(0, count_of(models), _MODELS_PER_CALL):
         chunk = entry(models, slice(start, start + _MODELS_PER_CALL))
         inputs = padded(chunk, _MODELS_PER_CALL), np.int32(count_of(chunk)), shared
-        chunk_results = scene.programs.call(_in_groups, scene.setup, *inputs, value=value, width=width)
+        chunk_results = context.programs.call(_in_groups, context.setup, *inputs, value=value, width=width)
         results.append(np.asarray(chunk_results)[: count_of(chunk)])
     return np.concatenate(results)
 

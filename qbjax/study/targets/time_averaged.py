@@ -10,7 +10,7 @@ import numpy as np
 
 from qbjax.random import Stream, stream_generator
 from qbjax.study.record import Record
-from qbjax.study.targets import STRETCHES, ModelTarget, Scene
+from qbjax.study.targets import STRETCHES, ModelTarget, TargetContext
 from qbjax.study.targets.stationary import SampledRisks
 
 _MOST_STEPS_FOR_A_POINT = 256
@@ -29,8 +29,8 @@ class TimeAveragedRisk(ModelTarget):
     def over(self, times: range, n: int) -> "TimeAveragedRisk":
         return replace(self, times=times, n=n)
 
-    def estimator(self, scene: Scene) -> SampledRisks:
-        return _AveragedRisks(scene, self)
+    def estimator(self, context: TargetContext) -> SampledRisks:
+        return _AveragedRisks(context, self)
 
 
 TARGET = TimeAveragedRisk()
@@ -49,7 +49,7 @@ class _AveragedRisks(SampledRisks):
 
     def _stretches(self, index: int) -> Record:
         first, count = index * STRETCHES * self._records, STRETCHES * self._records
-        records = self.scene.whole_records(range(first, first + count), cast(TimeAveragedRisk, self.target).n)
+        records = self.context.whole_records(range(first, first + count), cast(TimeAveragedRisk, self.target).n)
         picked = [self._picked(record, number) for number, record in enumerate(records, first)]
         x, y = (
             np.stack(parts).reshape(STRETCHES, self._records, *parts[0].shape) for parts in zip(*picked, strict=True)

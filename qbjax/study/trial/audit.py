@@ -1,6 +1,6 @@
 """The audit: chooses which of the engine's trials to do again in float64, and decides what a difference means.
 
-redone.py makes the comparisons and sets their tolerances.
+comparison.py makes the comparisons and sets their tolerances.
 
 In each condition, the first two trials, and the first two that violate each bound, are done again by the *plain trial*:
 float64, one step after another, on the host. Two becomes one in a study of up to 8 trials, or of up to 4,096 if it is a
@@ -17,23 +17,23 @@ from functools import cache, partial
 
 import numpy as np
 
+from qbjax._xla.batching import power_of_two_within
+from qbjax._xla.memory import is_out_of_memory
+from qbjax._xla.programs import Cache
 from qbjax.arrays import Array, PyTree
 from qbjax.bounds.bound import WHOLE
-from qbjax.study.adapters.covered import Covered
+from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.parameters import entry
-from qbjax.study.adapters.view import Seen
-from qbjax.study.design.conditions import Condition
+from qbjax.study.adapters.view import TrialData
 from qbjax.study.record import Record
-from qbjax.study.targets import Scene
+from qbjax.study.spec.conditions import Condition
+from qbjax.study.targets import TargetContext
+from qbjax.study.trial.comparison import STRETCHES, Comparison
 from qbjax.study.trial.findings import Finding
 from qbjax.study.trial.host import Host
 from qbjax.study.trial.plain import ends_of
-from qbjax.study.trial.redone import STRETCHES, Redone
-from qbjax.study.trial.row import Row
+from qbjax.study.trial.row import TrialRow
 from qbjax.study.trial.verdict import FAILED, VIOLATED, Judgement
-from qbjax.xla.batching import power_of_two_within
-from qbjax.xla.memory import is_out_of_memory
-from qbjax.xla.programs import Cache
 
 MOST_VALUES = 10**8
 """The most numbers in a record that is audited. A longer one would take gigabytes that the engine does not need."""
@@ -50,7 +50,7 @@ _REHEARSED = Cache()
 """The setups and lengths for which `Auditor.prepare` has already compiled the plain trial."""
 
 Compare = Callable[..., Iterable[Finding]]
-"""A method of `Redone` with the engine's numbers bound to it. It takes the `Redone`, and returns findings."""
+"""A method of `Comparison` with the engine's numbers bound to it. It takes the `Comparison`, and returns findings."""
 
 UntilStopped = Callable[[Iterable[int]], Iterable[int]]
 """A function that passes on trial numbers, and raises once the run is interrupted."""
@@ -63,17 +63,17 @@ class Auditor:
 
     Args:
         condition: the condition whose trials are audited.
-        scene: the engine's context for true values, whose reference sample the audit shares.
+        context: the engine's context for true values, whose reference sample the audit shares.
         members: every model of the class, stacked, for the uniform event; otherwise None.
         trials: the number of trials in the study, which sets how many are audited.
         until_stopped: lets an interrupt end a long audit.
     """
 
     def __init__(
-        self, condition: Condition, scene: Scene, members: PyTree, trials: int, until_stopped: UntilStopped
+        self, condition: Condition, context: TargetContext, members: PyTree, trials: int, until_stopped: UntilStopped
     ) -> None:
         self._condition, self._members, self._until_stopped = condition, members, until_stopped
-        self._host_of = partial(Host, condition, scene=scene.in_float64())
+        self._host_of = partial(Host, condition, context=context.in_float64())
         self._values = condition.n * condition.setup.pair_size(condition.d)
         # A sweep pays for an audit in each of its conditions.
         is_cheap = self._values <= _CHEAP_VALUES and not condition.label and trials > _FEW_TRIALS
@@ -92,12 +92,14 @@ class Auditor:
 
         def rehearse() -> None:
             with suppress(Exception):
-                Redone(condition, self._host_of(trial), self._record(trial), Covered(*[condition.shape.blank] * 2))
+                Comparison(
+                    condition, self._host_of(trial), self._record(trial), FittedModel(*[condition.shape.blank] * 2)
+                )
 
         if self._values <= MOST_VALUES:
             _REHEARSED.get((condition.setup.identity, condition.n, condition.needs_states), rehearse)
 
-    def findings(self, trials: Array, rows: Row, first: list[int]) -> list[Finding]:
+    def findings(self, trials: Array, rows: TrialRow, first: list[int]) -> list[Finding]:
         """Audit the chosen trials of a judged batch, and return the findings.
 
         `first` is the result of `first_of`. Where one of those trials has failed, the next that has numbers takes its
@@ -125,7 +127,7 @@ class Auditor:
             self._chosen[kind] = sorted(offered.union(self._chosen[kind]))[: self._quota]
             return [trial for trial in self._chosen[kind] if trial in offered]
 
-    def _audited(self, trial: int, row: Row) -> list[Finding]:
+    def _audited(self, trial: int, row: TrialRow) -> list[Finding]:
         """Return the findings for one trial, or a single finding that says why it could not be audited."""
         if self._values > MOST_VALUES:
             return [Finding(trial, None, f"a record has over {MOST_VALUES:,} numbers")]
@@ -138,47 +140,47 @@ class Auditor:
         finally:
             self._records = Cache(most=1)
 
-    def _compared(self, trial: int, row: Row) -> Iterator[Finding]:
+    def _compared(self, trial: int, row: TrialRow) -> Iterator[Finding]:
         """Yield the findings of every comparison of one trial.
 
         A difference is put down to chance only if float32 is seen to simulate the system without bias.
         """
         yield from self._on_failures(trial, row)
         on_simulation: list[Finding] = []
-        for redone, compare in self._comparisons(trial, row):
-            findings = list(compare(redone))
+        for comparison, compare in self._comparisons(trial, row):
+            findings = list(compare(comparison))
             is_rounded = not self._condition.setup.is_float64
             if is_rounded and any(finding.disagrees or _is_blurred(finding) for finding in findings):
-                on_simulation = self._once.get("simulation", partial(self._on_simulation, trial, redone))
+                on_simulation = self._once.get("simulation", partial(self._on_simulation, trial, comparison))
                 if not any(finding.disagrees for finding in on_simulation):
-                    findings = _with_chance(redone, compare)
+                    findings = _with_chance(comparison, compare)
             yield from findings
         yield from (finding._replace(trial=trial) for finding in on_simulation)
 
-    def _comparisons(self, trial: int, row: Row) -> Iterator[tuple[Redone, Compare]]:
+    def _comparisons(self, trial: int, row: TrialRow) -> Iterator[tuple[Comparison, Compare]]:
         """Yield each comparison to make, with the float64 trial to make it on.
 
         There is one for a least-squares fit, and one for each bound that did not fail.
         """
         host = self._host_of(trial)
-        redo = partial(Redone, self._condition, host, self._record(trial))
+        compare_with = partial(Comparison, self._condition, host, self._record(trial))
 
         @cache
-        def of_fit(kind: str) -> Redone:
+        def of_fit(kind: str) -> Comparison:
             model = row.models[kind]
-            return redo(model if model.box else model._replace(params=host.quantize(model.fitted)), kind)
+            return compare_with(model if model.box else model._replace(params=host.quantize(model.fitted)), kind)
 
         judged = np.flatnonzero(row.judgement.outcome != FAILED).tolist()
         if judged and row.fitted is not None and self._condition.setup.model.is_least_squares:
-            yield of_fit(WHOLE), partial(Redone.compare_fit, fitted=row.fitted)
+            yield of_fit(WHOLE), partial(Comparison.compare_fit, fitted=row.fitted)
         for column in judged:
             if row.fitted is None:
-                redone = redo(Covered(*[entry(self._members, row.member[column])] * 2))
+                comparison = compare_with(FittedModel(*[entry(self._members, row.member[column])] * 2))
             else:
-                redone = of_fit(self._condition.bounds[column].bound.covers)
-            yield redone, partial(Redone.compare, column=column, engine=entry(row.first_judgement, column))
+                comparison = of_fit(self._condition.bounds[column].bound.covers)
+            yield comparison, partial(Comparison.compare, column=column, engine=entry(row.first_judgement, column))
 
-    def _on_failures(self, trial: int, row: Row) -> Iterator[Finding]:
+    def _on_failures(self, trial: int, row: TrialRow) -> Iterator[Finding]:
         """Yield a finding for each bound that failed on a number which is finite in float64, as after an overflow."""
         engine = np.array(row.judgement[:3])
         is_lost = (row.judgement.outcome == FAILED) & ~np.isfinite(engine).all(0)
@@ -186,36 +188,36 @@ class Auditor:
         if not columns or self._condition.setup.is_float64 or not (record := self._record(trial)).is_finite():
             return
         host = self._host_of(trial)
-        model = host.quantized_fit(record) if self._members is None else Covered(*[entry(self._members, 0)] * 2)
+        model = host.quantized_fit(record) if self._members is None else FittedModel(*[entry(self._members, 0)] * 2)
         losses = host.losses(model, record)
         for column in columns:
             planned = self._condition.bounds[column]
-            plain = ends_of(planned, self._condition, losses, Seen(record, model.fitted, model.params))
+            plain = ends_of(planned, self._condition, losses, TrialData(record, model.fitted, model.params))
             lost = np.flatnonzero(~np.isfinite(engine[: 2 + planned.bound.is_claim, column]))
             if lost.size and np.isfinite(plain).all() and np.isfinite(losses).all():
                 yield Finding(trial, planned.name, Judgement._fields[lost[0]], None, plain[lost[0]], 0.0)
 
-    def _on_simulation(self, trial: int, redone: Redone) -> list[Finding]:
+    def _on_simulation(self, trial: int, comparison: Comparison) -> list[Finding]:
         """Test whether float32 biases the simulation, in single steps and over the records of a few trials."""
         count = min(power_of_two_within(2 * _POINTS_FOR_A_BIAS // self._condition.n), STRETCHES)
         others = map(self._host_of, self._until_stopped(range(trial + 1, trial + count)))
-        return [*redone.compare_steps(), redone.compare_records(others)]
+        return [*comparison.compare_steps(), comparison.compare_records(others)]
 
     def _record(self, trial: int) -> Record:
         return self._records.get(trial, self._host_of(trial).simulate)
 
 
-def _with_chance(redone: Redone, compare: Compare) -> list[Finding]:
+def _with_chance(comparison: Comparison, compare: Compare) -> list[Finding]:
     """Repeat a comparison, allowing for rounding having sent the record on another course.
 
     Where chaos has sent the two records apart, the engine is first compared on the record that float32 gives.
     Otherwise, or if that disagrees too, the tolerances are widened.
     """
-    if redone.has_parted:
-        findings = list(compare(redone.on_rounded_record()))
+    if comparison.has_parted:
+        findings = list(compare(comparison.on_rounded_record()))
         if not any(finding.disagrees for finding in findings):
             return findings
-    return list(compare(redone, allows_chance=True))
+    return list(compare(comparison, allows_chance=True))
 
 
 def _is_blurred(finding: Finding) -> bool:

@@ -6,36 +6,36 @@ from functools import partial
 import jax
 import numpy as np
 
+from qbjax._xla.products import squared_lengths
+from qbjax._xla.programs import on_host
 from qbjax.arrays import Array, PyTree
 from qbjax.bounds.bound import WHOLE
 from qbjax.models.pairs import HeldPairs
 from qbjax.random import Stream, seed_words, stream_key
-from qbjax.study.adapters.covered import Box, Covered, held_out_models, in_box
+from qbjax.study.adapters.fitted_model import Box, FittedModel, held_out_models, in_box
 from qbjax.study.adapters.floats import is_built_in
 from qbjax.study.adapters.learner import fit_on_host
 from qbjax.study.adapters.model_class import list_members
 from qbjax.study.adapters.parameters import count_of, entry, map_floats, stacked
 from qbjax.study.adapters.setup import Setup
-from qbjax.study.design.conditions import Condition
 from qbjax.study.record import Record
-from qbjax.study.targets import Estimate, RecordTarget, Scene
+from qbjax.study.spec.conditions import Condition
+from qbjax.study.targets import Estimate, RecordTarget, TargetContext
 from qbjax.study.trial.simulation import rounding_of_steps, simulate, simulate_each
-from qbjax.xla.products import squared_lengths
-from qbjax.xla.programs import on_host
 
 
 class Host:
     """Runs the steps of one trial of a condition on the host.
 
-    True values come from `scene`, the context of the targets. By default that is one whose reference sample is
+    True values come from `context`, the context of the targets. By default that is one whose reference sample is
     simulated in float64 too.
     """
 
-    def __init__(self, condition: Condition, trial: int, scene: Scene | None = None) -> None:
+    def __init__(self, condition: Condition, trial: int, context: TargetContext | None = None) -> None:
         self._condition, self._setup, self.trial = condition, condition.setup, trial
         self._address, self._programs = (seed_words(condition.seed), np.uint32(trial)), on_host(is_float64=True)
         reference = partial(simulate_each, self._setup, condition.seed, is_float64=True)
-        self._scene = scene or condition.scene(self._programs, reference)
+        self._context = context or condition.context(self._programs, reference)
 
     def simulate(self, *, is_float64: bool = True) -> Record:
         """Return this trial's record, in time order. Its noise is the same in either precision."""
@@ -69,30 +69,30 @@ class Host:
         with np.errstate(all="ignore"):
             return jax.tree.map(np.asarray, self._setup.quantize(map_floats(lambda leaf: leaf.astype(float), fitted)))
 
-    def quantized_fit(self, record: Record) -> Covered:
-        return Covered(fitted := self.fit(record), self.quantize(fitted))
+    def quantized_fit(self, record: Record) -> FittedModel:
+        return FittedModel(fitted := self.fit(record), self.quantize(fitted))
 
-    def held_out_models(self, record: Record, whole: Covered) -> dict[str, Covered]:
+    def held_out_models(self, record: Record, whole: FittedModel) -> dict[str, FittedModel]:
         """Return the models that held-out bounds cover, by kind. `whole` is the fit to the whole record."""
         condition = self._condition
         if not condition.training:
             return {}
 
-        def refitted(box: Box) -> Covered:
+        def refitted(box: Box) -> FittedModel:
             fitted = whole.fitted
             if self._setup.model.refits_from_a_start:
                 fitted = on_host().call(_refit, self._setup, box.centre, record)
-            return jax.device_get(self._programs.call(in_box, self._setup, jax.device_get(fitted), box))  # type: ignore[no-any-return]
+            return jax.device_get(self._programs.call(in_box, self._setup, jax.device_get(fitted), box))
 
         kinds, epsilon = [planned.bound.covers for planned in condition.bounds], condition.bounds[0].terms.epsilon
         return held_out_models(kinds, self.quantized_fit(record.head(condition.training)), refitted, epsilon)
 
-    def members(self) -> list[Covered]:
+    def members(self) -> list[FittedModel]:
         """Return every model of the quantized class, for the uniform event."""
         stack = list_members(self._setup, self._condition.shape)
-        return [Covered(*[entry(stack, index)] * 2) for index in range(count_of(stack))]
+        return [FittedModel(*[entry(stack, index)] * 2) for index in range(count_of(stack))]
 
-    def losses(self, model: Covered, record: Record) -> Array:
+    def losses(self, model: FittedModel, record: Record) -> Array:
         """Return the losses that a bound sees for this model, in time order."""
         return np.asarray(self._programs.call(_losses, self._setup, model._replace(fitted=None), record))
 
@@ -102,7 +102,7 @@ class Host:
         Both are zero for the bounds that cover another kind of model.
         """
         targets = self._condition.targets_of(kind)
-        values, errors = self._scene.model_values(targets, stacked(models), enlargements)
+        values, errors = self._context.model_values(targets, stacked(models), enlargements)
         arguments = record, *self._address, np.int32(enlargements)
         for column, target in enumerate(targets):
             if isinstance(target, RecordTarget):
@@ -126,7 +126,7 @@ def _refit(setup: Setup, start: PyTree, record: Record) -> PyTree:
     return setup.model.refit(start, HeldPairs(record.x, record.y))
 
 
-def _losses(setup: Setup, model: Covered, record: Record) -> Array:
+def _losses(setup: Setup, model: FittedModel, record: Record) -> Array:
     return model.losses(setup, record)
 
 

@@ -11,26 +11,26 @@ import numpy as np
 
 from qbjax.arrays import Array
 from qbjax.bounds.bound import WHOLE
-from qbjax.study.adapters.covered import Covered
+from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.parameters import entry
-from qbjax.study.adapters.view import Seen
-from qbjax.study.design.conditions import Condition
-from qbjax.study.design.planned_bounds import PlannedBound
+from qbjax.study.adapters.view import TrialData
 from qbjax.study.record import Record
+from qbjax.study.spec.conditions import Condition
+from qbjax.study.spec.planned_bounds import PlannedBound
 from qbjax.study.targets import maxima
 from qbjax.study.trial.host import Host
-from qbjax.study.trial.row import Row
+from qbjax.study.trial.row import TrialRow
 from qbjax.study.trial.verdict import Judgement, judge, settle_one, worst
 
 
-def plain_trial(condition: Condition, trial: int) -> tuple[Record, Row]:
+def plain_trial(condition: Condition, trial: int) -> tuple[Record, TrialRow]:
     """Run one trial of a condition in float64, and return its record and its judged row."""
     host = Host(condition, trial)
 
     record = host.simulate()
 
     if condition.event == "uniform":  # does any model of the class violate?
-        whole, held_out, models = Covered(None, None), {}, {WHOLE: host.members()}
+        whole, held_out, models = FittedModel(None, None), {}, {WHOLE: host.members()}
     else:
         whole = host.quantized_fit(record)
         held_out = host.held_out_models(record, whole)
@@ -38,8 +38,8 @@ def plain_trial(condition: Condition, trial: int) -> tuple[Record, Row]:
 
     losses = {kind: [host.losses(model, record) for model in of_kind] for kind, of_kind in models.items()}
 
-    def ends(planned: PlannedBound, model: Covered, losses: Array) -> Array:
-        bound_ends = ends_of(planned, condition, losses, Seen(record, model.fitted, model.params))
+    def ends(planned: PlannedBound, model: FittedModel, losses: Array) -> Array:
+        bound_ends = ends_of(planned, condition, losses, TrialData(record, model.fitted, model.params))
         # Clipping, saturating or spacing the points could hide a value that is not finite, which must fail the trial.
         is_finite = all(np.isfinite(values).all() for values in jax.tree.leaves((record.x, model.fitted, losses)))
         return bound_ends if is_finite else np.array([np.nan, *bound_ends[1:]])
@@ -61,10 +61,10 @@ def plain_trial(condition: Condition, trial: int) -> tuple[Record, Row]:
         loss_maxima = maxima([planned.target for planned in condition.bounds], condition.setup)
         return worst(judge(empirical, upper, risk + claimed, error, loss_maxima))
 
-    return record, Row(settle_one(judged), whole.params, whole.fitted, held_out=held_out)
+    return record, TrialRow(settle_one(judged), whole.params, whole.fitted, held_out=held_out)
 
 
-def ends_of(planned: PlannedBound, condition: Condition, losses: Array, seen: Seen) -> Array:
+def ends_of(planned: PlannedBound, condition: Condition, losses: Array, seen: TrialData) -> Array:
     """Return, as shape (3,), the empirical risk on a bound's points, its upper end, and a claim's value or else 0.
 
     `losses` are those of the whole record, and `seen` holds the record and the model.

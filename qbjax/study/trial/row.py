@@ -9,15 +9,15 @@ import pandas as pd
 
 from qbjax.arrays import Array, PyTree
 from qbjax.bounds.bound import WHOLE
-from qbjax.study.adapters.covered import Covered
-from qbjax.study.design.planned_bounds import PlannedBound
+from qbjax.study.adapters.fitted_model import FittedModel
+from qbjax.study.spec.planned_bounds import PlannedBound
 from qbjax.study.trial.findings import Finding
 from qbjax.study.trial.verdict import OUTCOME_NAMES, Judgement
 
 _MOST_STORED_PARAMETERS = 32
 
 
-class Row(NamedTuple):
+class TrialRow(NamedTuple):
     """The results of one trial, or of many on a leading axis.
 
     The uniform event fits nothing, so it has no parameters.
@@ -35,7 +35,7 @@ class Row(NamedTuple):
     """For the uniform event: the index of the model whose numbers each bound's entry holds."""
     first_judgement: Judgement | None = None
     """The judgement before any sample behind a true value was enlarged. The audit compares this one."""
-    held_out: dict[str, Covered] | None = None
+    held_out: dict[str, FittedModel] | None = None
     """The models that start from the training part, by what `Bound.covers` calls them."""
     witness: tuple[Array, Array] | None = None
     """For each witnessed bound: a fixed model's mean loss on its points, and that model's path risk or else 0."""
@@ -43,9 +43,9 @@ class Row(NamedTuple):
     """For each bound, how many times the sample behind its true value was enlarged."""
 
     @property
-    def models(self) -> dict[str, Covered]:
+    def models(self) -> dict[str, FittedModel]:
         """Each model that a bound may cover, by what `Bound.covers` calls it."""
-        return {WHOLE: Covered(self.fitted, self.params)} | (self.held_out or {})
+        return {WHOLE: FittedModel(self.fitted, self.params)} | (self.held_out or {})
 
 
 class Measured(NamedTuple):
@@ -59,7 +59,7 @@ class Measured(NamedTuple):
 
 
 def as_table(
-    bounds: Sequence[PlannedBound], trials: Array, rows: Row, baseline_risk: float, lost_stretches: int
+    bounds: Sequence[PlannedBound], trials: Array, rows: TrialRow, baseline_risk: float, lost_stretches: int
 ) -> pd.DataFrame:
     """Return a table with a line for each trial, and the columns that `Result.trials` lists.
 

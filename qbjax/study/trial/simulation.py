@@ -7,6 +7,9 @@ import jax
 import numpy as np
 from jax import lax
 
+from qbjax._xla.barriers import as_among_many
+from qbjax._xla.batching import row_at
+from qbjax._xla.programs import on_host
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError
 from qbjax.interfaces import MOST_BURN_IN
@@ -16,9 +19,6 @@ from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.parameters import count_of, entry, stacked
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
-from qbjax.xla.batching import row_at
-from qbjax.xla.programs import on_host
-from qbjax.xla.walls import as_among_many
 
 _COMPARED_STEPS = 4096
 _DRAWN_BURN_INS = (0, 2**12, 2**17, 2**20, MOST_BURN_IN)

@@ -14,6 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from qbjax._xla.fingerprint import has_loop
+from qbjax._xla.programs import on_host
+from qbjax._xla.settings import trial_settings
 from qbjax.arrays import Array, PyTree
 from qbjax.random import BLOCK
 from qbjax.study.adapters.noise_sample import RUNS, columns_of, draw_noise, is_key, run_keys
@@ -21,9 +24,6 @@ from qbjax.study.adapters.parameters import count_of, entry
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.truth.agreement import watched
 from qbjax.study.truth.scouts import first_states, rarest_states
-from qbjax.xla.fingerprint import has_loop
-from qbjax.xla.programs import on_host
-from qbjax.xla.settings import trial_settings
 
 GROUPS = 8
 """The number of groups of copies. Each group has one copy for every run, and the first is the ordinary one.

@@ -4,16 +4,16 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
-from qbjax.study.adapters.examiner import Examined, constants_of_system
+from qbjax._xla.programs import Cache
 from qbjax.study.adapters.floats import floats_of, is_built_in
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.noise_sample import fault_of_noise
 from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
+from qbjax.study.adapters.validation import Validated, constants_of_system
 from qbjax.study.truth.copies import Copies
 from qbjax.study.truth.far_starts import forgetting_of_class
 from qbjax.study.truth.forgetting import RANDOMNESS, Forgetting, not_random
 from qbjax.study.truth.function_runs import fault_of_function, forgetting_of_function
-from qbjax.xla.programs import Cache
 
 _SHORT_LOOK = 2**14
 """How many steps are run where only the memory is wanted. A stretch of the reference sample is seldom longer."""
@@ -29,7 +29,7 @@ def needs_runs(system: SystemAdapter) -> bool:
     return not (system.has_states and is_built_in(system.plugin))
 
 
-def diagnose(probed: Examined, *, trusts_start: bool) -> Forgetting:
+def diagnose(probed: Validated, *, trusts_start: bool) -> Forgetting:
     """Test that a user's simulator is random and reaches one stationary law, and measure how soon it does.
 
     The result follows from the simulator alone, and not from the study's seed. That of a class is cached.
@@ -88,7 +88,7 @@ def note_on_burn_in(system: SystemAdapter, steps: int) -> str:
     )
 
 
-def _of_class(probed: Examined, trusts_start: bool) -> Forgetting:
+def _of_class(probed: Validated, trusts_start: bool) -> Forgetting:
     """Test a simulator that is a class: first its noise, and then how it forgets far starts.
 
     A short test is enough if the system is declared not stationary, or if its start is trusted and settles within its

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from qbjax._xla.batching import power_of_two_within
+from qbjax._xla.programs import on_host
+from qbjax._xla.steps import states_after
 from qbjax.arrays import Array, PyTree
 from qbjax.random import BLOCK
 from qbjax.study.adapters.noise_sample import RUNS, is_key, run_keys
 from qbjax.study.adapters.setup import Setup
-from qbjax.xla.batching import power_of_two_within
-from qbjax.xla.programs import on_host
-from qbjax.xla.steps import states_after
 
 _MOST_SCOUTS = 16
 """The most scouts for each run.

@@ -1,0 +1,122 @@
+"""Helpers that run one function over many items, in fixed shapes and in buffers that are reused."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+from qbjax.arrays import Array, PyTree
+
+
+def map_in_groups(
+    function: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
+    items: PyTree,
+    count: Array,
+    width: int,
+    scratch: PyTree = None,
+) -> PyTree:
+    """Apply `function` to one group of `width` items after another, and return the results for all items.
+
+    Args:
+        function: maps `(group, scratch)` to `(results, scratch)`. A group and its results have a leading axis of
+            `width`.
+        items: a pytree whose leading axis is a multiple of `width`.
+        count: how many items are wanted. Later groups are skipped, and their results are zeros. It is traced, so a
+            short last batch costs only its own trials and no compilation.
+        width: the number of items in a group.
+        scratch: buffers that each call hands to the next, to write over.
+    """
+    length = len(jax.tree.leaves(items)[0])
+    if length == width:
+        return function(items, scratch)[0]
+    function = jax.jit(function)  # so that finding its shapes and running it share one trace
+
+    def group(index: Array) -> PyTree:
+        return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, index * width, width), items)
+
+    def run(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        results, scratch = function(group(index), carry[1])
+        write = partial(lax.dynamic_update_slice_in_dim, start_index=index * width, axis=0)
+        return jax.tree.map(write, carry[0], results), scratch
+
+    shapes = jax.eval_shape(function, group(0), scratch)[0]
+    empty = jax.tree.map(lambda leaf: jnp.zeros((length, *leaf.shape[1:]), leaf.dtype), shapes)
+    return lax.fori_loop(0, (count + width - 1) // width, run, (empty, scratch))[0]
+
+
+def padded(items: PyTree, length: int) -> PyTree:
+    """Pad NumPy arrays to `length` along their leading axis, by repeating the last entry."""
+    return jax.tree.map(
+        lambda leaf: leaf if len(leaf) == length else leaf[np.arange(length).clip(max=len(leaf) - 1)], items
+    )
+
+
+def side_by_side(function: Callable[..., PyTree], *items: PyTree) -> PyTree:
+    """Map `function` over the leading axis of `items` with `vmap`.
+
+    A single item is not batched, which keeps its loops and slices simple.
+    """
+    if len(jax.tree.leaves(items)[0]) > 1:
+        return jax.vmap(function)(*items)
+    return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], items)))
+
+
+def row_at(rows: PyTree, index: Array) -> PyTree:
+    """Return `leaf[index]` for each leaf. The index may be traced, and must not be negative."""
+    take = partial(lax.dynamic_index_in_dim, index=index, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(take, rows)
+
+
+def buffer_for(like: PyTree, points: int) -> PyTree:
+    """Return uninitialised buffers shaped as `like`, but with `points` entries on the last axis."""
+    return jax.tree.map(lambda leaf: lax.empty((*leaf.shape[:-1], points), leaf.dtype), like)
+
+
+def write_points(stored: PyTree, new: PyTree, start: Array) -> PyTree:
+    """Return `stored` with `new` written over it, from position `start` of the last axis."""
+    return jax.tree.map(lambda whole, piece: _write(whole, piece, start), stored, new)
+
+
+@custom_vmap
+def _write(whole: Array, piece: Array, start: Array) -> Array:
+    return lax.dynamic_update_slice_in_dim(whole, piece, start, -1, allow_negative_indices=False)
+
+
+@_write.def_vmap
+def _write_each(size: int, is_batched: list[bool], whole: Array, piece: Array, start: Array) -> tuple[Array, bool]:
+    """Batch `_write` as one slice update, for items that share their `start`.
+
+    JAX's own rule makes a scatter, which checks its bounds at every element.
+    """
+    assert not is_batched[2]
+    whole, piece = (
+        array if has_batch_axis else lax.broadcast(array, (size,))
+        for array, has_batch_axis in zip((whole, piece), is_batched, strict=False)
+    )
+    return _write(whole, piece, start), True
+
+
+@custom_vmap
+def in_any_item(flag: Array) -> Array:
+    """Under `vmap`, return one unbatched flag: whether `flag` is set for any item.
+
+    Otherwise return `flag`.
+
+    Use it as the condition of a loop or a branch. With a condition for each item, the loop or branch would copy all
+    that it carries.
+    """
+    return flag
+
+
+@in_any_item.def_vmap
+def _in_any_of_them(size: int, is_batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return in_any_item(flags.any()), False
+
+
+def power_of_two_within(limit: int) -> int:
+    """Return the largest power of two that is at most `limit`, or 1 if `limit` is 0."""
+    return 1 << max(0, limit.bit_length() - 1)

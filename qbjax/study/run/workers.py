@@ -1,0 +1,142 @@
+"""Spreads batches over the cores and devices of this machine."""
+
+import itertools
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent import futures
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
+
+import jax
+
+from qbjax.study.engine.evaluator import Evaluator
+from qbjax.study.run.schedule import Batch, Sizes
+from qbjax.study.spec.conditions import Condition
+from qbjax.study.trial.row import Measured
+
+Submit = Callable[[Batch], futures.Future[Measured]]
+T = TypeVar("T")
+
+_GRACE_SECONDS = 0.8
+"""How long running batches are waited for after Ctrl-C."""
+
+
+class Workers(ABC):
+    """Something that runs batches: this machine, or a cluster."""
+
+    batches_per_slot = 2
+    """How many batches are handed out at once for each slot, so that it never waits for its next."""
+
+    @abstractmethod
+    def devices(self) -> list[str]:
+        """Return the names of the devices, for the manifest."""
+
+    @abstractmethod
+    def slots(self) -> int:
+        """Return how many batches can run at once."""
+
+    @abstractmethod
+    def sizes(self, batch: Batch) -> Sizes:
+        """Return the limits on the size of a batch with this one's condition and bounds."""
+
+    @abstractmethod
+    def _submitting(self) -> AbstractContextManager[Submit]:
+        """Return a context that yields a function to submit a batch, and shuts its executor down afterwards."""
+
+    def all_of(self, batches: Iterable[Batch]) -> dict[Batch, Measured]:
+        """Run the batches, and return the result of each."""
+        results: dict[Batch, Measured] = {}
+        self.run(batches, results.__setitem__)
+        return results
+
+    def run(self, batches: Iterable[Batch], keep: Callable[[Batch, Measured], None]) -> None:
+        """Run the batches, and call `keep(batch, result)` as each finishes.
+
+        The next batch is taken from the iterable only when it can be handed out.
+
+        After Ctrl-C, what finishes within a moment is still kept.
+        """
+        waiting = iter(batches)
+        running: dict[futures.Future[Measured], Batch] = {}
+        with self._submitting() as submit:
+            try:
+                while True:
+                    for batch in itertools.islice(waiting, max(0, self.batches_per_slot * self.slots() - len(running))):
+                        running[submit(batch)] = batch
+                    if not running:
+                        return
+                    for future in self._first_done(running):
+                        keep(running[future], future.result())
+                        del running[future]
+            except KeyboardInterrupt:
+                for future in futures.wait([f for f in running if not f.cancel()], _GRACE_SECONDS).done:
+                    if not future.cancelled() and not future.exception():
+                        keep(running[future], future.result())
+                raise
+            finally:
+                for future in running:
+                    future.cancel()
+
+    def _first_done(self, running: Collection[futures.Future[T]]) -> set[futures.Future[T]]:
+        return futures.wait(running, return_when=futures.FIRST_COMPLETED).done
+
+
+class LocalWorkers(Workers):
+    """Runs batches on this machine, with a thread for each core or two for each accelerator.
+
+    Each thread dispatches whole batches on its own.
+
+    A scan uses one core, and separate dispatches need no sharding, which users' simulators would trip over.
+    """
+
+    def __init__(self, conditions: list[Condition], trials: int, batch: int | None) -> None:
+        self._conditions, self._trials, self._batch = conditions, trials, batch
+        chosen = jax.default_device.value
+        self._devices = jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+        self._evaluators: dict[tuple[int, tuple[str, ...], int], Evaluator] = {}
+        self._turns = itertools.count()
+        self._lock, self._stop = threading.Lock(), threading.Event()
+
+    def devices(self) -> list[str]:
+        return [device.device_kind for device in self._devices]
+
+    def slots(self) -> int:
+        if self._devices[0].platform != "cpu":
+            return 2 * len(self._devices)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return max(cores or 1, len(self._devices))
+
+    def sizes(self, batch: Batch) -> Sizes:
+        evaluator = self._evaluator(batch, 0)
+        return Sizes(self._batch or evaluator.plan.layout.batch, evaluator.fewest)
+
+    def rows(self, batch: Batch) -> Measured:
+        """Run one batch, on the device whose turn it is."""
+        return self._evaluator(batch, next(self._turns) % len(self._devices)).rows(batch.trials, batch.is_audited)
+
+    @contextmanager
+    def _submitting(self) -> Iterator[Submit]:
+        pool = futures.ThreadPoolExecutor(self.slots())
+        try:
+            yield lambda batch: pool.submit(self.rows, batch)
+        except BaseException as error:
+            self._stop.set()
+            # Compiling cannot be cut short, and whoever pressed Ctrl-C should not wait for it.
+            pool.shutdown(wait=not isinstance(error, KeyboardInterrupt))
+            raise
+        pool.shutdown()
+
+    def _evaluator(self, batch: Batch, device: int) -> Evaluator:
+        """Return the evaluator for this batch's condition and bounds on one device, building it at first use."""
+        with self._lock:
+            key = batch.condition, batch.bounds, device
+            if key not in self._evaluators:
+                # Conditions run in order, and each holds a reference sample: let the old ones go.
+                recent = 2 * self.slots()
+                self._evaluators = {k: v for k, v in self._evaluators.items() if abs(k[0] - key[0]) <= recent}
+                condition = self._conditions[batch.condition].with_bounds(batch.bounds)
+                settings = self._devices[device], self._trials, self._batch, self._stop
+                self._evaluators[key] = Evaluator(condition, *settings)
+            return self._evaluators[key]

@@ -1,0 +1,136 @@
+"""Loads users' code by name: "my_sim.py:Name" or "package.module:Name"."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+from qbjax.errors import InputError, PluginError, blaming_plugins, suggestion
+from qbjax.study.spec.source import Source
+
+
+def is_plugin(kind: Any) -> bool:
+    """Whether a kind is a reference to a user's code, such as "my.py:Name"."""
+    return isinstance(kind, str) and ":" in kind
+
+
+def names_code(value: Any) -> bool:
+    """Whether a study, as a manifest describes it, names a plug-in or holds a Python object."""
+    if isinstance(value, dict):
+        return "python" in value or names_code(list(value.values()))
+    return any(map(names_code, value)) if isinstance(value, list) else is_plugin(value)
+
+
+@dataclass
+class Plugins:
+    """Loads the plug-ins of one study, each once, and keeps their source files. Use it in a `with` statement.
+
+    A plug-in may import its neighbours, the modules in its folder, as it runs. So that folder is on `sys.path` until
+    the statement ends. Afterwards the folder is gone from `sys.path`, and the plug-in and its neighbours from
+    `sys.modules`. So an edit takes effect in the next study, two folders may use one module name, and a cluster is sent
+    their code.
+    """
+
+    folder: Path
+    """The study's folder, to which the paths of plug-ins are relative."""
+    _sources: dict[str, Source] = field(default_factory=dict)
+    _modules: dict[str, ModuleType] = field(default_factory=dict)
+    _homes: list[Path] = field(default_factory=list)
+    """The folders that hold the loaded plug-ins."""
+    _added_paths: list[str] = field(default_factory=list)
+    _earlier_modules: set[str] = field(default_factory=lambda: set(sys.modules))
+    """The names in `sys.modules` that are known not to be a plug-in's neighbours."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._take_neighbours()
+        for entry in self._added_paths:
+            if entry in sys.path:
+                sys.path.remove(entry)
+            sys.path_importer_cache.pop(entry, None)
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """The source files of the plug-ins, and of the neighbours that they have imported so far, by name."""
+        for name, module in self._neighbours():
+            if name not in self._sources:
+                self._remember(name, module)
+        return self._sources
+
+    def find(self, reference: str) -> Any:
+        """Return the object that "my.py:Name" or "package.module:Name" names, loading its module if need be."""
+        location, _, name = reference.rpartition(":")
+        if location not in self._modules:
+            self._modules[location] = self._load(location)
+        members = vars(self._modules[location])
+        if name not in members:
+            defined = [key for key, value in members.items() if callable(value) and not key.startswith("_")]
+            raise InputError(f"{location} defines no {name!r}; {suggestion(name, defined)}")
+        return members[name]
+
+    def _load(self, home: str) -> ModuleType:
+        """Run the file or import the module that `home` names, with its folder first on `sys.path` meanwhile."""
+        path = self.folder / home
+        is_file = home.endswith(".py")
+        if is_file and not path.is_file():
+            raise InputError(f"there is no plug-in file {path}; its path is relative to the study file")
+        directory, earlier_path = (path.parent if is_file else self.folder).resolve(), list(sys.path)
+        self._homes.append(directory)
+        sys.path.insert(0, str(directory))
+        importlib.invalidate_caches()
+        try:
+            with blaming_plugins():
+                module = _run_file(path) if is_file else importlib.import_module(home)
+        except SyntaxError as error:
+            raise PluginError(f"{error.filename}, line {error.lineno}: SyntaxError: {error.msg}") from error
+        except (ImportError, ValueError, TypeError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"cannot import {home!r} ({error}); write file.py:Name or package.module:Name") from None
+        finally:
+            sys.path.remove(str(directory))
+            if str(directory) not in sys.path:
+                sys.path.append(str(directory))  # last, where it hides no library
+            self._added_paths += [entry for entry in sys.path if entry not in earlier_path]
+            self._take_neighbours()
+        self._remember(home, module)
+        return module
+
+    def _neighbours(self) -> Iterator[tuple[str, ModuleType]]:
+        """Yield the relative path and the module of each import from a plug-in's folder, libraries aside."""
+        for name in sys.modules.keys() - self._earlier_modules if self._homes else ():
+            source = Path(getattr(module := sys.modules[name], "__file__", None) or "").resolve()
+            is_library = "site-packages" in source.parts or name.partition(".")[0] in (
+                "qbjax",
+                *sys.stdlib_module_names,
+            )
+            home = next((home for home in reversed(self._homes) if source.is_relative_to(home)), None)
+            if source.suffix == ".py" and home and not is_library:
+                yield source.relative_to(home).as_posix(), module
+            else:
+                self._earlier_modules.add(name)
+
+    def _take_neighbours(self) -> None:
+        """Keep the source of each imported neighbour, and remove it from `sys.modules`."""
+        for name, module in list(self._neighbours()):
+            self._remember(name, module)
+            sys.modules.pop(module.__name__, None)
+
+    def _remember(self, name: str, module: ModuleType) -> None:
+        if source := getattr(module, "__file__", None):
+            self._sources[name] = Source(Path(source).read_bytes(), is_python=source.endswith(".py"))
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Execute a Python file as a new module."""
+    module = ModuleType(f"plugin_{path.stem}")
+    module.__file__ = str(path.resolve())
+    sys.modules[module.__name__] = module  # dataclasses look their module up there
+    # Compiled afresh: cached bytecode misses an edit made within the same second.
+    exec(compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
+    return module

@@ -1,0 +1,194 @@
+"""Comparing a study with a stored one: it is the same, a part of it, an extension of it, or another study.
+
+Conditions are matched by their *point*, which is all the settings that define their trials. A *cell* is one bound in
+one condition. The *wanted* study is the one that the user is running now.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from qbjax.errors import InputError
+from qbjax.study.spec.components import with_defaults
+from qbjax.study.spec.effort import Effort
+from qbjax.study.spec.reads import file_digest
+from qbjax.study.spec.source import Source
+from qbjax.study.spec.study_file import KEYS, LATER_KEYS, TABLES
+from qbjax.study.store.formats import checksum
+from qbjax.study.store.manifest import DRAWS, Manifest, bound_descriptions
+from qbjax.study.store.parts import Store
+
+_POINT_KEYS = [key for key in KEYS if key not in ("trials", "bounds", "sweep")]
+
+
+class Merged(NamedTuple):
+    """The manifest that a store is to have, and where the wanted study's conditions lie in it."""
+
+    manifest: Manifest
+    """The manifest of the larger of the two studies, with the stored series."""
+    places: list[int]
+    """For each condition of the wanted study, its number in that manifest."""
+
+
+def merge(store: Store, wanted: Manifest, sources: Mapping[str, Source]) -> Merged:
+    """Merge the wanted study's manifest with the store's. `sources` are the wanted study's plug-in files.
+
+    Raises `InputError` unless one study holds all the cells of the other, and they agree on the bounds, the plug-ins'
+    code and the plug-ins' inputs that they share.
+    """
+    stored = store.manifest
+    old, new = _numbered_points(stored), _numbered_points(wanted)
+    old_cells, new_cells = _cells(stored, old), _cells(wanted, new)
+    is_extension = old_cells.keys() <= new_cells.keys()
+    if not (is_extension or new_cells.keys() <= old_cells.keys()):
+        remedy = "To extend it, keep all its bounds and swept values, and add to them; or give another --out"
+        _refuse(store, _differing_keys(stored, wanted), remedy)
+    shared = old_cells.keys() & new_cells.keys()
+    if any(old_cells[cell][0] != new_cells[cell][0] for cell in shared):
+        _refuse(store, ["bounds"])
+    _require_same_sources(store, sources)
+    for point in old.keys() & new.keys():
+        _require_same_simulator(store, stored["conditions"][old[point]], wanted["conditions"][new[point]])
+    # A condition whose effort has been raised starts afresh, and may measure another spacing.
+    comparable = [cell for cell in shared if old_cells[cell][2] == new_cells[cell][2]]
+    if any(old_cells[cell][1] != new_cells[cell][1] for cell in comparable):
+        _refuse(store, ["the bounds or spacings that it resolves to"])
+
+    larger, numbers = (wanted, new) if is_extension else (stored, old)
+    moved = [numbers[point] for point in old]
+    manifest = stored | {
+        "study": larger["study"] | {"trials": max(stored["study"]["trials"], wanted["study"]["trials"])},
+        "seed": larger["seed"],
+        "files": wanted["files"] | stored["files"],
+        "conditions": larger["conditions"],
+        "series": [series | {"condition": moved[series["condition"]]} for series in stored["series"]],
+        "runs": stored["runs"] + [run for run in wanted["runs"] if run not in stored["runs"]],
+    }
+    # A definition added to a plug-in binds the store only once rows may rest on it.
+    for key in ("plugin_hashes", "plugin_statements"):
+        manifest[key] = stored[key] | wanted[key] if len(new_cells) > len(shared) else wanted[key] | stored[key]
+    return Merged(manifest, [numbers[point] for point in new])
+
+
+def as_stored(stored: Manifest, wanted: Manifest) -> dict[int, dict[str, Any]]:
+    """Map the number of each wanted condition that the store has too to its entry in the stored manifest."""
+    old, new = _numbered_points(stored), _numbered_points(wanted)
+    return {new[point]: stored["conditions"][old[point]] for point in old.keys() & new.keys()}
+
+
+def salt_for(manifest: Manifest, condition: int, bounds: list[str], effort: Effort) -> str:
+    """Return the salt of a series, which goes into the checksum of each of its parts.
+
+    It is the same wherever the same series is computed, and different for any other. So a part that was copied from
+    another study fails its checksum.
+    """
+    entry = manifest["conditions"][condition]
+    described = bound_descriptions(manifest, entry)
+    point = _point(manifest, entry)
+    code = manifest["plugin_statements"], manifest["files"], entry["inputs"]
+    return checksum([point, [(name, described[name]) for name in bounds], code, effort, manifest["draws"]])[:16]
+
+
+def _point(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
+    """Return all the settings that define a condition's trials, in a canonical form.
+
+    The form is the same whether a value was swept, stated or left to its default.
+    """
+    stated = LATER_KEYS | manifest["study"] | condition["values"]
+    point = {key: stated[key] for key in _POINT_KEYS}
+    for table in TABLES:
+        swept = {k.partition(".")[2]: v for k, v in condition["values"].items() if k.startswith(f"{table}.")}
+        settings = {"kind": point[table]} if isinstance(point[table], str) else point[table]
+        if isinstance(settings, dict) or swept:  # else it is absent, or an object described as a list
+            merged = (settings or {}) | swept
+            point[table] = merged if "python" in merged else with_defaults(table, merged)
+    return dict(json.loads(json.dumps(point), parse_float=_whole_if_it_is))
+
+
+def _whole_if_it_is(text: str) -> float:
+    """Parse a JSON float, as an integer if it is whole, so that 1.0 and 1 give the same checksum."""
+    return int(value) if (value := float(text)).is_integer() else value
+
+
+def _numbered_points(manifest: Manifest) -> dict[tuple[str, int], int]:
+    """Map (the checksum of its point, its occurrence) to each condition's number.
+
+    The occurrence counts from 1, and is needed since a sweep may repeat a point.
+    """
+    seen, numbers = Counter[str](), {}
+    for index, condition in enumerate(manifest["conditions"]):
+        seen[point := checksum(_point(manifest, condition))] += 1
+        numbers[point, seen[point]] = index
+    return numbers
+
+
+def _cells(manifest: Manifest, points: dict[tuple[str, int], int]) -> dict[Any, tuple[Any, Any, Any]]:
+    """Map each (point, bound's name) to the bound's entry in the study, what it resolved to, and the effort."""
+    cells = {}
+    for point, condition in zip(points, manifest["conditions"], strict=True):
+        described = bound_descriptions(manifest, condition)
+        for entry in condition["bounds"]:
+            is_admissible = entry["first_admissible_spacing"] is None
+            resolved = entry["spacing"], entry["target"], is_admissible, condition["total_bits"], condition["loss_max"]
+            cells[point, entry["bound"]] = described[entry["bound"]], resolved, condition["effort"]
+    return cells
+
+
+def _differing_keys(stored: Manifest, wanted: Manifest) -> list[str]:
+    """Return the study's keys whose values differ between the manifests, or ["sweep"] if no single key's do."""
+
+    def values(manifest: Manifest) -> dict[str, set[str]]:
+        points = [_point(manifest, condition) for condition in manifest["conditions"]]
+        names = {entry["bound"] for condition in manifest["conditions"] for entry in condition["bounds"]}
+        return {key: {checksum(point[key]) for point in points} for key in _POINT_KEYS} | {"bounds": names}
+
+    old, new = values(stored), values(wanted)
+    return [key for key in old if old[key] != new[key]] or ["sweep"]
+
+
+def _require_same_simulator(store: Store, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+    """Raise `InputError` if a condition's plug-ins have other inputs than in the store, or need another burn-in.
+
+    `stored` and `wanted` are that condition's entries in the two manifests.
+    """
+    inputs = stored["inputs"].keys() & wanted["inputs"].keys()
+    if changed := sorted(name.partition("|")[0] for name in inputs if stored["inputs"][name] != wanted["inputs"][name]):
+        _refuse(store, list(dict.fromkeys(changed)), "Put back what changed, or give another --out")
+    raised = {entry["is_burn_in_raised"] and entry["burn_in"] for entry in (stored, wanted)}
+    if stored["effort"] == wanted["effort"] and len(raised) > 1:
+        if store.manifest["draws"] < DRAWS:
+            refuse_other_draws(store)
+        _refuse(store, [f"the burn-in that it needs, which is now {wanted['burn_in']:,} steps"])
+
+
+def require_same_files(store: Store, folder: Path) -> None:
+    """Raise `InputError` if a file that the plug-ins read has changed. Names are relative to the study's `folder`."""
+    files = store.manifest["files"]
+    if changed := [name for name, digest in files.items() if digest not in (None, file_digest(folder / name))]:
+        remedy = "A plug-in reads that; put back what it held, or give another --out"
+        _refuse(store, [f"the file {name}" for name in changed], remedy)
+
+
+def refuse_other_draws(store: Store) -> NoReturn:
+    """Raise the `InputError` for a store whose trials had other random numbers than this release gives them."""
+    raise InputError(
+        f"the numbers in {store.folder} came from other draws, those of an earlier qbjax, so no trial can be added to "
+        "them. They still open with `qbjax report`. To go on, run the study into a new folder with --out"
+    )
+
+
+def _require_same_sources(store: Store, sources: Mapping[str, Source]) -> None:
+    """Raise `InputError` if a plug-in file was edited in a way that could change the stored trials.
+
+    Comments, docstrings, layout, and new definitions that the old code cannot see do not count.
+    """
+    hashes, statements = store.manifest["plugin_hashes"], store.manifest["plugin_statements"]
+    edited = [name for name in sorted(sources) if hashes.get(name, sources[name].sha256) != sources[name].sha256]
+    if changed := [name for name in edited if name not in statements or not sources[name].keeps(statements[name])]:
+        _refuse(store, [f"the source of {name}" for name in changed])
+
+
+def _refuse(store: Store, keys: list[str], remedy: str = "Give another --out") -> NoReturn:
+    raise InputError(f"{store.folder} holds a different study, which differs in {', '.join(keys)}. {remedy}")

@@ -1,0 +1,100 @@
+"""Everything about a run except its rows, as plain JSON: enough to summarise it without running any code."""
+
+import math
+import platform
+from collections.abc import Mapping
+from functools import cache
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+from qbjax.study.spec.source import Source
+from qbjax.study.spec.study_file import TABLES, Study, stated_values
+from qbjax.study.store.description import describe
+from qbjax.version import __version__
+
+if TYPE_CHECKING:
+    from qbjax.study.spec.conditions import Condition
+
+FORMAT_VERSION = 3
+DRAWS = 3
+"""The version of the scheme that gives trial i its random numbers.
+
+In version 1 they depend on n. In version 2, users' code gets qbjax's own kind of key, and not JAX's.
+"""
+
+Manifest = dict[str, Any]
+
+
+def make_manifest(
+    study: Study, conditions: list["Condition"], sources: Mapping[str, Source], devices: list[str]
+) -> Manifest:
+    """Return the manifest of a run. A store adds the `series`, and fills in `files` and each condition's `inputs`."""
+    tables = {key: {"kind": value} for key in TABLES if isinstance(value := getattr(study, key), str)}
+    return {
+        "format_version": FORMAT_VERSION,
+        "study": describe(stated_values(study) | tables),
+        "seed": study.seed,
+        "draws": DRAWS,
+        "files": {},
+        "plugin_hashes": {name: source.sha256 for name, source in sources.items()},
+        "plugin_statements": {name: source.statement_hashes() for name, source in sources.items()},
+        "conditions": [_condition_entry(condition) for condition in conditions],
+        "runs": [{"versions": dict(_versions()), "devices": devices}],
+    }
+
+
+def measured_bounds(condition: dict[str, Any]) -> list[str]:
+    """Return the names of a condition's bounds that have columns in its rows. An inadmissible bound has none."""
+    return [entry["bound"] for entry in condition["bounds"] if entry["first_admissible_spacing"] is None]
+
+
+def bound_descriptions(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
+    """Map the name of each of a condition's bounds to its entry in the study's `bounds`, or to itself by default."""
+    names = [entry["bound"] for entry in condition["bounds"]]
+    return dict(zip(names, manifest["study"]["bounds"] or names, strict=True))
+
+
+def loss_max_of(condition: dict[str, Any]) -> float:
+    """Return a condition's largest possible loss M. A manifest has None for an infinite M, which JSON cannot hold."""
+    return math.inf if condition["loss_max"] is None else float(condition["loss_max"])
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in ("jax", "jaxlib", "optax", "numpy", "pandas", "pyarrow")}
+    return {"qbjax": __version__, "python": platform.python_version(), **libraries}
+
+
+def _condition_entry(condition: "Condition") -> dict[str, Any]:
+    from qbjax.study.targets.stationary import is_sampled
+
+    sampling = condition.sampling
+    return {
+        "values": describe(condition.label),
+        "n": condition.n,
+        "delta": condition.delta,
+        "event": condition.event,
+        "total_bits": condition.total_bits,
+        "loss_max": condition.setup.loss.maximum if condition.setup.is_bounded else None,
+        "has_own_loss": condition.has_own_loss,
+        "notes": list(condition.notes),
+        "precision": "float64" if condition.setup.is_float64 else "float32",
+        "effort": condition.effort._asdict(),
+        "burn_in": int(condition.setup.system.burn_in),
+        "is_burn_in_raised": condition.is_burn_in_raised,
+        "reference_points": sampling.points * 4**sampling.least_enlargements if is_sampled(condition.setup) else None,
+        "memory": sampling.memory if sampling.memory < math.inf else None,
+        "problem": condition.problem and condition.problem._asdict(),
+        "inputs": {},
+        "bounds": [
+            {
+                "bound": planned.name,
+                "target": planned.target.name,
+                "spacing": planned.terms.spacing if planned.bound.has_spacing else None,
+                "size": planned.terms.size,
+                "mixing": planned.mixing,
+                "first_admissible_spacing": planned.first_admissible_spacing,
+            }
+            for planned in condition.bounds
+        ],
+    }
