@@ -77,7 +77,7 @@ FAULTS = [
     ("failed trials leave the interval alone", "study/results/summary.py", "failed + undecided, trials", "undecided, trials", "tests/study/test_summary.py"),
     ("a resumed batch is counted twice", "study/store/parts.py", "max(part.trials.start, reached)", "part.trials.start", f"{STORE} -k overlapping"),
     ("products run at default precision", "_xla/settings.py", 'precision("highest")', 'precision("default")', "tests/study/test_lowering.py -k network"),
-    ("compiled code takes every map", "_xla/programs.py", "_CODE_SPACE.make_room()", "pass", "tests/xla/test_code_space.py"),
+    ("compiled code takes every map", "_xla/programs.py", "_CODE_SPACE.free_if_full()", "pass", "tests/xla/test_code_space.py"),
     ("a vector's M forgets its coordinates", "losses.py", "(self._outputs or 1) * ", "", "tests/study/test_vectors.py -k losses_of"),
     ("two chains of modes meet for free", "mixing/jumps.py", "float(apart + (", "float(0 * apart + (", f"{MIXING}/test_proved.py -k chain"),
     ("every restarted copy is the same one", "study/spec/restarts.py", "(time - 1) // spacing + 1", "0", "tests/study/test_mixing_sources.py -k exact_law"),

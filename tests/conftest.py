@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from qbjax._xla import programs
+from qbjax._xla import settings as xla_settings
 from qbjax._xla.code_space import CodeSpace
 from qbjax._xla.platform import tracing_for
 from qbjax.study.engine import evaluator
@@ -26,6 +27,19 @@ def pytest_configure(config):
         # Every core has a test of its own, so more threads, or compiling in pieces, would only add work.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel_codegen_split_count=1"
+
+
+@pytest.fixture(autouse=True)
+def quickly_compiled(request, monkeypatch):
+    """A slow test skips LLVM's optimiser, which halves the time to compile, unless it is marked `optimised`.
+
+    XLA's own passes, fusion included, run as ever. The code is slower, and may round differently in the last bit.
+    """
+    marks = {mark.name for mark in request.node.iter_markers()}
+    if "slow" in marks and not marks & {"optimised", "long"}:
+        monkeypatch.setitem(xla_settings._CPU_OPTIONS, "xla_backend_optimization_level", 0)
+        get = programs._PROGRAMS.get  # other tests must not be handed these programs
+        monkeypatch.setattr(programs._PROGRAMS, "get", lambda key, make: get((key, "quickly compiled"), make))
 
 
 @pytest.fixture

@@ -155,7 +155,7 @@ class SampledRisks:
             yield sample
 
     def _needing_memory(self) -> AbstractContextManager[None]:
-        return needing_memory(f"a reference sample of {self.scene.sampling.points:,} points", "reference_points")
+        return needing_memory(f"a reference sample of {self.context.sampling.points:,} points", "reference_points")
 
     def _stretches(self, index: int) -> Record:
         """Simulate the 64 stretches of piece number `index`, stacked on a leading axis."""
