@@ -102,7 +102,7 @@ def trajectories(system, count, n, stepping=None, warm_up=None):
 
     def make(setup, warm_up):
         keys = stream_keys(seed_words(1), Stream.RECORD, jnp.arange(count))
-        return whole_records(Simulator(setup.system, stepping, warm_up), keys, n)
+        return whole_records(Simulator(setup.system, stepping, warm_up), keys, n)[0]
 
     records = on_host().call(make, setup, warm_up)
     return np.asarray(records.x, float), np.asarray(records.y, float)

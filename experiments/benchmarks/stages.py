@@ -17,14 +17,14 @@ def stage_shares(study, trials):
     """The share of each stage, on one core, from the times of programs that stop after it."""
     condition = resolve_one(qbjax.load_study(study), 0)
     evaluator = Evaluator(condition, jax.devices()[0], trials, trials)
-    inputs, scene = evaluator.program_inputs(np.arange(trials), evaluator.plan), evaluator.scene
+    inputs, context = evaluator.program_inputs(np.arange(trials), evaluator.plan), evaluator.context
 
     def call(function):
-        return scene.programs.call(function, condition.setup, *inputs, plan=evaluator.plan)
+        return context.programs.call(function, condition.setup, *inputs, plan=evaluator.plan)
 
     params = jax.device_get(call(kernel.run_batch).params)
     ends = [_seconds(lambda f=function: call(f)) for function in (_only_simulate, _up_to_fit, kernel.run_batch)]
-    times = [*np.diff([0, *ends]), _seconds(lambda: scene.estimator(stationary.TARGET).of(params, 0))]
+    times = [*np.diff([0, *ends]), _seconds(lambda: context.estimator(stationary.TARGET).of(params, 0))]
     return dict(zip(("simulate", "fit", "losses and bounds", "true risk"), np.array(times) / sum(times), strict=True))
 
 

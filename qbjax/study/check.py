@@ -108,7 +108,7 @@ def _ensemble(setup: Setup, steps: int, keep_states: bool) -> Record:
 
 def _trajectories(setup: Setup, *, steps: int, keep_states: bool) -> Record:
     keys, stepping = stream_keys(seed_words(0), Stream.RECORD, jnp.arange(_TRAJECTORIES)), Stepping(None, True)
-    return whole_records(Simulator(setup.stepped, stepping, keep_states=keep_states), keys, steps)
+    return whole_records(Simulator(setup.stepped, stepping, keep_states=keep_states), keys, steps)[0]
 
 
 def _non_finite(records: Record) -> str | None:

@@ -22,9 +22,9 @@ from qbjax.study.spec.plugins import Plugins, names_code
 from qbjax.study.spec.study_file import MOST_TRIALS, Study, StudyLike, load_study, sweep_point, with_seed
 from qbjax.study.store.parts import open_store
 from qbjax.study.trial import simulation
+from qbjax.study.trial.host import Host
 from qbjax.study.trial.plain import plain_trial
-from qbjax.study.trial.row import TrialRow
-from qbjax.study.trial.verdict import OUTCOME_NAMES
+from qbjax.study.trial.row import TrialRow, in_words
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Trial:
         fitted: the model's parameters before quantization. The uniform event fits nothing, so there it is None.
         quantized: the parameters after quantization, or None for the uniform event.
         bounds: a row for each admissible bound, with the columns `bound` (its name), `empirical`, `upper`, `risk`,
-            `risk_error` and `outcome`.
+            `risk_error`, `outcome` and `status`.
         covered: maps the name of each held-out bound to the quantized parameters of the model that it covers.
     """
 
@@ -69,7 +69,7 @@ def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: 
         (resolved,) = resolve(specification, plugins, {condition: effort or Effort()})
         with _needing_memory(resolved.n):
             if truth("plain", plain):
-                return _shown(resolved, *plain_trial(resolved, trial))
+                return _shown(resolved, *plain_trial(Host(resolved, trial)))
             if effort is None and resolved.may_widen and _needs_float64(resolved, trial):
                 (resolved,) = resolve(specification, plugins, {condition: Effort(is_float64=True)})
             evaluator = _evaluator(resolved)
@@ -101,8 +101,8 @@ def _record(setup: Setup, seed: int, trial: int, n: int) -> Record:
 
 def _shown(chosen: Condition, record: Record, row: TrialRow) -> Trial:
     """Assemble the `Trial` that a user sees from a trial's record and its row of results."""
-    table = pd.DataFrame({"bound": [planned.name for planned in chosen.bounds], **row.judgement._asdict()})
-    table["outcome"] = [OUTCOME_NAMES[code] for code in row.judgement.outcome]
+    table = pd.DataFrame({"bound": [planned.name for planned in chosen.bounds], **in_words(row.judgement)})
+    table = table.astype({"outcome": str, "status": str})
     table = table[[planned.is_admissible for planned in chosen.bounds]]
     covered = {p.name: row.models[p.bound.covers].params for p in chosen.bounds if p.bound.is_held_out}
     return Trial(_frame(record), row.fitted, row.params, table, covered)

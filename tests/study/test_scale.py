@@ -15,7 +15,7 @@ SEVERAL_DEVICES = """
 import sys, qbjax
 from qbjax.study.engine.evaluator import Evaluator
 used, rows = set(), Evaluator.rows
-Evaluator.rows = lambda self, *rest: (used.add(self.scene.programs.device), rows(self, *rest))[1]
+Evaluator.rows = lambda self, *rest: (used.add(self.context.programs.device), rows(self, *rest))[1]
 qbjax.run({"n": 2000, "trials": 64, "bounds": ["slow", "fast"]}, batch=8, out=sys.argv[1])
 assert len(used) == 3, used
 """

@@ -15,16 +15,17 @@ import pandas as pd
 from qbjax._xla.batching import padded
 from qbjax._xla.memory import is_out_of_memory
 from qbjax._xla.programs import Cache, Program, Programs
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.adapters.bound import as_traced
 from qbjax.study.adapters.model_class import list_members
-from qbjax.study.adapters.parameters import count_of, entry, stacked
+from qbjax.study.adapters.parameters import count_of, entry
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine import kernel
 from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.layout import Layout, Load, accelerator_layout, cpu_layout
+from qbjax.study.engine.prepared import prepare
 from qbjax.study.engine.segments import whole_records
 from qbjax.study.engine.simulate import Simulator
 from qbjax.study.engine.stepping import Stepping, choose_stepping, stepwise
@@ -33,10 +34,9 @@ from qbjax.study.record import Record
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.targets import Estimate, ModelTarget, RecordTarget, Target, find_target, maxima, stationary
 from qbjax.study.trial.audit import Auditor
-from qbjax.study.trial.host import Host
-from qbjax.study.trial.row import Measured, TrialRow, as_table
+from qbjax.study.trial.row import BatchResult, TrialRow, as_table
 from qbjax.study.trial.simulation import simulate_each
-from qbjax.study.trial.verdict import FAILED, Judgement, judge, settle
+from qbjax.study.trial.verdict import FAILED, Judgement, Status, settle
 
 _MOST_HOST_VALUES = 2**23
 """The most numbers that a default batch holds, where the host makes its records."""
@@ -94,13 +94,13 @@ class Evaluator:
         # Records from the host are made one at a time, and may be slow.
         self.fewest = self.plan.layout.width if setup.is_tuned else 1
 
-    def rows(self, trials: range, is_audited: bool = True) -> Measured:
+    def rows(self, trials: range, is_audited: bool = True) -> BatchResult:
         """Run any number of trials, and return their table of rows with the findings of the audit of a few."""
         began, audited = time.monotonic(), self._auditor.first_of(trials) if is_audited else []
         frames, findings = [], []
         with ThreadPoolExecutor(1) as helper:
             # The first time, this compiles the true risks and the audit while this thread compiles the trial.
-            ready = helper.submit(self._prepare, audited)
+            ready = helper.submit(self._warm_up_audit, audited)
             for numbers, row in self._within_memory(trials):
                 ready.result()
                 risks = self._risks
@@ -110,9 +110,9 @@ class Evaluator:
                     findings += self._auditor.findings(numbers, row, audited)
                 if is_audited and self._witness and numbers[0] == 0:
                     findings += self._witness.findings_on_tails()
-        return Measured(pd.concat(frames, ignore_index=True), findings, time.monotonic() - began, self.fewest)
+        return BatchResult(pd.concat(frames, ignore_index=True), findings, time.monotonic() - began, self.fewest)
 
-    def _prepare(self, audited: list[int]) -> float:
+    def _warm_up_audit(self, audited: list[int]) -> float:
         """Compute the risk of predicting zero and compile the audit, so that both are ready when they are needed."""
         baseline = self._risks.baseline
         if audited:
@@ -145,9 +145,12 @@ class Evaluator:
             yield numbers, row
             trials = trials[len(numbers) :]
 
-    def settle(self, trials: Array, plan: kernel.Plan) -> TrialRow:
-        """Run and judge one batch of trials, then judge the undecided ones again with more precise true values."""
-        first_run = self._run(trials, plan, self._targets, 0)
+    def settle(self, trials: Array, plan: kernel.Plan, records: Record | None = None) -> TrialRow:
+        """Run and judge one batch of trials, then judge the undecided ones again with more precise true values.
+
+        `records`, if given, are stacked NumPy records that replace those of the trials, whose fits keep their keys.
+        """
+        first_run = self._run(trials, plan, self._targets, 0, records)
         row = self._judged(first_run, self._targets, 0)
         enlargements_used = np.zeros(row.judgement.outcome.shape, int)
 
@@ -155,15 +158,20 @@ class Evaluator:
             """Judge again the trials with an undecided bound. `is_open` marks those, with shape (trials, bounds)."""
             enlargements_used[is_open] = enlargements
             wanted = [target if is_any else None for target, is_any in zip(self._targets, is_open.any(0), strict=True)]
+            is_repeated = is_open.any(1)
             if self._members is None and not any(isinstance(target, RecordTarget) for target in wanted):
-                run = entry(first_run, is_open.any(1))  # only the risks of its models change
+                run = entry(first_run, is_repeated)  # only the risks of its models change
             else:
-                run = self._run(trials[is_open.any(1)], plan, wanted, enlargements)
+                run = self._run(trials[is_repeated], plan, wanted, enlargements, entry(records, is_repeated))
             return self._judged(run, wanted, enlargements).judgement
 
         return row._replace(
             judgement=settle(row.judgement, again), first_judgement=row.judgement, enlargements=enlargements_used
         )
+
+    def judge_once(self, trials: Array, plan: kernel.Plan, records: Record) -> Judgement:
+        """Judge these records as `settle` does at first, and leave the undecided ones so."""
+        return self._judged(self._run(trials, plan, self._targets, 0, records), self._targets, 0).judgement
 
     def _first_model(self, plan: kernel.Plan) -> Witness:
         """Choose the witness: the first trial's model or, where nothing is fitted, the member with the least risk."""
@@ -179,12 +187,20 @@ class Evaluator:
     def compiled(self, plan: kernel.Plan) -> Program:
         """Compile and return the program of a batch under this plan, without running it."""
         blank = np.zeros((1, len(self._targets)), np.float32)
-        numbers, records = padded((np.zeros(1, np.uint32), self._from_host([0])), plan.layout.batch)
-        inputs = self._shared(plan, (blank, blank), 0, False), numbers, np.int32(0), records
+        first = np.zeros(1, np.uint32)
+        numbers, prepared = padded(
+            (first, prepare(self.condition, first, None, self._until_stopped)), plan.layout.batch
+        )
+        inputs = self._shared(plan, (blank, blank), 0, False), numbers, np.int32(0), prepared
         return self._programs.compile(kernel.run_batch, self.condition.setup, *inputs, plan=plan)
 
     def program_inputs(
-        self, trials: Array, plan: kernel.Plan, wanted: Sequence[Target | None] | None = None, enlargements: int = 0
+        self,
+        trials: Array,
+        plan: kernel.Plan,
+        wanted: Sequence[Target | None] | None = None,
+        enlargements: int = 0,
+        records: Record | None = None,
     ) -> tuple[Any, ...]:
         """Return the arguments of `kernel.run_batch` that follow the setup, padded to a whole batch.
 
@@ -193,10 +209,11 @@ class Evaluator:
         """
         wanted = tuple(wanted or self._targets)
         values = None if self._members is None else self._values_of_members(wanted, enlargements)
-        numbers, records = padded((trials.astype(np.uint32), self._from_host(trials)), plan.layout.batch)
+        prepared = prepare(self.condition, trials, records, self._until_stopped)
+        numbers, prepared = padded((trials.astype(np.uint32), prepared), plan.layout.batch)
         record_enlargements = enlargements * any(isinstance(target, RecordTarget) for target in wanted)
         is_witnessed = not enlargements and trials[0] < MOST_WITNESSED_TRIALS
-        return self._shared(plan, values, record_enlargements, is_witnessed), numbers, np.int32(len(trials)), records
+        return self._shared(plan, values, record_enlargements, is_witnessed), numbers, np.int32(len(trials)), prepared
 
     def _values_of_members(self, wanted: tuple[Target | None, ...], enlargements: int) -> Estimate:
         """Return the true values of every model of the class and their errors, each (members, bounds).
@@ -222,22 +239,28 @@ class Evaluator:
             witness = np.bool_(is_witnessed and self._witness is not None), params
         return kernel.Shared(seed_words(self.condition.seed), terms, np.int32(enlargements), members, warm_up, witness)
 
-    def _run(self, trials: Array, plan: kernel.Plan, wanted: Sequence[Target | None], enlargements: int) -> TrialRow:
+    def _run(
+        self,
+        trials: Array,
+        plan: kernel.Plan,
+        wanted: Sequence[Target | None],
+        enlargements: int,
+        records: Record | None = None,
+    ) -> TrialRow:
         """Run the kernel on one batch, and return its rows as NumPy arrays.
 
         Trials whose lanes do not join are run again, one step after another.
         """
 
         def run(trials: Array, plan: kernel.Plan) -> TrialRow:
-            inputs = self.program_inputs(trials, plan, wanted, enlargements)
+            inputs = self.program_inputs(trials, plan, wanted, enlargements, records)
             batch = self._programs.call(kernel.run_batch, self.condition.setup, *inputs, plan=plan)
-            return TrialRow(*jax.tree.map(lambda leaf: np.asarray(leaf)[: len(trials)].copy(), batch))
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(trials)].copy(), batch)
 
         row, setup = run(trials, plan), self.condition.setup
         # Each trial falls back on its own, so that its numbers do not depend on its batch.
-        # A failed join shows as a NaN in every bound's empirical risk.
-        is_unjoined = np.isnan(row.judgement.empirical).all(1)
-        if is_unjoined.any() and plan.stepping.has_lanes:
+        is_unjoined = (row.judgement.status == Status.LANES_UNJOINED).any(1)
+        if is_unjoined.any():
             slower = self._plan_with(stepwise(setup, self.condition.n, self.condition.d), plan.layout.batch)
             slower = replace(
                 slower, layout=replace(slower.layout, members=min(slower.layout.members, plan.layout.members))
@@ -255,46 +278,17 @@ class Evaluator:
 
         For the uniform event the kernel has done that already. An inadmissible bound is marked as failed.
         """
-        judgement, setup = row.judgement, self.condition.setup
+        judgement = row.judgement
         if self._members is None:
-            # A bound's true value is in one of these arrays or in the kernel's row, and is zero in the others. So
-            # adding them up merges them.
+            # Each kind of model gives the true values of the bounds that cover it, and zeros for the others.
             values = [
                 self.context.model_values(self.condition.targets_of(kind, wanted), model.params, enlargements)
                 for kind, model in row.models.items()
             ]
-            risk, error = np.sum(values, 0)
-            loss_maxima = maxima(self._targets, setup)
-            judgement = judge(
-                judgement.empirical, judgement.upper, judgement.risk + risk, judgement.risk_error + error, loss_maxima
-            )
+            judgement = judgement.judged(maxima(self._targets, self.condition.setup), *np.sum(values, 0))
         # An inadmissible bound's result is thrown away. Left undecided, it would call for a larger sample.
         is_admissible = [planned.is_admissible for planned in self.condition.bounds]
         return row._replace(judgement=judgement._replace(outcome=np.where(is_admissible, judgement.outcome, FAILED)))
-
-    def _from_host(self, trials: Sequence[int]) -> kernel.FromHost | None:
-        """Simulate the trials' records on the host, and fit them there if the kernel cannot.
-
-        Returns None if the kernel runs whole trials itself.
-        """
-        condition, setup = self.condition, self.condition.setup
-        if setup.is_tuned:
-            return None
-        options = {"keep_states": condition.needs_states, "is_float64": setup.is_float64}
-        numbers = self._until_stopped(trials)
-        records = simulate_each(setup, condition.seed, Stream.RECORD, numbers, condition.n, **options)
-        # A fit other than least squares may be written for float32 alone, so the plain trial runs it in that.
-        fits_on_host = setup.model.fits_by == "numpy" or (setup.is_float64 and not setup.model.is_least_squares)
-        if not fits_on_host or self._members is not None:
-            return kernel.FromHost(records)
-
-        def fits(records: Record) -> PyTree:
-            numbered = enumerate(self._until_stopped(trials))
-            return stacked([Host(condition, trial).fit(entry(records, place)) for place, trial in numbered])
-
-        return kernel.FromHost(
-            records, fits(records), fits(records.head(condition.training)) if condition.training else None
-        )
 
     def _records(self, stream: Stream, indices: Array, n: int) -> Record:
         """Simulate a record of n pairs for each index of a random stream, stacked and in time order.
@@ -305,20 +299,18 @@ class Evaluator:
         if not setup.has_tuned_records:
             return simulate_each(setup, seed, stream, self._until_stopped(indices), n, is_float64=setup.is_float64)
         address = seed_words(seed), np.uint32(stream), indices.astype(np.uint32)
-        run, platform = (
-            partial(self._programs.call, _records_in_order, setup, *address, n=n),
-            self._programs.device.platform,
-        )
+        run = partial(self._programs.call, _records_in_order, setup, *address, n=n)
+        platform = self._programs.device.platform
         if platform == "cpu":  # no lanes are needed: the records side by side fill its SIMD vectors
             stepping, warm_up = replace(self.plan.stepping, lane_steps=None, cuts=None), self.warm_up
         else:
             stepping, warm_up = choose_stepping(setup, n, self.condition.d, platform)
-        records = run(warm_up if stepping.has_lanes else None, stepping=stepping)
-        if stepping.has_lanes and not records.is_finite():
-            records = run(None, stepping=stepwise(setup, n, self.condition.d))
-        return cast(Record, records)
+        records, is_joined = run(warm_up if stepping.has_lanes else None, stepping=stepping)
+        if not np.all(np.asarray(is_joined)):
+            records, _ = run(None, stepping=stepwise(setup, n, self.condition.d))
+        return records
 
-    def _until_stopped(self, numbers: Iterable[int]) -> Iterator[int]:
+    def _until_stopped(self, numbers: Iterable[Any]) -> Iterator[int]:
         """Yield the numbers, but raise `CancelledError` once the run has been stopped."""
         for number in numbers:
             if self._stop and self._stop.is_set():
@@ -362,6 +354,6 @@ class Evaluator:
 
 def _records_in_order(
     setup: Setup, seed: Array, stream: Array, indices: Array, warm_up: Forgetting | None, *, n: int, stepping: Stepping
-) -> Record:
-    """Simulate a record for each index, in time order. This is the function that `Evaluator._records` compiles."""
+) -> tuple[Record, Array]:
+    """Simulate a record for each index, as `whole_records` does. `Evaluator._records` compiles this."""
     return whole_records(Simulator(setup.stepped, stepping, warm_up), stream_keys(seed, stream, indices), n)

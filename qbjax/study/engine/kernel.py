@@ -11,18 +11,18 @@ from jax import lax
 
 from qbjax._xla.barriers import materialize
 from qbjax._xla.batching import map_in_groups, side_by_side
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.bounds import Terms
 from qbjax.bounds.bound import WHOLE
 from qbjax.models.pairs import HeldPairs
 from qbjax.random import Stream, stream_key, stream_keys
 from qbjax.study.adapters.bound import BoundAdapter
 from qbjax.study.adapters.fitted_model import Box, FittedModel, held_out_models, in_box
-from qbjax.study.adapters.parameters import entry, is_float
+from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.layout import Layout
-from qbjax.study.engine.measures import BoundUnderTest, measure, measure_witness
+from qbjax.study.engine.measures import BoundUnderTest, measure, measure_witness, needs_whole_record
 from qbjax.study.engine.segments import Segments
 from qbjax.study.engine.shared_lags import unfolded
 from qbjax.study.engine.simulate import Simulator, Start, trimmed
@@ -30,7 +30,7 @@ from qbjax.study.engine.stepping import Stepping
 from qbjax.study.record import Record
 from qbjax.study.targets import Target, maxima
 from qbjax.study.trial.row import TrialRow
-from qbjax.study.trial.verdict import Judgement, judge, neediest, worst
+from qbjax.study.trial.verdict import Measurement, Status, neediest, worst
 
 _STARTED_TOGETHER = 16
 """The number of trials whose burn-ins run side by side, where their records are simulated in smaller groups.
@@ -75,26 +75,28 @@ class Shared(NamedTuple):
 
     seed: Array
     terms: tuple[Terms, ...]
-    enlargements: Array
+    enlargements: Numeric
     """How many times to enlarge the samples of the targets that depend on the record."""
     members: Members | None
     warm_up: Forgetting | None
-    witness: tuple[Array, PyTree] | None = None
+    witness: tuple[Numeric, PyTree] | None = None
     """Whether this batch measures the witness, and its parameters."""
 
 
-class FromHost(NamedTuple):
-    """What the host makes for each trial of a batch where the kernel cannot: the record, and perhaps the fits."""
+class Prepared(NamedTuple):
+    """What the caller hands to the kernel for each trial, in place of simulating there: a record, and perhaps fits."""
 
     record: Record
     fitted: PyTree = None
     """The unquantized parameters fitted on the whole record, or None if the kernel fits them."""
     trained: PyTree = None
     """The same, fitted on the training part."""
+    redraws_as: Array | None = None
+    """The number of the trial whose key redraws steps for a path risk, if that is not this trial's own."""
 
 
 def run_batch(
-    setup: Setup, shared: Shared, trials: Array, count: Array, given: FromHost | None, *, plan: Plan
+    setup: Setup, shared: Shared, trials: Array, count: Array, prepared: Prepared | None, *, plan: Plan
 ) -> TrialRow:
     """Run a batch of trials, and return a `TrialRow` with the trials on its leading axis.
 
@@ -105,19 +107,19 @@ def run_batch(
         shared: the traced inputs that all the trials share.
         trials: the trial numbers, padded to `plan.layout.batch`.
         count: how many of them are wanted. The later rows mean nothing.
-        given: the host's records and fits, or None to simulate here.
+        prepared: the trials' records and fits, or None to simulate here.
         plan: the static settings.
     """
     assess, layout = partial(_assess, setup, plan, shared), plan.layout
-    if given is None:
-        return TrialRow(*for_each_record(assess, setup, shared, trials, count, plan))
+    if prepared is None:
+        rows, is_joined = for_each_record(assess, setup, shared, trials, count, plan)
+        status = Status.LANES_UNJOINED.unless(is_joined[:, None], rows.judgement.status)
+        return rows._replace(judgement=rows.judgement._replace(status=status))
 
-    def of_group(group: PyTree, _: None) -> tuple[TrialRow, None]:
-        return _in_turn(
-            lambda trial_inputs: assess(trial_inputs[0], *materialize(trial_inputs[1])), group, layout.together
-        ), None
+    def run_group(group: PyTree, _: None) -> tuple[TrialRow, None]:
+        return _in_turn(lambda inputs: assess(inputs[0], *materialize(inputs[1])), group, layout.together), None
 
-    return TrialRow(*map_in_groups(of_group, (trials, given), count, layout.width))
+    return map_in_groups(run_group, (trials, prepared), count, layout.width)
 
 
 def for_each_record(
@@ -127,11 +129,11 @@ def for_each_record(
     trials: Array,
     count: Array,
     plan: Plan,
-) -> PyTree:
-    """Simulate the first `count` trials, and return `function(trial, record)` for each, stacked.
+) -> tuple[PyTree, Array]:
+    """Simulate the first `count` trials, in the groups of `plan.layout`, and apply `function(trial, record)` to each.
 
-    The trials run in the groups of `plan.layout`. The float results of a trial whose burn-in lanes did not join are
-    NaN.
+    Returns its results, stacked, and for each trial whether its lanes joined. Segments that are not kept are simulated
+    only as `function` reads them, so it is for that to see whether theirs join.
     """
     layout, stepping = plan.layout, plan.stepping
     simulator = Simulator(setup.stepped, stepping, shared.warm_up, plan.needs_states)
@@ -139,33 +141,31 @@ def for_each_record(
     def starts_of(trials: Array) -> Start:
         return simulator.starts(stream_keys(shared.seed, Stream.RECORD, trials))
 
-    def of_held(trials: Array, records: Record) -> PyTree:
-        """Apply `function` to records that were simulated step by step, and are held whole."""
-        return _in_turn(
-            lambda trial_and_record: function(trial_and_record[0], materialize(trimmed(trial_and_record[1], plan.n))),
-            (trials, records),
-            layout.together,
-        )
+    def on_whole_record(trial_and_record: tuple[Array, Record]) -> PyTree:
+        trial, record = trial_and_record
+        return function(trial, materialize(trimmed(record, plan.n)))
 
-    def in_lanes(trial: Array, start: Start, buffer: PyTree) -> tuple[PyTree, PyTree]:
-        """Simulate one record in lanes, into `buffer`. Return the function's result and the buffer."""
+    def in_lanes(trial: Array, start: Start, buffer: PyTree) -> tuple[PyTree, Numeric, PyTree]:
+        """Simulate one record in lanes, into `buffer`. Return the result, whether the lanes joined, and the buffer."""
         piece = simulator.piece(start, 0, plan.n, buffer)
-        return function(trial, unfolded(piece.written)), None if buffer is None else piece.buffer
+        return function(trial, unfolded(piece.written)), piece.is_joined, None if buffer is None else piece.buffer
 
-    def in_segments(trial: Array, start: Start, _: None) -> tuple[PyTree, None]:
-        """Apply `function` to one long record, which is simulated and read in segments."""
-        is_needed = shared.members is not None or not setup.model.fits_in_passes
-        return function(trial, Segments(simulator, start, plan.n).kept_if_possible(is_needed)), None
+    def in_segments(trial: Array, start: Start, _: None) -> tuple[PyTree, Numeric, None]:
+        """Do the same for one long record, which is simulated and read in segments."""
+        is_read_whole = not setup.model.fits_in_passes or needs_whole_record(setup, plan.targets)
+        segments = Segments(simulator, start, plan.n).kept_if_possible(is_read_whole or shared.members is not None)
+        return function(trial, segments), segments.is_joined, None
 
-    def of_group(group: tuple[Array, Start | None], buffer: PyTree) -> tuple[PyTree, PyTree]:
+    def run_group(group: tuple[Array, Start | None], buffer: PyTree) -> tuple[PyTree, PyTree]:
         """Run one group of trials. Return their results, and the buffer for the next group, if there is one."""
         trials, starts = group[0], group[1] or starts_of(group[0])
         if stepping.cuts or stepping.lane_steps:
-            results, buffer = side_by_side(in_segments if stepping.cuts else in_lanes, trials, starts, buffer)
-        else:
-            records = simulator.stepwise(starts, 0, plan.n, buffer)[1]
-            results, buffer = of_held(trials, records), buffer and records
-        return jax.tree.map(partial(_nan_where, jnp.isnan(starts.flaw)), results), buffer
+            run = in_segments if stepping.cuts else in_lanes
+            results, is_joined, buffer = side_by_side(run, trials, starts, buffer)
+            return (results, starts.is_joined & is_joined), buffer
+        records = simulator.stepwise(starts, 0, plan.n, buffer)[1]
+        results = _in_turn(on_whole_record, (trials, records), layout.together)
+        return (results, starts.is_joined), None if buffer is None else records
 
     starts = buffer = None
     if layout.width < _STARTED_TOGETHER <= layout.batch:
@@ -178,14 +178,7 @@ def for_each_record(
             if stepping.lane_steps
             else simulator.stepwise_buffer(first_starts, plan.n)
         )
-    return map_in_groups(of_group, (trials, starts), count, layout.width, buffer)
-
-
-def _nan_where(is_flawed: Array, results: Array) -> Array:
-    """Set the results of the flawed trials, on the leading axis, to NaN. Integer results are left as they are."""
-    return (
-        jnp.where(is_flawed.reshape(-1, *[1] * (results.ndim - 1)), jnp.nan, results) if is_float(results) else results
-    )
+    return map_in_groups(run_group, (trials, starts), count, layout.width, buffer)
 
 
 def _assess(
@@ -196,47 +189,42 @@ def _assess(
     record: Record | Segments,
     fitted: PyTree = None,
     trained: PyTree = None,
+    redraws_as: Array | None = None,
 ) -> TrialRow:
     """Fit and quantize a model on one trial's record, evaluate every bound, and return the trial's row.
 
-    `fitted` and `trained` are the host's fits, if it did those. For the uniform event nothing is fitted: every member
+    The arguments from `record` on are the fields of `Prepared`. For the uniform event nothing is fitted: every member
     of the class is judged, and the worst is kept.
     """
-    questions = list(map(BoundUnderTest, plan.bounds, shared.terms, plan.targets))
-    redraw_key, fit_key = (stream_key(shared.seed, stream, trial) for stream in (Stream.REDRAW, Stream.FIT))
+    bounds = list(map(BoundUnderTest, plan.bounds, shared.terms, plan.targets))
+    fit_key = stream_key(shared.seed, Stream.FIT, trial)
+    redraw_key = stream_key(shared.seed, Stream.REDRAW, trial if redraws_as is None else redraws_as)
 
-    def measured(model: FittedModel, kind: str) -> Judgement:
+    def measure_model(model: FittedModel, kind: str) -> Measurement:
         """Evaluate on this model the bounds that cover its kind (see `Bound.covers`)."""
-        of_kind = [question for question in questions if question.adapter.bound.covers == kind]
-        return measure(setup, of_kind, model, record, redraw_key, shared.enlargements)
-
-    def of_member(member: Members) -> Judgement:
-        judgement = measured(FittedModel(member.params, member.params), WHOLE)
-        # A bound's true value depends on the record or on the model alone, and is zero in the other term.
-        return judgement._replace(
-            risk=judgement.risk + member.risk, risk_error=judgement.risk_error + member.risk_error
-        )
+        covering = [bound for bound in bounds if bound.adapter.bound.covers == kind]
+        return measure(setup, covering, model, record, redraw_key, shared.enlargements)
 
     witnessed = None
     if shared.witness is not None:
         is_wanted, witness = shared.witness
-        witnessed_questions = [questions[place] for place in plan.witnessed_bounds]
-        skipped = (jnp.zeros(len(witnessed_questions)),) * 2
+        checked = [bounds[place] for place in plan.witnessed_bounds]
+        skipped = (jnp.zeros(len(checked)),) * 2
         witnessed = lax.cond(
-            is_wanted, lambda: measure_witness(setup, witnessed_questions, witness, record, redraw_key), lambda: skipped
+            is_wanted, lambda: measure_witness(setup, checked, witness, record, redraw_key), lambda: skipped
         )
 
-    if shared.members is not None:
-        judgement = _in_turn(of_member, shared.members, plan.layout.members)
-        judgement = judge(
-            judgement.empirical, judgement.upper, judgement.risk, judgement.risk_error, maxima(plan.targets, setup)
+    if (members := shared.members) is not None:
+        measurements = _in_turn(
+            lambda params: measure_model(FittedModel(params, params), WHOLE), members.params, plan.layout.members
         )
-        return TrialRow(worst(judgement), member=neediest(judgement), witness=witnessed)
+        judgements = measurements.judged(maxima(plan.targets, setup), members.risk, members.risk_error)
+        return TrialRow(worst(judgements), member=neediest(judgements), witness=witnessed)
 
-    def quantized_fit(given: PyTree, pairs: Record | Segments) -> FittedModel:
-        """Fit a model to the pairs, unless the host's fit is `given`, and quantize it."""
-        own = fit(setup, fit_key, pairs) if given is None else given
-        return FittedModel(own, materialize(setup.quantize(own)))
+    def quantized_fit(params: PyTree, pairs: Record | Segments) -> FittedModel:
+        """Fit a model to the pairs, unless the caller has given its `params`, and quantize it."""
+        params = fit(setup, fit_key, pairs) if params is None else params
+        return FittedModel(params, materialize(setup.quantize(params)))
 
     def refitted(box: Box) -> FittedModel:
         """Return a fit to the whole record, projected into the box around the training part's model and quantized."""
@@ -244,28 +232,29 @@ def _assess(
         refit = setup.model.refit(box.centre, pairs) if setup.model.refits_from_a_start else whole.fitted
         return materialize(in_box(setup, refit, box))
 
-    def of_fit(model: FittedModel, kind: str) -> Judgement:
-        """Evaluate the bounds on a fitted model. A fit that is not finite gives NaN, which fails the trial."""
-        judgement = measured(model, kind)
+    def measure_fit(model: FittedModel, kind: str) -> Measurement:
+        """Evaluate the bounds on a fitted model. Saturation could hide a parameter that is not finite."""
+        measurement = measure_model(model, kind)
         is_finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(model.fitted)]).all()
-        return judgement._replace(empirical=jnp.where(is_finite, judgement.empirical, jnp.nan))
+        return measurement._replace(status=jnp.maximum(measurement.status, Status.INVALID_FIT.unless(is_finite)))
 
-    kinds, whole, held_out = [adapter.bound.covers for adapter in plan.bounds], quantized_fit(fitted, record), {}
+    kinds = [adapter.bound.covers for adapter in plan.bounds]
+    whole, held_out = quantized_fit(fitted, record), {}
     if plan.training:
         training_model = quantized_fit(trained, materialize(record.head(plan.training)))
         held_out = held_out_models(kinds, training_model, refitted, shared.terms[0].epsilon)
     models = {WHOLE: whole} | held_out
-    judgement = _in_order_of(kinds, {kind: of_fit(models[kind], kind) for kind in dict.fromkeys(kinds)})
+    measurement = _in_order_of(kinds, {kind: measure_fit(models[kind], kind) for kind in dict.fromkeys(kinds)})
     return TrialRow(
-        judgement, whole.params, whole.fitted, setup.saturated(whole.fitted), held_out=held_out, witness=witnessed
+        measurement, whole.params, whole.fitted, setup.saturated(whole.fitted), held_out=held_out, witness=witnessed
     )
 
 
-def _in_order_of(kinds: list[str], found: dict[str, Judgement]) -> Judgement:
-    """Merge the judgements of each kind of model into one, with an entry for each bound in the order of `kinds`."""
-    if len(found) == 1:
-        return found[kinds[0]]
-    entries = [entry(found[kind], kinds[:column].count(kind)) for column, kind in enumerate(kinds)]
+def _in_order_of(kinds: list[str], by_kind: dict[str, Measurement]) -> Measurement:
+    """Merge the measurements of each kind of model into one, with an entry for each bound in the order of `kinds`."""
+    if len(by_kind) == 1:
+        return by_kind[kinds[0]]
+    entries = [entry(by_kind[kind], kinds[:column].count(kind)) for column, kind in enumerate(kinds)]
     return jax.tree.map(lambda *values: jnp.stack(values), *entries)
 
 

@@ -2,7 +2,7 @@
 
 Each lane starts from a guess: the state reached by running the last steps of the lane before (the "warm-up") from any
 start. Where that lane really ends in the guessed state, the two join exactly. The other lanes run again from where the
-one before did end, until all agree. If they do not within a few rounds, the result holds a NaN, and the caller must
+one before did end, until all agree. If they do not within a few rounds, the result says so, and the caller must
 simulate one step after another.
 
 Each lane must end where the next began: to the last bit, as a rule. A state so wide that some number always rounds the
@@ -24,7 +24,7 @@ from qbjax._xla.barriers import barrier, materialize
 from qbjax._xla.batching import buffer_for, in_any_item, side_by_side, write_points
 from qbjax._xla.platform import is_for_cpu
 from qbjax._xla.steps import Step, states_after, written_in_rows
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.random import BLOCK
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.system import SteppedSystem
@@ -42,19 +42,21 @@ class Piece(NamedTuple):
     """The result of simulating some consecutive steps of one record."""
 
     last_state: PyTree
-    """The state after the last step. In lanes, that is so only if the stretch ends with a whole lane."""
+    """The state after the last step. In lanes, that is so only if the piece ends with a whole lane."""
     written: Written
     """The points that were simulated."""
     buffer: PyTree
-    """The buffer, which another stretch of the same length may write over: clearing a new one is slow."""
+    """The buffer, which another piece of the same length may write over: clearing a new one is slow."""
+    is_joined: Numeric = True
+    """Whether each lane began where the one before ended. If not, the points mean nothing."""
 
 
 class _Round(NamedTuple):
     """The carry of the loop that runs all the lanes again until they join."""
 
-    number: Array
+    number: Numeric
     """How many rounds have run."""
-    is_joined: Array
+    is_joined: Numeric
     """Whether every lane began where the one before ended."""
     firsts: PyTree
     """Each lane's first state for the next round."""
@@ -63,15 +65,10 @@ class _Round(NamedTuple):
     buffer: PyTree
     """The buffer that holds this round's points."""
 
-    @property
-    def flaw(self) -> Array:
-        """0 if the lanes joined, and otherwise NaN. Adding it to a result marks that result as unusable."""
-        return jnp.where(self.is_joined, 0.0, jnp.nan)
-
 
 @dataclass(frozen=True)
 class Lanes:
-    """Simulates a stretch of one trial's record in lanes of equal length."""
+    """Simulates a piece of one trial's record in lanes of equal length."""
 
     system: SteppedSystem
     steps: int
@@ -83,7 +80,7 @@ class Lanes:
     """
     keep_states: bool = False
 
-    def run(self, state: PyTree, noise_key: Array, first_block: Array, n: int, buffer: PyTree = None) -> Piece:
+    def run(self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, buffer: PyTree = None) -> Piece:
         """Simulate n points from `state`, with the noise from block `first_block` on, into `buffer` if given.
 
         On an accelerator the points must fill whole lanes.
@@ -94,8 +91,8 @@ class Lanes:
         noise = self._noise(noise_key, first_block, lanes)
         buffer = self.buffer(state, noise_key, n) if buffer is None else buffer
         run = self._as_record if isinstance(buffer, tuple) else self._as_shared_lags
-        lasts, written, buffer = run(state, noise, buffer, n)
-        return Piece(entry(lasts, n // self.steps - 1), written, buffer)
+        last, written, buffer = run(state, noise, buffer, n)
+        return Piece(entry(last.lasts, n // self.steps - 1), written, buffer, last.is_joined)
 
     def buffer(self, state: PyTree, noise_key: Array, n: int) -> PyTree:
         """Allocate the buffer for n points: a tuple for x, y and the states, or the single array of a `SharedLags`."""
@@ -109,17 +106,15 @@ class Lanes:
     def _writing_step(self, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
         return self.system.step(state, noise, self.keep_states)
 
-    def _as_record(self, state: PyTree, noise: PyTree, buffer: PyTree, n: int) -> tuple[PyTree, Written, PyTree]:
-        """Run the lanes, storing x and y apart. Return each lane's last state, the `Record` and the buffer."""
+    def _as_record(self, state: PyTree, noise: PyTree, buffer: PyTree, n: int) -> tuple[_Round, Written, PyTree]:
+        """Run the lanes, storing x and y apart. Return the last round, the `Record` and the buffer."""
         step = jax.vmap(self._writing_step, out_axes=(0, -1))
         last = self._joined(state, noise, lambda states, buffer: written_in_rows(step, states, noise, buffer), buffer)
         x, y, states = last.buffer
-        # If the lanes did not join, the first y becomes NaN.
-        y = _with_first(y, y[..., :1] + last.flaw)
-        return last.lasts, Record(x, y, states, lane_steps=self.steps), (x, y, states)
+        return last, Record(x, y, states, lane_steps=self.steps), (x, y, states)
 
-    def _as_shared_lags(self, state: PyTree, noise: PyTree, buffer: Array, n: int) -> tuple[PyTree, Written, PyTree]:
-        """Run the lanes, storing only y. Return each lane's last state, the `SharedLags` and the buffer."""
+    def _as_shared_lags(self, state: PyTree, noise: PyTree, buffer: Array, n: int) -> tuple[_Round, Written, PyTree]:
+        """Run the lanes, storing only y. Return the last round, the `SharedLags` and the buffer."""
         (number,), structure = jax.tree.flatten(state)
 
         def step(states: PyTree, noise: PyTree) -> tuple[PyTree, Array]:
@@ -138,28 +133,28 @@ class Lanes:
             ),
             buffer,
         )
-        # The buffer begins with each lane's first x, which becomes NaN if the lanes did not join.
-        values = _with_first(last.buffer, jax.tree.leaves(last.firsts)[0].ravel()[:lead] + last.flaw)
+        # The buffer begins with each lane's first x. Without the barriers XLA would copy it all to write those.
+        values = barrier(write_points(last.buffer, barrier(jax.tree.leaves(last.firsts)[0].ravel()[:lead]), 0))
         return (
-            last.lasts,
+            last,
             SharedLags(values, n, self.steps, (structure, number.shape) if self.keep_states else None),
             values,
         )
 
-    def skip(self, state: PyTree, noise_key: Array, first_block: Array, lanes: int) -> tuple[PyTree, Array]:
+    def skip(self, state: PyTree, noise_key: Array, first_block: Numeric, lanes: int) -> tuple[PyTree, Numeric]:
         """Advance `state` through this many lanes without storing points, as a long burn-in does.
 
-        Returns the last state, and 0 if the lanes joined or NaN if they did not.
+        Returns the last state, and whether the lanes joined.
         """
         noise = self._noise(noise_key, first_block, lanes)
         last = self._joined(state, noise, lambda states, _: (states_after(self._step, states, noise), None))
-        return entry(last.lasts, -1), last.flaw
+        return entry(last.lasts, -1), last.is_joined
 
     @property
     def _step(self) -> Step:
         return jax.vmap(self.system.step)
 
-    def _noise(self, noise_key: Array, first_block: Array, lanes: int) -> PyTree:
+    def _noise(self, noise_key: Array, first_block: Numeric, lanes: int) -> PyTree:
         """Draw the noise of consecutive lanes from block `first_block` on, with shape (steps, lanes, …)."""
         indices = first_block + jnp.arange(lanes * self.steps // BLOCK).reshape(lanes, -1).T
         blocks = side_by_side(jax.vmap(partial(self.system.block, noise_key), out_axes=1), indices)
@@ -179,7 +174,7 @@ class Lanes:
             """Guess each lane's first state, by running the warm-up steps before it from `state`."""
             anywhere = _copies(state, jax.tree.leaves(noise)[0].shape[1])
 
-            def through_a_lane(index: Array, states: PyTree) -> PyTree:
+            def through_a_lane(index: Numeric, states: PyTree) -> PyTree:
                 first = jnp.maximum(-index * self.steps - self.warm_up.steps, 0)
                 return _handed_on(state, states_after(self._step, states, noise, first))
 
@@ -204,7 +199,7 @@ class Lanes:
             return _Round(last.number + 1, is_joined.all(), firsts, lasts, buffer)
 
         def goes_on(last: _Round) -> Array:
-            return (last.number < jnp.where(is_chained, 1, _MOST_ROUNDS)) & in_any_item(~last.is_joined)
+            return (last.number < jnp.where(is_chained, 1, _MOST_ROUNDS)) & in_any_item(jnp.logical_not(last.is_joined))
 
         if self.system.is_affine:
             firsts = lax.cond(
@@ -214,11 +209,6 @@ class Lanes:
             firsts = guessed()
         with jax.named_scope("rounds"):
             return lax.while_loop(goes_on, run_round, _Round(0, False, firsts, firsts, buffer))
-
-
-def _with_first(stored: Array, values: Array) -> Array:
-    """Write `values` over the first points of the buffer `stored`."""
-    return barrier(write_points(stored, barrier(values), 0))
 
 
 def _copies(state: PyTree, lanes: int) -> PyTree:

@@ -1,6 +1,6 @@
 """Evaluates one model on one record: each bound's empirical risk and upper end, and the record's own true values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 
 from qbjax._xla.barriers import materialize, total
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.bounds import Bound, Losses, Terms
 from qbjax.study.adapters.bound import BoundAdapter
 from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.view import TrialData
-from qbjax.study.engine.segments import Segments, Values
+from qbjax.study.engine.segments import PointValues, Segments
 from qbjax.study.engine.windows import Everything, Function, Window, count_used
 from qbjax.study.record import Record
 from qbjax.study.targets import Estimate, MeanTarget, RecordTarget, Target
-from qbjax.study.trial.verdict import Judgement
+from qbjax.study.trial.verdict import Measurement, Status
 
 
 class BoundUnderTest(NamedTuple):
@@ -33,10 +33,9 @@ class _Sums(NamedTuple):
     """Sums over one segment, or over the whole record. Each field has an entry for each bound."""
 
     losses: list[Array]
-    """The sum of the losses that the bound uses.
-
-    It is not finite if any loss or regressor is not. That fails the trial, whatever the bound makes of it.
-    """
+    """The sum of the losses that the bound uses. It is not finite if any loss is not, used or unused."""
+    regressors: Numeric
+    """The sum of the regressors, which shows whether they are finite. It is 0 where the losses would show that."""
     energies: list[Array | None]
     """Σ ‖x‖², as `_energy` gives it, for a bound on blocks."""
     risks: Array
@@ -48,110 +47,111 @@ class _Sums(NamedTuple):
 @jax.named_scope("bounds")
 def measure(
     setup: Setup,
-    questions: list[BoundUnderTest],
+    bounds: list[BoundUnderTest],
     model: FittedModel,
     record: Record | Segments,
     redraw_key: Array,
-    enlargements: Array,
-) -> Judgement:
+    enlargements: Numeric,
+) -> Measurement:
     """Evaluate some bounds for one model on one record.
 
     Args:
         setup: the system, model, quantizer and loss.
-        questions: the bounds to evaluate.
+        bounds: the bounds to evaluate.
         model: the model whose losses they see.
         record: the record, held whole or in segments.
         redraw_key: the key from which a target that depends on the record draws fresh steps.
         enlargements: how many times such a target's sample is enlarged.
 
     Returns:
-        A `Judgement` with no outcome yet, whose arrays have shape (bounds,). The risk and its error are zero where the
-            target depends on the model alone: the caller adds those.
+        A `Measurement` whose arrays have shape (bounds,). The risk and its error are zero where the target
+            depends on the model alone: the caller adds those.
     """
-    targets, params = dict.fromkeys(question.target for question in questions), model.params
-    if isinstance(record, Segments):
-        stays_in_segments = not (
-            setup.horizon
-            or any(isinstance(target, RecordTarget) and not isinstance(target, MeanTarget) for target in targets)
-        )
-        record = record if stays_in_segments else record.whole()
-    elif setup.horizon:
+    targets, params = dict.fromkeys(bound.target for bound in bounds), model.params
+    if isinstance(record, Segments) and needs_whole_record(setup, targets):
+        record = record.whole()
+    elif isinstance(record, Record) and setup.horizon:
         record = materialize(record.ordered())
-    n, seen = record.n, None
-    if any(question.adapter.bound.sees_trial for question in questions):  # XLA drops a record that is not read
-        seen = TrialData(record.whole() if isinstance(record, Segments) else record, model.fitted, params)
+    n, data = record.n, None
+    if any(bound.adapter.bound.sees_trial for bound in bounds):  # XLA drops a record that is not read
+        data = TrialData(record.whole() if isinstance(record, Segments) else record, model.fitted, params)
 
-    def true_value(target: Target, segment: Record, origin: Array) -> Estimate:
+    def true_value(target: Target, segment: Record, origin: Numeric) -> Estimate:
         arguments = setup, params, segment, redraw_key, enlargements
         if isinstance(target, MeanTarget):
             return target.along_segment(*arguments, origin)
         return target.along(*arguments) if isinstance(target, RecordTarget) else (0.0, 0.0)
 
-    def look(segment: Record, origin: Array) -> tuple[_Sums, Array]:
+    def sums_and_losses(segment: Record, origin: Numeric) -> tuple[_Sums, Array]:
         """Return the sums and each point's loss for a segment that begins at time `origin`."""
         losses = Everything(materialize(model.losses(setup, segment)), segment, origin)
-        # A y or a prediction that is not finite shows in the losses, and so does an x under a linear model. For other
-        # models, adding 0 · Σx below turns the sums into NaN if any x is not finite.
+        # A y or a prediction that is not finite shows in the losses, and so does an x under a linear model.
         regressors = 0 if setup.model.linearity == "exact" else total(segment.x).sum()
-        windows = [losses.used_by(adapter.bound.points, terms) for adapter, terms, _ in questions]
-        used = [loss_sum + 0 * regressors for loss_sum in losses.plain_sums(windows)]
-        energies = [_energy(setup, question, segment, origin) for question in questions]
+        windows = [losses.used_by(adapter.bound.points, terms) for adapter, terms, _ in bounds]
+        energies = [_energy(setup, bound, segment, origin) for bound in bounds]
         by_target = {target: true_value(target, segment, origin) for target in targets}
-        estimates = [by_target[target] for _, _, target in questions]
+        estimates = [by_target[target] for _, _, target in bounds]
         risks, errors = segment.n / n * jnp.array(estimates).T
         variances = (errors / setup.loss_unit) ** 2
-        return _Sums(used, energies, risks, variances), losses.values
+        return _Sums(losses.plain_sums(windows), regressors, energies, risks, variances), losses.values
 
-    values: Values | Everything
+    values: PointValues | Everything
+    is_joined: Numeric = True
     if isinstance(record, Segments):
-        sums, values = record.surveyed(look)
+        sums, values, is_joined = record.sums_and_values(sums_and_losses)
     else:
-        sums, loss_values = look(record, 0)
+        sums, loss_values = sums_and_losses(record, 0)
         values = Everything(loss_values, record, 0)
 
     ends = []
-    for (adapter, terms, _), plain_sum, energy in zip(questions, sums.losses, sums.energies, strict=True):
+    for (adapter, terms, _), plain_sum, energy in zip(bounds, sums.losses, sums.energies, strict=True):
         # Giving every bound the same traced M lets XLA see that two bounds need the same means, and take them once.
         terms = terms._replace(loss_max=setup.loss.maximum)
         if energy is not None:
             terms = terms._replace(regressor_energy=energy / terms.size)
         losses = _losses_for(adapter.bound.points, terms, plain_sum, values)
-        ends.append([jnp.asarray(end, float) for end in adapter.ends(setup, losses, terms, seen)])
+        ends.append([jnp.asarray(end, float) for end in adapter.ends(setup, losses, terms, data)])
     empirical, upper, claimed = map(jnp.stack, zip(*ends, strict=True))
     least_errors = [
-        target.least_error(setup, n, enlargements) if isinstance(target, MeanTarget) else 0.0
-        for _, _, target in questions
+        target.least_error(setup, n, enlargements) if isinstance(target, MeanTarget) else 0.0 for _, _, target in bounds
     ]
     errors = jnp.maximum(setup.loss_unit * jnp.sqrt(sums.variances), jnp.array(least_errors))
-    return Judgement(empirical, upper, sums.risks + claimed, errors)
+    status = Status.INVALID_LOSS.unless(jnp.isfinite(jnp.stack(sums.losses)) & jnp.isfinite(sums.regressors))
+    return Measurement(empirical, upper, sums.risks + claimed, errors, Status.LANES_UNJOINED.unless(is_joined, status))
+
+
+def needs_whole_record(setup: Setup, targets: Iterable[Target]) -> bool:
+    """Whether the losses, or one of these true values, cannot be taken one segment at a time."""
+    is_unsplittable = (isinstance(target, RecordTarget) and not isinstance(target, MeanTarget) for target in targets)
+    return bool(setup.horizon) or any(is_unsplittable)
 
 
 def measure_witness(
-    setup: Setup, questions: list[BoundUnderTest], params: PyTree, record: Record | Segments, redraw_key: Array
+    setup: Setup, bounds: list[BoundUnderTest], params: PyTree, record: Record | Segments, redraw_key: Array
 ) -> tuple[Array, Array]:
     """Return a fixed model's mean loss on the points that each bound uses, and its path risk for each bound.
 
-    Both have shape (bounds,). The second is 0 where the target depends on the model alone.
+    Both have shape (bounds,). The first is NaN if there is none, and the second is 0
+    where the target depends on the model alone.
     """
     # Only the means are wanted, so each bound is replaced by one that uses the same points and computes nothing.
     bare = [
-        question._replace(adapter=BoundAdapter(Bound(_zero, question.adapter.bound.points), None, True))
-        for question in questions
+        bound._replace(adapter=BoundAdapter(Bound(_zero, bound.adapter.bound.points), None, True)) for bound in bounds
     ]
     result = measure(setup, bare, FittedModel(params, params), record, redraw_key, 0)
-    return result.empirical, result.risk
+    return jnp.where(result.status == Status.OK.value, result.empirical, jnp.nan), result.risk
 
 
-def _zero(losses: Losses, terms: Terms) -> Array:
+def _zero(losses: Losses, terms: Terms) -> float:
     return 0.0
 
 
-def _energy(setup: Setup, question: BoundUnderTest, segment: Record, origin: Array) -> Array | None:
+def _energy(setup: Setup, bound: BoundUnderTest, segment: Record, origin: Numeric) -> Array | None:
     """Return Σ ‖x‖² over the first points of the odd blocks in a segment, or None for a bound that has no blocks."""
-    if question.adapter.bound.points != "blocks":
+    if bound.adapter.bound.points != "blocks":
         return None
     norms = Everything(materialize(setup.squared_norms(segment)), segment, origin)
-    return norms.plain_sums([norms.every(2 * question.terms.spacing, question.terms.size)])[0]
+    return norms.plain_sums([norms.every(2 * bound.terms.spacing, bound.terms.size)])[0]
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ class _Used(Losses):
         return self.in_time_order() if self.in_time_order else super().array()
 
 
-def _losses_for(points: str, terms: Terms, plain_sum: Array, values: Values | Everything) -> Losses:
+def _losses_for(points: str, terms: Terms, plain_sum: Array, values: PointValues | Everything) -> Losses:
     """Return the `Losses` of a bound that uses these `points`, from losses that are held whole or in segments."""
     if isinstance(values, Everything):
         window = values.used_by(points, terms, is_read_often=True)

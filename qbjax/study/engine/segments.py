@@ -13,7 +13,7 @@ from jax import lax
 
 from qbjax._xla.barriers import materialize
 from qbjax._xla.batching import row_at, side_by_side
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.models.pairs import OfPairs
 from qbjax.random import BLOCK
 from qbjax.study.adapters.parameters import entry
@@ -24,7 +24,7 @@ from qbjax.study.record import Record
 
 _MOST_KEPT_BYTES = 2**29
 
-Look = Callable[[Record, Array], PyTree]
+SegmentFunction = Callable[[Record, Numeric], PyTree]
 """A function of one segment and of the time at which that segment begins."""
 
 
@@ -37,7 +37,9 @@ class Segments:
     n: int
     kept: tuple[Written, Written | None] | None = None
     """The equal segments, stacked, and the rest. It is None if each pass simulates them again."""
-    change: OfPairs = lambda x, y: (x, y)
+    is_joined: Numeric = True
+    """Whether the lanes of the kept segments joined. For those that are not kept, `sums_and_values` says so."""
+    transform: OfPairs = lambda x, y: (x, y)
     """The transform of (x, y) that `map` has set, which `sum` and `sample` apply lazily."""
 
     def kept_if_possible(self, is_needed: bool) -> "Segments":
@@ -46,30 +48,38 @@ class Segments:
         size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(buffer)) * self.n / self._length
         if size > _MOST_KEPT_BYTES and not is_needed:
             return self
-        return replace(self, kept=self._simulated(lambda written, _: written))
+        return self.with_all_kept()
 
-    def added_up(self, look: Look) -> PyTree:
-        """Return the sum of `look(segment, origin)` over all the segments."""
-        return _summed(*self._each(look))
+    def with_all_kept(self) -> "Segments":
+        """Simulate the segments now, and return a copy that keeps them."""
+        stacked, rest, is_joined = self._simulated(lambda written, _: written)
+        return replace(self, kept=(stacked, rest), is_joined=is_joined)
 
-    def surveyed(self, look: Look) -> tuple[PyTree, "Values"]:
-        """Make one pass with a `look` that returns some sums and a value for each point, such as its loss.
+    def added_up(self, function: SegmentFunction) -> PyTree:
+        """Return the sum of `function(segment, origin)` over all the segments."""
+        return _summed(*self._each(function))
 
-        Returns the totals of the sums, and all the values.
+    def sums_and_values(self, function: SegmentFunction) -> tuple[PyTree, "PointValues", Numeric]:
+        """Make one pass with a function that returns some sums and a value for each point, such as its loss.
+
+        Returns the totals of the sums, all the values, and whether the lanes joined.
         """
 
-        def with_order(record: Record, origin: Array) -> tuple[PyTree, Record]:
-            sums, values = look(record, origin)
+        def with_order(record: Record, origin: Numeric) -> tuple[PyTree, Record]:
+            sums, values = function(record, origin)
             return sums, Record(None, values, lane_steps=record.lane_steps)
 
         if self.kept is None:
-            (sums, values), of_rest = self._each(with_order)
+            (sums, values), of_rest, is_joined = self._simulated(
+                lambda written, origin: with_order(unfolded(written), origin)
+            )
         else:
+            is_joined = self.is_joined
             stacked, rest = self.kept
 
             def overwrite(y: Array, index: Array) -> tuple[Array, PyTree]:
                 # Writing the values over y lets XLA reuse its buffer, unless it sees that y is still needed.
-                sums, values = look(_segment(replace(stacked, y=y), index), index * self._length)
+                sums, values = function(_segment(replace(stacked, y=y), index), index * self._length)
                 values = materialize(values).reshape(*[1] * (y.ndim - 1), -1)
                 return lax.dynamic_update_slice(y, values, (index, *[0] * (y.ndim - 1))), sums
 
@@ -77,7 +87,7 @@ class Segments:
             values = Record(None, y if y.ndim == 2 else y[:, 0], lane_steps=stacked.lane_steps)
             of_rest = rest and with_order(unfolded(rest), self._rest_origin)
         sums_of_rest, values_of_rest = of_rest or (None, None)
-        return _summed(sums, sums_of_rest), Values(values, values_of_rest, self._length)
+        return _summed(sums, sums_of_rest), PointValues(values, values_of_rest, self._length), is_joined
 
     def whole(self) -> Record:
         """Return the whole record, in time order."""
@@ -103,13 +113,13 @@ class Segments:
         return tuple(self._one_pair()[1].shape[:-1])
 
     def map(self, function: OfPairs) -> "Segments":
-        return replace(self, change=lambda x, y: function(*self.change(x, y)))
+        return replace(self, transform=lambda x, y: function(*self.transform(x, y)))
 
     def sum(self, function: OfPairs) -> PyTree:
-        return self.added_up(lambda record, _: function(*self.change(record.x, record.y)))
+        return self.added_up(lambda record, _: function(*self.transform(record.x, record.y)))
 
     def sample(self, times: Array) -> tuple[Array, Array, Array]:
-        def own_part(record: Record, origin: Array) -> PyTree:
+        def pairs_inside(record: Record, origin: Numeric) -> PyTree:
             """Return the wanted pairs that lie in this segment and zeros for the others, so that a sum gathers all."""
             local_times = times.ravel() - origin
             is_inside, places = (
@@ -118,40 +128,40 @@ class Segments:
             )
             return jax.tree.map(lambda values: jnp.where(is_inside, values[..., places], 0), (record.x, record.y))
 
-        x, y = self.change(*self.added_up(own_part))
+        x, y = self.transform(*self.added_up(pairs_inside))
         return x, y, jnp.arange(times.size).reshape(times.shape)
 
     def _one_pair(self) -> PyTree:
-        """Return the shapes of x and y for a single point, after `change`."""
+        """Return the shapes of x and y for a single point, after `transform`."""
         return jax.eval_shape(
-            lambda: self.change(*(part[..., None] for part in self.simulator.one_point(self.start)[:2]))
+            lambda: self.transform(*(part[..., None] for part in self.simulator.one_point(self.start)[:2]))
         )
 
-    def _each(self, look: Look) -> tuple[PyTree, PyTree]:
-        """Apply `look` to every segment. Return its results for the equal ones, stacked, and for the rest or None."""
+    def _each(self, function: SegmentFunction) -> tuple[PyTree, PyTree]:
+        """Apply `function` to every segment. Return its results for the equal ones, stacked, and for the rest or None."""
         if self.kept is None:
-            return self._simulated(lambda written, origin: look(unfolded(written), origin))
+            return self._simulated(lambda written, origin: function(unfolded(written), origin))[:2]
         stacked, rest = self.kept
-        results = lax.map(lambda index: look(_segment(stacked, index), index * self._length), self._indices)
-        return results, rest and look(unfolded(rest), self._rest_origin)
+        results = lax.map(lambda index: function(_segment(stacked, index), index * self._length), self._indices)
+        return results, rest and function(unfolded(rest), self._rest_origin)
 
-    def _simulated(self, look: Callable[[Written, Array], PyTree]) -> tuple[PyTree, PyTree]:
-        """Simulate the segments in turn, reusing one buffer, and apply `look` to each.
+    def _simulated(self, function: Callable[[Written, Numeric], PyTree]) -> tuple[PyTree, PyTree, Array]:
+        """Simulate the segments in turn, reusing one buffer, and apply `function` to each.
 
-        The results are as in `_each`.
+        Returns its results as `_each` does, and then whether all the lanes joined.
         """
 
         def advance(carry: PyTree, origin: Array) -> PyTree:
-            made = self.simulator.piece(self.start._replace(state=carry[0]), origin // BLOCK, self._length, carry[1])
-            return (made.last_state, made.buffer), look(made.written, origin)
+            piece = self.simulator.piece(self.start._replace(state=carry[0]), origin // BLOCK, self._length, carry[1])
+            return (piece.last_state, piece.buffer), (function(piece.written, origin), piece.is_joined)
 
         first = self.start.state, self.simulator.buffer(self.start, self._length)
-        (state, _), results = lax.scan(advance, first, self._indices * self._length)
+        (state, _), (results, are_joined) = lax.scan(advance, first, self._indices * self._length)
         if (origin := self._rest_origin) == self.n:
-            return results, None
+            return results, None, are_joined.all()
         simulator = self.simulator.without_lanes if self._cuts.is_rest_stepwise else self.simulator
         rest = simulator.piece(self.start._replace(state=state), origin // BLOCK, self.n - origin)
-        return results, look(rest.written, origin)
+        return results, function(rest.written, origin), are_joined.all() & rest.is_joined
 
     @property
     def _cuts(self) -> Cuts:
@@ -171,7 +181,7 @@ class Segments:
 
 
 @dataclass(frozen=True)
-class Values:
+class PointValues:
     """One value for each point of some `Segments`, such as its loss. They are held as the y of records with no x."""
 
     stacked: Record
@@ -179,35 +189,38 @@ class Values:
     rest: Record | None
     length: int
 
-    def added_up(self, look: Look) -> PyTree:
-        """Return the sum of `look(segment, origin)` over all the segments."""
-        return _summed(*self._each(look))
+    def added_up(self, function: SegmentFunction) -> PyTree:
+        """Return the sum of `function(segment, origin)` over all the segments."""
+        return _summed(*self._each(function))
 
     def in_time_order(self) -> Array:
         """Return all the values as one array of shape (n,), in time order."""
         return _in_a_row(*self._each(lambda record, _: record.ordered().y))
 
-    def _each(self, look: Look) -> tuple[PyTree, PyTree]:
-        def look_at(index: Array) -> PyTree:
-            return look(materialize(trimmed(row_at(self.stacked, index), self.length)), index * self.length)
+    def _each(self, function: SegmentFunction) -> tuple[PyTree, PyTree]:
+        def of_row(index: Array) -> PyTree:
+            return function(materialize(trimmed(row_at(self.stacked, index), self.length)), index * self.length)
 
         count = len(self.stacked.y)
-        return lax.map(look_at, jnp.arange(count)), self.rest and look(self.rest, count * self.length)
+        return lax.map(of_row, jnp.arange(count)), self.rest and function(self.rest, count * self.length)
 
 
-def whole_records(simulator: Simulator, keys: Array, n: int) -> Record:
-    """Simulate a record of n pairs for each key, stacked and in time order.
-
-    Where lanes did not join, the record holds a NaN.
-    """
+def whole_records(simulator: Simulator, keys: Array, n: int) -> tuple[Record, Array]:
+    """Simulate a record of n pairs for each key. Return them stacked and in time order, and whose lanes joined."""
     starts, stepping = simulator.starts(keys), simulator.stepping
-    if stepping.cuts:
-        records = side_by_side(lambda start: Segments(simulator, start, n).whole(), starts)
-    elif stepping.lane_steps:
-        records = side_by_side(lambda start: unfolded(simulator.piece(start, 0, n).written).ordered(), starts)
-    else:
-        records = trimmed(simulator.stepwise(starts, 0, n)[1], n)
-    return Record(records.x + starts.flaw[:, None, None], records.y, records.states)
+
+    def in_segments(start: Start) -> tuple[Record, Numeric]:
+        segments = Segments(simulator, start, n).with_all_kept()
+        return segments.whole(), segments.is_joined
+
+    def in_lanes(start: Start) -> tuple[Record, Numeric]:
+        piece = simulator.piece(start, 0, n)
+        return unfolded(piece.written).ordered(), piece.is_joined
+
+    if not (stepping.cuts or stepping.lane_steps):
+        return trimmed(simulator.stepwise(starts, 0, n)[1], n), starts.is_joined
+    records, is_joined = side_by_side(in_segments if stepping.cuts else in_lanes, starts)
+    return records, starts.is_joined & is_joined
 
 
 def _segment(stacked: Written, index: Array) -> Record:

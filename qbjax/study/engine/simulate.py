@@ -11,7 +11,7 @@ from jax import lax
 from qbjax._xla.barriers import materialize
 from qbjax._xla.batching import buffer_for, side_by_side, write_points
 from qbjax._xla.steps import scanned
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.random import BLOCK
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.system import SteppedSystem
@@ -26,8 +26,8 @@ class Start(NamedTuple):
 
     state: PyTree
     noise_key: Array
-    flaw: Array
-    """0, or NaN if the lanes of the trial's burn-in did not join."""
+    is_joined: Array
+    """Whether the lanes of the trial's burn-in joined."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Simulator:
         The burn-in's length is traced, since it follows from a linear system's coefficients.
         """
         states, noise_keys = side_by_side(self.system.start, keys)
-        starts = Start(states, noise_keys, jnp.zeros(len(keys)))
+        starts = Start(states, noise_keys, jnp.ones(len(keys), bool))
         if not self.stepping.has_burn_in:
             return starts
         burn_in, lane_steps = self.system.burn_in, self.stepping.burn_in_lane_steps
@@ -61,16 +61,16 @@ class Simulator:
         spans = burn_in // (span_blocks * BLOCK) if lane_steps else 0
 
         def run_span(index: Array, start: Start) -> Start:
-            state, flaw = self._lanes(lane_steps).skip(
+            state, is_joined = self._lanes(lane_steps).skip(
                 start.state, start.noise_key, index * span_blocks, LANES_IN_A_SPAN
             )
-            return Start(state, start.noise_key, start.flaw + flaw)
+            return Start(state, start.noise_key, start.is_joined & is_joined)
 
         with jax.named_scope("burn_in"):
             starts = starts._replace(state=self.system.burnt_in(states, noise_keys, -spans * span_blocks))
         return side_by_side(partial(lax.fori_loop, -spans, 0, run_span), starts) if lane_steps else starts
 
-    def piece(self, start: Start, first_block: Array, n: int, buffer: PyTree = None) -> Piece:
+    def piece(self, start: Start, first_block: Numeric, n: int, buffer: PyTree = None) -> Piece:
         """Simulate n steps of one trial from `start`, with the noise from block `first_block` on.
 
         The points are written into `buffer`, if one is given.
@@ -96,7 +96,7 @@ class Simulator:
         return self.system.step(start.state, entry(self.system.block(start.noise_key, 0), 0), self.keep_states)[1]
 
     def stepwise(
-        self, starts: Start, first_block: Array, n: int, buffer: Record | None = None
+        self, starts: Start, first_block: Numeric, n: int, buffer: Record | None = None
     ) -> tuple[PyTree, Record]:
         """Simulate trials side by side, one step after another, and return their last states and their records.
 

@@ -1,7 +1,7 @@
 """`Result`, through which users read what a study found, and the notes that go with its summary."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from html import escape
 from itertools import starmap
@@ -15,12 +15,12 @@ from qbjax.bounds.bound import CLAIM
 from qbjax.errors import integer, path_of
 from qbjax.study.results.doubts import Doubt, doubts_on, notes_on_unaudited
 from qbjax.study.results.labels import as_cells, condition_label
-from qbjax.study.results.summary import impossible_risks, summary_row
+from qbjax.study.results.summary import summary_row
 from qbjax.study.results.table import at_a_prompt, short_table
 from qbjax.study.store.manifest import Manifest, loss_max_of, measured_bounds
 from qbjax.study.store.parts import Part, numbered, open_store, read_findings, read_rows
 from qbjax.study.trial.findings import WITNESS_FIELDS, Finding
-from qbjax.study.trial.verdict import is_weak
+from qbjax.study.trial.verdict import Status, is_weak
 
 _COUNTS = (
     "spacing",
@@ -131,7 +131,9 @@ class Result:
 
         Returns:
             The columns `condition` and `trial`, one for each swept key, and for each bound `NAME.empirical`,
-            `NAME.upper`, `NAME.risk`, `NAME.risk_error` and `NAME.outcome`.
+            `NAME.upper`, `NAME.risk`, `NAME.risk_error`, `NAME.outcome` and `NAME.status`. The status is `ok`, or says
+            why the trial failed: `invalid_fit`, `invalid_loss`, `invalid_bound`, `invalid_risk` or
+            `risk_out_of_range`. Stores of formats 1 and 2 do not say why.
         """
         conditions = dict(enumerate(self.manifest["conditions"]))
         wanted = conditions if condition is None else [integer("condition", condition, least=0, most=max(conditions))]
@@ -266,16 +268,8 @@ def _notes_on(
         if row["trials"] < wanted:
             rest = "are stored; run the study again to finish" if is_stored else "were run; only --out can resume"
             notes.append(f"{where}Only {row['trials']:,} of {wanted:,} trials {rest}.")
-        impossible = impossible_risks(trials, name, loss_max) if row["failed"] and row["target"] != CLAIM else 0
-        if impossible:
-            notes.append(
-                f"{where}{impossible:,} trials have a risk outside [0, M = {loss_max:g}], and are counted as failed. "
-                "Check the loss's maximum, and any risk that the system states."
-            )
-        if (row["failed"] or 0) > impossible:
-            count = row["failed"] - impossible
-            also = f"a loss outside [0, its maximum = {loss_max:g}], or " if condition.get("has_own_loss") else ""
-            notes.append(f"{where}{count:,} trials met {also}a value that is not finite, and are counted as failed.")
+        if row["failed"]:
+            notes += [where + note for note in _on_failures(trials, name, loss_max, condition.get("has_own_loss"))]
         if row["verdict"] == "inconclusive" and not any(name in doubt.bounds for doubt in doubts):
             notes += [where + note for note in _on_open_verdict(row)]
         if row["mean_upper"] == np.inf:
@@ -302,6 +296,27 @@ def _notes_on(
     if rows[0]["event"] == "fitted" and any(row["target"] != CLAIM for row in rows):
         notes.append("The event is that the fitted model violates: a lower bound on the rate at which any model does.")
     return notes
+
+
+def _on_failures(trials: pd.DataFrame, bound: str, loss_max: float, has_own_loss: bool | None) -> Iterator[str]:
+    """Yield a note for each cause of the trials in which this bound failed."""
+    statuses = trials.loc[trials[f"{bound}.outcome"] == "failed", f"{bound}.status"].cat.codes
+    out_of_range = f"a loss outside [0, its maximum = {loss_max:g}], or " if has_own_loss else ""
+    places = {
+        Status.INVALID_FIT: " in their record or their fit",
+        Status.INVALID_LOSS: " in their record or their losses",
+        Status.INVALID_BOUND: f" as the value of `{bound}`",
+        Status.INVALID_RISK: f" as the true value for `{bound}`",
+    }
+    for status, count in statuses.value_counts().sort_index().items():
+        if status == Status.RISK_OUT_OF_RANGE:
+            yield (
+                f"{count:,} trials have a risk outside [0, M = {loss_max:g}], and are counted as failed. "
+                "Check the loss's maximum, and any risk that the system states."
+            )
+        else:
+            cause = f"{out_of_range}a value that is not finite{places.get(status, '')}"
+            yield f"{count:,} trials met {cause}, and are counted as failed."
 
 
 def _on_open_verdict(row: dict[str, Any]) -> list[str]:

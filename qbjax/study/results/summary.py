@@ -91,12 +91,6 @@ def _withheld(doubt: Doubt, bound: dict[str, Any]) -> dict[str, Any]:
     return changes
 
 
-def impossible_risks(rows: pd.DataFrame, bound: str, loss_max: float) -> int:
-    """Count the trials that failed on an empirical or true risk that is finite, yet outside [0, M]."""
-    risks = rows.loc[rows[f"{bound}.outcome"] == "failed", [f"{bound}.empirical", f"{bound}.risk"]].to_numpy(float)
-    return int((np.isfinite(risks).all(1) & ((risks < 0) | (risks > loss_max * (1 + 1e-6))).any(1)).sum())
-
-
 def _measure(name: str, delta: float, rows: pd.DataFrame) -> dict[str, Any]:
     """Return the counts, the interval, the verdict, the tightness and the means of the bound `name` over `rows`.
 

@@ -13,7 +13,7 @@ from qbjax.study.run.workers import Workers
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.store.manifest import DRAWS
 from qbjax.study.store.parts import Part, Store, read_rows
-from qbjax.study.trial.row import Measured
+from qbjax.study.trial.row import BatchResult
 from qbjax.study.trial.simulation import have_parted, simulate
 from qbjax.study.trial.verdict import DECISIVE_ERRORS
 from qbjax.study.truth.diagnosis import needs_runs
@@ -54,7 +54,7 @@ def _first_changed(
     `parts` is keyed by a condition's number and the names of the bounds to compare.
     """
 
-    def agreement(batch: Batch, again: Measured, tolerance: float = 1e-3) -> Array:
+    def agreement(batch: Batch, again: BatchResult, tolerance: float = 1e-3) -> Array:
         """Return whether each repeated trial agrees with its stored row, to a relative `tolerance`."""
         rows, is_same = read_rows([parts[batch[:2]]], batch.bounds, batch.trials.stop), True
         for planned in (bound for bound in conditions[batch.condition].bounds if bound.name in batch.bounds):

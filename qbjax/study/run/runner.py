@@ -26,7 +26,7 @@ from qbjax.study.spec.study_file import StudyLike, load_study, stated_values, wi
 from qbjax.study.store.description import describe
 from qbjax.study.store.manifest import DRAWS, make_manifest
 from qbjax.study.store.parts import locked
-from qbjax.study.trial.row import Measured
+from qbjax.study.trial.row import BatchResult
 
 _PACES = Cache()
 """The measured speed of each compiled program, which sizes its batches in later runs too."""
@@ -138,7 +138,7 @@ def _run_batches(
     total, done, given_up = sum(len(gap.trials) for gap in missing), 0, set[int]()
     pace_of = partial(_pace_of, conditions, Cache(most=None))
 
-    def keep(batch: Batch, measured: Measured) -> None:
+    def keep(batch: Batch, measured: BatchResult) -> None:
         nonlocal done
         writer.keep(batch, measured)
         done += len(batch.trials)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from qbjax.errors import InputError, number
-from qbjax.study.trial.row import Measured
+from qbjax.study.trial.row import BatchResult
 
 _LEEWAY = 1.5
 """The batch size is planned again only when the largest size allowed has changed by this factor."""
@@ -48,7 +48,7 @@ class Pace:
     """How many trials can run in that time."""
     fewest: int = 1
 
-    def learn(self, trials: int, measured: Measured) -> None:
+    def learn(self, trials: int, measured: BatchResult) -> None:
         """Update the pace from a finished batch of this many trials."""
         affordable = int(trials * self.seconds / max(measured.seconds, 1e-4))
         # A short batch is mostly overhead, so it is no reason for shorter ones.

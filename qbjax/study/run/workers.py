@@ -14,9 +14,9 @@ import jax
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.run.schedule import Batch, Sizes
 from qbjax.study.spec.conditions import Condition
-from qbjax.study.trial.row import Measured
+from qbjax.study.trial.row import BatchResult
 
-Submit = Callable[[Batch], futures.Future[Measured]]
+Submit = Callable[[Batch], futures.Future[BatchResult]]
 T = TypeVar("T")
 
 _GRACE_SECONDS = 0.8
@@ -45,13 +45,13 @@ class Workers(ABC):
     def _submitting(self) -> AbstractContextManager[Submit]:
         """Return a context that yields a function to submit a batch, and shuts its executor down afterwards."""
 
-    def all_of(self, batches: Iterable[Batch]) -> dict[Batch, Measured]:
+    def all_of(self, batches: Iterable[Batch]) -> dict[Batch, BatchResult]:
         """Run the batches, and return the result of each."""
-        results: dict[Batch, Measured] = {}
+        results: dict[Batch, BatchResult] = {}
         self.run(batches, results.__setitem__)
         return results
 
-    def run(self, batches: Iterable[Batch], keep: Callable[[Batch, Measured], None]) -> None:
+    def run(self, batches: Iterable[Batch], keep: Callable[[Batch, BatchResult], None]) -> None:
         """Run the batches, and call `keep(batch, result)` as each finishes.
 
         The next batch is taken from the iterable only when it can be handed out.
@@ -59,7 +59,7 @@ class Workers(ABC):
         After Ctrl-C, what finishes within a moment is still kept.
         """
         waiting = iter(batches)
-        running: dict[futures.Future[Measured], Batch] = {}
+        running: dict[futures.Future[BatchResult], Batch] = {}
         with self._submitting() as submit:
             try:
                 while True:
@@ -112,7 +112,7 @@ class LocalWorkers(Workers):
         evaluator = self._evaluator(batch, 0)
         return Sizes(self._batch or evaluator.plan.layout.batch, evaluator.fewest)
 
-    def rows(self, batch: Batch) -> Measured:
+    def rows(self, batch: Batch) -> BatchResult:
         """Run one batch, on the device whose turn it is."""
         return self._evaluator(batch, next(self._turns) % len(self._devices)).rows(batch.trials, batch.is_audited)
 

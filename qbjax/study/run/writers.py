@@ -33,7 +33,7 @@ from qbjax.study.store.manifest import DRAWS, Manifest, measured_bounds
 from qbjax.study.store.parts import Part, Store, begin_writing, numbered
 from qbjax.study.store.staleness import mark_stale
 from qbjax.study.trial.findings import Finding
-from qbjax.study.trial.row import Measured
+from qbjax.study.trial.row import BatchResult
 
 _OTHER_DRAWS = (
     "These numbers came from other draws, those of an earlier qbjax, which tested less of what a verdict rests on. "
@@ -62,7 +62,7 @@ class InMemory:
                 missing.append(Batch(index, tuple(measured_bounds(condition)), range(wanted["study"]["trials"])))
         return [batch for batch in missing if batch.bounds]
 
-    def keep(self, batch: Batch, measured: Measured) -> None:
+    def keep(self, batch: Batch, measured: BatchResult) -> None:
         self._frames[batch.condition][batch.trials.start] = measured.rows
         self._findings[batch.condition] += measured.findings
 
@@ -141,7 +141,7 @@ class OnDisk:
         self._notes += [f"{p} was damaged; it was moved to damaged/ and its trials were recomputed." for p in damaged]
         return missing
 
-    def keep(self, batch: Batch, measured: Measured) -> None:
+    def keep(self, batch: Batch, measured: BatchResult) -> None:
         """Write a finished batch as a part of the store, and mark any report in the folder as stale."""
         manifest = self._store.manifest
         if (files := self._reads.digests()).keys() - manifest["files"].keys():  # a trial has read a new file

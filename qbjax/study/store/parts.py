@@ -28,7 +28,7 @@ from qbjax.study.spec.effort import Effort
 from qbjax.study.store.formats import identity, require_unhashed_keys, upgraded
 from qbjax.study.store.manifest import FORMAT_VERSION, Manifest
 from qbjax.study.trial.findings import WITNESS_FIELDS, Finding
-from qbjax.study.trial.verdict import Judgement
+from qbjax.study.trial.verdict import STATUS_NAMES, Judgement, Status
 
 _PART = re.compile(r"c(\d+)-t(\d+)-(\d+)-([0-9a-f]{16})\.parquet")
 _AUDIT = b"qbjax.audit"
@@ -151,8 +151,12 @@ def _read_series(parts: list[Part], trials: int) -> pd.DataFrame:
             reached = stop
     if not tables:
         return pd.DataFrame()
-    # Parts of format 2 lack the columns of the second estimate.
-    return pa.concat_tables(tables, promote_options="default").to_pandas(split_blocks=True)
+    # Parts of format 2 lack the columns of the second estimate, and of the status.
+    rows = pa.concat_tables(tables, promote_options="default").to_pandas(split_blocks=True)
+    for name in [column.removesuffix(".outcome") for column in rows if column.endswith(".outcome")]:
+        status = rows.get(f"{name}.status", pd.Series(None, rows.index)).astype(pd.CategoricalDtype(STATUS_NAMES))
+        rows[f"{name}.status"] = status.mask(rows[f"{name}.outcome"] != "failed", STATUS_NAMES[Status.OK])
+    return rows
 
 
 def holds_store(folder: Path) -> bool:

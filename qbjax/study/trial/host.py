@@ -32,20 +32,20 @@ class Host:
     """
 
     def __init__(self, condition: Condition, trial: int, context: TargetContext | None = None) -> None:
-        self._condition, self._setup, self.trial = condition, condition.setup, trial
+        self.condition, self._setup, self.trial = condition, condition.setup, trial
         self._address, self._programs = (seed_words(condition.seed), np.uint32(trial)), on_host(is_float64=True)
         reference = partial(simulate_each, self._setup, condition.seed, is_float64=True)
         self._context = context or condition.context(self._programs, reference)
 
     def simulate(self, *, is_float64: bool = True) -> Record:
         """Return this trial's record, in time order. Its noise is the same in either precision."""
-        condition = self._condition
+        condition = self.condition
         address = condition.seed, Stream.RECORD, self.trial
         return simulate(self._setup, *address, condition.n, keep_states=condition.needs_states, is_float64=is_float64)
 
     def rounding_of_steps(self) -> Array | None:
         """Return the error that float32 makes in each of the record's first steps, or None if that is unknown."""
-        return rounding_of_steps(self._setup, self._condition.seed, self.trial, self._condition.n)
+        return rounding_of_steps(self._setup, self.condition.seed, self.trial, self.condition.n)
 
     def squared_errors(self, params: PyTree, record: Record) -> Array:
         """Return the model's squared prediction error at each point, under its best mode there, of shape (n,)."""
@@ -58,7 +58,7 @@ class Host:
         them in float64.
         """
         if self._setup.model.fits_by == "numpy":
-            return fit_on_host(self._setup.model, self._condition.seed, self.trial, record)
+            return fit_on_host(self._setup.model, self.condition.seed, self.trial, record)
         if self._setup.model.is_least_squares and np.isfinite(record.x).all():
             return self._setup.model.plugin.fit(None, record.x.T, record.y.T)
         return jax.device_get(on_host().call(_fit, self._setup, record, *self._address))
@@ -74,7 +74,7 @@ class Host:
 
     def held_out_models(self, record: Record, whole: FittedModel) -> dict[str, FittedModel]:
         """Return the models that held-out bounds cover, by kind. `whole` is the fit to the whole record."""
-        condition = self._condition
+        condition = self.condition
         if not condition.training:
             return {}
 
@@ -89,7 +89,7 @@ class Host:
 
     def members(self) -> list[FittedModel]:
         """Return every model of the quantized class, for the uniform event."""
-        stack = list_members(self._setup, self._condition.shape)
+        stack = list_members(self._setup, self.condition.shape)
         return [FittedModel(*[entry(stack, index)] * 2) for index in range(count_of(stack))]
 
     def losses(self, model: FittedModel, record: Record) -> Array:
@@ -101,7 +101,7 @@ class Host:
 
         Both are zero for the bounds that cover another kind of model.
         """
-        targets = self._condition.targets_of(kind)
+        targets = self.condition.targets_of(kind)
         values, errors = self._context.model_values(targets, stacked(models), enlargements)
         arguments = record, *self._address, np.int32(enlargements)
         for column, target in enumerate(targets):

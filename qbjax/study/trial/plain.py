@@ -9,7 +9,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from qbjax.arrays import Array
+from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.bounds.bound import WHOLE
 from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.parameters import entry
@@ -20,12 +20,12 @@ from qbjax.study.spec.planned_bounds import PlannedBound
 from qbjax.study.targets import maxima
 from qbjax.study.trial.host import Host
 from qbjax.study.trial.row import TrialRow
-from qbjax.study.trial.verdict import Judgement, judge, settle_one, worst
+from qbjax.study.trial.verdict import Judgement, Status, judge, settle_one, worst
 
 
-def plain_trial(condition: Condition, trial: int) -> tuple[Record, TrialRow]:
-    """Run one trial of a condition in float64, and return its record and its judged row."""
-    host = Host(condition, trial)
+def plain_trial(host: Host) -> tuple[Record, TrialRow]:
+    """Run the host's trial in float64, and return its record and its judged row."""
+    condition = host.condition
 
     record = host.simulate()
 
@@ -38,18 +38,19 @@ def plain_trial(condition: Condition, trial: int) -> tuple[Record, TrialRow]:
 
     losses = {kind: [host.losses(model, record) for model in of_kind] for kind, of_kind in models.items()}
 
-    def ends(planned: PlannedBound, model: FittedModel, losses: Array) -> Array:
-        bound_ends = ends_of(planned, condition, losses, TrialData(record, model.fitted, model.params))
+    def measure(planned: PlannedBound, model: FittedModel, losses: Array) -> list[Numeric]:
+        """Return the empirical risk, the upper end, a claim's value and the status, for one bound and one model."""
         # Clipping, saturating or spacing the points could hide a value that is not finite, which must fail the trial.
-        is_finite = all(np.isfinite(values).all() for values in jax.tree.leaves((record.x, model.fitted, losses)))
-        return bound_ends if is_finite else np.array([np.nan, *bound_ends[1:]])
+        status = Status.INVALID_LOSS.unless(_is_finite((record.x, losses)))
+        status = Status.INVALID_FIT.unless(_is_finite(model.fitted), status)
+        return [*ends_of(planned, condition, losses, TrialData(record, model.fitted, model.params)), status]
 
     # A row for each model, and a column for each bound.
     columns = [
-        list(map(partial(ends, planned), models[planned.bound.covers], losses[planned.bound.covers]))
+        list(map(partial(measure, planned), models[planned.bound.covers], losses[planned.bound.covers]))
         for planned in condition.bounds
     ]
-    empirical, upper, claimed = np.array(columns).T
+    empirical, upper, claimed, status = np.array(columns).T
 
     def judged(enlargements: int) -> Judgement:
         """Judge every bound, against true values from a sample that is enlarged this many times."""
@@ -59,9 +60,13 @@ def plain_trial(condition: Condition, trial: int) -> tuple[Record, TrialRow]:
         ]
         risk, error = np.sum(values, 0)
         loss_maxima = maxima([planned.target for planned in condition.bounds], condition.setup)
-        return worst(judge(empirical, upper, risk + claimed, error, loss_maxima))
+        return worst(judge(empirical, upper, risk + claimed, error, loss_maxima, status))
 
     return record, TrialRow(settle_one(judged), whole.params, whole.fitted, held_out=held_out)
+
+
+def _is_finite(values: PyTree) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values))
 
 
 def ends_of(planned: PlannedBound, condition: Condition, losses: Array, seen: TrialData) -> Array:

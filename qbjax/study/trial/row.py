@@ -12,7 +12,7 @@ from qbjax.bounds.bound import WHOLE
 from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.spec.planned_bounds import PlannedBound
 from qbjax.study.trial.findings import Finding
-from qbjax.study.trial.verdict import OUTCOME_NAMES, Judgement
+from qbjax.study.trial.verdict import OUTCOME_NAMES, STATUS_NAMES, Judgement
 
 _MOST_STORED_PARAMETERS = 32
 
@@ -23,15 +23,15 @@ class TrialRow(NamedTuple):
     The uniform event fits nothing, so it has no parameters.
     """
 
-    judgement: Judgement
-    """The numbers and the outcome of each bound."""
+    judgement: Any
+    """Each bound's `Judgement`. The kernel leaves a fitted model's as a `Measurement`, for the host to judge."""
     params: PyTree = None
     """The quantized parameters."""
     fitted: PyTree = None
     """The parameters before quantization."""
-    saturated: Array = None
+    saturated: Array | None = None
     """How many fitted parameters lie outside the quantizer's range."""
-    member: Array = None
+    member: Array | None = None
     """For the uniform event: the index of the model whose numbers each bound's entry holds."""
     first_judgement: Judgement | None = None
     """The judgement before any sample behind a true value was enlarged. The audit compares this one."""
@@ -39,7 +39,7 @@ class TrialRow(NamedTuple):
     """The models that start from the training part, by what `Bound.covers` calls them."""
     witness: tuple[Array, Array] | None = None
     """For each witnessed bound: a fixed model's mean loss on its points, and that model's path risk or else 0."""
-    enlargements: Array = None
+    enlargements: Array | None = None
     """For each bound, how many times the sample behind its true value was enlarged."""
 
     @property
@@ -48,7 +48,7 @@ class TrialRow(NamedTuple):
         return {WHOLE: FittedModel(self.fitted, self.params)} | (self.held_out or {})
 
 
-class Measured(NamedTuple):
+class BatchResult(NamedTuple):
     """What a worker sends back for a batch: its table of trials, the audit's findings, and the time that it took."""
 
     rows: pd.DataFrame
@@ -70,8 +70,7 @@ def as_table(
     for index, planned in enumerate(bounds):
         if planned.is_admissible:
             judgement = Judgement(*(values[:, index] for values in rows.judgement))
-            judgement = judgement._replace(outcome=pd.Categorical.from_codes(judgement.outcome, OUTCOME_NAMES))
-            columns |= {f"{planned.name}.{name}": values for name, values in judgement._asdict().items()}
+            columns |= {f"{planned.name}.{name}": values for name, values in in_words(judgement).items()}
     floats = rows.judgement.upper.dtype.type
     columns |= {"baseline_risk": floats(baseline_risk), "lost_reference_stretches": np.int8(lost_stretches)}
     if rows.params is not None:
@@ -80,3 +79,11 @@ def as_table(
         if flat.shape[1] <= _MOST_STORED_PARAMETERS:
             columns |= {f"parameter.{index}": values for index, values in enumerate(flat.T)}
     return pd.DataFrame(columns)
+
+
+def in_words(judgement: Judgement) -> dict[str, Any]:
+    """Return the fields of a judgement of shape (rows,) as columns, with names in place of its codes."""
+    return judgement._asdict() | {
+        "outcome": pd.Categorical.from_codes(judgement.outcome, OUTCOME_NAMES),
+        "status": pd.Categorical.from_codes(judgement.status, STATUS_NAMES),
+    }

@@ -1,12 +1,13 @@
 """Reaches every verdict: on one bound in one trial, on a class of models, and on a bound over many trials."""
 
 from collections.abc import Callable, Mapping
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv
 
-from qbjax.arrays import Array, namespace
+from qbjax.arrays import Array, Numeric, namespace
 
 # The outcomes of a bound in one trial, from the best to the gravest. `worst` relies on this order.
 COVERED, UNDECIDED, VIOLATED, FAILED = range(4)
@@ -17,6 +18,38 @@ MOST_ENLARGEMENTS = 3
 """How many times the sample behind a true risk may grow fourfold, for a trial that is still undecided."""
 INFORMATIVE_TIGHTNESS = 0.5
 """The least tightness of an informative study. Below it, the study would have passed a bound of half the width too."""
+
+
+class Status(IntEnum):
+    """Whether a trial gave a bound numbers that can be judged, and if not, why.
+
+    Programs return one code for each trial and bound, as diffrax does for each element of a batch. So one trial's
+    failure neither raises for the others nor has to be guessed from a NaN.
+
+    Attributes:
+        OK: the numbers can be judged.
+        INVALID_BOUND: the bound, or a claim's limit, is NaN or −∞.
+        INVALID_RISK: the true risk, its error, or a claim's value is not finite.
+        RISK_OUT_OF_RANGE: the empirical or the true risk is finite, but outside [0, M].
+        INVALID_LOSS: a regressor or a loss is not finite, or a user's loss is outside [0, M].
+        INVALID_FIT: a fitted parameter is not finite, as it is after a record that is not.
+        LANES_UNJOINED: the engine's lanes did not join, so it must simulate the trial again, step by step.
+    """
+
+    OK = 0
+    INVALID_BOUND = 1
+    INVALID_RISK = 2
+    RISK_OUT_OF_RANGE = 3
+    INVALID_LOSS = 4
+    INVALID_FIT = 5
+    LANES_UNJOINED = 6
+
+    def unless(self, is_fine: Numeric, otherwise: Numeric = 0) -> Array:
+        """Return, elementwise and as int8, `otherwise` where `is_fine`, and this code elsewhere."""
+        return namespace(is_fine, otherwise).where(is_fine, otherwise, self.value).astype(np.int8)
+
+
+STATUS_NAMES = tuple(status.name.lower() for status in Status)
 
 
 class Judgement(NamedTuple):
@@ -30,8 +63,27 @@ class Judgement(NamedTuple):
     """The true value that `upper` is meant to cover: a risk, or a claim's value."""
     risk_error: Array
     """The standard error of `risk`."""
-    outcome: Array = None
-    """An index into `OUTCOME_NAMES`, or None until `judge` has seen the numbers."""
+    outcome: Array
+    """An index into `OUTCOME_NAMES`."""
+    status: Array
+    """A `Status`, which is `OK` unless the outcome is `FAILED`."""
+
+
+class Measurement(NamedTuple):
+    """The numbers of a `Judgement` before they are judged, with the `Status` of the steps that gave them."""
+
+    empirical: Array
+    upper: Array
+    risk: Array
+    risk_error: Array
+    status: Array
+
+    def judged(self, loss_max: Numeric, risk: Numeric = 0, risk_error: Numeric = 0) -> Judgement:
+        """Apply `judge`, after adding the true values that depend on the model alone, and their errors.
+
+        A bound's true value depends on the record or on the model alone, and is zero in the other term.
+        """
+        return judge(self.empirical, self.upper, self.risk + risk, self.risk_error + risk_error, loss_max, self.status)
 
 
 def rounding_share(dtype: Any) -> float:
@@ -39,11 +91,13 @@ def rounding_share(dtype: Any) -> float:
     return 16 * float(np.finfo(dtype).eps)
 
 
-def judge(empirical: Array, upper: Array, risk: Array, risk_error: Array, loss_max: Array) -> Judgement:
+def judge(
+    empirical: Numeric, upper: Numeric, risk: Numeric, risk_error: Numeric, loss_max: Numeric, status: Numeric = 0
+) -> Judgement:
     """Decide, elementwise, whether a bound covered the true risk, allowing for the error with which that is known.
 
     The outcome is the first of these that applies:
-        - `FAILED`, if a number is NaN or impossible, such as a risk outside [0, loss_max].
+        - `FAILED`, if `status` is not `OK`, or a number is NaN or impossible, such as a risk outside [0, loss_max].
         - `COVERED`, if the bound reaches `loss_max`.
         - `VIOLATED`, if the risk exceeds the bound by over `DECISIVE_ERRORS` standard errors, and its rounding.
         - `UNDECIDED`, if the risk plus that many standard errors exceeds the bound.
@@ -54,24 +108,35 @@ def judge(empirical: Array, upper: Array, risk: Array, risk_error: Array, loss_m
     """
     xp = namespace(empirical, upper, risk)
     precision = xp.result_type(upper, 1.0)
-    rounding, loss_max = rounding_share(precision), xp.asarray(loss_max, precision)
-    least = xp.where(xp.isinf(loss_max), -loss_max, 0)
+    rounding, largest = rounding_share(precision), xp.asarray(loss_max, precision)
+    least = xp.where(xp.isinf(largest), -largest, 0)
 
-    def is_possible(value: Array) -> Array:
-        return xp.isfinite(value) & (value >= -rounding / 16 * loss_max) & (value <= (1 + 8 * rounding) * loss_max)
+    def is_in_range(value: Any) -> Array:
+        return (value >= -rounding / 16 * largest) & (value <= (1 + 8 * rounding) * largest)
 
-    # A NaN compares false, so it is tested for first: it must never pass as covered. +∞ is a bound, if a vacuous one.
-    is_sound = is_possible(empirical) & is_possible(risk) & (upper > -xp.inf) & xp.isfinite(risk_error)
-    empirical, risk = (
-        xp.where(is_possible(value), xp.clip(value, least, loss_max), value) for value in (empirical, risk)
+    # A NaN compares false, so each test asks for what is sound. +∞ is a bound, if a vacuous one.
+    faults = {
+        Status.INVALID_LOSS: ~xp.isfinite(empirical),
+        Status.INVALID_RISK: ~(xp.isfinite(risk) & xp.isfinite(risk_error)),
+        Status.RISK_OUT_OF_RANGE: ~(is_in_range(empirical) & is_in_range(risk)),
+        Status.INVALID_BOUND: ~xp.greater(upper, -xp.inf),
+    }
+    has_failed = xp.not_equal(status, 0)
+    code = xp.select([has_failed, *faults.values()], [status, *map(int, faults)], 0)
+
+    mean_loss, true_value = (
+        xp.where(xp.isfinite(value) & is_in_range(value), xp.clip(value, least, largest), value)
+        for value in (empirical, risk)
     )
-    margin, rounded_down = DECISIVE_ERRORS * risk_error, risk * (1 - rounding * xp.sign(risk))
+    margin, rounded_down = DECISIVE_ERRORS * risk_error, true_value * (1 - rounding * xp.sign(true_value))
     outcome = xp.select(
-        [~is_sound, upper >= (1 - rounding) * loss_max, rounded_down - margin > upper, risk + margin > upper],
+        [code != 0, upper >= (1 - rounding) * largest, rounded_down - margin > upper, true_value + margin > upper],
         [FAILED, COVERED, VIOLATED, UNDECIDED],
         COVERED,
     )
-    return Judgement(*xp.broadcast_arrays(empirical, upper, risk, risk_error, outcome.astype(np.int8)))
+    # After a failed step, the mean loss would only look like a measurement.
+    numbers = xp.where(has_failed, xp.nan, mean_loss), upper, true_value, risk_error
+    return Judgement(*xp.broadcast_arrays(*numbers, outcome.astype(np.int8), code.astype(np.int8)))
 
 
 def settle(first: Judgement, again: Callable[[Array, int], Judgement]) -> Judgement:
@@ -114,10 +179,10 @@ def neediest(models: Judgement) -> Array:
 
 
 def worst(models: Judgement) -> Judgement:
-    """Reduce over the models on the leading axis, to the gravest outcome and the numbers of the `neediest` model."""
+    """Reduce over the models on the first axis, to the gravest outcome and status, and the `neediest` numbers."""
     xp, index = namespace(models.upper), neediest(models)[None]
     picked = Judgement(*(xp.take_along_axis(values, index, 0)[0] for values in models))
-    return picked._replace(outcome=models.outcome.max(0))
+    return picked._replace(outcome=models.outcome.max(0), status=models.status.max(0))
 
 
 class Coverage(NamedTuple):
