@@ -17,9 +17,9 @@ import numpy as np
 from scipy.stats import norm
 
 import qbjax
-from qbjax.certification.verification import model_of
+from qbjax.certification.verification import model_from_document
 from qbjax.cli.output import print_table
-from qbjax.deployment.running import Series
+from qbjax.records.arx import Signals
 
 NOISE_STD, DELTA = 0.1, 0.05
 
@@ -71,7 +71,7 @@ def trial(plant, rows, options, seed):
     y, u, mean = record_of(plant, rows, seed)
     document = qbjax.certify({"y": y, "u": u}, output="y", input="u", delta=DELTA, **options).document
     times, tolerance = np.arange(rows - document["pairs"]["judged"], rows), document["loss"]["tolerance"]
-    bias = mean[times] - model_of(document).forecasts(Series(y, u[None]), times)[0]
+    bias = mean[times] - model_from_document(document).forecasts(Signals(y, u[None]), times)[0]
     risk = (norm.sf(tolerance, bias, NOISE_STD) + norm.cdf(-tolerance, bias, NOISE_STD)).mean()
     seen = document["bounds"][0]["empirical"]
     unpaid = qbjax.evaluate_bound("martingale", n=len(times), bits=0, loss_max=1, delta=DELTA, empirical=seen)
@@ -85,7 +85,7 @@ if __name__ == "__main__":
         for (path, (rows, options)), plant in product(PATHS.items(), PLANTS):
             trials = pool.map(partial(trial, PLANTS[plant], rows, options), range(records), chunksize=10)
             risk, upper, unpaid = np.array(list(trials)).T
-            means = (f"{own.mean():.3f}" for own in (risk, upper))
+            means = (f"{values.mean():.3f}" for values in (risk, upper))
             print(f"{path}, {plant}: done", file=sys.stderr)
             table.append([path, plant, rows, *means, (risk > upper).sum(), (risk > unpaid).sum()])
     print(f"Violations in {records} records each, at δ = {DELTA}")

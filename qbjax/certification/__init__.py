@@ -11,16 +11,17 @@ Its verdict starts with a caution in these cases:
   its usual step; no input accounts for them, as an impulse would; and the plant does not go on from them, as it does
   after a disturbance; it gives their lines.
 
-After the promise, the model and the certificate are judged apart, each against the best predictor that needs no model:
+After the promise, the model and the certificate are judged apart, each against the best *baseline*, a predictor
+that needs no model:
 
-- The model predicts *well* if its RMS error is under half of that rival's, and *modestly* if under 95%. Errors on the
-  rows of the fit are first raised as in Akaike's final prediction error.
-- The certificate is *strong* if its bound beats the rival's loss, and is also within twice the loss that was seen, a
-  twentieth of the rival's, 1%, or your `--risk`. Without that flag, a bound above 50% is never strong.
+- The model predicts *well* if its RMS error is under half of that baseline's, and *modestly* if under 95%. Errors on
+  the rows of the fit are first raised as in Akaike's final prediction error.
+- The certificate is *strong* if its bound beats the baseline's loss, and is also within twice the loss that was seen, a
+  twentieth of the baseline's, 1%, or your `--risk`. Without that flag, a bound above 50% is never strong.
 - A *weak* one names what would help most: more bits, another model, `--missing`, a held-out part, another tolerance, or
   so many more rows. The figure beside it assumes losses like those seen, and is no bound.
 
-Fits are in float64, on regressors made orthonormal by QR, with no scaling or intercept unless asked. A fitted intercept
+Fits are in float64, by an orthogonal factorisation, with no centring or intercept unless asked. A fitted intercept
 is fitted again once the slopes are rounded, if that lowers the squared error by 0.1%.
 """
 

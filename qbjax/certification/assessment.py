@@ -1,6 +1,6 @@
 """Grades the model and its certificate separately, and says what would help a weak certificate most.
 
-A *rival* is a predictor that needs no model, such as the mean or the last output.
+A *baseline* is a predictor that needs no model, such as the mean or the last output.
 """
 
 import bisect
@@ -12,19 +12,19 @@ import numpy as np
 
 from qbjax.certification.evidence import Evidence
 from qbjax.certification.fidelity import harms
-from qbjax.certification.guarantees import baselines, bits_paid
+from qbjax.certification.guarantees import baseline_losses, bits_paid, losses_of_errors
 from qbjax.certification.selection import TOLERANCES
-from qbjax.certification.wording import RIVALS, rounded_up, shown, steps_ahead
+from qbjax.certification.wording import BASELINE_NAMES, format_loss, rounded_up, steps_ahead
 from qbjax.errors import InadmissibleError
 from qbjax.losses import Exceedance, Loss, Squared
 
 _GOOD, _NO_BETTER = 0.5, 0.95
-"""The model's RMS error, as a share of the best rival's: below the first it is good, and from the second no better."""
+"""The model's RMS error, over the best baseline's: below the first it is good, and from the second no better."""
 _CLOSE, _SMALL = 2, 0.05
-"""A strong bound is within `_CLOSE` times the loss that was seen, or within `_SMALL` times the best rival's."""
+"""A strong bound is within `_CLOSE` times the loss that was seen, or within `_SMALL` times the best baseline's."""
 _RARE = 0.01
 """A bound on a probability also counts as strong if it is at most this."""
-_MOST_OF_A_STRONG_ONE = 0.5
+_MOST_STRONG_SHARE = 0.5
 """No bound above this share of the largest possible loss is strong, unless `--risk` asked for it."""
 _HELD_OUT = 0.3
 """The share of the record that the advice suggests holding out."""
@@ -42,48 +42,52 @@ class Assessment(NamedTuple):
     """For a weak certificate: `bits`, `model`, `missing`, `held-out part`, `tolerance` or `data`."""
 
 
-class _Standing(NamedTuple):
-    """A comparison under one loss: the model's mean loss (`seen`), its bound (`upper`), and the best rival's loss."""
+class _Scores(NamedTuple):
+    """The model's empirical loss, its bound (`upper`) and the best baseline's loss, all under one loss function."""
 
     loss: Loss
-    seen: float
+    empirical: float
     upper: float
-    rival: float
+    baseline: float
 
     @property
-    def beats_rival(self) -> bool:
-        """Whether the bound, rounded up as the verdict prints it, is below the rival's loss."""
-        return rounded_up(self.upper) < self.rival
+    def beats_baseline(self) -> bool:
+        """Whether the bound, rounded up as the verdict prints it, is below the baseline's loss."""
+        return rounded_up(self.upper) < self.baseline
 
     @property
-    def strong(self) -> float:
-        """The largest bound that would count as strong, provided that it also beats the rival."""
-        limit = max(_CLOSE * self.seen, _SMALL * self.rival, _RARE * isinstance(self.loss, Exceedance))
-        return min(limit, _MOST_OF_A_STRONG_ONE * self.loss.maximum)
+    def strong_limit(self) -> float:
+        """The largest bound that would count as strong, provided that it also beats the baseline."""
+        rare = _RARE if isinstance(self.loss, Exceedance) else 0
+        limit = max(_CLOSE * self.empirical, _SMALL * self.baseline, rare)
+        return min(limit, _MOST_STRONG_SHARE * self.loss.maximum)
 
 
-def assess(evidence: Evidence, entry: dict[str, Any], rivals: dict[str, float], rms: dict[str, Any]) -> Assessment:
+def assess(evidence: Evidence, entry: dict[str, Any], baselines: dict[str, float], rms: dict[str, Any]) -> Assessment:
     """Grade the model and the certificate, and choose a remedy if the certificate is weak.
 
     Args:
         evidence: the chosen model and the loss.
         entry: the entry of the certificate's `bounds` that the verdict uses.
-        rivals: the mean loss of each trivial predictor, by name.
+        baselines: the mean loss of each trivial predictor, by name.
         rms: the certificate's `rms` entry.
     """
     settings, loss = evidence.candidate.pairs.settings, evidence.loss
     quality, is_better = _quality(evidence, rms)
-    seen, upper, rival = entry["empirical"], min(entry["upper"], loss.maximum), min(rivals, key=rivals.__getitem__)
-    comparison = _Standing(loss, seen, upper, rivals[rival])
+    empirical = entry["empirical"]
+    upper = min(entry["upper"], loss.maximum)
+    baseline = min(baselines, key=baselines.__getitem__)
+    scores = _Scores(loss, empirical, upper, baselines[baseline])
     if isinstance(loss, Exceedance):
         misses = f"{'errors' if settings.modes == 1 else 'distances'} above {loss.tolerance:g}"
-        allowed = f"{misses} in {shown(rounded_up(upper), loss)} of the steps, where {shown(seen, loss)} were seen"
+        share = format_loss(rounded_up(upper), loss)
+        allowed = f"{misses} in {share} of the steps, where {format_loss(empirical, loss)} were seen"
     else:
-        allowed = f"an RMS error of {rounded_up(upper**0.5):g}, where {seen**0.5:.3g} was seen"
-    if comparison.beats_rival and upper <= max(comparison.strong, settings.risk or 0):
+        allowed = f"an RMS error of {rounded_up(upper**0.5):g}, where {empirical**0.5:.3g} was seen"
+    if scores.beats_baseline and upper <= max(scores.strong_limit, settings.risk or 0):
         return Assessment([quality, f"The certificate is strong: it allows {allowed}."], None)
-    caveat = f", so it cannot tell the model from {RIVALS[rival]}" * (not comparison.beats_rival)
-    remedy, advice = _remedy_for_the_model(evidence, upper, is_better) or _remedy_for_the_bound(evidence, comparison)
+    caveat = f", so it cannot tell the model from {BASELINE_NAMES[baseline]}" if not scores.beats_baseline else ""
+    remedy, advice = _remedy_for_the_model(evidence, upper, is_better) or _remedy_for_the_bound(evidence, scores)
     sentences = [
         quality,
         f"The certificate is weak: it allows {allowed}{caveat}.",
@@ -94,24 +98,32 @@ def assess(evidence: Evidence, entry: dict[str, Any], rivals: dict[str, float], 
 
 def _quality(evidence: Evidence, rms: dict[str, Any]) -> tuple[str, bool]:
     """Return a sentence that grades the model's RMS error, and whether it beats every trivial predictor."""
-    pairs, rivals = evidence.candidate.pairs, rms["baselines"]
-    settings, rival, error = pairs.settings, min(rivals, key=rivals.__getitem__), rms["at_horizon"]
+    pairs = evidence.candidate.pairs
+    baselines = rms["baselines"]
+    settings = pairs.settings
+    baseline = min(baselines, key=baselines.__getitem__)
+    error = rms["at_horizon"]
     # A fit's error on its own rows is too low, so it is raised as in Akaike's final prediction error.
     fitted_count = 0 if settings.holdout or settings.coefficients else evidence.candidate.rounding().fitted.size
-    fair = error * math.sqrt((len(pairs.y) + fitted_count) / max(len(pairs.y) - fitted_count, 1))
-    verb, is_better = "predicts" if settings.modes == 1 else "fits", fair < _NO_BETTER * rivals[rival]
-    grade = "well" if fair < _GOOD * rivals[rival] else "modestly" if is_better else "no better than a trivial one"
+    adjusted = error * math.sqrt((len(pairs.y) + fitted_count) / max(len(pairs.y) - fitted_count, 1))
+    verb = "predicts" if settings.modes == 1 else "fits"
+    is_better = adjusted < _NO_BETTER * baselines[baseline]
+    if adjusted < _GOOD * baselines[baseline]:
+        grade = "well"
+    else:
+        grade = "modestly" if is_better else "no better than a trivial one"
     kind = f"{steps_ahead(settings)} RMS error" if settings.modes == 1 else "RMS distance to the nearest mode"
-    against = f"against {rivals[rival]:.3g} for {RIVALS[rival]}"
+    against = f"against {baselines[baseline]:.3g} for {BASELINE_NAMES[baseline]}"
     return f"The model {verb} {grade}: its {kind} is {error:.3g}, {against}.", is_better
 
 
 def _remedy_for_the_model(evidence: Evidence, upper: float, is_better: bool) -> tuple[str, str] | None:
     """Return a remedy's name and its advice if the losses themselves are too large, or else None.
 
-    The causes are too few bits, a model that is no better than a rival, and outliers that the bound must count.
+    The causes are too few bits, a model that is no better than a baseline, and outliers that the bound must count.
     """
-    pairs, rounding = evidence.candidate.pairs, evidence.candidate.rounding()
+    pairs = evidence.candidate.pairs
+    rounding = evidence.candidate.rounding()
     if rounding.mse(rounding.rounded) > _CLOSE * rounding.mse(rounding.fitted) and any(harms(evidence.candidate)):
         return "bits", "a finer format, as said above"
     if not is_better:
@@ -122,46 +134,47 @@ def _remedy_for_the_model(evidence: Evidence, upper: float, is_better: bool) -> 
     return None
 
 
-def _remedy_for_the_bound(evidence: Evidence, now: _Standing) -> tuple[str, str]:
+def _remedy_for_the_bound(evidence: Evidence, scores: _Scores) -> tuple[str, str]:
     """Return a remedy's name and its advice for a bound that is too wide.
 
     Remedies that need no new measurements go first. Each is judged as if the losses kept the distribution that they
     have in this record.
     """
-    misses_often = now.seen > _MOST_OF_A_STRONG_ONE / _CLOSE * now.loss.maximum
-    if not misses_often:
-        held_out = _on_the_last_part(evidence)
+    misses_seldom = scores.empirical <= _MOST_STRONG_SHARE / _CLOSE * scores.loss.maximum
+    if misses_seldom:
+        held_out = _scores_if_held_out(evidence)
         if (
             held_out
-            and held_out.beats_rival
-            and held_out.upper - now.seen < _WORTH_HOLDING_OUT * (now.upper - now.seen)
+            and held_out.beats_baseline
+            and held_out.upper - scores.empirical < _WORTH_HOLDING_OUT * (scores.upper - scores.empirical)
         ):
-            gain = f"pays no bits for the model, and would allow {_about(held_out.upper, now.loss)}"
+            gain = f"pays no bits for the model, and would allow {_format_roughly(held_out.upper, scores.loss)}"
             return "held-out part", f"a held-out part: --holdout {_HELD_OUT} {gain}"
-        if now.beats_rival:
-            return "data", f"more data: {_data_needed(evidence, now)}"
+        if scores.beats_baseline:
+            return "data", f"more data: {_data_needed(evidence, scores)}"
     by_tolerance = _at_other_tolerances(evidence)
-    tolerance, best = max(by_tolerance.items(), key=lambda item: item[1].rival - item[1].upper)
-    if best.beats_rival and best.loss != now.loss:
-        which = "a tolerance in place of --clip" if isinstance(now.loss, Squared) else "another tolerance"
+    tolerance, best = max(by_tolerance.items(), key=lambda item: item[1].baseline - item[1].upper)
+    if best.beats_baseline and best.loss != scores.loss:
+        which = "a tolerance in place of --clip" if isinstance(scores.loss, Squared) else "another tolerance"
         return "tolerance", (
-            f"{which}: at {tolerance:g} the bound would be {_about(best.upper, best.loss)}, against "
-            f"{_about(best.rival, best.loss)} without a model; give the --tolerance that your use needs, or a --risk, "
-            "which chooses one and pays for that"
+            f"{which}: at {tolerance:g} the bound would be {_format_roughly(best.upper, best.loss)}, against "
+            f"{_format_roughly(best.baseline, best.loss)} without a model; "
+            "give the --tolerance that your use needs, or a --risk, which chooses one and pays for that"
         )
-    if now.rival > _CLOSE * now.seen and isinstance(now.loss, Exceedance):
-        return "data", f"more data: {_data_needed(evidence, now)}"
-    tolerance, best = max(by_tolerance.items(), key=lambda item: item[1].rival - item[1].seen)
+    if scores.baseline > _CLOSE * scores.empirical and isinstance(scores.loss, Exceedance):
+        return "data", f"more data: {_data_needed(evidence, scores)}"
+    tolerance, best = max(by_tolerance.items(), key=lambda item: item[1].baseline - item[1].empirical)
     return "data", f"more data, at a --tolerance near {tolerance:g}: {_data_needed(evidence, best)}"
 
 
-def _on_the_last_part(evidence: Evidence) -> _Standing | None:
+def _scores_if_held_out(evidence: Evidence) -> _Scores | None:
     """Estimate what holding out the end of the record would give, from the present model's losses there.
 
-    Returns None if that cannot be done. The rivals are scored on that part too, since in a step test nothing may happen
-    there.
+    Returns None if that cannot be done. The baselines are scored on that part too, since in a step test nothing may
+    happen there.
     """
-    pairs, losses = evidence.candidate.pairs, evidence.losses()
+    pairs = evidence.candidate.pairs
+    losses = evidence.losses()
     if pairs.settings.holdout is not None or pairs.settings.coefficients is not None:
         return None
     part = slice(int((1 - _HELD_OUT) * len(losses)), None)
@@ -170,40 +183,44 @@ def _on_the_last_part(evidence: Evidence) -> _Standing | None:
         upper = evidence.upper(losses[part], still_paid)
     except InadmissibleError:
         return None
-    return _Standing(evidence.loss, losses[part].mean(), upper, min(baselines(pairs, evidence.loss, part).values()))
+    return _Scores(evidence.loss, losses[part].mean(), upper, min(baseline_losses(pairs, evidence.loss, part).values()))
 
 
-def _data_needed(evidence: Evidence, standing: _Standing) -> str:
+def _data_needed(evidence: Evidence, scores: _Scores) -> str:
     """Return a phrase that says how much more data is needed, and what bound it would give.
 
-    The goal is a strong bound, or one halfway between the rival's loss and the model's if that is less.
+    The goal is a strong bound, or one halfway between the baseline's loss and the model's if that is less.
     """
-    evidence = replace(evidence, loss=standing.loss)
-    losses, bits = evidence.losses(), sum(bits_paid(evidence.candidate).values())
-    halfway = (standing.seen + standing.rival) / 2
-    goal = min(standing.strong, halfway) if standing.strong > standing.seen else halfway
+    evidence = replace(evidence, loss=scores.loss)
+    losses = evidence.losses()
+    bits = sum(bits_paid(evidence.candidate).values())
+    halfway = (scores.empirical + scores.baseline) / 2
+    goal = min(scores.strong_limit, halfway) if scores.strong_limit > scores.empirical else halfway
     index = bisect.bisect_left(
         _MORE_DATA, True, hi=len(_MORE_DATA) - 1, key=lambda factor: evidence.upper(losses, bits, factor) <= goal
     )
     factor = _MORE_DATA[index]
-    rows, upper = _roughly(factor * len(evidence.candidate.pairs.record.y)), evidence.upper(losses, bits, factor)
-    return f"{factor:,.10g} times as much, {rows:,.0f} rows, would allow {_about(upper, standing.loss)}"
+    rows = _roughly(factor * len(evidence.candidate.pairs.record.y))
+    upper = evidence.upper(losses, bits, factor)
+    return f"{factor:,.10g} times as much, {rows:,.0f} rows, would allow {_format_roughly(upper, scores.loss)}"
 
 
-def _at_other_tolerances(evidence: Evidence) -> dict[float, _Standing]:
-    """Compare the model and the rivals at each listed tolerance from its median error to its largest."""
+def _at_other_tolerances(evidence: Evidence) -> dict[float, _Scores]:
+    """Compare the model and the baselines at each listed tolerance from its median error to its largest."""
     candidate, pairs = evidence.candidate, evidence.candidate.pairs
-    errors, bits = candidate.errors(pairs.judged_times, pairs.settings.horizon), sum(bits_paid(candidate).values())
+    errors = candidate.errors(pairs.judged_times, pairs.settings.horizon)
+    bits = sum(bits_paid(candidate).values())
     first, last = np.searchsorted(TOLERANCES[:-1], np.quantile(errors, [0.5, 1]))
-    comparisons = {}
+    scores_by_tolerance = {}
     for loss in map(Exceedance, TOLERANCES[first : last + 1]):
-        losses, rival = loss(errors, 0), min(baselines(pairs, loss).values())
+        losses = losses_of_errors(loss, errors)
+        baseline = min(baseline_losses(pairs, loss).values())
         upper = replace(evidence, loss=loss).upper(losses, bits)
-        comparisons[loss.tolerance] = _Standing(loss, losses.mean(), upper, rival)
-    return comparisons
+        scores_by_tolerance[loss.tolerance] = _Scores(loss, losses.mean(), upper, baseline)
+    return scores_by_tolerance
 
 
-def _about(upper: float, loss: Loss) -> str:
+def _format_roughly(upper: float, loss: Loss) -> str:
     """Format a bound to two digits: as a percentage for a probability, and otherwise as an RMS error."""
     if isinstance(loss, Exceedance):
         return f"about {_roughly(100 * upper):g}%"

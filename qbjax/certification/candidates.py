@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qbjax.arrays import Array
-from qbjax.certification.measured import MOST_FREE_ROWS, rms_of
-from qbjax.certification.regression import Pairs
-from qbjax.deployment.running import FloatModel, Orders, Runnable
+from qbjax.certification.measured import MOST_FREE_ROWS, root_mean_square
+from qbjax.certification.regression import ArxPairs
+from qbjax.deployment.running import ArxModel, FloatModel
 from qbjax.quantizers import Quantizer, fixed_point, floating_point
+from qbjax.records.arx import Orders
 
 RANGES = tuple(2.0**power for power in range(-32, 32))
 """The fixed-point ranges to choose from for the output's lags, or for all coefficients if they share one."""
@@ -32,19 +32,19 @@ The certificate is not on that run, so only gross harm counts.
 class Rounding(NamedTuple):
     """A model's coefficients before and after rounding, with the data that they were fitted on."""
 
-    x: Array
+    x: np.ndarray
     """The value of each term, of shape (terms, rows), with the lagged signals first."""
-    y: Array
+    y: np.ndarray
     """The outputs, of shape (rows,)."""
-    fitted: Array
+    fitted: np.ndarray
     """The coefficients before rounding, of shape (modes, terms). `rounded` has the same shape."""
-    rounded: Array
+    rounded: np.ndarray
     columns_of_inputs: list[list[int]]
     """For each input, the indices of the terms that it enters."""
     unit: float = 1.0
     """The factor that converts `y` to the output's own units."""
 
-    def mse(self, weights: Array) -> float:
+    def mse(self, weights: np.ndarray) -> float:
         """Return the one-step mean squared error of `weights`, taking the nearest mode at each row."""
         return float(((self.y - weights @ self.x) ** 2).min(0).mean())
 
@@ -53,12 +53,12 @@ class Rounding(NamedTuple):
 class Candidate(ABC):
     """A quantized model of given ARX orders, fitted to a record, that `certify` may choose."""
 
-    pairs: Pairs
+    pairs: ArxPairs
     orders: Orders
 
     @property
     @abstractmethod
-    def model(self) -> Runnable:
+    def model(self) -> ArxModel:
         """The model that makes the predictions, and that the bounds are on."""
 
     @property
@@ -86,12 +86,12 @@ class Candidate(ABC):
     def entries(self) -> dict[str, Any]:
         """Return the certificate's entries that describe the model: at least `model`, `fit` and `quantized`."""
 
-    def errors(self, times: Array, steps: int) -> Array:
+    def errors(self, times: np.ndarray, steps: int) -> np.ndarray:
         """Return the absolute error of the forecast `steps` ahead for each of `times`, to the nearest mode."""
-        return abs(self.pairs.record.y[times] - self.model.forecasts(self.pairs.series, times, steps)).min(0)
+        return abs(self.pairs.record.y[times] - self.model.forecasts(self.pairs.signals, times, steps)).min(0)
 
 
-class _Group(NamedTuple):
+class _RangeGroup(NamedTuple):
     """Coefficients that share one format."""
 
     columns: slice
@@ -100,14 +100,14 @@ class _Group(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rounded(Candidate):
+class RoundedCandidate(Candidate):
     """Linear modes in fixed or floating point, with predictions in exact arithmetic."""
 
-    fitted: Array
+    fitted: np.ndarray
     """The unquantized coefficients, of shape (modes, regressors)."""
     quantizers: list[Quantizer]
     """The format of each regressor's coefficient."""
-    weights: Array
+    weights: np.ndarray
     """The quantized coefficients, of shape (modes, regressors)."""
 
     @property
@@ -118,24 +118,29 @@ class Rounded(Candidate):
     def bits(self) -> int:
         return int(self.quantizers[0].bits)
 
-    def with_bits(self, bits: int) -> "Rounded":
-        return rounded(self.pairs, self.orders, self.fitted, bits)
+    def with_bits(self, bits: int) -> "RoundedCandidate":
+        return round_fit(self.pairs, self.orders, self.fitted, bits)
 
     def rounding(self) -> Rounding:
-        pairs, (na, nb, _) = self.pairs, self.orders
-        columns = [list(range(na + nb * index, na + nb * (index + 1))) for index in range(len(pairs.settings.input))]
-        return Rounding(pairs.regressors(na, nb), pairs.record.y[pairs.fitted_rows], self.fitted, self.weights, columns)
+        pairs = self.pairs
+        columns = [self.orders.indices_of(signal) for signal in range(1, len(pairs.settings.columns))]
+        y = pairs.record.y[pairs.fitted_rows]
+        return Rounding(pairs.regressors(self.orders), y, self.fitted, self.weights, columns)
 
     def harms_to_the_free_run(self) -> Iterator[str]:
-        exact, series, rows = FloatModel(self.orders, self.fitted), self.pairs.series, self.pairs.fitted_rows
+        exact = FloatModel(self.orders, self.fitted)
+        signals = self.pairs.signals
+        rows = self.pairs.fitted_rows
         if len(self.fitted) > 1 or not exact.is_stable:
             return
         if not self.model.is_stable:
             yield "make a stable model unstable"
         elif self.orders.nb:
             rows = rows[:MOST_FREE_ROWS]
-            before, after = (rms_of(series.y[rows] - model.free_run(series, rows)) for model in (exact, self.model))
-            if after > _MOST_FREE_GROWTH * before + 1e-4 * series.y[rows].std():
+            before, after = (
+                root_mean_square(signals.y[rows] - model.free_run(signals, rows)) for model in (exact, self.model)
+            )
+            if after > _MOST_FREE_GROWTH * before + 1e-4 * signals.y[rows].std():
                 yield f"raise the free-running RMS error from {before:.3g} to {after:.3g}"
 
     def charges(self) -> dict[str, float]:
@@ -147,28 +152,30 @@ class Rounded(Candidate):
         return paid | ({"choice of range": ranges} if settings.bits and settings.range is None else {})
 
     def entries(self) -> dict[str, Any]:
-        pairs, (na, nb, _), kind = self.pairs, self.orders, self.pairs.settings.quantizer
+        pairs = self.pairs
+        na, nb, _ = self.orders
+        kind = self.pairs.settings.quantizer
 
-        def described(weights: Array) -> dict[str, Any]:
+        def entry(weights: np.ndarray) -> dict[str, Any]:
             return {"coefficients": _by_mode(weights), "mse": self.rounding().mse(weights)}
 
         # Two's complement multiples of `step`, or the bit patterns of a float format.
         layout: dict[str, Any] = {"kind": kind, "bits": self.bits}
         if kind == "fixed":
             steps = np.array([quantizer.unit for quantizer in self.quantizers])
-            step = steps if _groups(pairs, self.orders)[1:] else steps[0]
+            step = steps if len(_groups(pairs, self.orders)) > 1 else steps[0]
             layout |= {"range": step * 2.0 ** (self.bits - 1), "step": step}
             integers = np.rint(self.weights / steps).astype(np.int64)
         else:
             integers = self.weights.astype(kind).view(f"uint{self.bits}")
         return {
-            "model": {"na": na, "nb": nb, "modes": len(self.weights), "regressors": pairs.names(na, nb)},
-            "fit": described(self.fitted),
-            "quantized": described(self.weights) | {"integers": _by_mode(integers), "format": layout},
+            "model": {"na": na, "nb": nb, "modes": len(self.weights), "regressors": pairs.names(self.orders)},
+            "fit": entry(self.fitted),
+            "quantized": entry(self.weights) | {"integers": _by_mode(integers), "format": layout},
         }
 
 
-def rounded(pairs: Pairs, orders: Orders, fitted: Array, bits: int | None) -> Rounded:
+def round_fit(pairs: ArxPairs, orders: Orders, fitted: np.ndarray, bits: int | None) -> RoundedCandidate:
     """Quantize `fitted`, of shape (modes, regressors), and refit its intercept if that helps.
 
     The format is fixed point of `bits` bits, or the float format of the settings if `bits` is None.
@@ -176,13 +183,14 @@ def rounded(pairs: Pairs, orders: Orders, fitted: Array, bits: int | None) -> Ro
     must_fit = fitted
     while True:
         quantizers = _formats_holding(must_fit, pairs, orders, bits)
-        refitted = _with_its_intercept(pairs, orders, fitted, _quantized(fitted, quantizers))
+        refitted = _refit_intercept(pairs, orders, fitted, _quantized(fitted, quantizers))
         # A refitted intercept may need a wider range, and if the slopes share that, it rounds them anew.
-        if _formats_holding(must_fit := np.vstack([must_fit, refitted]), pairs, orders, bits) == quantizers:
-            return Rounded(pairs, orders, fitted, quantizers, _quantized(refitted, quantizers))
+        must_fit = np.vstack([must_fit, refitted])
+        if _formats_holding(must_fit, pairs, orders, bits) == quantizers:
+            return RoundedCandidate(pairs, orders, fitted, quantizers, _quantized(refitted, quantizers))
 
 
-def _groups(pairs: Pairs, orders: Orders) -> list[_Group]:
+def _groups(pairs: ArxPairs, orders: Orders) -> list[_RangeGroup]:
     """Split the coefficients into the groups that share a fixed-point range.
 
     By default each signal's lags form a group, and so does the intercept, so that no column's units can crowd out
@@ -191,16 +199,16 @@ def _groups(pairs: Pairs, orders: Orders) -> list[_Group]:
     settings = pairs.settings
     ends = list(accumulate([orders.na, *[orders.nb] * len(settings.input), int(settings.intercept)], initial=0))
     if settings.has_one_range:
-        return [_Group(slice(0, ends[-1]), (settings.range,) if settings.range else RANGES)]
+        return [_RangeGroup(slice(0, ends[-1]), (settings.range,) if settings.range else RANGES)]
     range_lists = [RANGES, *[RANGES_WITH_UNITS] * (len(ends) - 2)]
     return [
-        _Group(slice(*span), ranges)
+        _RangeGroup(slice(*span), ranges)
         for span, ranges in zip(pairwise(ends), range_lists, strict=True)
         if span[0] < span[1]
     ]
 
 
-def _formats_holding(weights: Array, pairs: Pairs, orders: Orders, bits: int | None) -> list[Quantizer]:
+def _formats_holding(weights: np.ndarray, pairs: ArxPairs, orders: Orders, bits: int | None) -> list[Quantizer]:
     """Return for each regressor the format with the smallest listed range that holds all its group's coefficients."""
     if bits is None:
         return [floating_point(pairs.settings.quantizer)] * weights.shape[1]
@@ -214,13 +222,13 @@ def _formats_holding(weights: Array, pairs: Pairs, orders: Orders, bits: int | N
     return quantizers
 
 
-def _quantized(weights: Array, quantizers: list[Quantizer]) -> Array:
+def _quantized(weights: np.ndarray, quantizers: list[Quantizer]) -> np.ndarray:
     """Round each column of `weights`, of shape (modes, regressors), with its own quantizer."""
-    columns = [quantizer(column) for quantizer, column in zip(quantizers, weights.T, strict=True)]
+    columns = [np.asarray(quantizer(column)) for quantizer, column in zip(quantizers, weights.T, strict=True)]
     return np.column_stack(columns) + 0.0  # adding 0 turns −0 into 0
 
 
-def _with_its_intercept(pairs: Pairs, orders: Orders, fitted: Array, quantized: Array) -> Array:
+def _refit_intercept(pairs: ArxPairs, orders: Orders, fitted: np.ndarray, quantized: np.ndarray) -> np.ndarray:
     """Return the quantized slopes with a refitted intercept, or `fitted` unchanged if that would not help.
 
     The slopes' rounding errors, times the signals' means, are a bias that the intercept can cancel.
@@ -229,16 +237,18 @@ def _with_its_intercept(pairs: Pairs, orders: Orders, fitted: Array, quantized: 
         return fitted
     times = pairs.training_times
 
-    def errors(weights: Array) -> Array:
-        return pairs.record.y[times] - FloatModel(orders, weights).forecasts(pairs.series, times)
+    def errors(weights: np.ndarray) -> np.ndarray:
+        return pairs.record.y[times] - FloatModel(orders, weights).forecasts(pairs.signals, times)
 
-    modes, before, refitted = abs(errors(fitted)).argmin(0), errors(quantized), quantized.copy()
+    modes = abs(errors(fitted)).argmin(0)
+    before = errors(quantized)
+    refitted = quantized.copy()
     refitted[:, -1] += [
         residuals[modes == mode].mean() if mode in modes else 0 for mode, residuals in enumerate(before)
     ]
     return refitted if _WORTH_A_REFIT * (errors(refitted) ** 2).min(0).mean() < (before**2).min(0).mean() else fitted
 
 
-def _by_mode(rows: Array) -> Array:
+def _by_mode(rows: np.ndarray) -> np.ndarray:
     """Drop the leading axis of modes if there is only one, as the certificate does."""
     return rows[0] if len(rows) == 1 else rows

@@ -13,22 +13,22 @@ from qbjax.certification.assessment import assess
 from qbjax.certification.candidates import Candidate
 from qbjax.certification.diagnostics import on_instability, on_outliers, warnings_for
 from qbjax.certification.evidence import Evidence
-from qbjax.certification.fidelity import shortfall
+from qbjax.certification.fidelity import on_too_few_bits
 from qbjax.certification.guarantees import (
-    baselines,
+    baseline_losses,
     bits_paid,
     bound_entry,
     bound_names,
     least_tolerance,
     trivial_forecasts,
 )
-from qbjax.certification.measured import rms_errors, rms_of
-from qbjax.certification.regression import Pairs
+from qbjax.certification.measured import rms_errors, root_mean_square
+from qbjax.certification.regression import ArxPairs
 from qbjax.certification.selection import choose
 from qbjax.certification.settings import Settings
-from qbjax.deployment.running import ends_of_forecasts
 from qbjax.errors import InputError, path_of, suggestion
 from qbjax.files import strict_json, write_atomically
+from qbjax.records.arx import ends_of_forecasts
 from qbjax.records.reader import read_record
 from qbjax.version import __version__
 
@@ -127,13 +127,11 @@ def certify(record: Any, **options: Any) -> Certificate:
     Raises:
         InputError: if an option is wrong, or the record cannot be read or is too short.
     """
-    known = [item.name for item in fields(Settings)]
-    for name in options.keys() - known:
-        raise InputError(f"certify has no option {name!r}; {suggestion(name, known)}")
+    check_option_names("certify", options, Settings)
     if "output" not in options:
         raise InputError("output is missing; give the output column's name, or its index from 0")
     settings = Settings(**options)
-    pairs = Pairs(read_record(record, settings.reading()), settings)
+    pairs = ArxPairs(read_record(record, settings.reading()), settings)
     candidate, loss = choose(pairs)
     if settings.risk is not None:
         errors = candidate.errors(pairs.judged_times, settings.horizon)
@@ -142,18 +140,28 @@ def certify(record: Any, **options: Any) -> Certificate:
     return Certificate(json.loads(strict_json(_document(evidence))), evidence)
 
 
+def check_option_names(function: str, options: dict[str, Any], schema: type) -> None:
+    """Raise if `function` was called with an option that is no field of the dataclass `schema`."""
+    known = [item.name for item in fields(schema)]
+    for name in options:
+        if name not in known:
+            raise InputError(f"{function} has no option {name!r}; {suggestion(name, known)}")
+
+
 CertificateLike = Certificate | str | PathLike[str]
 
 
 @contextmanager
-def reading(certificate: CertificateLike) -> Iterator[dict[str, Any]]:
+def open_document(certificate: CertificateLike) -> Iterator[dict[str, Any]]:
     """Yield the document of a certificate or of its file.
 
     Within the block, a missing or mistyped entry raises an `InputError` that names the certificate.
     """
-    is_object = isinstance(certificate, Certificate)
-    document = (certificate if isinstance(certificate, Certificate) else load_certificate(certificate)).document
-    name = "the certificate" if is_object else certificate
+    if isinstance(certificate, Certificate):
+        name, document = "the certificate", certificate.document
+    else:
+        name = str(certificate)
+        document = load_certificate(certificate).document
     try:
         yield document
     except InputError as error:
@@ -172,8 +180,8 @@ def load_certificate(path: str | PathLike[str]) -> Certificate:
         document = json.loads(path_of("path", path).read_bytes())
         is_newer = document["format_version"] > FORMAT_VERSION
         certificate = Certificate(document)
-        # Reading these two properties raises if the document lacks them.
-        _ = is_newer or (certificate.upper, certificate.verdict)
+        if not is_newer:
+            _ = certificate.upper, certificate.verdict  # these raise if the document lacks them
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a qbjax certificate ({error})") from None
     if is_newer:
@@ -185,22 +193,25 @@ def _document(evidence: Evidence) -> dict[str, Any]:
     """Compute the bounds, the baselines and the warnings, and assemble the certificate's document."""
     candidate, loss, pairs = evidence.candidate, evidence.loss, evidence.candidate.pairs
     settings, record = pairs.settings, pairs.record
-    losses, paid = evidence.losses(), bits_paid(candidate)
+    losses = evidence.losses()
+    paid = bits_paid(candidate)
     bounds = [bound_entry(name, losses, loss, sum(paid.values()), settings) for name in bound_names(settings)]
     entry = next(entry for entry in bounds if entry["bound"] == settings.bound)
-    rivals, rms, entries = baselines(pairs, loss), _rms(candidate), candidate.entries()
-    undetermined, assessment = identifiability.undetermined(candidate), assess(evidence, entry, rivals, rms)
+    baselines = baseline_losses(pairs, loss)
+    rms = _rms(candidate)
+    entries = candidate.entries()
+    undetermined = identifiability.undetermined(candidate)
+    assessment = assess(evidence, entry, baselines, rms)
     # Anything that could make the model the wrong one comes before the promise in the verdict.
     cautions = [
-        *filter(None, [shortfall(candidate)]),
-        *([identifiability.explanation(candidate, undetermined)] if undetermined else []),
+        *on_too_few_bits(candidate),
+        *identifiability.on_undetermined(candidate, undetermined),
         *on_outliers(pairs),
     ]
     limits = list(on_instability(candidate.model))
-    promise = wording.promise(entry["upper"], loss, rivals, settings)
+    promise = wording.promise(entry["upper"], loss, baselines, settings)
     entries["model"] |= {"stable": candidate.model.is_stable}
     entries["fit"] |= {"undetermined": [entries["model"]["regressors"][index] for index in undetermined]}
-    columns = [settings.output, *settings.input]
     return {
         "format_version": FORMAT_VERSION,
         "qbjax_version": __version__,
@@ -208,15 +219,15 @@ def _document(evidence: Evidence) -> dict[str, Any]:
         "bound": settings.bound,
         "upper": entry["upper"],
         # The bound is rounded up as the verdict prints it, so that 99.999% does not beat 100%.
-        "vacuous": wording.rounded_up(entry["upper"]) >= min(rivals.values()),
+        "vacuous": wording.rounded_up(entry["upper"]) >= min(baselines.values()),
         "remedy": assessment.remedy,
         "delta": settings.delta,
         "horizon": settings.horizon,
-        "data": record.described(),
+        "data": record.provenance(),
         "rows": record.rows_read,
         "pairs": {"fitted": 0 if settings.coefficients else len(pairs.fitted_rows), "judged": len(losses)},
         "outliers": [
-            {"column": columns[outlier.signal], "value": outlier.code, "count": len(outlier.rows)}
+            {"column": settings.columns[outlier.signal], "value": outlier.code, "count": len(outlier.rows)}
             for outlier in pairs.outliers
         ],
         **entries,
@@ -224,7 +235,7 @@ def _document(evidence: Evidence) -> dict[str, Any]:
         "total_bits": sum(paid.values()),
         "bits_paid": paid,
         "bounds": bounds,
-        "baselines": rivals,
+        "baselines": baselines,
         "rms": rms,
         "assumptions": wording.assumptions(settings, record.experiments),
         "warnings": [*record.notes, *cautions, *limits, *warnings_for(candidate, rms)],
@@ -237,10 +248,11 @@ def _rms(candidate: Candidate) -> dict[str, Any]:
     """Return the certificate's `rms` entry: the model's RMS errors, and the trivial predictors' at the horizon."""
     pairs, horizon = candidate.pairs, candidate.pairs.settings.horizon
     times = ends_of_forecasts(pairs.measured_rows, horizon)
-    rivals = trivial_forecasts(pairs, times)
-    return rms_errors(candidate.model, pairs.series, pairs.measured_rows) | {
-        "at_horizon": rms_of(candidate.errors(times, horizon)),
+    baselines = trivial_forecasts(pairs, times)
+    return rms_errors(candidate.model, pairs.signals, pairs.measured_rows) | {
+        "at_horizon": root_mean_square(candidate.errors(times, horizon)),
         "baselines": {
-            name: rms_of(abs(pairs.record.y[times] - forecasts).min(0)) for name, forecasts in rivals.items()
+            name: root_mean_square(abs(pairs.record.y[times] - forecasts).min(0))
+            for name, forecasts in baselines.items()
         },
     }

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from qbjax.arrays import Array
+import numpy as np
+
 from qbjax.certification.candidates import Candidate
 from qbjax.certification.guarantees import bits_paid, bound_entry
 from qbjax.losses import Loss
@@ -16,13 +17,13 @@ class Evidence:
     candidate: Candidate
     loss: Loss
 
-    def losses(self) -> Array:
+    def losses(self) -> np.ndarray:
         """Return the loss of each forecast that the bound is on, of shape (forecasts,)."""
         model, pairs = self.candidate.model, self.candidate.pairs
-        forecasts = model.forecasts(pairs.series, pairs.judged_times, pairs.settings.horizon)
-        return self.loss(pairs.record.y[pairs.judged_times], forecasts)
+        forecasts = model.forecasts(pairs.signals, pairs.judged_times, pairs.settings.horizon)
+        return np.asarray(self.loss(pairs.record.y[pairs.judged_times], forecasts))
 
-    def upper(self, losses: Array, bits: float, scale: float = 1) -> float:
+    def upper(self, losses: np.ndarray, bits: float, scale: float = 1) -> float:
         """Return the verdict's bound for these losses and K = `bits`, capped at the largest possible loss.
 
         With a `scale`, it is what a record so many times as long would give.

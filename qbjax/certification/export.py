@@ -3,7 +3,7 @@
 from os import PathLike
 from pathlib import Path
 
-from qbjax.certification.certificate import CertificateLike, reading
+from qbjax.certification.certificate import CertificateLike, open_document
 from qbjax.deployment.c_code import MARK, c_files, checked_name
 from qbjax.deployment.integer_model import IntegerModel
 from qbjax.errors import InputError, path_of
@@ -32,15 +32,16 @@ def export(certificate: CertificateLike, out: str | PathLike[str]) -> list[Path]
     """
     if path_of("out", out).is_dir() and str(out).endswith(("/", "\\")):
         raise InputError(f"{out} is a folder; give a name within it, such as {Path(out) / 'model'}")
-    folder, name = path_of("out", out).parent, checked_name(Path(out).name)
-    with reading(certificate) as document:
+    folder = path_of("out", out).parent
+    name = checked_name(Path(out).name)
+    with open_document(certificate) as document:
         settings = document["settings"]
         if not settings.get("deploy"):
             raise InputError("its bound is on exact arithmetic, which no integer code has; certify again with --deploy")
         columns = [settings["output"], *settings["input"]]
         verdict = document["verdict"]
         remarks = [verdict, *(f"Warning: {warning}" for warning in document["warnings"] if warning not in verdict)]
-        files = c_files(IntegerModel.of_document(document), name, columns, remarks)
+        files = c_files(IntegerModel.from_document(document), name, columns, remarks)
     paths = {folder / file: text for file, text in files.items()}
     for path in paths:
         if path.exists() and not path.read_bytes().startswith(MARK.encode()):

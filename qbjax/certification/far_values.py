@@ -4,8 +4,6 @@ from itertools import product
 
 import numpy as np
 
-from qbjax.arrays import Array
-
 _MOST_AT_AN_END = 8
 """The most distinct far values that may lie below the rest, and the most above it."""
 _MOST_SHARE = 0.2
@@ -16,7 +14,7 @@ _STEPS = 10
 """A gap or a jump must be this many usual ones, so that the top level of a coarse signal is not far."""
 
 
-def is_far(values: Array) -> Array:
+def is_far(values: np.ndarray) -> np.ndarray:
     """Return a mask of the samples that a wide gap parts from the rest, or that are spikes in time.
 
     >>> np.flatnonzero(is_far(np.r_[20:50, 0, 0, 50:80, -127, 80:99]))
@@ -25,7 +23,7 @@ def is_far(values: Array) -> Array:
     return _is_beyond_a_gap(values) | _is_a_spike(values)
 
 
-def _is_beyond_a_gap(values: Array) -> Array:
+def _is_beyond_a_gap(values: np.ndarray) -> np.ndarray:
     """Return a mask of the lowest and highest values that are few, and that a wide gap parts from the rest.
 
     Where several cuts qualify, the one that takes off the most distinct values wins.
@@ -38,7 +36,8 @@ def _is_beyond_a_gap(values: Array) -> Array:
         return bool(abs(levels[outer] - levels[inner]) > max(least * spread, _STEPS * usual_gap))
 
     for below, above in sorted(product(range(_MOST_AT_AN_END + 1), repeat=2), key=sum, reverse=True):
-        low, high = below, len(levels) - 1 - above
+        low = below
+        high = len(levels) - 1 - above
         if low < high and counts[:low].sum() + counts[high + 1 :].sum() <= _MOST_SHARE * len(values):
             spread = levels[high] - levels[low]
             if (not below or is_apart(low - 1, low, spread)) and (not above or is_apart(high + 1, high, spread)):
@@ -46,16 +45,18 @@ def _is_beyond_a_gap(values: Array) -> Array:
     return np.zeros(len(values), bool)
 
 
-def _is_a_spike(values: Array) -> Array:
+def _is_a_spike(values: np.ndarray) -> np.ndarray:
     """Return a mask of the samples where the signal jumps to one exact value, holds it, and jumps back.
 
     At either end of the record, one jump will do.
     """
     starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
-    if not len(jumps := np.diff(values[starts])):
+    jumps = np.diff(values[starts])
+    if not len(jumps):
         return np.zeros(len(values), bool)
     large_jump_signs = np.sign(jumps) * (abs(jumps) > _STEPS * np.quantile(abs(jumps), 0.75))
-    arriving, leaving = np.r_[-large_jump_signs[0], large_jump_signs], np.r_[large_jump_signs, -large_jump_signs[-1]]
+    arriving = np.r_[-large_jump_signs[0], large_jump_signs]
+    leaving = np.r_[large_jump_signs, -large_jump_signs[-1]]
     is_spike = arriving * leaving < 0
     # A sound sample between two spikes jumps away and back as well. Of such neighbours, the further is the spike.
     distances = np.where(is_spike, abs(values[starts] - np.median(values[starts])), 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from qbjax.certification.candidates import Candidate, Rounded
+from qbjax.certification.candidates import Candidate, RoundedCandidate
 from qbjax.certification.settings import AUTO_BITS
 
 _MOST_GROWTH = 1.05
@@ -20,7 +20,8 @@ def harms(candidate: Candidate) -> Iterator[str]:
 
     The cheap tests go first, so that a caller who needs only one harm can stop early.
     """
-    rounding, names = candidate.rounding(), candidate.pairs.settings.input
+    rounding = candidate.rounding()
+    names = candidate.pairs.settings.input
     before, after = rounding.mse(rounding.fitted), rounding.mse(rounding.rounded)
     negligible = _EXACT**2 * rounding.y.var()
     for name, columns in zip(names, rounding.columns_of_inputs, strict=True):
@@ -45,13 +46,14 @@ def is_precise_enough(candidate: Candidate) -> bool:
     return moved <= allowed + len(rounding.y) * _EXACT**2 * rounding.y.var() and not any(harms(candidate))
 
 
-def shortfall(candidate: Candidate) -> str | None:
-    """Return a sentence on what too few bits have lost and how many would do, or None if nothing is lost."""
-    if not (lost := list(harms(candidate))):
-        return None
+def on_too_few_bits(candidate: Candidate) -> Iterator[str]:
+    """Yield a caution, if rounding does any harm, that says what is lost and how many bits would do."""
+    lost = list(harms(candidate))
+    if not lost:
+        return
     settings, bits = candidate.pairs.settings, candidate.bits
     # The search for a deployed model's integers is too slow to try every width.
-    widths = [width for width in (range(33) if isinstance(candidate, Rounded) else AUTO_BITS) if width > bits]
+    widths = [width for width in (range(33) if isinstance(candidate, RoundedCandidate) else AUTO_BITS) if width > bits]
     enough = next((width for width in widths if not any(harms(candidate.with_bits(width)))), None)
     if not settings.bits:
         remedy = "fixed point, which gives each column a range of its own, may do: leave out --quantizer"
@@ -64,4 +66,4 @@ def shortfall(candidate: Candidate) -> str | None:
     else:
         remedy = "no number of bits up to 32 would do: subtract the signals' offsets, or --decimate a slow record"
     subject = f"{bits} bits" if settings.bits else f"The {bits} bits of {settings.quantizer}"
-    return f"{subject} are too few for this model: they {', and '.join(lost)}; {remedy}."
+    yield f"{subject} are too few for this model: they {', and '.join(lost)}; {remedy}."

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.bounds import BOUNDS, ArrayLosses
 from qbjax.bounds.catalog import AFTER_TRAINING
 from qbjax.certification.candidates import Candidate
-from qbjax.certification.regression import Pairs
+from qbjax.certification.regression import ArxPairs
 from qbjax.certification.selection import FINE_TOLERANCES, charges, fine_tolerance
 from qbjax.certification.settings import PATH_BOUNDS, STATIONARY_BOUNDS, Settings
 from qbjax.certification.wording import rounded_up
@@ -25,11 +24,16 @@ def bits_paid(candidate: Candidate) -> dict[str, float]:
     paid for, since it is chosen on the same pairs that the bound is on.
     """
     settings = candidate.pairs.settings
-    paid = {"coefficients": 0.0} if settings.is_fixed_before_the_test else charges(candidate)
+    paid = {"coefficients": 0.0} if settings.has_unseen_holdout else charges(candidate)
     return paid | ({} if settings.risk is None else {"choice of tolerance": math.log2(len(FINE_TOLERANCES))})
 
 
-def least_tolerance(errors: Array, bits: float, settings: Settings) -> Loss:
+def losses_of_errors(loss: Exceedance, errors: np.ndarray) -> np.ndarray:
+    """Return the loss of each forecast, given its absolute error."""
+    return np.asarray(loss(errors, np.zeros(())))
+
+
+def least_tolerance(errors: np.ndarray, bits: float, settings: Settings) -> Loss:
     """Return the exceedance loss at the least listed tolerance whose bound is at most `settings.risk`.
 
     `errors` holds the absolute error of each judged forecast, and `bits` is K. Raises if no tolerance will do.
@@ -37,11 +41,12 @@ def least_tolerance(errors: Array, bits: float, settings: Settings) -> Loss:
 
     def upper(number: int) -> float:
         loss = Exceedance(fine_tolerance(number))
-        return float(bound_entry(str(settings.bound), loss(errors, 0), loss, bits, settings)["upper"])
+        return float(bound_entry(str(settings.bound), losses_of_errors(loss, errors), loss, bits, settings)["upper"])
 
     assert settings.risk is not None
     risk = settings.risk
-    if (least := upper(FINE_TOLERANCES[-1])) > risk:
+    least = upper(FINE_TOLERANCES[-1])
+    if least > risk:
         raise InputError(
             f"no tolerance can be certified at risk = {risk:g}: with {len(errors):,} forecasts and K = {bits:.0f}, "
             f"the bound is at least {rounded_up(least):g}. Raise --risk, or use more rows, fewer bits or --holdout"
@@ -54,11 +59,11 @@ def least_tolerance(errors: Array, bits: float, settings: Settings) -> Loss:
 def bound_names(settings: Settings) -> list[str]:
     """Return the names of the bounds that apply under these settings, all of which the certificate lists."""
     names = [*PATH_BOUNDS, *(STATIONARY_BOUNDS if settings.spacing else ())]
-    return [name for name in names if name != AFTER_TRAINING or settings.is_fixed_before_the_test]
+    return [name for name in names if name != AFTER_TRAINING or settings.has_unseen_holdout]
 
 
 def bound_entry(
-    name: str, losses: Array, loss: Loss, bits: float, settings: Settings, scale: float = 1
+    name: str, losses: np.ndarray, loss: Loss, bits: float, settings: Settings, scale: float = 1
 ) -> dict[str, Any]:
     """Compute one bound, and return it as an entry of the certificate's `bounds`.
 
@@ -72,7 +77,8 @@ def bound_entry(
         settings: gives δ, the horizon, and any stated mixing or held-out part.
         scale: act as if there were so many times the losses. The result is then for advice, and is no bound.
     """
-    bound, delta = BOUNDS[name], settings.delta
+    bound = BOUNDS[name]
+    delta = settings.delta
     spacing, beta = (settings.spacing or 1, settings.beta or 0.0) if bound.needs_mixing else (1, 0.0)
     entry = {
         "bound": name,
@@ -107,7 +113,7 @@ def bound_entry(
     }
 
 
-def baselines(pairs: Pairs, loss: Loss, part: slice = slice(None)) -> dict[str, float]:
+def baseline_losses(pairs: ArxPairs, loss: Loss, part: slice = slice(None)) -> dict[str, float]:
     """Return the mean loss of each trivial predictor, by name, on the judged forecasts or on a `part` of them."""
     times = pairs.judged_times[part]
     return {
@@ -116,7 +122,7 @@ def baselines(pairs: Pairs, loss: Loss, part: slice = slice(None)) -> dict[str, 
     }
 
 
-def trivial_forecasts(pairs: Pairs, times: Array) -> dict[str, Array]:
+def trivial_forecasts(pairs: ArxPairs, times: np.ndarray) -> dict[str, np.ndarray]:
     """Return the forecasts of each predictor that needs no model, by name, each of shape (modes, times)."""
     training_y = pairs.record.y[pairs.fitted_rows]
     forecasts = {"mean": training_y.mean(keepdims=True)[:, None], "last_output": pairs.last_output(times)[None]}
@@ -125,10 +131,10 @@ def trivial_forecasts(pairs: Pairs, times: Array) -> dict[str, Array]:
     return {name: np.broadcast_to(values, (len(values), len(times))) for name, values in forecasts.items()}
 
 
-def best_constants(y: Array, count: int) -> Array:
+def best_constants(y: np.ndarray, count: int) -> np.ndarray:
     """Return `count` constants that are near `y` in mean square, by Lloyd's algorithm.
 
-    They are the fair rival under a switching loss, which also picks its mode after seeing y.
+    They are the fair baseline under a switching loss, which also picks its mode after seeing y.
     """
     ordered = np.sort(y)
     sums = np.concatenate([[0], np.cumsum(ordered)])

@@ -1,10 +1,11 @@
 """Which coefficients the record does not determine, why, and what experiment would."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.certification.candidates import Candidate
-from qbjax.certification.regression import scaled_svd
+from qbjax.models.least_squares import scaled_svd
 
 _COLLINEAR = 20
 """The variance inflation factor from which a regressor counts as a combination of the others."""
@@ -24,8 +25,11 @@ def undetermined(candidate: Candidate) -> list[int]:
     They are nearly combinations of the others, so that the noise decides their coefficients. Collinearity alone is no
     fault: a quickly sampled, quiet record has much of it, and exact coefficients.
     """
-    settings, (na, nb, _), rounding = candidate.pairs.settings, candidate.orders, candidate.rounding()
-    count, spread = na + nb * len(settings.input), rounding.y.std()
+    settings = candidate.pairs.settings
+    na, nb, _ = candidate.orders
+    rounding = candidate.rounding()
+    count = na + nb * len(settings.input)
+    spread = rounding.y.std()
     if settings.coefficients is not None or not count or not spread:
         return []
     x = rounding.x[:count] - rounding.x[:count].mean(1, keepdims=True)
@@ -42,7 +46,7 @@ def undetermined(candidate: Candidate) -> list[int]:
     return np.flatnonzero(is_uncertain | is_arbitrary | is_fed_back).tolist()
 
 
-def _is_fed_back_but_for_rounding(x: Array, inverse: Array, na: int) -> Array:
+def _is_fed_back_but_for_rounding(x: np.ndarray, inverse: np.ndarray, na: int) -> np.ndarray:
     """Return a mask of the regressors in a feedback law that holds to the last digit logged.
 
     That rounding would pass for excitation, and on a long record give small standard errors to a wrong fit. `x` holds
@@ -58,7 +62,7 @@ def _is_fed_back_but_for_rounding(x: Array, inverse: Array, na: int) -> Array:
     return is_in_law
 
 
-def _rounding_share(values: Array) -> float:
+def _rounding_share(values: np.ndarray) -> float:
     """Return the share of a signal's variance that is due to rounding, taken as step²/12.
 
     A signal that switches among a few levels does not count as rounded.
@@ -67,15 +71,19 @@ def _rounding_share(values: Array) -> float:
     return float(np.diff(levels).min() ** 2 / 12 / values.var()) if len(levels) >= _FEWEST_LEVELS else 0.0
 
 
-def explanation(candidate: Candidate, regressors: list[int]) -> str:
-    """Return a caution that says why these `regressors`, from `undetermined`, are so, and what would mend it.
+def on_undetermined(candidate: Candidate, regressors: list[int]) -> Iterator[str]:
+    """Yield a caution, if `undetermined` gave any `regressors`, that says why they are so and what would mend it.
 
     The cause is inferred from the signals that they are lags of.
     """
-    settings, (na, nb, _) = candidate.pairs.settings, candidate.orders
-    names = candidate.pairs.names(na, nb)
-    inputs = list(dict.fromkeys(repr(settings.input[(index - na) // nb]) for index in regressors if index >= na))
-    if inputs and regressors[0] < na:
+    if not regressors:
+        return
+    columns = candidate.pairs.settings.columns
+    names = candidate.pairs.names(candidate.orders)
+    lags = candidate.orders.lags(len(columns) - 1)
+    involved = sorted({lags[index][0] for index in regressors})
+    inputs = [repr(columns[signal]) for signal in involved if signal > 0]
+    if inputs and 0 in involved:
         cause = f"input {' and '.join(inputs)} moves with the output, as under feedback"
         scope = "this loop alone, and not for another controller or an open loop"
         remedy = "add an independent signal, such as a random binary dither, to the input or the set point"
@@ -85,7 +93,7 @@ def explanation(candidate: Candidate, regressors: list[int]) -> str:
     else:
         cause, scope = "the output's lags repeat one another", "this record's motion alone"
         remedy = "lower --na, or excite the plant at more frequencies"
-    return (
+    yield (
         f"The coefficients of {', '.join(names[index] for index in regressors)} are not determined, because {cause}. "
         f"Others would predict as well here, so the certificate holds for {scope}. To determine them, {remedy}."
     )

@@ -1,30 +1,30 @@
-"""ARX regressors of a record, and their fit in float64."""
+"""The pairs of a record that `certify` fits on and bounds on, and the float64 fit of linear modes to them."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from qbjax._xla.products import grams, moments
-from qbjax.arrays import Array
-from qbjax.certification.outliers import Outlier, outliers_in, touches, without
+from qbjax.certification.outliers import Outlier, holds_outlier, outliers_in, times_without
 from qbjax.certification.settings import Settings
-from qbjax.deployment.running import Orders, Series, ends_of_forecasts
 from qbjax.errors import InputError
-from qbjax.models import Linear
-from qbjax.models.least_squares import assign, correction, inverted
+from qbjax.models.least_squares import assign, least_squares, scaled_svd
+from qbjax.records.arx import Orders, Signals, ends_of_forecasts, with_intercept
 from qbjax.records.reader import MeasuredRecord
 
 MOST_REGRESSOR_VALUES = 2 * 10**8
 
-_QR_ROWS = 2**16
+_CUTOFF = 1e-12
+"""A direction counts as not excited if its singular value is at most this share of the largest."""
+_CUTOFF_IN_A_MODE = 4e-8
+"""The same within one mode, whose regressors hold the rounding errors of having been made orthonormal."""
 _SEARCH_POINTS = 2**17
 _RESTARTS = 64
 _CHOICE_POINTS = 2**18
 
 
 @dataclass(frozen=True)
-class Pairs:
+class ArxPairs:
     """The pairs (regressors, output) of a record, and their division into a training part and a judged part.
 
     A pair is named by the row of its output. Every candidate order has the same pairs: in each experiment they start
@@ -34,11 +34,11 @@ class Pairs:
 
     record: MeasuredRecord
     settings: Settings
-    _latest: dict[tuple[int, int], Array] = field(default_factory=dict, init=False, repr=False)
-    """The last result of `regressors`, under its (na, nb)."""
+    _latest: dict[Orders, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+    """The last result of `regressors`, under its orders."""
 
     def __post_init__(self) -> None:
-        size = self.settings.modes * len(self.names(max(self.settings.na), max(self.settings.nb)))
+        size = self.settings.modes * len(self.names(self.longest))
         is_short = len(self.y) <= size or self.training <= size
         if len(self.y) * size > MOST_REGRESSOR_VALUES:
             raise InputError(
@@ -46,13 +46,13 @@ class Pairs:
                 "lower the orders, or use --rows or --decimate"
             )
         if is_short or not len(self.judged_times) or not len(self.training_times):
-            parts = f" in {self.record.experiments:,} experiments" * (self.record.experiments > 1)
+            is_split = self.record.experiments > 1
+            experiments = f" in {self.record.experiments:,} experiments" if is_split else ""
+            horizon = f" and a horizon of {self.settings.horizon:,}" if self.settings.horizon > 1 else ""
+            on_breaks = ". If the record has no real breaks, give --no-split-at-breaks" if is_split else ""
             raise InputError(
-                f"{len(self.record.y):,} rows{parts} are too few for {size} coefficients"
-                f"{f' and a horizon of {self.settings.horizon:,}' * (self.settings.horizon > 1)}; "
-                "lower the orders, or check --rows, --decimate, --delay, --holdout and --horizon"
-                + ". If the record has no real breaks, give --no-split-at-breaks"
-                * bool(parts)
+                f"{len(self.record.y):,} rows{experiments} are too few for {size} coefficients{horizon}; "
+                f"lower the orders, or check --rows, --decimate, --delay, --holdout and --horizon{on_breaks}"
             )
 
     @property
@@ -69,16 +69,16 @@ class Pairs:
         return Orders(na, nb, self.settings.delay)
 
     @property
-    def series(self) -> Series:
-        return Series(self.record.y, self.record.inputs)
+    def signals(self) -> Signals:
+        return self.record.signals
 
     @cached_property
-    def rows(self) -> Array:
+    def rows(self) -> np.ndarray:
         """The row of each pair's output."""
         return np.flatnonzero(self.record.ages >= self.start)
 
     @cached_property
-    def y(self) -> Array:
+    def y(self) -> np.ndarray:
         """The output of each pair."""
         return self.record.y[self.rows]
 
@@ -98,28 +98,28 @@ class Pairs:
         return self._outliers_among(self.rows) if self.settings.holdout else self.training_outliers
 
     @cached_property
-    def fitted_rows(self) -> Array:
+    def fitted_rows(self) -> np.ndarray:
         """The rows of the training pairs that hold no outlier."""
         rows = self.rows[: self.training]
-        return rows[~touches(self.training_outliers, self.series, rows, self.longest)]
+        return rows[~holds_outlier(self.training_outliers, self.signals, rows, self.longest)]
 
     @cached_property
-    def measured_rows(self) -> Array:
+    def measured_rows(self) -> np.ndarray:
         """The judged rows that hold no outlier, on which the model's quality is measured."""
-        return without(self.outliers, self.series, self.judged_rows, self.longest, self.settings.horizon)
+        return times_without(self.outliers, self.signals, self.judged_rows, self.longest, self.settings.horizon)
 
     @property
-    def judged_rows(self) -> Array:
+    def judged_rows(self) -> np.ndarray:
         """The rows of the pairs that the bounds are on, outliers included."""
         return self.rows[self.training if self.settings.holdout else 0 :]
 
     @cached_property
-    def judged_times(self) -> Array:
+    def judged_times(self) -> np.ndarray:
         """The judged rows at which a forecast over the whole horizon ends, having begun among the judged rows."""
         return ends_of_forecasts(self.judged_rows, self.settings.horizon)
 
     @cached_property
-    def training_times(self) -> Array:
+    def training_times(self) -> np.ndarray:
         """The rows at which the forecasts end that choices are made on.
 
         Any rule of choice leaves the bound valid, so of a long record this is a random sample.
@@ -129,78 +129,54 @@ class Pairs:
             return times[np.sort(np.random.default_rng(0).integers(len(times), size=_CHOICE_POINTS))]
         return times
 
-    def last_output(self, times: Array) -> Array:
+    def last_output(self, times: np.ndarray) -> np.ndarray:
         """Return the latest output that a forecast for each of `times` knows: the one a horizon earlier."""
         return self.record.y[times - self.settings.horizon]
 
-    def names(self, na: int, nb: int) -> list[str]:
+    def names(self, orders: Orders) -> list[str]:
         """Return the name of each regressor, such as `y[t-1]`, or `1` for the intercept."""
-        return [name for name, _, _ in self._terms(na, nb)]
+        names = orders.names(self.settings.columns)
+        return [*names, "1"] if self.settings.intercept else names
 
-    def regressors(self, na: int, nb: int) -> Array:
+    def regressors(self, orders: Orders) -> np.ndarray:
         """Return the regressors, of shape (regressors, fitted rows): the y lags, each input's lags, any intercept.
 
         The last result is cached, since each width of bits asks for it again.
         """
-        if (na, nb) not in self._latest:
+        if orders not in self._latest:
             self._latest.clear()
-            self._latest[na, nb] = np.stack([series[self.fitted_rows - lag] for _, series, lag in self._terms(na, nb)])
-        return self._latest[na, nb]
+            lagged = orders.regressors(self.signals, self.fitted_rows)
+            self._latest[orders] = with_intercept(lagged) if self.settings.intercept else lagged
+        return self._latest[orders]
 
-    def _outliers_among(self, rows: Array) -> list[Outlier]:
-        return [] if self.settings.fit_outliers else outliers_in(self.series, rows, self.longest, self.settings.modes)
-
-    def _terms(self, na: int, nb: int) -> list[tuple[str, Array, int]]:
-        """Return the name, the signal and the lag of each regressor."""
-        settings, record = self.settings, self.record
-        lagged = [(settings.output, record.y, range(1, na + 1))]
-        lagged += [
-            (name, u, range(settings.delay, settings.delay + nb))
-            for name, u in zip(settings.input, record.inputs, strict=True)
-        ]
-        terms = [(f"{name}[t-{lag}]", series, lag) for name, series, lags in lagged for lag in lags]
-        return terms + [("1", np.broadcast_to(1.0, record.y.shape), 0)] * settings.intercept
+    def _outliers_among(self, rows: np.ndarray) -> list[Outlier]:
+        return [] if self.settings.fit_outliers else outliers_in(self.signals, rows, self.longest, self.settings.modes)
 
 
-def fit(regressors: Array, y: Array, modes: int) -> Array:
-    """Fit `y`, of shape (rows,), to `regressors`, of shape (d, rows), and return coefficients of shape (modes, d).
-
-    It runs the same fits as a study, on regressors that a QR factorisation has made orthonormal.
-    """
-    whiten = _orthonormaliser(regressors)
-    white = whiten @ regressors
-    weights = Linear().fit(None, white.T, y)
-    if modes > 1:
-        # Modes differ in what one shared model leaves over, which may be 10⁻⁶ of y: too little for float32.
-        weights = weights + _fit_modes(white, y - weights[0] @ white, modes)
-    return weights @ whiten
+def fit_modes(regressors: np.ndarray, y: np.ndarray, modes: int) -> np.ndarray:
+    """Fit `y`, of shape (rows,), to `regressors`, of shape (d, rows), and return coefficients of shape (modes, d)."""
+    if modes == 1:
+        return least_squares(regressors, y, cutoff=_CUTOFF)[None]
+    # The search for modes is in float32, so it gets orthonormal regressors. It also gets only what one shared model
+    # leaves over, since the modes may differ by as little as 10⁻⁶ of y.
+    whitening = _whitening(regressors)
+    white = whitening @ regressors
+    shared = least_squares(white, y)
+    return (shared + _fit_switched(white, y - shared @ white, modes)) @ whitening
 
 
-def _orthonormaliser(regressors: Array) -> Array:
+def _whitening(regressors: np.ndarray) -> np.ndarray:
     """Return the (d, d) matrix that makes the regressors orthogonal, each with a mean square of 1.
 
     A direction that the data do not excite gets a row of zeros.
     """
-    size, singular_values, directions = scaled_svd(regressors)
-    is_excited, count = singular_values > 1e-12 * singular_values[0], regressors.shape[1]
-    return (is_excited * count**0.5 / np.where(is_excited, singular_values, 1))[:, None] * directions / size
+    norms, singular_values, directions = scaled_svd(regressors)
+    is_excited = singular_values > _CUTOFF * singular_values[0]
+    gains = is_excited * regressors.shape[1] ** 0.5 / np.where(is_excited, singular_values, 1)
+    return gains[:, None] * directions / norms
 
 
-def scaled_svd(regressors: Array) -> tuple[Array, Array, Array]:
-    """Return each regressor's norm, and the singular values and directions of the regressors divided by those norms.
-
-    `regressors` has shape (d, rows). QR factorisations of blocks of rows keep the memory small, and the digits that a
-    Gram matrix would lose.
-    """
-    size = np.sqrt(np.einsum("in,in->i", regressors, regressors))
-    size[size == 0] = 1
-    starts = range(0, regressors.shape[1], _QR_ROWS)
-    blocks = [np.linalg.qr(regressors[:, start : start + _QR_ROWS].T / size, mode="r") for start in starts]
-    _, singular_values, directions = np.linalg.svd(np.concatenate(blocks), full_matrices=False)
-    return size, singular_values, directions
-
-
-def _fit_modes(x: Array, y: Array, modes: int) -> Array:
+def _fit_switched(x: np.ndarray, y: np.ndarray, modes: int) -> np.ndarray:
     """Fit a switched linear model to `x`, of shape (d, rows), and return coefficients of shape (modes, d).
 
     A search with restarts runs in float32 on a sample of the rows. Its result is refined in float64 on all of them, by
@@ -216,8 +192,10 @@ def _fit_modes(x: Array, y: Array, modes: int) -> Array:
         search = jax.jit(Switched(modes=modes, restarts=_RESTARTS, steps=150).fit)
         weights = scale * np.asarray(search(jax.random.key(0), x[:, sample].T, y[sample] / scale), float)
     for _ in range(int(np.clip(10**8 // (x.size * modes), 2, 100))):
-        assigned_modes, residual = assign(weights, x, y)
-        change = correction(inverted(grams(x, assigned_modes, modes)), moments(x, assigned_modes, residual, modes))
+        assigned_modes, residuals = map(np.asarray, assign(weights, x, y))
+        # Each mode is fitted to its residuals, so a direction that its rows do not excite keeps its weight.
+        masks = [assigned_modes == mode for mode in range(modes)]
+        change = np.array([least_squares(x[:, mask], residuals[mask], cutoff=_CUTOFF_IN_A_MODE) for mask in masks])
         weights = weights + change
         if abs(change).max() <= 1e-9 * scale:
             break

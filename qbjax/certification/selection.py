@@ -9,15 +9,15 @@ from itertools import product
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.bounds import BOUNDS, ArrayLosses
 from qbjax.bounds.catalog import WITHOUT_MIXING
-from qbjax.certification.candidates import Candidate, Rounded, rounded
-from qbjax.certification.deployed import deployed
+from qbjax.certification.candidates import Candidate, RoundedCandidate, round_fit
+from qbjax.certification.deployed import fit_deployed
 from qbjax.certification.fidelity import is_precise_enough
-from qbjax.certification.regression import Pairs, fit
+from qbjax.certification.regression import ArxPairs, fit_modes
 from qbjax.deployment.running import FloatModel
 from qbjax.losses import Loss
+from qbjax.records.arx import Orders
 
 TOLERANCES = tuple(float(f"{digit}e{power}") for power in range(-12, 12) for digit in (1, 2, 5))
 """The tolerances to choose from when the user gives none."""
@@ -50,19 +50,20 @@ def charges(candidate: Candidate) -> dict[str, float]:
     return candidate.charges() | {name: math.log2(length) for name, length in list_lengths.items() if length > 1}
 
 
-def choose(pairs: Pairs) -> tuple[Candidate, Loss]:
+def choose(pairs: ArxPairs) -> tuple[Candidate, Loss]:
     """Choose the quantized model and the loss, from the training pairs alone."""
     if pairs.settings.deploy:
-        candidate = deployed(pairs)
+        candidate = fit_deployed(pairs)
         return candidate, _loss_for(pairs, [candidate.errors(pairs.training_times, pairs.settings.horizon)])
     return _best_rounded(pairs)
 
 
-def _best_rounded(pairs: Pairs) -> tuple[Rounded, Loss]:
+def _best_rounded(pairs: ArxPairs) -> tuple[RoundedCandidate, Loss]:
     """Return the model with the least bound, and the loss. Each listed order has the fewest bits that keep its fit."""
     settings, times = pairs.settings, pairs.training_times
-    y, candidates = pairs.record.y[times], [_narrowest(pairs, *lags) for lags in product(settings.na, settings.nb)]
-    predictions = [candidate.model.forecasts(pairs.series, times, settings.horizon) for candidate in candidates]
+    y = pairs.record.y[times]
+    candidates = [_narrowest(pairs, pairs.orders(*lags)) for lags in product(settings.na, settings.nb)]
+    predictions = [candidate.model.forecasts(pairs.signals, times, settings.horizon) for candidate in candidates]
     loss = _loss_for(pairs, [abs(y - predicted).min(0) for predicted in predictions])
     trivial = min(loss(y, np.full_like(y, y.mean())).mean(), loss(y, pairs.last_output(times)).mean())
 
@@ -71,29 +72,32 @@ def _best_rounded(pairs: Pairs) -> tuple[Rounded, Loss]:
 
         The bound alone would not do, since a loose one favours few coefficients however badly they predict.
         """
-        losses, bound, bits = loss(y, predictions[index]), BOUNDS[WITHOUT_MIXING], charges(candidates[index])
+        losses = loss(y, predictions[index])
+        bound = BOUNDS[WITHOUT_MIXING]
+        bits = charges(candidates[index])
         terms = bound.terms(n=pairs.training, bits=sum(bits.values()), loss_max=loss.maximum, delta=settings.delta)
         upper = float(bound(ArrayLosses(losses), terms._replace(horizon=settings.horizon)))
         return bool(losses.mean() > trivial), upper
 
-    return candidates[min(range(len(candidates)), key=rank) if candidates[1:] else 0], loss
+    best = min(range(len(candidates)), key=rank) if len(candidates) > 1 else 0
+    return candidates[best], loss
 
 
-def _narrowest(pairs: Pairs, na: int, nb: int) -> Rounded:
+def _narrowest(pairs: ArxPairs, orders: Orders) -> RoundedCandidate:
     """Fit these orders, and round to the fewest listed bits that do the fit no harm, or else to the most."""
     settings = pairs.settings
     if settings.coefficients is None:
-        fitted = fit(pairs.regressors(na, nb), pairs.record.y[pairs.fitted_rows], settings.modes)
+        fitted = fit_modes(pairs.regressors(orders), pairs.record.y[pairs.fitted_rows], settings.modes)
     else:
         fitted = np.reshape(settings.coefficients, (settings.modes, -1))
     for bits in settings.bits or [None]:
-        candidate = rounded(pairs, pairs.orders(na, nb), fitted, bits)
+        candidate = round_fit(pairs, orders, fitted, bits)
         if is_precise_enough(candidate) and (settings.coefficients is None or _is_faithful(candidate)):
             break
     return candidate
 
 
-def _loss_for(pairs: Pairs, errors: list[Array]) -> Loss:
+def _loss_for(pairs: ArxPairs, errors: list[np.ndarray]) -> Loss:
     """Return the loss, at the least listed tolerance that the best candidate seldom exceeds if the user gave none.
 
     `errors` holds the absolute errors of each candidate.
@@ -102,12 +106,15 @@ def _loss_for(pairs: Pairs, errors: list[Array]) -> Loss:
     return pairs.settings.loss_at(next((tolerance for tolerance in TOLERANCES if tolerance >= error), TOLERANCES[-1]))
 
 
-def _is_faithful(own: Rounded) -> bool:
+def _is_faithful(candidate: RoundedCandidate) -> bool:
     """Whether the rounded model predicts as the user's coefficients do, to a small share of their error.
 
     It must also be stable if they are, and unstable if they are not.
     """
-    times, series, exact = own.pairs.training_times, own.pairs.series, FloatModel(own.orders, own.fitted)
-    unrounded = exact.forecasts(series, times)
-    change, error = (own.model.forecasts(series, times) - unrounded) ** 2, ((series.y[times] - unrounded) ** 2).min(0)
-    return bool(change.mean() <= _FAITHFUL**2 * error.mean()) and own.model.is_stable == exact.is_stable
+    times = candidate.pairs.training_times
+    signals = candidate.pairs.signals
+    exact = FloatModel(candidate.orders, candidate.fitted)
+    unrounded = exact.forecasts(signals, times)
+    change = (candidate.model.forecasts(signals, times) - unrounded) ** 2
+    error = ((signals.y[times] - unrounded) ** 2).min(0)
+    return bool(change.mean() <= _FAITHFUL**2 * error.mean()) and candidate.model.is_stable == exact.is_stable

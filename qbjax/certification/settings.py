@@ -99,10 +99,15 @@ class Settings:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        self.reading()
+        self.reading()  # making these options checks them
         self._check_model()
-        self._check_question()
+        self._check_horizon_and_risk()
         self._check_deployment()
+
+    @property
+    def columns(self) -> list[Column]:
+        """The output's column, and then each input's."""
+        return [self.output, *self.input]
 
     @property
     def chooses_tolerance(self) -> bool:
@@ -118,7 +123,7 @@ class Settings:
         return self.shared_range or self.range is not None
 
     @property
-    def is_fixed_before_the_test(self) -> bool:
+    def has_unseen_holdout(self) -> bool:
         """Whether there is a held-out part that the model has not seen.
 
         The user's own coefficients may have seen it, unless they are declared independent.
@@ -155,12 +160,12 @@ class Settings:
         name = choice("loss", self.loss or default, ("exceedance", "truncated", "squared"))
         if (name == "squared") != (self.clip is not None) or (name == "squared" and self.tolerance is not None):
             raise InputError("the squared loss takes --clip, and the other two --tolerance; give one of these")
-        self.loss_at(1.0)
+        self.loss_at(1.0)  # making the loss checks its tolerance or clip
         return name
 
     def _checked_bound(self) -> str:
         """Return the name of the verdict's bound, having checked that the other options allow it."""
-        if self.bound == AFTER_TRAINING and not self.is_fixed_before_the_test:
+        if self.bound == AFTER_TRAINING and not self.has_unseen_holdout:
             raise InputError(
                 f"{self.bound} needs --holdout, and a model that has not seen that part: "
                 "with your own --coefficients, that takes --independent"
@@ -200,7 +205,7 @@ class Settings:
             )
         object.__setattr__(self, "coefficients", tuple(values))
 
-    def _check_question(self) -> None:
+    def _check_horizon_and_risk(self) -> None:
         """Check that `horizon` and `risk` go with the other options."""
         if self.horizon > 1 and self.spacing is not None:
             raise InputError("the stationary bounds are for one step; leave out --spacing and --beta, or --horizon")
@@ -242,9 +247,9 @@ class Settings:
                 raise InputError(f"a deployed model {obstacle}")
 
 
-def _choices(name: str, given: Any, least: int, most: int) -> tuple[int, ...]:
+def _choices(name: str, listed: Any, least: int, most: int) -> tuple[int, ...]:
     """Return an integer, a sequence of them or a text such as "1,2,4" as a sorted tuple of distinct integers."""
-    if isinstance(given, str):
-        given = [int(item) if item.strip().isdecimal() else item for item in given.split(",")]
-    values = given if isinstance(given, Sequence | np.ndarray) and len(given) else [given]
+    if isinstance(listed, str):
+        listed = [int(item) if item.strip().isdecimal() else item for item in listed.split(",")]
+    values = listed if isinstance(listed, Sequence | np.ndarray) and len(listed) else [listed]
     return tuple(sorted({integer(name, value, least=least, most=most) for value in values}))

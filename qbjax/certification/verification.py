@@ -2,26 +2,26 @@
 
 import json
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.bounds import BOUNDS, ArrayLosses
 from qbjax.bounds.catalog import WITHOUT_MIXING
 from qbjax.certification import wording
-from qbjax.certification.certificate import CertificateLike, reading
-from qbjax.certification.diagnostics import poor_free_run, saturation
+from qbjax.certification.certificate import CertificateLike, check_option_names, open_document
+from qbjax.certification.diagnostics import on_poor_free_run, on_saturation
 from qbjax.certification.measured import rms_errors
-from qbjax.certification.outliers import described, outliers_in, without
+from qbjax.certification.outliers import describe_outliers, outliers_in, times_without
 from qbjax.certification.settings import Settings
 from qbjax.deployment.integer_model import IntegerModel
-from qbjax.deployment.running import FloatModel, Orders, Runnable, Series, ends_of_forecasts
-from qbjax.errors import InputError, integer, number, suggestion
+from qbjax.deployment.running import ArxModel, FloatModel
+from qbjax.errors import InputError, integer, number
 from qbjax.files import strict_json
 from qbjax.losses import Loss
-from qbjax.records.options import Column, Reading
+from qbjax.records.arx import Orders, ends_of_forecasts
+from qbjax.records.options import Reading
 from qbjax.records.reader import read_record
 
 CARRIES_OVER, UNDECIDED, CONTRADICTED = "carries over", "undecided", "contradicted"
@@ -68,53 +68,47 @@ def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verific
         A `Verification`. Its outcome is `carries over` if the upper limit is within the promised bound, `contradicted`
             if the lower limit is above it, and otherwise `undecided`.
     """
-    known = [item.name for item in fields(Reading)]
-    for name in options.keys() - known:
-        raise InputError(f"verify has no option {name!r}; {suggestion(name, known)}")
-    with reading(certificate) as document:
+    check_option_names("verify", options, Reading)
+    with open_document(certificate) as document:
         certified = Settings(**document["settings"])
         # In format 1, false stood for the default.
         if document["format_version"] == 1 and not certified.split_at_breaks:
             certified = replace(certified, split_at_breaks=None)
-        model, promised = model_of(document), number("upper", document["upper"], least=0)
+        model = model_from_document(document)
+        promised = number("upper", document["upper"], least=0)
         loss = certified.loss_at(document["loss"].get("tolerance", 1.0))
         digests = {source["sha256"] for source in document["data"].get("sources", [document["data"]])}
         is_vacuous = document["vacuous"]
-    read_options: dict[str, Any] = {name: getattr(certified, name) for name in known} | {"rows": None} | options
-    if "missing" not in options:  # a value that the certificate gives for one column follows that column's new name
-        former = (str(column).casefold() for column in certified.reading().signals)
-        renamed = dict(zip(former, _signals_of(read_options), strict=False))
-        entries = (entry.casefold().rpartition("=") for entry in certified.missing)
-        read_options["missing"] = [f"{renamed.get(column, column)}{sign}{value}" for column, sign, value in entries]
-    columns = Settings(**read_options, na=1, nb=0).reading()
-    if len(columns.input) != len(certified.input):
-        raise InputError(f"the model's inputs number {len(certified.input)}, and those named {len(columns.input)}")
-    data, steps, delta = read_record(record, columns), certified.horizon, certified.delta
-    series, rows = Series(data.y, data.inputs), np.flatnonzero(data.ages >= model.orders.start)
-    if not len(times := ends_of_forecasts(rows, steps)):
+    reading = _options_for_reading(certified, options)
+    data = read_record(record, reading)
+    signals, steps, delta = data.signals, certified.horizon, certified.delta
+    rows = np.flatnonzero(data.ages >= model.orders.start)
+    times = ends_of_forecasts(rows, steps)
+    if not len(times):
         raise InputError(f"{len(data.y):,} rows are too few for one forecast of this model; check --rows")
 
-    losses = loss(data.y[times], model.forecasts(series, times, steps))
+    losses = np.asarray(loss(data.y[times], model.forecasts(signals, times, steps)))
     terms = BOUNDS[WITHOUT_MIXING].terms(n=len(times), bits=0, loss_max=loss.maximum, delta=delta)
     upper = float(BOUNDS[WITHOUT_MIXING](ArrayLosses(losses), terms._replace(horizon=steps)))
     lower = loss.maximum * lower_limit(losses / loss.maximum, steps, delta)
     outcome = CONTRADICTED if lower > promised else CARRIES_OVER if upper <= promised else UNDECIDED
-    outliers = [] if certified.fit_outliers else outliers_in(series, rows, model.orders, certified.modes)
-    rms, warnings = rms_errors(model, series, without(outliers, series, rows, model.orders, 1)), list(data.notes)
+    outliers = [] if certified.fit_outliers else outliers_in(signals, rows, model.orders, certified.modes)
+    rms = rms_errors(model, signals, times_without(outliers, signals, rows, model.orders, 1))
+    warnings = list(data.notes)
     if outliers:
-        named = described(outliers, series, columns.signals, data.where)
+        named = describe_outliers(outliers, signals, reading.signals, data.where)
         warnings.append(
             f"{named} The RMS errors leave them out, but the outcome counts them unless they are --missing."
         )
     if isinstance(model, IntegerModel):
-        warnings += [*saturation(model, series), *poor_free_run(model, rms)]
+        warnings += [*on_saturation(model, signals), *on_poor_free_run(model, rms)]
     if is_vacuous:
         warnings.append("The certificate cannot tell its model from none, so keeping its promise says little.")
     if any(source.sha256 in digests for source in data.sources):
         warnings.append("This is the file that was certified. Rows that the model was fitted on flatter it.")
     report = {
         "outcome": outcome,
-        "verdict": _verdict(outcome, promised, [losses.mean(), lower, upper], loss, delta),
+        "verdict": _verdict(outcome, promised, loss, delta, losses.mean(), lower, upper),
         "promised": promised,
         "empirical": losses.mean(),
         "lower": lower,
@@ -123,18 +117,28 @@ def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verific
         "horizon": steps,
         "pairs": len(times),
         "rms": rms,
-        "data": data.described(),
+        "data": data.provenance(),
         "warnings": warnings,
     }
     return Verification(json.loads(strict_json(report)))
 
 
-def _signals_of(options: dict[str, Any]) -> list[Column]:
-    """Return the output and input columns that `options` name, as one list."""
-    return Settings(output=options["output"], input=options["input"], na=1, nb=0).reading().signals
+def _options_for_reading(certified: Settings, overrides: dict[str, Any]) -> Reading:
+    """Return how to read the new record: all its rows, as the certified one was read, but for the `overrides`."""
+    options: dict[str, Any] = asdict(certified.reading()) | {"rows": None} | overrides
+    # `Settings` checks the options and puts them in their usual form. Its orders do not matter here.
+    if "missing" not in overrides:  # a value that the certificate gives for one column follows that column's new name
+        columns = Settings(output=options["output"], input=options["input"], na=1, nb=0).columns
+        renamed = {str(old).casefold(): new for old, new in zip(certified.columns, columns, strict=False)}
+        entries = (entry.casefold().rpartition("=") for entry in certified.missing)
+        options["missing"] = [f"{renamed.get(column, column)}{sign}{value}" for column, sign, value in entries]
+    reading = Settings(**options, na=1, nb=0).reading()
+    if len(reading.input) != len(certified.input):
+        raise InputError(f"the model's inputs number {len(certified.input)}, and those named {len(reading.input)}")
+    return reading
 
 
-def lower_limit(losses: Array, steps: int, delta: float) -> float:
+def lower_limit(losses: np.ndarray, steps: int, delta: float) -> float:
     """Return a lower confidence limit, at level `delta`, on the path risk of `losses` in [0, 1].
 
     This is `martingale` with a bet on high losses: ∏(1 + γ·loss)/(1 + γ·c) has mean 1, where c is each loss's
@@ -145,25 +149,27 @@ def lower_limit(losses: Array, steps: int, delta: float) -> float:
     return max(0.0, *(math.expm1(np.log1p(stake * losses).mean() - budget) / stake for stake in _STAKES))
 
 
-def model_of(document: dict[str, Any]) -> Runnable:
+def model_from_document(document: dict[str, Any]) -> ArxModel:
     """Rebuild the certified model from the document of a certificate of any format."""
     settings = Settings(**document["settings"])
     if settings.deploy:
-        return IntegerModel.of_document(document)
+        return IntegerModel.from_document(document)
     na, nb = (integer(name, document["model"][name], least=0) for name in ("na", "nb"))
     weights = [number("a coefficient", value) for value in np.ravel(document["quantized"]["coefficients"]).tolist()]
     size = na + nb * len(settings.input) + settings.intercept
     return FloatModel(Orders(na, nb, settings.delay), np.reshape(weights, (settings.modes, size)))
 
 
-def _verdict(outcome: str, promised: float, seen: list[float], loss: Loss, delta: float) -> str:
-    """Put the outcome in words. `seen` holds the mean loss, the lower limit and the upper limit."""
-    limit = wording.shown(wording.rounded_up(min(promised, loss.maximum)), loss)
-    mean, lower, upper = (wording.shown(value, loss) for value in seen)
+def _verdict(
+    outcome: str, promised: float, loss: Loss, delta: float, empirical: float, lower: float, upper: float
+) -> str:
+    """Put the outcome in words, with the new record's mean loss and the limits on its risk."""
+    limit = wording.format_loss(wording.rounded_up(min(promised, loss.maximum)), loss)
+    mean, least, most = (wording.format_loss(value, loss) for value in (empirical, lower, upper))
     sure = f"at {100 * (1 - delta):.10g}% confidence"
     conclusions = {
-        CARRIES_OVER: f"The promise carries over: along this record the risk is at most {upper}, {sure}.",
-        UNDECIDED: f"That settles nothing: along this record the risk may be from {lower} to {upper}.",
-        CONTRADICTED: f"The record contradicts the promise: along it the risk is at least {lower}, {sure}.",
+        CARRIES_OVER: f"The promise carries over: along this record the risk is at most {most}, {sure}.",
+        UNDECIDED: f"That settles nothing: along this record the risk may be from {least} to {most}.",
+        CONTRADICTED: f"The record contradicts the promise: along it the risk is at least {least}, {sure}.",
     }
     return f"The certificate promises at most {limit}, and this record shows {mean}. {conclusions[outcome]}"

@@ -8,7 +8,7 @@ from typing import Any
 from qbjax.certification.settings import STATIONARY_BOUNDS, Settings
 from qbjax.losses import Exceedance, Loss, Squared, Truncated
 
-RIVALS = {
+BASELINE_NAMES = {
     "mean": "predicting the mean",
     "last_output": "repeating the last output",
     "constants": "the best constant for each mode",
@@ -23,7 +23,7 @@ def promise(upper: float, loss: Loss, baselines: dict[str, float], settings: Set
     error = f"{steps_ahead(settings)} error" if settings.modes == 1 else "distance to the nearest mode"
     part = "" if settings.holdout is None else f"the last {100 * settings.holdout:g}% of "
     where = "in the stationary regime" if settings.bound in STATIONARY_BOUNDS else f"on average along {part}this record"
-    limit = shown(rounded_up(min(upper, loss.maximum)), loss)
+    limit = format_loss(rounded_up(min(upper, loss.maximum)), loss)
     match loss:
         case Exceedance():
             claim = f"The {error} exceeds {loss.tolerance:g} with probability at most {limit}"
@@ -31,8 +31,8 @@ def promise(upper: float, loss: Loss, baselines: dict[str, float], settings: Set
             claim = f"The mean squared {error}, each capped at {loss.tolerance:g}², is at most {limit}"
         case Squared():
             claim = f"The mean squared {error}, with outputs clipped to ±{loss.clip:g}, is at most {limit}"
-    rivals = "; ".join(f"{RIVALS[name]}, {shown(value, loss)}" for name, value in baselines.items())
-    return [f"{claim} {where}, at {100 * (1 - settings.delta):.10g}% confidence.", f"Without a model: {rivals}."]
+    listed = "; ".join(f"{BASELINE_NAMES[name]}, {format_loss(value, loss)}" for name, value in baselines.items())
+    return [f"{claim} {where}, at {100 * (1 - settings.delta):.10g}% confidence.", f"Without a model: {listed}."]
 
 
 def steps_ahead(settings: Settings) -> str:
@@ -71,8 +71,11 @@ def assumptions(settings: Settings, experiments: int) -> list[str]:
     if experiments > 1:
         lines.append(
             f"The record is {experiments:,} experiments, in the order given, and no pair spans two of them."
-            + " The stationary bounds take them to share one law, and to be independent or in their order in time."
-            * (settings.spacing is not None)
+            + (
+                " The stationary bounds take them to share one law, and to be independent or in their order in time."
+                if settings.spacing is not None
+                else ""
+            )
         )
     if settings.missing:
         lines.append("The bounds are on the steps at which no signal has a value that you declared missing.")
@@ -96,7 +99,8 @@ def command(files: list[str | None], settings: Settings) -> str | None:
         return None
     words = ["qbjax", "certify", *(f"./{file}" if file.startswith("-") else file for file in map(str, files))]
     for item in fields(settings):
-        value, option = getattr(settings, item.name), "--" + item.name.replace("_", "-")
+        value = getattr(settings, item.name)
+        option = "--" + item.name.replace("_", "-")
         if item.name == "input":
             words += [f"{option}={column}" for column in value]
         elif isinstance(value, bool) and value is not item.default:
@@ -112,6 +116,6 @@ def rounded_up(value: float) -> float:
     return float(exact.quantize(Decimal(1).scaleb(exact.adjusted() - 2), ROUND_CEILING))
 
 
-def shown(value: float, loss: Loss) -> str:
+def format_loss(value: float, loss: Loss) -> str:
     """Format a value of the loss to three digits, as a percentage if it is a probability."""
     return f"{100 * value:.3g}%" if isinstance(loss, Exceedance) else f"{value:.3g}"

@@ -152,7 +152,8 @@ def _print_text(document: dict[str, Any]) -> None:
 
     from qbjax.certification.wording import on_rms
 
-    quantized, model = document["quantized"], document["model"]
+    quantized = document["quantized"]
+    model = document["model"]
     say("\n".join([document["verdict"].replace(". ", ".\n"), on_rms(document["rms"]), ""]))
     names = [
         f"mode {mode}: {name}" if model["modes"] > 1 else name
@@ -166,7 +167,8 @@ def _print_text(document: dict[str, Any]) -> None:
     }
     if "exponents" in quantized:
         columns |= {"exponent": quantized["exponents"], "in the record's units": quantized["in_units"]}
-    if isinstance(steps := quantized["format"].get("step"), list):
+    steps = quantized["format"].get("step")
+    if isinstance(steps, list):
         columns["step"] = steps * model["modes"]
     print_table(
         ["regressor", *columns], zip(names, *(np.ravel(column).tolist() for column in columns.values()), strict=True)
@@ -174,7 +176,7 @@ def _print_text(document: dict[str, Any]) -> None:
     scalar_format = {key: value for key, value in quantized["format"].items() if not isinstance(value, list)}
     print("\nformat: " + ", ".join(f"{key} {value}" for key, value in scalar_format.items()))
     if signals := document.get("signals"):
-        codings = zip(
+        scalings = zip(
             [document["settings"]["output"], *document["settings"]["input"]],
             [signals["output"], *signals["inputs"]],
             strict=True,
@@ -182,14 +184,14 @@ def _print_text(document: dict[str, Any]) -> None:
         print("The last column applies to the signals less their offsets, and the others to the signals' integers.")
         say(
             "signals: "
-            + "; ".join(f"{name} = {coding['offset']!r} + {coding['step']!r} · integer" for name, coding in codings)
+            + "; ".join(f"{name} = {scaling['offset']!r} + {scaling['step']!r} · integer" for name, scaling in scalings)
         )
     print(
         f"K = {document['total_bits']:.4g} bits: "
         + ", ".join(f"{bits:.4g} for the {name}" for name, bits in document["bits_paid"].items())
     )
-    of_experiments = f", as {document['data']['experiments']:,} experiments" * (document["data"]["experiments"] > 1)
-    print(f"{document['rows']:,} rows read{of_experiments}; {document['pairs']['judged']:,} pairs judged\n")
+    experiments = f", as {document['data']['experiments']:,} experiments" if document["data"]["experiments"] > 1 else ""
+    print(f"{document['rows']:,} rows read{experiments}; {document['pairs']['judged']:,} pairs judged\n")
     entries = (
         [entry["bound"], entry["target"], entry["empirical"], entry.get("reason", entry["upper"])]
         for entry in document["bounds"]

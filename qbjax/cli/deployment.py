@@ -27,7 +27,7 @@ def export(
     from qbjax.deployment.sizes import cortex_m0_bytes
 
     paths = qbjax.export(certificate, out)
-    state_size = state_bytes(IntegerModel.of_document(qbjax.load_certificate(certificate).document))
+    state_size = state_bytes(IntegerModel.from_document(qbjax.load_certificate(certificate).document))
     code_size = cortex_m0_bytes(paths[1]) if size else None
     if as_json:
         print_json({"files": list(map(str, paths)), "state_bytes": state_size, "cortex_m0_code_bytes": code_size})

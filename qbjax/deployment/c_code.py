@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from qbjax.deployment.integer_model import GUARD_BITS, IntegerModel, Term
-from qbjax.deployment.running import Series
-from qbjax.deployment.signals import ONE, SIGNAL_BITS
+from qbjax.deployment.scaling import FULL_SCALE, SIGNAL_BITS
 from qbjax.errors import InputError
+from qbjax.records.arx import Signals
 
 MARK = "/* Written by qbjax export"
 """The start of every exported file, by which `export` knows the files that it may replace."""
@@ -18,7 +18,7 @@ MARK = "/* Written by qbjax export"
 _VECTORS = 256
 
 
-class Vector(NamedTuple):
+class CTestVector(NamedTuple):
     """One step of the C test: the inputs, the prediction that is expected, and the output that is then pushed."""
 
     inputs: list[int]
@@ -42,20 +42,20 @@ def c_files(model: IntegerModel, name: str, columns: Sequence[object], remarks: 
     """
     import jinja2
 
-    signals = list(zip(map(_comment, columns), (model.output, *model.inputs), strict=True))
+    signals = list(zip(map(_comment, columns), model.scalings, strict=True))
     products = [(_expression(model, term), *product) for term, product in zip(model.terms, model.products, strict=True)]
     context = {
         "mark": MARK,
         "name": name,
         "verdict": [line for remark in remarks for line in textwrap.wrap(_comment(remark), 110)],
         "signals": signals,
-        "inputs": len(model.inputs),
+        "inputs": model.input_count,
         "kept_outputs": max(model.orders.na, 1),
         "kept_inputs": _kept_inputs(model),
-        "products": [product for product in products if product[1]],
+        "products": [(expression, factor, shift) for expression, factor, shift in products if factor],
         "signal_bits": SIGNAL_BITS,
         "guard_bits": GUARD_BITS,
-        "limit": ONE - 1,
+        "limit": FULL_SCALE - 1,
         "vectors": vectors_for(model),
     }
     templates = jinja2.Environment(
@@ -66,23 +66,23 @@ def c_files(model: IntegerModel, name: str, columns: Sequence[object], remarks: 
 
 def state_bytes(model: IntegerModel) -> int:
     """Return the size of the C struct that holds the past outputs and inputs."""
-    return 4 * (max(model.orders.na, 1) + len(model.inputs) * _kept_inputs(model))
+    return 4 * (max(model.orders.na, 1) + model.input_count * _kept_inputs(model))
 
 
-def vectors_for(model: IntegerModel) -> list[Vector]:
+def vectors_for(model: IntegerModel) -> list[CTestVector]:
     """Return test vectors that start from a reset: signals at their extremes, then in range, and last a free run."""
-    rng, start, delay = np.random.default_rng(0), model.orders.start, model.orders.delay
-    raw = rng.integers(-ONE // 4, ONE // 4, (1 + len(model.inputs), _VECTORS + delay))
-    extremes = [-(2**31), -ONE, 1 - ONE, -1, 0, 1, ONE - 1, ONE, 2**31 - 1]
+    rng = np.random.default_rng(0)
+    start = model.orders.start
+    delay = model.orders.delay
+    raw = rng.integers(-FULL_SCALE // 4, FULL_SCALE // 4, (1 + model.input_count, _VECTORS + delay))
+    extremes = [-(2**31), -FULL_SCALE, 1 - FULL_SCALE, -1, 0, 1, FULL_SCALE - 1, FULL_SCALE, 2**31 - 1]
     raw[:, : _VECTORS // 4] = rng.choice(extremes, (len(raw), _VECTORS // 4))
-    saturated = np.pad(raw.clip(1 - ONE, ONE - 1), ((0, 0), (start, 0)))
-    x, free_start = (
-        model.orders.regressors(Series(saturated[0], saturated[1:]), start + np.arange(raw.shape[1])),
-        -_VECTORS // 4,
-    )
+    saturated = np.pad(raw.clip(1 - FULL_SCALE, FULL_SCALE - 1), ((0, 0), (start, 0)))
+    x = model.orders.regressors(Signals(saturated[0], saturated[1:]), start + np.arange(raw.shape[1]))
+    free_start = -_VECTORS // 4
     predicted = model.predict(x)[0]
     raw[0, free_start:] = predicted[free_start:] = model.run(x[:, free_start:])
-    return list(map(Vector, raw[1:].T.tolist(), predicted.tolist(), raw[0].tolist()))
+    return list(map(CTestVector, raw[1:].T.tolist(), predicted.tolist(), raw[0].tolist()))
 
 
 def _kept_inputs(model: IntegerModel) -> int:
@@ -94,15 +94,14 @@ def _expression(model: IntegerModel, term: Term) -> str:
     """Return the C expression for the value of a term."""
 
     def regressor(index: int) -> str:
-        if index < model.orders.na:
-            return f"state->y[{index}]"
-        input_index, lag = divmod(index - model.orders.na, model.orders.nb)
-        lag += model.orders.delay
-        return f"state->u[{input_index}][{lag - 1}]" if lag else f"saturated(u[{input_index}])"
+        signal, lag = model.orders.lags(model.input_count)[index]
+        if signal == 0:
+            return f"state->y[{lag - 1}]"
+        return f"state->u[{signal - 1}][{lag - 1}]" if lag else f"saturated(u[{signal - 1}])"
 
     if len(term) > 1:
         return f"product({_expression(model, term[:-1])}, {regressor(term[-1])})"
-    return regressor(term[0]) if term else f"INT32_C({ONE})"
+    return regressor(term[0]) if term else f"INT32_C({FULL_SCALE})"
 
 
 def _comment(text: object) -> str:

@@ -2,80 +2,54 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.deployment.stability import pole_radius
+from qbjax.records.arx import Orders, Signals, with_intercept
 
 _LARGEST = 1e150
 """An unstable forecast is clipped here, so that its square is still finite."""
 _TIMES_AT_ONCE = 2**16
 
 
-class Series(NamedTuple):
-    """The signals of a record: the output `y`, of shape (rows,), and the inputs."""
-
-    y: Array
-    inputs: Array
-    """The inputs, of shape (inputs, rows)."""
-
-
-class Orders(NamedTuple):
-    """The orders of an ARX model: `na` lags of the output, and `nb` lags of each input, from lag `delay`."""
-
-    na: int
-    nb: int
-    delay: int
-
-    @property
-    def start(self) -> int:
-        """The first row that has all its lags, and a previous output for the trivial predictor to repeat."""
-        return max(1, self.na, self.delay + self.nb - 1 if self.nb else 0)
-
-    def regressors(self, series: Series, times: Array) -> Array:
-        """Return the regressors at `times`, of shape (regressors, times): the y lags, then each input's lags."""
-        rows = [series.y[times - lag] for lag in range(1, self.na + 1)]
-        rows += [u[times - lag] for u in series.inputs for lag in range(self.delay, self.delay + self.nb)]
-        return np.array(rows, series.y.dtype).reshape(len(rows), len(times))
-
-
 @dataclass(frozen=True)
-class Runnable(ABC):
+class ArxModel(ABC):
     """An ARX model that can forecast and run freely along a record.
 
-    `forecasts` and `free_run` work in the record's own units. `predict` and `run` work on *coded* values, which are the
-    model's own representation of the signals, such as integers.
+    `forecasts` and `free_run` work in the record's own units. `predict` and `run` work on *encoded* values, which are
+    the model's own representation of the signals, such as integers.
     """
 
     orders: Orders
 
-    def forecasts(self, series: Series, times: Array, steps: int = 1) -> Array:
+    def forecasts(self, signals: Signals, times: np.ndarray, steps: int = 1) -> np.ndarray:
         """Return the forecast `steps` ahead for each of `times`, of shape (modes, times).
 
         The forecast for time t knows the outputs up to t − `steps` and the inputs up to t.
         """
-        coded, na = self.coded(series), self.orders.na
+        encoded = self.encode(signals)
+        na = self.orders.na
 
-        def of_some(times: Array) -> Array:
-            x = self.orders.regressors(coded, times - steps + 1)
+        def forecast_chunk(times: np.ndarray) -> np.ndarray:
+            x = self.orders.regressors(encoded, times - steps + 1)
             for back in reversed(range(steps - 1)):
                 lags = np.vstack([self.predict(x), x])[:na]
-                x = self.orders.regressors(coded, times - back)
+                x = self.orders.regressors(encoded, times - back)
                 x[:na] = lags
             return self.predict(x)
 
-        return self.decoded(np.hstack(list(map(of_some, np.array_split(times, 1 + len(times) // _TIMES_AT_ONCE)))))
+        chunks = np.array_split(times, 1 + len(times) // _TIMES_AT_ONCE)
+        return self.decode(np.hstack([forecast_chunk(chunk) for chunk in chunks]))
 
-    def free_run(self, series: Series, times: Array) -> Array:
+    def free_run(self, signals: Signals, times: np.ndarray) -> np.ndarray:
         """Simulate a model of one mode at `times`, feeding back its own outputs, and return an array of shape (times,).
 
         Each run of consecutive times starts from the measured outputs before it, and then uses only the inputs.
         """
-        x = self.orders.regressors(self.coded(series), times)
+        x = self.orders.regressors(self.encode(signals), times)
         runs = np.split(x, np.flatnonzero(np.diff(times) != 1) + 1, axis=1)
-        return self.decoded(np.concatenate(list(map(self.run, runs))))
+        return self.decode(np.concatenate(list(map(self.run, runs))))
 
     @property
     def is_stable(self) -> bool:
@@ -84,71 +58,58 @@ class Runnable(ABC):
 
     @property
     @abstractmethod
-    def feedbacks(self) -> Array:
+    def feedbacks(self) -> np.ndarray:
         """The coefficients of the output's lags, of shape (modes, na)."""
 
-    def coded(self, series: Series) -> Series:
+    def encode(self, signals: Signals) -> Signals:
         """Convert signals from the record's units to the model's representation."""
-        return series
+        return signals
 
-    def decoded(self, values: Array) -> Array:
+    def decode(self, values: np.ndarray) -> np.ndarray:
         """Convert outputs from the model's representation to the record's units."""
         return values
 
     @abstractmethod
-    def predict(self, x: Array) -> Array:
-        """Return one-step predictions, of shape (modes, points), from coded regressors of shape (d, points)."""
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return one-step predictions, of shape (modes, points), from encoded regressors of shape (d, points)."""
 
     @abstractmethod
-    def run(self, x: Array) -> Array:
-        """Return the free run of a model of one mode, of shape (points,), from coded regressors of shape (d, points).
+    def run(self, x: np.ndarray) -> np.ndarray:
+        """Return the free run of a model of one mode, of shape (points,), from encoded regressors of shape (d, points).
 
         Only the first point's y lags are read from `x`. After that the model's own outputs take their place.
         """
 
 
 @dataclass(frozen=True)
-class FloatModel(Runnable):
+class FloatModel(ArxModel):
     """Linear modes in float64."""
 
-    weights: Array
+    weights: np.ndarray
     """The coefficients, of shape (modes, regressors), with any intercept last."""
 
     @property
-    def feedbacks(self) -> Array:
+    def feedbacks(self) -> np.ndarray:
         return self.weights[:, : self.orders.na]
 
-    def predict(self, x: Array) -> Array:
+    def predict(self, x: np.ndarray) -> np.ndarray:
         return np.clip(self.weights @ self._with_constant(x), -_LARGEST, _LARGEST)
 
-    def run(self, x: Array) -> Array:
-        na, (weights,) = self.orders.na, self.weights
+    def run(self, x: np.ndarray) -> np.ndarray:
+        na = self.orders.na
+        (weights,) = self.weights
         driven = weights[na:] @ self._with_constant(x)[na:]
-        # `fed_back` starts from zeros, so the measured outputs before the run enter through the driving term.
+        # `solve_recursion` starts from zeros, so the measured outputs before the run enter through the driving term.
         for time in range(min(na, len(driven))):
             driven[time] += weights[time:na] @ x[: na - time, 0]
-        return np.clip(np.nan_to_num(fed_back(weights[:na, None], driven), nan=_LARGEST), -_LARGEST, _LARGEST)
+        return np.clip(np.nan_to_num(solve_recursion(weights[:na, None], driven), nan=_LARGEST), -_LARGEST, _LARGEST)
 
-    def _with_constant(self, x: Array) -> Array:
-        return np.vstack([x, np.ones((1, x.shape[1]))]) if self.weights.shape[1] > len(x) else x
-
-
-def ages_of(rows: Array) -> Array:
-    """Return, for each of these rows, how many consecutive rows among them come just before it.
-
-    >>> ages_of(np.array([2, 3, 4, 7, 8]))
-    array([0, 1, 2, 0, 1])
-    """
-    positions = np.arange(len(rows))
-    return positions - np.maximum.accumulate(positions * (np.diff(rows, prepend=rows[:1]) != 1))
+    def _with_constant(self, x: np.ndarray) -> np.ndarray:
+        """Append a row of ones to the regressors if the model has an intercept."""
+        return with_intercept(x) if self.weights.shape[1] > len(x) else x
 
 
-def ends_of_forecasts(rows: Array, steps: int) -> Array:
-    """Return the rows at which a forecast of so many steps can end, if all its steps must be among `rows`."""
-    return rows if steps == 1 else rows[ages_of(rows) >= steps - 1]
-
-
-def fed_back(gains: Array, driven: Array) -> Array:
+def solve_recursion(gains: np.ndarray, driven: np.ndarray) -> np.ndarray:
     """Solve z[t] = driven[t] + Σₖ gains[k − 1, t] · z[t − k] along the last axis of `driven`, starting from zeros.
 
     `gains` has shape (lags, times), or (lags, 1) if they are constant. The recursion is solved as a banded triangular

@@ -4,22 +4,21 @@ from fractions import Fraction
 
 import numpy as np
 
-from qbjax.arrays import Array
 
-
-def pole_radius(feedback: Array) -> float:
+def pole_radius(feedback: np.ndarray) -> float:
     """Return the largest modulus of the poles, or 0 if there is no feedback."""
     return float(abs(np.roots([1, *-feedback])).max(initial=0))
 
 
-def is_stable(feedback: Array) -> bool:
+def is_stable(feedback: np.ndarray) -> bool:
     """Whether all poles lie strictly inside the unit circle, by Schur and Cohn's test.
 
     It uses exact fractions, since computed roots cannot tell a pole at 1 from one beside it.
     """
     rest = [-Fraction(value) for value in feedback.tolist()]
     while rest:
-        if abs(last := rest.pop()) >= 1:
+        last = rest.pop()
+        if abs(last) >= 1:
             return False
         rest = [
             (coefficient - last * mirrored) / (1 - last**2)
@@ -28,7 +27,7 @@ def is_stable(feedback: Array) -> bool:
     return True
 
 
-def within(feedback: Array, radius: float) -> Array:
+def shrink_poles(feedback: np.ndarray, radius: float) -> np.ndarray:
     """Return the feedback coefficients with each pole beyond `radius` moved in to it, at the same angle."""
     poles = np.roots([1, *-feedback])
     return -np.poly(poles * radius / np.maximum(abs(poles), radius))[1:].real if len(feedback) else feedback

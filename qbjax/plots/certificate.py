@@ -49,7 +49,8 @@ def certificate_figure(certificate: Certificate, *, width: Width | None = None) 
     rows: Any
     if inches < NARROW:
         heights = {"fit": 1.4, "error": 1.0, "bits": 2.7} | ({"run": 1.4, "end": 1.4} if has_free_run else {})
-        figure, rows = Figure(figsize=(inches, sum(heights.values()))), [[name] for name in heights]
+        figure = Figure(figsize=(inches, sum(heights.values())))
+        rows = [[name] for name in heights]
         axes = figure.subplot_mosaic(rows, height_ratios=[height - 0.5 for height in heights.values()])
     else:
         figure = Figure(figsize=(inches, 6.2 if has_free_run else 3.9))
@@ -71,17 +72,22 @@ def _draw_forecasts(fit: Axes, error: Axes, candidate: Candidate, document: dict
     The window is the middle of the samples that the bound is on. For a switched model, each sample is compared with the
     mode whose forecast is nearest.
     """
-    pairs, steps, shade = candidate.pairs, document["horizon"], colour(document["bound"])
+    pairs = candidate.pairs
+    steps = document["horizon"]
+    shade = colour(document["bound"])
     times = pairs.judged_times[max(0, len(pairs.judged_times) - _WINDOW) // 2 :][:_WINDOW]
-    y, modes = pairs.record.y[times], candidate.model.forecasts(pairs.series, times, steps)
+    y = pairs.record.y[times]
+    forecasts = candidate.model.forecasts(pairs.signals, times, steps)
     # `y` has shape (times,), and `forecasts` has shape (modes, times).
-    nearest, is_switched = np.take_along_axis(modes, abs(y - modes).argmin(0)[None], 0)[0], len(modes) > 1
+    nearest = np.take_along_axis(forecasts, abs(y - forecasts).argmin(0)[None], 0)[0]
+    is_switched = len(forecasts) > 1
     ahead = "one step" if steps == 1 else f"{steps} steps"
     label = "nearest quantized mode" if is_switched else f"quantized model, {ahead} ahead"
     fit.plot(times, y, linewidth=3, **_MEASURED)
     fit.plot(times, nearest, color=shade, linewidth=1, label=label)
     fit.set(ylabel=literal(pairs.settings.output, 1), xticklabels=[])
-    fit.legend(**_ABOVE | {"ncols": 1 + (fit.figure.bbox.width / fit.figure.dpi >= 8)})
+    inches = fit.figure.bbox.width / fit.figure.dpi
+    fit.legend(**_ABOVE | {"ncols": 2 if inches >= 8 else 1})
     error.plot(times, y - nearest, color=shade, linewidth=0.8)
     error.set(xlabel="sample", ylabel="residual" if is_switched else "error")
     if tolerance := document["loss"].get("tolerance"):
@@ -91,9 +97,11 @@ def _draw_forecasts(fit: Axes, error: Axes, candidate: Candidate, document: dict
 
 def _draw_free_run(whole: Axes, end: Axes, candidate: Candidate, document: dict[str, Any]) -> None:
     """Draw the free run over the measured output: all of it, thinned, on `whole`, and its last samples on `end`."""
-    pairs, rms = candidate.pairs, document["rms"]["free_running"]
+    pairs = candidate.pairs
+    rms = document["rms"]["free_running"]
     times = pairs.measured_rows[: document["rms"]["free_running_rows"]]
-    y, run = pairs.record.y[times], candidate.model.free_run(pairs.series, times)
+    y = pairs.record.y[times]
+    run = candidate.model.free_run(pairs.signals, times)
     margin = 0.3 * (np.ptp(y) or 1)
     run = np.where(abs(run - y.mean()) < 10 * margin, run, np.nan)  # hide values far outside the plot
     for ax, part in ((whole, slice(None, None, 1 + len(times) // 5000)), (end, slice(-_WINDOW, None))):
@@ -111,7 +119,8 @@ def _draw_bits(ax: Axes, evidence: Evidence, document: dict[str, Any]) -> None:
     A star marks the certificate itself, and horizontal lines its baselines. A loss of zero is left out, since the axis
     is logarithmic.
     """
-    settings, name = evidence.candidate.pairs.settings, document["bound"]
+    settings = evidence.candidate.pairs.settings
+    name = document["bound"]
     bit_widths = sorted({*(_DEPLOYED_WIDTHS if settings.deploy else _WIDTHS), *settings.bits})
     entries = evidence.bounds_against_bits(bit_widths)
     ax.plot(bit_widths, [entry["upper"] for entry in entries], "o-", color=colour(name), label=f"{name} bound")

@@ -15,7 +15,7 @@ from qbjax.records.side_columns import side_columns
 from qbjax.records.table import Table
 
 
-class _Columns(NamedTuple):
+class _NamedColumns(NamedTuple):
     """The columns of a table in memory, whatever form it came in."""
 
     names: list[str]
@@ -39,12 +39,14 @@ def read_arrays(data: Any, reading: Reading) -> Table:
     lengths = {len(columns[index]) for index in signal_indices}
     if len(lengths) > 1:
         raise InputError(f"the chosen columns have different lengths, {sorted(lengths)}; they must be sampled together")
-    require_few_rows(rows := lengths.pop())
+    rows = lengths.pop()
+    require_few_rows(rows)
     signals = [_as_series(columns[index]) for index in signal_indices]
     if any(signal.dtype.kind in "cmM" for signal in signals):
         raise InputError("a chosen column holds complex numbers or times; choose columns of real numbers")
 
-    names, columns = names + [name for name, _ in beside], columns + [vector for _, vector in beside]
+    names = names + [name for name, _ in beside]
+    columns = columns + [vector for _, vector in beside]
 
     def is_of_this_record(name: str, column: Any) -> bool:
         """Whether a vector has the signals' length and, if it lies in a group of the file, the output does too.
@@ -59,18 +61,21 @@ def read_arrays(data: Any, reading: Reading) -> Table:
         for name, vector in zip(names, columns, strict=True)
     ]
     side = side_columns(offered, len(columns), signal_indices, reading)
-    if reading.time is not None and side.clocks and (length := len(columns[side.clocks[0]])) != rows:
+    if reading.time is not None and side.time_candidates and len(columns[side.time_candidates[0]]) != rows:
+        length = len(columns[side.time_candidates[0]])
         raise InputError(f"{reading.time!r} has {length:,} values for {rows:,} samples; give another --time")
     usable = [
-        index for index in side.clocks if is_of_this_record(names[index], columns[index]) or reading.time is not None
+        index
+        for index in side.time_candidates
+        if is_of_this_record(names[index], columns[index]) or reading.time is not None
     ]
-    side = side._replace(clocks=[index for index in usable if columns[index].dtype.kind != "c"])
+    side = side._replace(time_candidates=[index for index in usable if columns[index].dtype.kind != "c"])
     return Table(
-        np.stack(list(map(as_numbers, signals))),
-        side.map(lambda index: _as_series(columns[index]).rename(names[index])),
-        None,
-        [],
-        [names[index] for index in signal_indices],
+        values=np.stack(list(map(as_numbers, signals))),
+        beside=side.map(lambda index: _as_series(columns[index]).rename(names[index])),
+        lines=None,
+        notes=[],
+        headers=[names[index] for index in signal_indices],
     )
 
 
@@ -78,7 +83,7 @@ def _is_arrow_table(data: Any) -> bool:
     return hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
 
 
-def _columns_of(data: Any, reading: Reading, variable: str | None) -> _Columns:
+def _columns_of(data: Any, reading: Reading, variable: str | None) -> _NamedColumns:
     """Split any supported kind of data into columns. `variable` picks one matrix out of a dict."""
     if isinstance(data, pd.Series):
         data = data.to_frame("" if data.name is None else data.name)
@@ -86,25 +91,25 @@ def _columns_of(data: Any, reading: Reading, variable: str | None) -> _Columns:
         data = pa.table(data).to_pandas()
     if isinstance(data, pd.DataFrame):
         index = () if isinstance(data.index, pd.MultiIndex) else ((str(data.index.name or "index"), data.index),)
-        return _Columns([str(name) for name in data.columns], [column for _, column in data.items()], index)
+        return _NamedColumns([str(name) for name in data.columns], [column for _, column in data.items()], index)
     if isinstance(data, Mapping):
         return _columns_among({str(name): _as_array(value) for name, value in data.items()}, reading, variable)
     array = _as_array(data)
     if array is None:
         raise InputError("the data's rows differ in length; give vectors, or one matrix")
     if not isinstance(array, np.ndarray):
-        return _Columns([""], [array])
+        return _NamedColumns([""], [array])
     if array.dtype.names:
-        return _Columns(list(array.dtype.names), [array[name].ravel() for name in array.dtype.names])
+        return _NamedColumns(list(array.dtype.names), [array[name].ravel() for name in array.dtype.names])
     if array.ndim not in (1, 2):
         raise InputError(f"the data have shape {array.shape}; give vectors, or one matrix")
     # A record is longer than it is wide, whichever way it was saved.
     matrix = np.atleast_2d(array)
     columns = list(matrix.T if len(matrix) >= matrix.shape[1] else matrix)
-    return _Columns([""] * len(columns), columns)
+    return _NamedColumns([""] * len(columns), columns)
 
 
-def _columns_among(variables: dict[str, Any], reading: Reading, variable: str | None) -> _Columns:
+def _columns_among(variables: dict[str, Any], reading: Reading, variable: str | None) -> _NamedColumns:
     """Return the columns of a dict of arrays: its vectors if the signals are named, or else those of one matrix."""
     arrays = {
         name: array.squeeze() if isinstance(array, np.ndarray) else array
@@ -117,12 +122,13 @@ def _columns_among(variables: dict[str, Any], reading: Reading, variable: str | 
     if variable is None and all(are_named):
         if any(matches(column, matrices) for column in reading.signals) or not vectors:
             raise InputError(f"its matrices are {matrices}; give --variable NAME, and columns by index from 0")
-        if matrices and (absent := [column for column in reading.signals if not matches(column, list(vectors))]):
+        absent = [column for column in reading.signals if not matches(column, list(vectors))]
+        if matrices and absent:
             raise InputError(
                 f"there is no vector {absent[0]!r}; {suggestion(absent[0], vectors)}. Or give one of the matrices "
                 f"{matrices} as --variable, and columns by index from 0"
             )
-        return _Columns(list(vectors), list(vectors.values()))
+        return _NamedColumns(list(vectors), list(vectors.values()))
     if variable is None and len(matrices or vectors) != 1:
         raise InputError(f"it holds {list(arrays)}; give vectors by name, or a matrix by --variable NAME")
     candidates = (

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbjax.arrays import Array
-
 _GAP = 1.5
 _SPREADS = 3
 """A gap is a step above `_GAP` usual ones, and also this many interquartile ranges above the third quartile."""
@@ -15,12 +13,12 @@ _COARSE = 0.05
 """A clock that stands still in more than this share of the rows is slower than the sampling."""
 
 
-class Pace(NamedTuple):
+class TimeSteps(NamedTuple):
     """How a column of times moves: its usual step, its breaks and its irregularities."""
 
-    breaks: Array
+    breaks: np.ndarray
     """The rows that do not follow on in time from the one before."""
-    before: Array
+    before: np.ndarray
     """For each break, the last earlier row that has a time."""
     step: float
     """The median time from one row to the next, or NaN if the time never advances."""
@@ -32,26 +30,27 @@ class Pace(NamedTuple):
     """Whether the clock ticks a little faster than the sampling, so that every so many steps take one tick more."""
 
 
-def runs_backwards(times: Array) -> bool:
+def runs_backwards(times: np.ndarray) -> bool:
     """Whether more of the steps go down than up."""
     return bool(np.sign(np.diff(times[np.isfinite(times)])).sum() < 0)
 
 
-def pace_of(times: Array) -> Pace:
+def analyse_steps(times: np.ndarray) -> TimeSteps:
     """Find the usual step and the breaks of a clock that may jitter, be coarser than the sampling, or hold NaN.
 
-    >>> pace_of(np.array([0, 1, 2, 3, 5, 6, 7, 8, 0, 1, np.nan, 3])).breaks
+    >>> analyse_steps(np.array([0, 1, 2, 3, 5, 6, 7, 8, 0, 1, np.nan, 3])).breaks
     array([4, 8])
-    >>> pace_of(np.array([0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 7, 7])).breaks
+    >>> analyse_steps(np.array([0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 7, 7])).breaks
     array([13])
     """
     known = np.flatnonzero(np.isfinite(times))
     steps = np.diff(times[known])
     if not (steps > 0).any():
-        return Pace(known[:0], known[:0], np.nan, None)
+        return TimeSteps(known[:0], known[:0], np.nan, None)
     is_coarse = (steps == 0).mean() > _COARSE
     moves = np.flatnonzero(steps) if is_coarse else np.arange(len(steps))
-    rows, steps = known[moves + 1], steps[moves]
+    rows = known[moves + 1]
+    steps = steps[moves]
     # How many rows each value stands for. The first and the last may be cut short.
     lengths = np.diff(rows, prepend=known[0], append=known[-1] + 1)
     row_steps = steps / (np.maximum(lengths[:-1], lengths[1:]) if is_coarse else lengths[:-1])
@@ -66,12 +65,12 @@ def pace_of(times: Array) -> Pace:
     is_break &= ~(is_double & is_rounded)
     is_uneven = high > _GAP * low and not is_coarse and not is_rounded
     rows_a_tick = float(lengths.mean()) if is_coarse else None
-    return Pace(
+    return TimeSteps(
         rows[is_break], known[moves][is_break], usual, (low, high) if is_uneven else None, rows_a_tick, is_rounded
     )
 
 
-def _is_a_beat(intervals: Array) -> bool:
+def _is_a_beat(intervals: np.ndarray) -> bool:
     """Whether the intervals between double steps are short and even.
 
     Samples are lost at random, but a rounded clock beats against the sampling at regular intervals.

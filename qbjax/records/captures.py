@@ -7,11 +7,10 @@ from itertools import chain, islice
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.records.cells import is_label
 from qbjax.records.dialect import BLANKS, Dialect
 from qbjax.records.table import Interruption
-from qbjax.records.text_rows import Row
+from qbjax.records.text_rows import NumberedLine
 
 _STAMP = re.compile(r"(\d\d):(\d\d):(\d\d(?:\.\d+)?) -?> ?")
 _JUDGED_LINES = 200
@@ -30,39 +29,41 @@ class MonitorStamps:
         self._lines: list[int] = []
         self._seconds: list[float] = []
 
-    def removed_from(self, lines: Iterator[Row]) -> Iterator[Row]:
+    def removed_from(self, lines: Iterator[NumberedLine]) -> Iterator[NumberedLine]:
         """Return the lines without their stamps; or unchanged, if none of the first lines has one."""
         head = list(islice(lines, _JUDGED_LINES))
         has_stamps = any(_STAMP.match(line) for _, line in head)
         return map(self._removed, chain(head, lines)) if has_stamps else chain(head, lines)
 
-    def _removed(self, row: Row) -> Row:
+    def _removed(self, row: NumberedLine) -> NumberedLine:
         number, line = row
-        if not (stamp := _STAMP.match(line)):
+        stamp = _STAMP.match(line)
+        if not stamp:
             return row
         self._lines.append(number)
         self._seconds.append(3600 * int(stamp[1]) + 60 * int(stamp[2]) + float(stamp[3]))
         return number, line[stamp.end() :] or "\n"
 
-    def pauses(self, lines: Array) -> list[Interruption]:
+    def pauses(self, lines: np.ndarray | None) -> list[Interruption]:
         """Return where the stamps pause or step back, among the rows of a table that start at these line numbers.
 
         The list is empty if there were no stamps. Call it after the lines of `removed_from` have been consumed.
         """
-        if not self._lines or len(lines) < 2:
+        if not self._lines or lines is None or len(lines) < 2:
             return []
         steps = np.diff(np.interp(lines, self._lines, np.unwrap(self._seconds, period=_DAY)))
         is_pause = (steps < 0) | (steps > 1.5 * np.median(steps) + _ARRIVAL_JITTER)
         return [Interruption(np.flatnonzero(is_pause) + 1, "The monitor's time stamps pause", is_timed=True)]
 
 
-def without_cut_end(rows: Iterator[Row], dialect: Dialect, notes: list[str]) -> Iterator[Row]:
+def without_cut_end(rows: Iterator[NumberedLine], dialect: Dialect, notes: list[str]) -> Iterator[NumberedLine]:
     """Yield the rows, but leave out a last line that was cut off, and add a note of it to `notes`.
 
     That shifts no other row in time.
     """
     # `held` is the latest row that is not blank, and the blank ones after it. It waits until another row follows.
-    recent, held = deque[str](maxlen=_JUDGED_LINES), list[Row]()
+    held: list[NumberedLine] = []
+    recent: deque[str] = deque(maxlen=_JUDGED_LINES)
     for row in rows:
         if held and not row[1].isspace():
             recent.append(held[0][1])
@@ -81,10 +82,12 @@ def _is_cut_off(last: str, earlier: Sequence[str], dialect: Dialect) -> bool:
     It is if it has too few fields; or if it has no line end, and its last cell is no number or is written shorter than
     any above it.
     """
-    cells, table = dialect.cells(last), [dialect.cells(line) for line in earlier if dialect.numeric_columns(line)]
+    cells = dialect.cells(last)
+    table = [dialect.cells(line) for line in earlier if dialect.numeric_columns(line)]
     if not cells or not table:
         return False
-    fewest, is_ended = min(map(len, table)), last.endswith("\n")
+    fewest = min(map(len, table))
+    is_ended = last.endswith("\n")
     if is_ended:  # here an empty last cell is a missing value, as in any other row
         return max(len(cells), last.count(dialect.delimiter) + 1 if dialect.delimiter != BLANKS else 0) < fewest
     if len(cells) < fewest:

@@ -5,8 +5,6 @@ import re
 import numpy as np
 import pandas as pd
 
-from qbjax.arrays import Array
-
 GAP = re.compile(r"[+-]?(nan|inf(inity)?)|n/?a|nat|<NA>|null|none|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
 """Matches a cell that stands for a missing value, such as NaN, null or a spreadsheet's error."""
 STAMP = re.compile(r"\d[-/.]\d+[-/.]\d|\d:\d\d")
@@ -37,11 +35,12 @@ def is_stamped(column: pd.Series) -> bool:
     return column.dtype.kind in "mM" or 2 * sum(bool(STAMP.search(str(cell))) for cell in head) > len(head)
 
 
-def as_numbers(column: pd.Series) -> Array:
+def as_numbers(column: pd.Series) -> np.ndarray:
     """Convert a column to float64, with NaN for each cell that is no number."""
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
     cells = column.to_numpy(object)
-    is_number, numbers = pd.notna(pd.to_numeric(cells, errors="coerce")), np.full(len(cells), np.nan)
+    is_number = pd.notna(pd.to_numeric(cells, errors="coerce"))
+    numbers = np.full(len(cells), np.nan)
     numbers[is_number] = cells[is_number].astype(float)  # to_numeric itself drops digits past the 17th
     return numbers

@@ -81,7 +81,8 @@ def _stated_step(dataset: Any) -> float | None:
     HDF5 has no standard attribute for it, so common names are tried.
     """
     for key, value in dataset.attrs.items():
-        if (match := _RATE_OR_STEP.fullmatch(key)) and isinstance(value, np.number) and value > 0:
+        match = _RATE_OR_STEP.fullmatch(key)
+        if match and isinstance(value, np.number) and value > 0:
             return 1 / float(value) if match["rate"] else float(value)
     return None
 

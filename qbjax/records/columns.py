@@ -27,7 +27,10 @@ def matches(column: Column, names: Sequence[str]) -> list[int]:
         lambda name: name.casefold() == wanted.casefold(),
         lambda name: name.startswith("/") and name.casefold().endswith(f"/{wanted.casefold()}"),
     ]
-    return next(filter(None, ([index for index, name in enumerate(spelt) if test(name)] for test in tests)), [])
+    for test in tests:
+        if indices := [index for index, name in enumerate(spelt) if test(name)]:
+            return indices
+    return []
 
 
 def find_column(column: Column, names: Sequence[str], count: int) -> int:
@@ -35,9 +38,12 @@ def find_column(column: Column, names: Sequence[str], count: int) -> int:
 
     A match by name comes before a reading as an index. Raises, with advice, if it is absent or ambiguous.
     """
-    named, index, words = matches(column, names), index_in(column), [name for name in names if name]
+    named = matches(column, names)
+    index = index_in(column)
+    words = [name for name in names if name]
     if len(named) > 1:
-        if len(options := {names[position]: position for position in named}) > 1:
+        options = dict.fromkeys(names[position] for position in named)
+        if len(options) > 1:
             raise InputError(f"{column!r} may be {' or '.join(map(repr, options))}; give the whole name")
         raise InputError(f"columns {' and '.join(map(str, named))} are all named {column!r}; give an index from 0")
     if named:

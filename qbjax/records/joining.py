@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from qbjax.arrays import Array
 from qbjax.records.experiments import Experiments
 
 _MOST_COMPARED = 100
@@ -24,7 +23,7 @@ class Overlap(NamedTuple):
     length: int
 
 
-def overlap_in(values: Array, ages: Array) -> Overlap | None:
+def overlap_in(values: np.ndarray, ages: np.ndarray) -> Overlap | None:
     """Find a place where one of the longest experiments starts inside another, and they agree until either ends.
 
     `values` has shape (signals, rows), and `ages` is 0 where an experiment starts. Returns None if there is none.
@@ -41,7 +40,8 @@ def overlap_in(values: Array, ages: Array) -> Overlap | None:
     sums = np.append(np.uint64(0), hashes.cumsum())
     changes = np.append(0, np.cumsum(values[0, 1:] != values[0, :-1]))
     for experiment in np.argsort(starts - ends, kind="stable")[:_MOST_COMPARED]:
-        start, rows = starts[experiment], np.flatnonzero(hashes == hashes[starts[experiment]])
+        start = starts[experiment]
+        rows = np.flatnonzero(hashes == hashes[starts[experiment]])
         others = np.searchsorted(starts, rows, "right") - 1
         lengths = np.minimum(ends[others] - rows, ends[experiment] - start)
         is_likely = (others != experiment) & (sums[rows + lengths] - sums[rows] == sums[start + lengths] - sums[start])
@@ -61,7 +61,8 @@ def differences(names: Sequence[str], parts: Sequence[Experiments]) -> Iterator[
     for signal in range(len(parts[0].values) if len(parts) > 1 else 0):
         what = "The output" if signal == 0 else f"Input {signal}"
         headers = {part.headers[signal].casefold(): name for name, part in zip(names, parts, strict=True)}
-        if len(named := [f"{header!r} in {name}" for header, name in headers.items() if header]) > 1:
+        named = [f"{header!r} in {name}" for header, name in headers.items() if header]
+        if len(named) > 1:
             yield f"{what} is the column {named[0]}, but {named[1]}. If the order differs, choose columns by name."
         spreads = {name: part.values[signal].std() for name, part in zip(names, parts, strict=True) if len(part.ages)}
         if extremes := _far_apart(spreads, _SAME_UNITS):

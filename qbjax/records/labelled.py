@@ -9,7 +9,7 @@ from typing import NamedTuple
 from qbjax.errors import InputError
 from qbjax.records.columns import find_signals, matches
 from qbjax.records.options import Reading
-from qbjax.records.text_rows import COMMENT, Row
+from qbjax.records.text_rows import COMMENT, NumberedLine
 
 _STAMP = r"\d+[-/]\d+[-/]\d+(?:[ T]\d+:[\d:.]*\d(?:Z|[+-]\d\d:?\d\d)?)?|\d+:\d\d:\d\d(?:\.\d+)?"
 _NUMBER = r"[+-]?(?:\d+(?:[.,]\d+)*\.?|\.\d+)(?:e[+-]?\d+)?|[+-]?(?:nan|inf|ovf|null)\b"
@@ -24,14 +24,14 @@ _USUAL = 0.4
 """A kind of line is usual if it comes at least this often, as a share of the commonest kind."""
 
 
-class _Value(NamedTuple):
+class _LabelledValue(NamedTuple):
     """A labelled value's number and unit, as they were written."""
 
     number: str
     unit: str
 
 
-def is_labelled(head: Sequence[Row]) -> bool:
+def is_labelled(head: Sequence[NumberedLine]) -> bool:
     """Whether the file is a labelled log: most later lines of `head` hold labelled values, and no others.
 
     A table with a column of notes holds both labelled and bare values.
@@ -48,7 +48,9 @@ def is_labelled(head: Sequence[Row]) -> bool:
     return 2 * sum(map(holds_only_labelled, later)) > len(later)
 
 
-def labelled_table(head: Sequence[Row], rest: Iterator[Row], reading: Reading, notes: list[str]) -> Iterator[Row]:
+def labelled_table(
+    head: Sequence[NumberedLine], rest: Iterator[NumberedLine], reading: Reading, notes: list[str]
+) -> Iterator[NumberedLine]:
     """Rewrite a labelled log as tab-separated rows, one for each sample, under a header whose line number is 0.
 
     The labels are learnt from `head`, the first lines, and `rest` holds the others. A line with no value becomes a
@@ -92,17 +94,20 @@ def labelled_table(head: Sequence[Row], rest: Iterator[Row], reading: Reading, n
             yield number, "\n"
         elif sample.keys() >= set(chosen) or (sample.keys() & chosen and not is_first):
             cells = (sample[label].number if label in sample else "" for label in labels)
-            yield number, "\t".join(cells) + "\n" * is_ended
+            yield number, "\t".join(cells) + ("\n" if is_ended else "")
             is_first = False
 
 
-def _samples(rows: Iterator[Row], turns: dict[str, int]) -> Iterator[tuple[int, dict[str, _Value], bool]]:
+def _samples(
+    rows: Iterator[NumberedLine], turns: dict[str, int]
+) -> Iterator[tuple[int, dict[str, _LabelledValue], bool]]:
     """Group lines into samples, and yield each with its first line's number and whether it is known to be whole.
 
     `turns` gives the position of each label's line within a sample, and a new sample starts when that fails to rise. A
     line with no value yields an empty sample.
     """
-    first, sample, last_turn, is_ended = 0, dict[str, _Value](), -1, True
+    sample: dict[str, _LabelledValue] = {}
+    first, last_turn, is_ended = 0, -1, True
     for number, line in rows:
         values = _values_in(line)
         turn = min((turns[label] for label in values if label in turns), default=None)
@@ -114,27 +119,31 @@ def _samples(rows: Iterator[Row], turns: dict[str, int]) -> Iterator[tuple[int, 
             sample = {}
         if turn is None:
             yield number, {}, True
-        first, last_turn = first if sample else number, -1 if turn is None else turn
-        sample, is_ended = values | sample, line.endswith("\n")
+        if not sample:
+            first = number
+        last_turn = -1 if turn is None else turn
+        sample = values | sample
+        is_ended = line.endswith("\n")
     if sample:
         yield first, sample, is_ended and sample.keys() >= turns.keys()
 
 
-def _values_in(line: str) -> dict[str, _Value]:
+def _values_in(line: str) -> dict[str, _LabelledValue]:
     """Return the values in a line, by label. A time at the start of the line has the empty label.
 
-    >>> _values_in("Drive: -0.69%, Top speed = 3 m/s")
-    {'Drive': _Value(number='-0.69', unit='%'), 'Top speed': _Value(number='3', unit='m/s')}
+    >>> {label: tuple(value) for label, value in _values_in("Drive: -0.69%, Top speed = 3 m/s").items()}
+    {'Drive': ('-0.69', '%'), 'Top speed': ('3', 'm/s')}
     """
     lead = _LEADING_TIME.match(line)
     parts = _VALUE.split(line[lead.end() :] if lead else line)
-    texts, numbers = parts[::2], parts[1::2]
+    texts = parts[::2]
+    numbers = parts[1::2]
     units = [_unit_and_label(text)[0] for text in texts[1:-1]] + [_unit_and_label(texts[-1] + ",")[0]]
-    values = {"": _Value(lead[1], "")} if lead and numbers else {}
+    values = {"": _LabelledValue(lead[1], "")} if lead and numbers else {}
     for label, number, unit in zip(_labels(texts), numbers, units, strict=False):
         while label in values:  # a repeated label must not hide the first value
             label += "'"
-        values[label] = _Value(number, unit)
+        values[label] = _LabelledValue(number, unit)
     return values
 
 

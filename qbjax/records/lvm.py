@@ -12,7 +12,7 @@ from qbjax.errors import InputError
 from qbjax.records.columns import find_signals
 from qbjax.records.options import Reading
 from qbjax.records.rates import Timing, require_one_timing
-from qbjax.records.text_rows import Row
+from qbjax.records.text_rows import NumberedLine
 
 SIGNATURE = "LabVIEW Measurement"
 
@@ -20,7 +20,7 @@ _HEADER_LINES = 100
 _SETTING = re.compile(r"(?!(?:nan|inf)\b)[^\W\d]|\*\*\*", re.IGNORECASE)
 
 
-def lvm_table(lines: Iterator[Row], reading: Reading) -> tuple[Iterator[Row], Reading]:
+def lvm_table(lines: Iterator[NumberedLine], reading: Reading) -> tuple[Iterator[NumberedLine], Reading]:
     """Return an .lvm file's row of names and its samples, and `reading` with the file's delimiter and decimal mark."""
     head = list(islice(lines, _HEADER_LINES))
     text = "".join(line for _, line in head)
@@ -32,20 +32,24 @@ def lvm_table(lines: Iterator[Row], reading: Reading) -> tuple[Iterator[Row], Re
     return _without_settings(chain(head, lines), delimiter, stated), stated
 
 
-def _without_settings(lines: Iterator[Row], delimiter: str, reading: Reading) -> Iterator[Row]:
+def _without_settings(lines: Iterator[NumberedLine], delimiter: str, reading: Reading) -> Iterator[NumberedLine]:
     """Yield the first row of names and the samples of every segment, dropping the blocks of settings.
 
     If the file has no column of times, each sample is given the time that its segment's header implies.
     """
-    names, blanks, settings, is_special = None, list[Row](), dict[str, list[str]](), False
-    timing, count = None, 0
+    names, timing = None, None
+    blanks: list[NumberedLine] = []
+    settings: dict[str, list[str]] = {}
+    is_special = False  # whether the line lies between Start_Special and End_Special
+    count = 0  # the samples since the last stated start
     for number, line in lines:
         first, _, rest = line.partition(delimiter)
         if not line.strip(delimiter + " \n"):
             blanks.append((number, "\n"))
         elif first == "X_Value":
             if names is None:
-                yield number, (names := line)
+                names = line
+                yield number, line
             elif line.rstrip() != names.rstrip():
                 raise InputError(
                     f"the segment at line {number:,} has other channels than the first; save it on its own"
@@ -54,7 +58,9 @@ def _without_settings(lines: Iterator[Row], delimiter: str, reading: Reading) ->
             blanks.clear()
         elif is_special or _SETTING.match(first):
             is_special = (is_special or "Start_Special" in first) and "End_Special" not in first
-            settings[first], count = rest.replace(delimiter, " ").split(), 0 if first == "X0" else count
+            settings[first] = rest.replace(delimiter, " ").split()
+            if first == "X0":
+                count = 0
             blanks.clear()
         else:
             yield from blanks

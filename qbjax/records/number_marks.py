@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.records.dialect import Dialect
-from qbjax.records.text_rows import Row
+from qbjax.records.text_rows import NumberedLine
 
 # A whole cell whose point cannot part thousands.
 _DECIMAL_POINT = re.compile(
@@ -29,16 +28,17 @@ class MarkCheck:
         self._doubted = set() if is_stated or dialect.decimal == "," else set(signals)
         """The columns that have not yet shown a decimal point of their own."""
         self._has_a_point_elsewhere = False
-        self._examples: dict[tuple[int, str], Row] = {}
+        self._examples: dict[tuple[int, str], NumberedLine] = {}
         """The line and text of the first ambiguous cell or bare integer, by column and mark ("" for an integer)."""
 
-    def see(self, rows: Sequence[Row], values: Array) -> None:
+    def see(self, rows: Sequence[NumberedLine], values: np.ndarray) -> None:
         """Note what these rows show about the marks. `values` holds their signals as read, of shape (signals, rows)."""
         for index, column in zip(self._signals, values, strict=True):
             if index not in self._doubted:
                 continue
             # Splitting every row again would be slow, and the value shows which kind of cell a row may hold.
-            size, is_whole = abs(column), column == np.round(column)
+            size = abs(column)
+            is_whole = column == np.round(column)
             kinds = (is_whole & (size < 1000), is_whole & (size >= 1000), ~is_whole, ~is_whole & (size < 1))
             for row in np.concatenate([np.flatnonzero(kind)[:_CELLS_OF_A_KIND] for kind in kinds]):
                 number, line = rows[row]
@@ -46,8 +46,10 @@ class MarkCheck:
                 self._has_a_point_elsewhere |= bool(_DECIMAL_POINT.search(line))
                 if _DECIMAL_POINT.match(cell) or _THOUSANDS_COMMA.search(cell):
                     self._doubted.discard(index)
-                elif (either := _EITHER.fullmatch(cell)) or _BARE.fullmatch(cell):
-                    self._examples.setdefault((index, either[1] if either else ""), (number, cell))
+                elif ambiguous := _EITHER.fullmatch(cell):
+                    self._examples.setdefault((index, ambiguous[1]), (number, cell))
+                elif _BARE.fullmatch(cell):
+                    self._examples.setdefault((index, ""), (number, cell))
 
     def require_certainty(self) -> None:
         """Raise if a cell such as 1.005 is still ambiguous once the whole file has been seen.

@@ -42,7 +42,8 @@ class Reading:
 
     def missing_values(self) -> list[list[float]]:
         """Return, for each signal, the values that stand for no reading."""
-        names, values = [str(column).casefold() for column in self.signals], [list[float]() for _ in self.signals]
+        names = [str(column).casefold() for column in self.signals]
+        values = [list[float]() for _ in self.signals]
         for column, _, text in (entry.casefold().rpartition("=") for entry in self.missing):
             try:
                 value = float(text)

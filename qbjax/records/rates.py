@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError
 
 _REMEDY = "so their rows cannot be paired; resample them to one time axis"
@@ -35,12 +34,13 @@ def require_one_timing(timings: Mapping[str, Timing]) -> None:
             raise InputError(f"{channels} start {abs(timing.start - other.start):g} apart, {_REMEDY}")
 
 
-def require_same_times(names: Sequence[str], times: Sequence[Array]) -> None:
+def require_same_times(names: Sequence[str], times: Sequence[np.ndarray]) -> None:
     """Raise unless channels that each have a column of `times` agree to within a step, in every row."""
     for name, channel_times in zip(names[1:], times[1:], strict=False):
         steps = abs(np.diff(times[0]))
         step = np.median(steps[steps > 0]) if (steps > 0).any() else np.inf
-        if (is_apart := abs(channel_times - times[0]) > 0.999 * step).any():
+        is_apart = abs(channel_times - times[0]) > 0.999 * step
+        if is_apart.any():
             row = int(is_apart.argmax())
             raise InputError(
                 f"channels {names[0]!r} and {name!r} have different rates or starts: in data row {row} from 0 their "

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.records.array_files import ARRAY_ENDINGS, load_arrays
 from qbjax.records.array_reader import is_table, read_arrays
+from qbjax.records.arx import Signals
 from qbjax.records.columns import MOST_FILE_BYTES, require_few_rows
 from qbjax.records.experiments import Experiments, experiments_in
 from qbjax.records.joining import differences, overlap_in
@@ -35,11 +35,11 @@ class Source(NamedTuple):
 class MeasuredRecord:
     """The signals of one experiment or several, joined end to end, with their sources and the reader's warnings."""
 
-    y: Array
+    y: np.ndarray
     """The output, of shape (rows,)."""
-    inputs: Array
+    inputs: np.ndarray
     """The inputs, of shape (inputs, rows)."""
-    ages: Array
+    ages: np.ndarray
     """For each row, how many rows of its own experiment come before it."""
     rows_read: int
     """The number of data rows in the sources, before any were selected or left out."""
@@ -49,10 +49,14 @@ class MeasuredRecord:
     """Gives the file and the line of a row, in words."""
 
     @property
+    def signals(self) -> Signals:
+        return Signals(self.y, self.inputs)
+
+    @property
     def experiments(self) -> int:
         return int(np.count_nonzero(self.ages == 0))
 
-    def described(self) -> dict[str, Any]:
+    def provenance(self) -> dict[str, Any]:
         """Return a certificate's `data` entry. With several sources, its hash is the hash of their hashes."""
         joined = Source(None, hashlib.sha256("".join(source.sha256 for source in self.sources).encode()).hexdigest())
         whole = self.sources[0] if len(self.sources) == 1 else joined
@@ -62,13 +66,13 @@ class MeasuredRecord:
         }
 
 
-class _Read(NamedTuple):
-    """One source once it is read: its name in messages, its number of data rows, and its experiments (`found`)."""
+class _LoadedSource(NamedTuple):
+    """One source once it is read: its name in messages, its number of data rows, and its experiments."""
 
     name: str
     source: Source
     rows: int
-    found: Experiments
+    experiments: Experiments
 
 
 def read_record(record: Any, reading: Reading) -> MeasuredRecord:
@@ -79,30 +83,33 @@ def read_record(record: Any, reading: Reading) -> MeasuredRecord:
         reading: which columns and rows to take, and how the files are written.
     """
     is_list = isinstance(record, list | tuple) and len(record) > 0 and all(map(_is_source, record))
-    sources, parts = record if is_list else [record], list[_Read]()
+    sources = record if is_list else [record]
+    parts: list[_LoadedSource] = []
     for index, source in enumerate(sources):
-        parts.append(part := _read(source, f"table {index} from 0" * (len(sources) > 1), reading))
+        part = _read(source, f"table {index} from 0" if len(sources) > 1 else "", reading)
+        parts.append(part)
         require_few_rows(sum(part.rows for part in parts))
         for earlier in parts[:-1]:
-            if np.array_equal(earlier.found.values, part.found.values):
+            if np.array_equal(earlier.experiments.values, part.experiments.values):
                 raise InputError(
                     f"{earlier.name} and {part.name} hold the same samples, which count once; leave one out"
                 )
-    values, ages = np.hstack([part.found.values for part in parts]), np.concatenate([part.found.ages for part in parts])
+    values = np.hstack([part.experiments.values for part in parts])
+    ages = np.concatenate([part.experiments.ages for part in parts])
     if overlap := overlap_in(values, ages):
         first, second = (_place_of(row, parts) for row in (overlap.row, overlap.copy))
         raise InputError(
             f"the {overlap.length:,} samples from {first} come again from {second}, and may count only once; "
             "delete one copy"
         )
-    notes = [f"{part.name}: " * (len(parts) > 1) + note for part in parts for note in part.found.notes]
+    notes = [(f"{part.name}: " if len(parts) > 1 else "") + note for part in parts for note in part.experiments.notes]
     return MeasuredRecord(
         values[0],
         values[1:],
         ages,
         sum(part.rows for part in parts),
         [part.source for part in parts],
-        [*notes, *differences([part.name for part in parts], [part.found for part in parts])],
+        [*notes, *differences([part.name for part in parts], [part.experiments for part in parts])],
         lambda row: _place_of(row, parts),
     )
 
@@ -112,17 +119,21 @@ def _is_source(item: Any) -> bool:
     return isinstance(item, str | PathLike | Mapping) or is_table(item)
 
 
-def _read(source: Any, name_in_memory: str, reading: Reading) -> _Read:
+def _read(source: Any, name_in_memory: str, reading: Reading) -> _LoadedSource:
     """Read one file or table. Messages call it `name_in_memory` if it is not a file."""
-    if not isinstance(source, str | PathLike):
-        with _naming(name := name_in_memory):
-            table = read_arrays(source, reading)
-            origin, experiments = Source(None, hashlib.sha256(table.values).hexdigest()), experiments_in(table, reading)
-    else:
-        with _naming(name := str(path := Path(source))), path.open("rb") as file:
-            experiments = experiments_in(table := _table_in(path, reading), reading)
+    if isinstance(source, str | PathLike):
+        path = Path(source)
+        name = str(path)
+        with _naming(name), path.open("rb") as file:
+            table = _table_in(path, reading)
             origin = Source(name, hashlib.file_digest(file, "sha256").hexdigest())
-    return _Read(name, origin, table.values.shape[1], experiments)
+    else:
+        name = name_in_memory
+        with _naming(name):
+            table = read_arrays(source, reading)
+        origin = Source(None, hashlib.sha256(table.values.data).hexdigest())
+    with _naming(name):
+        return _LoadedSource(name, origin, table.values.shape[1], experiments_in(table, reading))
 
 
 @contextmanager
@@ -145,10 +156,10 @@ def _table_in(path: Path, reading: Reading) -> Table:
     return (read_workbook if path.suffix.lower() in WORKBOOK_ENDINGS else read_text)(path, reading)
 
 
-def _place_of(row: int, parts: list[_Read]) -> str:
+def _place_of(row: int, parts: list[_LoadedSource]) -> str:
     """Return the words that locate a row of the joined record: its line, and its source if there are several."""
     for part in parts:
-        if row < len(part.found.ages):
+        if row < len(part.experiments.ages):
             break
-        row -= len(part.found.ages)
-    return part.found.where(row) + f" of {part.name}" * (len(parts) > 1)
+        row -= len(part.experiments.ages)
+    return part.experiments.where(row) + (f" of {part.name}" if len(parts) > 1 else "")

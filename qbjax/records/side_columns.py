@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from qbjax.records.clock import clock_columns, is_named_as_time
 from qbjax.records.options import NO_TIME, Reading
+from qbjax.records.time_column import find_time_candidates, is_named_as_time
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -17,7 +17,7 @@ _CHANNEL_NUMBER = re.compile(r"[ _.]*\d+")
 class SideColumns(NamedTuple, Generic[T]):
     """The columns that give the rows' times and runs, either as indices or as their contents."""
 
-    clocks: list[T]
+    time_candidates: list[T]
     """The columns that may hold the time."""
     channel_times: list[T]
     """The time column of each signal, if each channel has its own; otherwise empty."""
@@ -33,9 +33,11 @@ def side_columns(names: Sequence[str], count: int, signals: Sequence[int], readi
     if reading.time == NO_TIME:
         return SideColumns([], [], [])
     channel_times = _times_by_name(names, signals) or _times_by_place(names, signals)
-    clocks = channel_times[:1] if channel_times and reading.time is None else []
+    time_candidates = channel_times[:1] if channel_times and reading.time is None else []
     run_labels = [index for index, name in enumerate(names) if _RUN.fullmatch(name) and index not in signals]
-    return SideColumns(clocks or clock_columns(names, count, signals, reading), channel_times, run_labels)
+    return SideColumns(
+        time_candidates or find_time_candidates(names, count, signals, reading), channel_times, run_labels
+    )
 
 
 def _times_by_name(names: Sequence[str], signals: Sequence[int]) -> list[int]:
@@ -52,11 +54,8 @@ def _times_by_name(names: Sequence[str], signals: Sequence[int]) -> list[int]:
         group = re.sub(r"[^./]*$", "", signal_name)
         for index, name in enumerate(names):
             rests = [name.removeprefix(group)] if group and name.startswith(group) else []
-            rests += (
-                [re.sub(rf"^{re.escape(signal_name)}[ _.]|[ _.]{re.escape(signal_name)}$", "", name)]
-                if signal_name
-                else []
-            )
+            if signal_name:
+                rests.append(re.sub(rf"^{re.escape(signal_name)}[ _.]|[ _.]{re.escape(signal_name)}$", "", name))
             if index not in signals and any(rest != name and is_named_as_time(rest) for rest in rests):
                 return index
         return None

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from qbjax.arrays import Array
 from qbjax.records.side_columns import SideColumns
 
 
 class Interruption(NamedTuple):
     """Places where the file itself shows that the logging stopped, such as blank lines."""
 
-    rows: Array
+    rows: np.ndarray
     """The first row after each stop."""
     cause: str
     """The words that start the note about it."""
@@ -23,11 +23,11 @@ class Interruption(NamedTuple):
 class Table(NamedTuple):
     """The chosen signals of one source, row for row as it holds them, before any split into experiments."""
 
-    values: Array
+    values: np.ndarray
     """The signals, of shape (signals, rows), with the output first and NaN for each cell that is no number."""
     beside: SideColumns[pd.Series]
     """The columns of times and of run labels, each under its name and as it was written."""
-    lines: Array | None
+    lines: np.ndarray | None
     """The line number of each row, from 1, if the file has lines."""
     notes: list[str]
     headers: list[str]
@@ -38,6 +38,6 @@ class Table(NamedTuple):
         return place_of(row, self.lines)
 
 
-def place_of(row: int, lines: Array | None) -> str:
+def place_of(row: int, lines: np.ndarray | None) -> str:
     """Return the words that locate a data row in a message, with its line if the file has lines."""
     return f"row {row} from 0" if lines is None else f"line {lines[row]} (data row {row} from 0)"

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from qbjax.errors import InputError
 from qbjax.records.cells import SETTING, is_label
-from qbjax.records.clock import may_name_a_clock
 from qbjax.records.columns import index_in, matches
 from qbjax.records.dialect import BLANKS, Dialect
 from qbjax.records.options import Reading
 from qbjax.records.text_rows import COMMENT
+from qbjax.records.time_column import may_name_a_time
 
 _CHANNEL = re.compile(r"[0-9]{1,3}")
 _CHANNELS_LABEL = re.compile(r"ch(annel)?|kanal|canal|voie", re.IGNORECASE)
@@ -22,7 +22,7 @@ _Headers = dict[int, list[str]]
 """The cells of some lines, by the line's number."""
 
 
-class Body(NamedTuple):
+class TableBody(NamedTuple):
     """What is known of the rows below the header."""
 
     dialect: Dialect
@@ -36,13 +36,14 @@ class Body(NamedTuple):
     """The indices of the columns that hold numbers."""
 
 
-def header_of(lines: dict[int, str], body: Body, reading: Reading) -> tuple[int, list[str]]:
+def header_of(lines: dict[int, str], body: TableBody, reading: Reading) -> tuple[int, list[str]]:
     """Return the number of the line that names the columns, and the names; or 0 and [] if there is no header.
 
     `lines` holds the file's first lines that are not blank, by number.
     """
     worded, numbered, one_short = _candidates(lines, body)
-    if one_short and _starts_with_row_names(one_short[last := max(one_short)], body):
+    last = max(one_short, default=0)
+    if one_short and _starts_with_row_names(one_short[last], body):
         worded[last] = ["", *one_short.pop(last)]
     # A line of numbers alone is data if the user has said where the data start.
     last_possible = body.whole[0] - (reading.skip_rows is not None)
@@ -51,7 +52,8 @@ def header_of(lines: dict[int, str], body: Body, reading: Reading) -> tuple[int,
         for number, cells in numbered.items()
         if number <= last_possible and _numbers_channels(number, lines[number], worded, body, reading)
     }
-    headers, asks_by_number = worded | numbered, all(index_in(column) is not None for column in reading.signals)
+    headers = worded | numbered
+    asks_by_number = all(index_in(column) is not None for column in reading.signals)
 
     def merit(number: int) -> tuple[bool, int, bool, bool, int]:
         """Return a candidate header's sort key, of which the largest wins.
@@ -63,7 +65,8 @@ def header_of(lines: dict[int, str], body: Body, reading: Reading) -> tuple[int,
         is_comment = bool(COMMENT.match(lines[number]))
         return asks_by_number and number in numbered, matched, number < body.whole[0], not is_comment, number
 
-    names = headers.get(header := max(headers, key=merit, default=0), [])
+    header = max(headers, key=merit, default=0)
+    names = headers.get(header, [])
     for number, cells in one_short.items():
         if not asks_by_number and matches(reading.output, cells) and not matches(reading.output, names):
             raise InputError(
@@ -75,13 +78,16 @@ def header_of(lines: dict[int, str], body: Body, reading: Reading) -> tuple[int,
     return header, names
 
 
-def _candidates(lines: dict[int, str], body: Body) -> tuple[_Headers, _Headers, _Headers]:
+def _candidates(lines: dict[int, str], body: TableBody) -> tuple[_Headers, _Headers, _Headers]:
     """Return three kinds of possible header: a word for each column, small whole numbers, and one word too few."""
-    dialect, first = body.dialect, body.whole[0]
+    dialect = body.dialect
+    first = body.whole[0]
     widths = body.width, len(dialect.cells(lines[first]))
     # Settings above the names may be all numbers, so the names may stand anywhere before the data are under way.
     under_way = body.whole[min(_SOLID_ROWS, len(body.whole) // 2)]
-    worded, numbered, one_short = _Headers(), _Headers(), _Headers()
+    worded = _Headers()
+    numbered = _Headers()
+    one_short = _Headers()
     for number, line in takewhile(lambda item: item[0] < under_way, lines.items()):
         comment = COMMENT.match(line)
         cells = dialect.cells(line[comment.end() :] if comment else line)
@@ -105,19 +111,22 @@ def _channels_in(cells: Sequence[str], numeric: frozenset[int]) -> list[int]:
 
     Every cell over a numeric column must be empty, a word, or a small integer that does not repeat.
 
-    >>> [_channels_in(own.split(), frozenset({0, 1, 2})) for own in ("x-axis 1 4", "1 2 Math", "Range 9 9", "t 0.5 2")]
+    >>> lines = "x-axis 1 4", "1 2 Math", "Range 9 9", "t 0.5 2"
+    >>> [_channels_in(line.split(), frozenset({0, 1, 2})) for line in lines]
     [[1, 4], [1, 2], [], []]
     """
     over = [cell for index, cell in enumerate(cells) if index in numeric and cell and not is_label(cell)]
     return list(map(int, over)) if all(map(_CHANNEL.fullmatch, over)) and len(set(over)) == len(over) else []
 
 
-def _numbers_channels(number: int, line: str, worded: _Headers, body: Body, reading: Reading) -> bool:
+def _numbers_channels(number: int, line: str, worded: _Headers, body: TableBody, reading: Reading) -> bool:
     """Whether a line of small whole numbers is a header of channel numbers, and not settings or the first sample."""
     cells = body.dialect.cells(line)
-    label, channels, is_above_the_data = cells[0], _channels_in(cells, body.numeric), number < body.whole[0]
+    label = cells[0]
+    channels = _channels_in(cells, body.numeric)
+    is_above_the_data = number < body.whole[0]
     is_like_a_sample = [label] == body.dialect.cells(body.sample[-1])[:1]
-    if is_label(label) and not is_like_a_sample and (_CHANNELS_LABEL.fullmatch(label) or may_name_a_clock(label)):
+    if is_label(label) and not is_like_a_sample and (_CHANNELS_LABEL.fullmatch(label) or may_name_a_time(label)):
         return True
     if is_above_the_data:
         has_other_names = any(len(set(names)) == len(names) for names in worded.values())
@@ -134,7 +143,7 @@ def _numbers_channels(number: int, line: str, worded: _Headers, body: Body, read
     return channels == sorted(channels) and (has_units_below or stands_out)
 
 
-def _require_no_header_in(number: int, cells: list[str], body: Body, reading: Reading) -> None:
+def _require_no_header_in(number: int, cells: list[str], body: TableBody, reading: Reading) -> None:
     """Refuse a first row that counts up by one, or that would give the numbers asked for to other columns."""
     values = [body.dialect.value(cell) if body.dialect.is_number(cell) else -1 for cell in cells]
     asked = [index_in(column) for column in reading.signals]
@@ -147,7 +156,7 @@ def _require_no_header_in(number: int, cells: list[str], body: Body, reading: Re
         )
 
 
-def _starts_with_row_names(names: Sequence[str], body: Body) -> bool:
+def _starts_with_row_names(names: Sequence[str], body: TableBody) -> bool:
     """Whether the column that lacks a name is the first: it alone is quoted, or it numbers the rows."""
     table = [cells for cells in map(body.dialect.cells, body.sample) if len(cells) > 1]
     firsts, seconds = ([cells[place] for cells in table] for place in (0, 1))
@@ -156,15 +165,15 @@ def _starts_with_row_names(names: Sequence[str], body: Body) -> bool:
     if _quotes_its_first_cell(body):
         return True
     # Under a name such as `time`, a rising column may be just that, and the unnamed column the last.
-    return all(map(str.isdecimal, firsts)) and _rises(firsts) and (not may_name_a_clock(names[0]) or _rises(seconds))
+    return all(map(str.isdecimal, firsts)) and _rises(firsts) and (not may_name_a_time(names[0]) or _rises(seconds))
 
 
-def _quotes_its_first_cell(body: Body) -> bool:
+def _quotes_its_first_cell(body: TableBody) -> bool:
     """Whether every sample line has its first cell in quotation marks, but not all its cells."""
     return all(line.startswith('"') and line.count('"') < 2 * body.width for line in body.sample)
 
 
-def _lacks_a_field(header: str, body: Body) -> bool:
+def _lacks_a_field(header: str, body: TableBody) -> bool:
     """Whether a header that seems whole stands over row names, and a last column that is empty."""
     mark = body.dialect.delimiter
     is_short = mark != BLANKS and all(line.count(mark) == header.count(mark) + 1 for line in body.sample)

@@ -10,7 +10,7 @@ from qbjax.records.cells import SETTING, STAMP, is_label
 from qbjax.records.columns import matches
 from qbjax.records.dialect import BLANKS, Dialect
 from qbjax.records.options import Reading
-from qbjax.records.text_header import Body, header_of
+from qbjax.records.text_header import TableBody, header_of
 from qbjax.records.text_rows import COMMENT
 
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": BLANKS, "blank": BLANKS, "comma": ",", "semicolon": ";"}
@@ -86,7 +86,7 @@ def _layout_in(dialect: Dialect, lines: dict[int, str], sample: list[str], readi
     whole = [number for number in rows if numeric <= samples.get(number, set())]
     if not whole:
         raise InputError("its rows of numbers all look like settings; give --skip-rows, or save the samples alone")
-    header, names = header_of(lines, Body(dialect, sample, whole, usual_width, numeric), reading)
+    header, names = header_of(lines, TableBody(dialect, sample, whole, usual_width, numeric), reading)
     # A row below the header that has some of its numbers is data with a gap, which must be reported.
     first = next((number for number, columns in samples.items() if number > header and numeric & columns), whole[0])
     if (

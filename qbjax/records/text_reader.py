@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError, integer
 from qbjax.records import lvm
 from qbjax.records.captures import MonitorStamps, without_cut_end
@@ -25,7 +24,7 @@ from qbjax.records.options import Reading
 from qbjax.records.side_columns import side_columns
 from qbjax.records.table import Interruption, Table
 from qbjax.records.text_layout import TextLayout, layout_of
-from qbjax.records.text_rows import COMMENT, Row, is_open, lines_of, with_whole_cells
+from qbjax.records.text_rows import COMMENT, NumberedLine, is_open, lines_of, with_whole_cells
 
 _HEAD_LINES = 1000
 _CHUNK_CHARACTERS = 2**23
@@ -46,7 +45,8 @@ def read_text(path: Path, reading: Reading) -> Table:
     errors = "replace" if path.suffix.lower() == ".lvm" else "strict"
     try:
         with path.open(encoding=reading.encoding, errors=errors) as file:
-            first = next(lines := lines_of(file), (1, "\n"))
+            lines = lines_of(file)
+            first = next(lines, (1, "\n"))
             if first[1].startswith(lvm.SIGNATURE):
                 return read_rows(*lvm.lvm_table(chain([first], lines), reading))
             stamps = MonitorStamps()
@@ -61,15 +61,18 @@ def read_text(path: Path, reading: Reading) -> Table:
         raise InputError(f"it is not a text table ({error})") from None
 
 
-def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
+def read_rows(rows: Iterator[NumberedLine], reading: Reading) -> Table:
     """Work out the layout from the first rows, and parse all of them in chunks into a `Table`.
 
     Raises if a number's marks are ambiguous, or if a row that is used looks like a total.
     """
     skipped = integer("skip_rows", 0 if reading.skip_rows is None else reading.skip_rows, least=0, most=10**6)
-    head, notes = list(islice(rows := dropwhile(lambda row: row[0] <= skipped, rows), _HEAD_LINES)), list[str]()
+    rows = dropwhile(lambda row: row[0] <= skipped, rows)
+    head = list(islice(rows, _HEAD_LINES))
+    notes: list[str] = []
     if is_labelled(head):
-        head = list(islice(rows := labelled_table(head, rows, reading, notes), _HEAD_LINES))
+        rows = labelled_table(head, rows, reading, notes)
+        head = list(islice(rows, _HEAD_LINES))
         reading = replace(reading, delimiter="tab")
     layout = layout_of(dict(head), reading)
     signals = find_signals(reading.signals, layout.names, layout.width)
@@ -77,7 +80,8 @@ def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
     marks = MarkCheck(layout.dialect, signals, is_stated=reading.decimal is not None)
     rows = without_cut_end(chain((row for row in head if row[0] >= layout.first_line), rows), layout.dialect, notes)
     chunk_rows = max(_HEAD_LINES, _CHUNK_CHARACTERS // (16 * layout.width))
-    chunks, blanks, summaries, count = [], [], list[int](), 0
+    chunks, blanks, summaries = [], [], []
+    count = 0
     side_chunks: dict[int, list[pd.Series]] = {place: [] for place in chain(*side)}
     while chunk := list(islice(rows, chunk_rows)):
         blanks += [number for number, line in chunk if line.isspace()]
@@ -90,7 +94,8 @@ def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
             for place, parts in side_chunks.items():
                 parts.append(_column(table, place, layout))
             summaries += _summary_lines(kept)
-            require_few_rows(count := count + len(kept))
+            count += len(kept)
+            require_few_rows(count)
     marks.require_certainty()
 
     values, is_filled, numbers = (np.concatenate(parts, -1) for parts in zip(*chunks, strict=True))
@@ -113,36 +118,37 @@ def read_rows(rows: Iterator[Row], reading: Reading) -> Table:
     )
 
 
-def _summary_lines(rows: list[Row]) -> list[int]:
+def _summary_lines(rows: list[NumberedLine]) -> list[int]:
     """Return the numbers of the lines that seem to hold a total or a mean.
 
     Near the end, where such rows usually stand, the word is enough. Further up it may be part of a note, so there it
     must fill a cell.
     """
-    earlier, last = rows[:-_HEAD_LINES], rows[-_HEAD_LINES:]
+    earlier = rows[:-_HEAD_LINES]
+    last = rows[-_HEAD_LINES:]
     # Searching every line would slow the reading of a long file, which seldom holds these words at all.
     text = "".join(line for _, line in earlier).lower()
-    suspects = earlier if any(word in text for word in ("sum", "total", "mean", "average")) else []
-    cells = ((number, cell.strip(' \n":')) for number, line in suspects for cell in re.split("[,;|\t]", line))
+    to_check = earlier if any(word in text for word in ("sum", "total", "mean", "average")) else []
+    cells = ((number, cell.strip(' \n":')) for number, line in to_check for cell in re.split("[,;|\t]", line))
     in_a_cell = [number for number, cell in cells if _SUMMARY.fullmatch(cell)]
     return in_a_cell + [number for number, line in last if _SUMMARY.search(line)]
 
 
-def _parse(lines: list[str], numbers: Array, layout: TextLayout) -> tuple[pd.DataFrame, Array]:
+def _parse(lines: list[str], numbers: np.ndarray, layout: TextLayout) -> tuple[pd.DataFrame, np.ndarray]:
     """Parse lines with pandas, and return the table and a mask of the rows that hold anything at all.
 
     `numbers` holds the line numbers, for messages. Raises if a row's fields cannot be matched to the columns.
     """
-    dialect, fields = layout.dialect, layout.width + _SPARE_FIELDS
+    dialect = layout.dialect
+    fields = layout.width + _SPARE_FIELDS
     is_blank_parted = dialect.delimiter == BLANKS
     # Trailing separators carry nothing, however many there are.
     text = "\n".join([line.rstrip(dialect.delimiter + " \n") for line in lines]) + "\n"
+    header = dialect.delimiter.join(map(str, range(fields))) + "\n"
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.ParserWarning):
             table = pd.read_csv(
-                io.StringIO(
-                    (" " if is_blank_parted else dialect.delimiter).join(map(str, range(fields))) + "\n" + text
-                ),
+                io.StringIO(header + text),
                 sep=r"\s+" if is_blank_parted else dialect.delimiter,
                 decimal=dialect.decimal,
                 index_col=False,
@@ -160,10 +166,10 @@ def _parse(lines: list[str], numbers: Array, layout: TextLayout) -> tuple[pd.Dat
     if len(is_ragged) != len(lines):
         raise InputError(f"a quotation mark after line {numbers[0]:,} joins several lines into one row; remove it")
     # A field too many, or between blanks one too few, moves the values that follow it into other columns.
-    suspects = np.flatnonzero(
+    to_check = np.flatnonzero(
         is_ragged if is_ragged.any() or not is_blank_parted else table.iloc[:, layout.usual_width - 1].isna()
     )
-    for row in suspects:
+    for row in to_check:
         count = len(dialect.cells(lines[row]))
         if is_ragged.any() or (count < layout.usual_width and dialect.numeric_columns(lines[row])):
             raise InputError(
@@ -176,7 +182,7 @@ def _parse(lines: list[str], numbers: Array, layout: TextLayout) -> tuple[pd.Dat
     return table, is_filled
 
 
-def _require_no_swallowed_rows(lines: list[str], numbers: Array, layout: TextLayout) -> None:
+def _require_no_swallowed_rows(lines: list[str], numbers: np.ndarray, layout: TextLayout) -> None:
     """Raise if a quotation mark is left open, or two stray ones make one cell of the samples between them."""
     for number, text in zip(numbers, lines, strict=True):
         inner = text.replace('"', "").splitlines() if "\n" in text[:-1] else []
@@ -187,7 +193,8 @@ def _require_no_swallowed_rows(lines: list[str], numbers: Array, layout: TextLay
 
 def _column(table: pd.DataFrame, place: int, layout: TextLayout) -> pd.Series:
     """Return one column with decimal points and no marks for thousands, even if pandas has left it as text."""
-    column, decimal = table.iloc[:, place], layout.dialect.decimal
+    column = table.iloc[:, place]
+    decimal = layout.dialect.decimal
     if pd.api.types.is_numeric_dtype(column):
         return column.copy()
     texts = column.astype(str).str.strip().str.replace("−", "-")
@@ -196,7 +203,7 @@ def _column(table: pd.DataFrame, place: int, layout: TextLayout) -> pd.Series:
     return texts if decimal == "." or is_stamped(texts) else texts.str.translate(str.maketrans(",.", ".,"))
 
 
-def _after_blank_lines(blanks: Array, numbers: Array) -> Interruption:
+def _after_blank_lines(blanks: np.ndarray, numbers: np.ndarray) -> Interruption:
     """Return the breaks that blank lines make, given their line numbers and those of the data rows.
 
     A file with a blank line after nearly every row is double-spaced, and has no such breaks.

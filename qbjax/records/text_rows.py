@@ -9,7 +9,7 @@ from typing import TextIO
 
 from qbjax.errors import InputError
 
-Row = tuple[int, str]
+NumberedLine = tuple[int, str]
 """A row of text: the number of its first line, from 1, and its text."""
 
 # A spreadsheet's #N/A or #DIV/0! starts a row with a gap, not a comment.
@@ -21,7 +21,7 @@ _OPENING = re.compile(r'(?:^|(?<=[,;\t|])) *"')
 _QUOTED = re.compile(_OPENING.pattern + r'(?:[^"]|"")*+"(?= *(?:[,;\t|\n]|$))')
 
 
-def lines_of(file: TextIO) -> Iterator[Row]:
+def lines_of(file: TextIO) -> Iterator[NumberedLine]:
     """Yield each line with its number. Raises at a very long line, without reading all of it."""
     for number, line in enumerate(iter(partial(file.readline, _MOST_LINE_CHARACTERS), ""), 1):
         if len(line) == _MOST_LINE_CHARACTERS:
@@ -29,7 +29,7 @@ def lines_of(file: TextIO) -> Iterator[Row]:
         yield number, line
 
 
-def with_whole_cells(lines: Iterator[Row]) -> Iterator[Row]:
+def with_whole_cells(lines: Iterator[NumberedLine]) -> Iterator[NumberedLine]:
     """Join the lines that a quoted cell runs over into one row.
 
     A quotation mark that nothing closes is left in its own line.
@@ -37,8 +37,8 @@ def with_whole_cells(lines: Iterator[Row]) -> Iterator[Row]:
     >>> list(with_whole_cells(enumerate(['1,"a\\n', 'b"\\n', '2,5" pipe\\n', '3,"c\\n', '4,d\\n'], 1)))
     [(1, '1,"a\\nb"\\n'), (3, '2,5" pipe\\n'), (4, '3,"c\\n'), (5, '4,d\\n')]
     """
-    ahead = deque[Row]()
-    while row := ahead.popleft() if ahead else next(lines, None):
+    ahead: deque[NumberedLine] = deque()
+    while row := (ahead.popleft() if ahead else next(lines, None)):
         number, text = row
         if text.count('"') % 2 and is_open(text) and not COMMENT.match(text):
             ahead.extend(islice(lines, _MOST_LINES_IN_A_CELL - len(ahead)))

@@ -13,7 +13,7 @@ from qbjax.records.columns import index_in, matches
 from qbjax.records.options import Reading
 from qbjax.records.table import Table
 from qbjax.records.text_reader import read_rows
-from qbjax.records.text_rows import Row
+from qbjax.records.text_rows import NumberedLine
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -48,11 +48,11 @@ def _has_the_names(sheet: "CalamineSheet", reading: Reading) -> bool:
     return all(matches(column, cells) for column in reading.signals if index_in(column) is None)
 
 
-def _rows_of(sheet: "CalamineSheet") -> Iterator[Row]:
+def _rows_of(sheet: "CalamineSheet") -> Iterator[NumberedLine]:
     """Yield a sheet's rows as tab-separated text. Rows and columns count from cell A1, as the user sees them."""
     for number, cells in enumerate(sheet.to_python(skip_empty_area=False), 1):
-        texts = map(_text_of, cells)
-        csv.writer(line := io.StringIO(), delimiter="\t", lineterminator="\n").writerow(texts)
+        line = io.StringIO()
+        csv.writer(line, delimiter="\t", lineterminator="\n").writerow(map(_text_of, cells))
         yield number, line.getvalue()
 
 

@@ -137,7 +137,7 @@ def test_a_sensors_codes_are_named_and_not_fitted_but_the_bound_counts_them(name
     expected = least_squares(np.where(y == 22 + Y, y, np.nan), np.where(u == U, u, np.nan))
     assert slopes[:4] == pytest.approx(expected[:4], abs=1e-4 if deploy else 1e-9)
     assert document["rms"]["one_step"] == pytest.approx(0.02, rel=0.05)
-    assert sum(own["count"] for own in document["outliers"]) == sum(map(len, CODES[name]))
+    assert sum(outlier["count"] for outlier in document["outliers"]) == sum(map(len, CODES[name]))
     assert f"at row {min([*CODES[name][0], *CODES[name][1]])} from 0" in document["verdict"]
     assert document["pairs"]["judged"] == 1998 and document["bounds"][0]["empirical"] >= (~is_sound).sum() / 2000
 
@@ -175,7 +175,7 @@ def test_faults_are_found_by_their_jumps_where_the_range_is_wide(faults):
     y = OVEN.copy()
     y[list(faults)] = list(faults.values())
     document = certify(y, HEATER, intercept=True)
-    assert sum(own["count"] for own in document["outliers"]) == len(faults)
+    assert sum(outlier["count"] for outlier in document["outliers"]) == len(faults)
     assert document["fit"]["coefficients"] == pytest.approx(
         least_squares(np.where(y == OVEN, y, np.nan), HEATER), abs=1e-7
     )
@@ -231,15 +231,15 @@ def test_rare_values_that_the_plant_feels_are_fitted(u, pole):
 
 def test_codes_in_the_held_out_part_change_nothing_that_is_fitted():
     y = np.where(ROWS == 50, -127, Y)
-    clean, spoilt = (certify(own, holdout=0.5) for own in (y, np.where((ROWS > 1001) & (ROWS % 2 == 0), -127, y)))
+    clean, spoilt = (certify(output, holdout=0.5) for output in (y, np.where((ROWS > 1001) & (ROWS % 2 == 0), -127, y)))
     assert (clean["quantized"], clean["loss"]) == (spoilt["quantized"], spoilt["loss"])
 
 
 def test_runs_in_one_file_are_split_unless_that_is_refused():
     frame = pd.DataFrame({"time": ROWS[:120] % 60, "u": np.r_[U[:60], U[900:960]], "y": np.r_[Y[:60], Y[900:960]]})
     split, whole = (
-        qbjax.certify(frame, output="y", input="u", intercept=True, **own).document
-        for own in ({}, {"split_at_breaks": False})
+        qbjax.certify(frame, output="y", input="u", intercept=True, **flags).document
+        for flags in ({}, {"split_at_breaks": False})
     )
     y, u = (np.insert(frame[name].to_numpy(), 60, np.nan) for name in "yu")
     assert split["fit"]["coefficients"] == pytest.approx(least_squares(y, u), rel=1e-9)
@@ -247,7 +247,7 @@ def test_runs_in_one_file_are_split_unless_that_is_refused():
 
 
 def advised(document, pattern):
-    return [float(own.replace(",", "")) for own in re.search(pattern, document["verdict"]).groups()]
+    return [float(text.replace(",", "")) for text in re.search(pattern, document["verdict"]).groups()]
 
 
 def test_a_good_model_with_a_wide_bound_is_called_so_and_a_held_out_part_helps_as_said():

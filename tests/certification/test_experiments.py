@@ -27,7 +27,7 @@ MODEL = {"output": "y", "input": "u", "na": 2, "nb": 1, "bits": 12, "tolerance":
 def pairs(parts):
     rows = [
         [y[t - 1], y[t - 2], u[t - 1], y[t]]
-        for _, u, y in (own.to_numpy().T for own in parts)
+        for _, u, y in (part.to_numpy().T for part in parts)
         for t in range(2, len(y))
     ]
     return np.array(rows)[:, :3], np.array(rows)[:, 3]
@@ -57,8 +57,8 @@ def test_no_pair_spans_a_break(holdout):
 def test_forecasts_and_free_runs_start_afresh_in_each():
     certificate = qbjax.certify(PARTS, horizon=5, **MODEL | {"tolerance": 0.03})
     document, weights = certificate.document, certificate.document["quantized"]["coefficients"]
-    ahead = [own.y[t + 4] - run_from(weights, own, t, 5)[-1] for own in PARTS for t in range(2, len(own) - 4)]
-    free = np.concatenate([own.y[2:] - run_from(weights, own, 2, len(own) - 2) for own in PARTS])
+    ahead = [part.y[t + 4] - run_from(weights, part, t, 5)[-1] for part in PARTS for t in range(2, len(part) - 4)]
+    free = np.concatenate([part.y[2:] - run_from(weights, part, 2, len(part) - 2) for part in PARTS])
     assert document["pairs"]["judged"] == len(ahead)
     assert document["bounds"][0]["empirical"] == (np.abs(ahead) > 0.03).mean() > 0.1
     assert document["rms"]["free_running"] == pytest.approx(np.mean(free**2) ** 0.5)
@@ -69,7 +69,7 @@ def test_forecasts_and_free_runs_start_afresh_in_each():
 def test_a_deployed_model_is_refined_on_each_experiments_own_run():
     """Noise on the output biases least squares. A run that went on across the breaks would be biased by each start."""
     noise = 0.15 * np.random.default_rng(9).standard_normal((40, 50)) * (np.arange(50) > 1)
-    parts = [(own := experiment(seed, 50, 0)).assign(y=own.y + noise[seed]) for seed in range(40)]
+    parts = [(part := experiment(seed, 50, 0)).assign(y=part.y + noise[seed]) for seed in range(40)]
     document = qbjax.certify(parts, deploy=True, **MODEL | {"bits": 16}).document
     assert document["fit"]["method"] == "free run"
     assert document["quantized"]["coefficients"][:2] == pytest.approx([1.2, -0.5], abs=0.02)
@@ -107,6 +107,6 @@ TINY, HUGE = DATA.assign(u=DATA.u * 1e9), DATA.assign(u=DATA.u * 1e-6)
 def test_a_warnings_advice_is_taken_and_ends_it(data, given, warning, advice, followed):
     def warnings(options):
         found = qbjax.certify(data, output="y", input="u", na=2, nb=1, **options).document["warnings"]
-        return [own for own in found if warning in own]
+        return [text for text in found if warning in text]
 
     assert advice in warnings(given)[0] and not warnings(followed)

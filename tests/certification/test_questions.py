@@ -101,8 +101,8 @@ def test_bad_input(options, message):
 def test_verify_on_the_same_system_and_on_a_noisier_one(options):
     certificate = certify(tolerance=0.16, **options)
     records = record(1), record(1, rows=30), record(1, noise_std=0.1)
-    found = [qbjax.verify(certificate, own) for own in records]
-    assert [own.outcome for own in found] == ["carries over", "undecided", "contradicted"]
+    found = [qbjax.verify(certificate, record) for record in records]
+    assert [result.outcome for result in found] == ["carries over", "undecided", "contradicted"]
     assert qbjax.verify(certificate, record()).document["empirical"] == certificate.document["bounds"][0]["empirical"]
     with pytest.raises(qbjax.InputError, match="inputs number 1, and those named 0"):
         qbjax.verify(certificate, record(), input=[])

@@ -92,7 +92,9 @@ def test_the_c_gives_the_certificates_numbers(name, tmp_path):
     document, run = certificate.document, compiled(certificate, tmp_path)
     signals, judged = document["signals"], document["pairs"]["judged"]
     columns = zip(["y", *document["settings"]["input"]], [signals["output"], *signals["inputs"]], strict=True)
-    rows = np.c_[np.zeros(3000), *(np.rint((RECORD[key] - own["offset"]) / own["step"]) for key, own in columns)]
+    rows = np.c_[
+        np.zeros(3000), *(np.rint((RECORD[key] - scaling["offset"]) / scaling["step"]) for key, scaling in columns)
+    ]
     assert abs(rows[:2100, 1:]).max(0).min() > LIMIT / 8 and abs(rows[:2100]).max() <= (LIMIT + 1) / 2
 
     def errors():
@@ -102,7 +104,7 @@ def test_the_c_gives_the_certificates_numbers(name, tmp_path):
     rows[-judged:, 0] = 1
     assert document["bounds"][0]["empirical"] == (abs(one_step) > document["loss"]["tolerance"]).mean()
     assert [document["rms"]["one_step"], document["rms"]["free_running"]] == pytest.approx(
-        [np.sqrt(np.mean(own**2)) for own in (one_step, errors())], rel=1e-14
+        [np.sqrt(np.mean(residuals**2)) for residuals in (one_step, errors())], rel=1e-14
     )
     rows = hostile(np.random.default_rng(1), len(signals["inputs"]))
     predicted, size = run(rows)
@@ -152,19 +154,19 @@ def test_what_export_refuses(tmp_path):
     document = qbjax.certify(RECORD, output="y", deploy=True, bits=8).document
 
     def refused(message, change=None, out="m"):
-        own = copy.deepcopy(document)
-        (change or len)(own)
+        edited = copy.deepcopy(document)
+        (change or len)(edited)
         with pytest.raises(qbjax.InputError, match=message):
-            qbjax.export(qbjax.Certificate(own), tmp_path / out)
+            qbjax.export(qbjax.Certificate(edited), tmp_path / out)
 
     refused("no name for C", out="m.c")
     refused("no name for C", out="2nd")
     refused("the test vectors of m", out="m_test")
-    refused("certify again with --deploy", lambda own: own["settings"].pop("deploy"))
-    refused("a coefficient is '0\\)", lambda own: own["quantized"]["integers"].__setitem__(0, "0); abort("))
-    refused("a regressor is 9", lambda own: own["model"]["terms"].__setitem__(0, [9]))
-    refused("is damaged", lambda own: own["quantized"]["exponents"].pop())
-    refused("is damaged", lambda own: own.pop("signals"))
+    refused("certify again with --deploy", lambda edited: edited["settings"].pop("deploy"))
+    refused("a coefficient is '0\\)", lambda edited: edited["quantized"]["integers"].__setitem__(0, "0); abort("))
+    refused("a regressor is 9", lambda edited: edited["model"]["terms"].__setitem__(0, [9]))
+    refused("is damaged", lambda edited: edited["quantized"]["exponents"].pop())
+    refused("is damaged", lambda edited: edited.pop("signals"))
     assert not list(tmp_path.iterdir())
     (tmp_path / "main.c").write_text("int main;")
     (tmp_path / "c.json").write_text(json.dumps(document))

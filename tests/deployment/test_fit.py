@@ -8,9 +8,9 @@ import pytest
 from scipy.signal import butter, lfilter
 
 import qbjax
-from qbjax.deployment.search import Search, rounded
+from qbjax.deployment.polynomial import FitData, Polynomial
+from qbjax.deployment.search import IntegerSearch, round_weights
 from qbjax.deployment.stability import is_stable
-from qbjax.deployment.stretch import Polynomial, Stretch
 
 U, NOISE = np.random.default_rng(0).standard_normal((2, 6000))
 
@@ -75,7 +75,7 @@ def test_the_search_beats_rounding_on_close_poles():
     numerator, denominator = butter(4, 0.08)
     y = lfilter(numerator, denominator, U) + 0.002 * NOISE
     document = deploy(y, na=4, nb=5, delay=0, bits=10)
-    plain = rounded(np.array(document["fit"]["coefficients"]), 10)
+    plain = round_weights(np.array(document["fit"]["coefficients"]), 10)
     assert max(map(abs, document["quantized"]["integers"])) < 512
     plain_error = np.std(lfilter(plain[4:9], [1, *-plain[:4]], U) - lfilter(numerator, denominator, U))
     assert document["rms"]["free_running"] < 0.1 * y.std() < plain_error
@@ -83,8 +83,8 @@ def test_the_search_beats_rounding_on_close_poles():
 
 def test_the_search_finds_what_brute_force_does():
     y = lfilter([0, 0.1], [1, -0.87], U[:400] + 0.05 * NOISE[:400]) / 4
-    stretch = Stretch(np.stack([y[:-1], U[:399] / 8]), y[1:], 1, np.arange(399))
-    fit = Polynomial(stretch.linear_terms, np.array([0.87, 0.2, 0.0]))
+    data = FitData(np.stack([y[:-1], U[:399] / 8]), y[1:], 1, np.arange(399))
+    fit = Polynomial(data.linear_terms, np.array([0.87, 0.2, 0.0]))
 
     def outputs(a, b, c=0.0):
         driven = b * U[:399] / 8 + c
@@ -93,12 +93,14 @@ def test_the_search_finds_what_brute_force_does():
     def excess(a, b):
         """With the best constant, which is so small that its own rounding does not matter."""
         scales = ((fitted - y[1:]) ** 2).sum(1, keepdims=True) ** -0.5
-        misses, slope = ((scales * own).ravel() for own in (outputs(a, b) - fitted, outputs(a, b, 1) - outputs(a, b)))
+        misses, slope = (
+            (scales * change).ravel() for change in (outputs(a, b) - fitted, outputs(a, b, 1) - outputs(a, b))
+        )
         return misses @ misses - (misses @ slope) ** 2 / (slope @ slope)
 
     fitted, values = outputs(0.87, 0.2), {k * 2.0**e for k in range(-15, 16) for e in range(-8, -3)}
     least = min(itertools.starmap(excess, itertools.product(values, values)))
-    assert Search(stretch, fit).at(5).excess == pytest.approx(least, rel=0.01)
+    assert IntegerSearch(data, fit).at(5).excess == pytest.approx(least, rel=0.01)
 
 
 AWKWARD = {
@@ -187,17 +189,17 @@ def test_an_offset_that_takes_the_bits_from_the_noise_is_named(offset):
 
 
 def test_stability_is_exact_on_the_circle():
-    assert not any(is_stable(np.array(own)) for own in ([2.0, -1], [1.75, -0.75], [0.5, -1], [-1.0]))
+    assert not any(is_stable(np.array(weights)) for weights in ([2.0, -1], [1.75, -0.75], [0.5, -1], [-1.0]))
     assert is_stable(np.array([2 - 2.0**-29, -((1 - 2.0**-30) ** 2) - 2.0**-52]))
-    for own in np.random.default_rng(0).uniform(-1, 1, (200, 3)):
-        assert is_stable(own) == (abs(np.roots([1, *-own])).max() < 1)
+    for weights in np.random.default_rng(0).uniform(-1, 1, (200, 3)):
+        assert is_stable(weights) == (abs(np.roots([1, *-weights])).max() < 1)
 
 
 @pytest.mark.slow
 def test_every_choice_comes_before_the_held_out_part():
     y = lfilter([0, 0.5], [1, -0.7], U - 0.1 * U**2) + 0.05 * NOISE
     options = {"bits": None, "na": [1, 3], "degree": 2, "holdout": 0.5}
-    clean, spoilt = (deploy(own, **options) for own in (y, np.where(np.arange(6000) < 3002, y, 1000 * NOISE)))
+    clean, spoilt = (deploy(output, **options) for output in (y, np.where(np.arange(6000) < 3002, y, 1000 * NOISE)))
     assert all(clean[key] == spoilt[key] for key in ("signals", "model", "quantized", "loss"))
     assert clean["total_bits"] == 0 and clean["model"]["na"] == 1 and clean["quantized"]["format"]["bits"] <= 8
     assert any("saturates" in warning for warning in spoilt["warnings"])

@@ -98,7 +98,7 @@ def test_a_capture_cut_at_any_character_gives_its_whole_lines(tmp_path, layout):
     for length in range(1, len(last)):
         assert_clean(read(saved(tmp_path, whole + last[:length]), output=1, input=(0,)))
     assert read(saved(tmp_path, whole + last), output=1, input=(0,)).y.tolist() == [*Y, Y[5]]
-    for start in (len(last) - 3, *[last.index(".") + own for own in (0, 2)] * ("e" not in last)):
+    for start in (len(last) - 3, *[last.index(".") + shift for shift in (0, 2)] * ("e" not in last)):
         assert_clean(read(saved(tmp_path, last[start:] + "\n" + whole), output=1, input=(0,)))
 
 

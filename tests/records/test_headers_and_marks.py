@@ -25,7 +25,7 @@ UNTIMED = "".join(f"{row},0.25\n" for row in ROWS)
         ('"3","1","4"\n' + UNTIMED, "1", "3"),
         ("2,5,6\nV,V,V\n" + UNTIMED.replace(",0.25\n", ",7\n"), "5", "2"),
     ],
-    ids=lambda own: str(own).partition("\n")[0],
+    ids=lambda value: str(value).partition("\n")[0],
 )
 def test_a_header_of_numbers_names_channels(tmp_path, text, output, input):
     assert_clean(read(saved(tmp_path, text), output=output, input=(input,)))

@@ -261,7 +261,10 @@ def test_a_mask_or_a_null_is_a_gap(tmp_path):
         yield tmp_path / "record.parquet", {}
         yield np.ma.array(np.c_[U, Y], mask=np.c_[0 * mask, mask]), {"output": 1, "input": (0,)}
         yield [U, np.ma.array(Y, mask=mask)], {"output": 1, "input": (0,)}
-        yield np.ma.array(frame.to_records(index=False).view(np.ndarray), mask=[(0, own) for own in mask]), {}
+        yield (
+            np.ma.array(frame.to_records(index=False).view(np.ndarray), mask=[(0, is_masked) for is_masked in mask]),
+            {},
+        )
 
     for source, options in forms(np.zeros(60, bool)):
         assert_clean(read(source, **options))

@@ -150,9 +150,11 @@ def test_a_list_is_several_experiments_unless_it_is_a_matrix(tmp_path):
 def test_the_mixing_of_a_record_is_estimated_within_its_runs(tmp_path):
     """Experiments of 0, 0, 1, 1: two steps apart, a 1 follows every 0, so the earlier value tells nothing."""
     pd.DataFrame({"time": [0, 1, 2, 3] * 50, "y": [0, 0, 1, 1] * 50}).to_csv(path := tmp_path / "runs.csv", index=False)
-    whole, split = (cli_json("mixing", path, "--output=y", "--lag=2", *own) for own in (["--no-split-at-breaks"], []))
+    whole, split = (
+        cli_json("mixing", path, "--output=y", "--lag=2", *flags) for flags in (["--no-split-at-breaks"], [])
+    )
     assert "restarts or steps back at line 6" in whole["warnings"][0] and "--no-split-at-breaks" in whole["warnings"][0]
-    assert [own["beta"][0]["beta"] for own in (whole, split)] == pytest.approx([0.5, 0], abs=1e-3)
+    assert [result["beta"][0]["beta"] for result in (whole, split)] == pytest.approx([0.5, 0], abs=1e-3)
 
 
 @pytest.mark.parametrize("layout", ["%Y-%m-%d", "%d/%m/%Y"])
@@ -181,7 +183,7 @@ def test_samples_that_two_experiments_share_are_refused(tmp_path):
         read(tmp_path / "twice.csv", split_at_breaks=True)
     rest = np.zeros(30)
     ending_at_rest, starting_at_rest = np.r_[Y[:30], rest], np.r_[rest, Y[30:]]
-    assert read([{"u": 0 * own, "y": own} for own in (ending_at_rest, starting_at_rest)]).experiments == 2
+    assert read([{"u": 0 * y, "y": y} for y in (ending_at_rest, starting_at_rest)]).experiments == 2
 
 
 def test_files_with_other_columns_or_units_are_named():

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.records.cells import as_numbers, is_label, is_stamped
 from qbjax.records.columns import find_column
@@ -28,17 +27,17 @@ _MOST_CANDIDATES = 4
 _JUDGED_ROWS = 1000
 
 
-class _Name(IntEnum):
+class _TimeLikeness(IntEnum):
     """How strongly a column's name suggests the time: not at all, as a counter of samples, probably, or surely."""
 
     OTHER, COUNTER, LIKELY, SURE = range(4)
 
 
-class Clock(NamedTuple):
+class TimeColumn(NamedTuple):
     """The column that gives each row's time, with its `cells` as they were written."""
 
     cells: pd.Series
-    values: Array
+    values: np.ndarray
     """The times as numbers, in any unit, with NaN where a cell gives no time."""
     is_sure: bool
     """Whether it is surely the time, and not something else that runs one way, such as the time left."""
@@ -48,7 +47,7 @@ class Clock(NamedTuple):
         """The words for this column in a message."""
         return f"column {self.cells.name!r}" if self.cells.name else "the unnamed column of times"
 
-    def shown(self, row: int) -> str:
+    def format_time(self, row: int) -> str:
         """Return a row's time as a message shows it."""
         cell = self.cells.iloc[row]
         return f"{cell:.15g}" if isinstance(cell, float) else str(cell)[:40]
@@ -59,7 +58,7 @@ class Clock(NamedTuple):
         return [row for row, cell in zip(unread, self.cells.iloc[unread], strict=True) if is_label(str(cell))]
 
 
-def clock_columns(names: Sequence[str], count: int, signals: Sequence[int], reading: Reading) -> list[int]:
+def find_time_candidates(names: Sequence[str], count: int, signals: Sequence[int], reading: Reading) -> list[int]:
     """Return the indices of the columns that may hold the time, among `count` columns.
 
     That is the one that `reading.time` names. Without it, they are those whose names suggest a time, the likeliest
@@ -74,34 +73,41 @@ def clock_columns(names: Sequence[str], count: int, signals: Sequence[int], read
 
 
 def is_named_as_time(name: str) -> bool:
-    return _rank(name) == _Name.SURE
+    return _rank(name) == _TimeLikeness.SURE
 
 
-def may_name_a_clock(name: str) -> bool:
-    return _rank(name) > _Name.OTHER
+def may_name_a_time(name: str) -> bool:
+    return _rank(name) > _TimeLikeness.OTHER
 
 
-def find_clock(candidates: Sequence[pd.Series], reading: Reading) -> tuple[Clock | None, list[str]]:
+def choose_time_column(candidates: Sequence[pd.Series], reading: Reading) -> tuple[TimeColumn | None, list[str]]:
     """Return the candidate column that best serves as the time, or None; and a list of notes.
 
     There is a note if a column is named as the time, yet cannot be it.
     """
     if reading.time not in (None, NO_TIME):
-        if not np.any(_steps(values := times_in(candidates[0]))):
+        values = times_in(candidates[0])
+        if not _steps(values).any():
             raise InputError(f"column {reading.time!r} holds no times that move; give another --time, or --time none")
-        return Clock(candidates[0], values, True), []
+        return TimeColumn(candidates[0], values, is_sure=True), []
     usable = []
     for cells in _with_their_dates(candidates):
-        rank, has_stamps = _rank(str(cells.name)), is_stamped(cells)
-        steps = _steps(values := times_in(cells)) if rank or has_stamps else np.zeros(0)
+        rank = _rank(str(cells.name))
+        has_stamps = is_stamped(cells)
+        if rank == _TimeLikeness.OTHER and not has_stamps:
+            continue
+        values = times_in(cells)
+        steps = _steps(values)
         moves = steps[steps != 0]
-        if len(moves) and abs(np.sign(moves).mean()) >= 0.5 and (rank > _Name.COUNTER or has_stamps or _is_even(steps)):
-            # The sort key prefers a time to a counter, then the column that moves most: a time of day to a date.
-            usable.append(
-                ((has_stamps or rank > _Name.COUNTER, len(moves)), cells, values, has_stamps or rank == _Name.SURE)
-            )
+        runs_one_way = len(moves) > 0 and abs(np.sign(moves).mean()) >= 0.5
+        is_time = has_stamps or rank > _TimeLikeness.COUNTER
+        if runs_one_way and (is_time or _is_even(steps)):
+            # Prefer a time to a counter, and then the column that moves most: a time of day to a date.
+            merit = is_time, len(moves)
+            usable.append((merit, TimeColumn(cells, values, is_sure=has_stamps or rank == _TimeLikeness.SURE)))
     if usable:
-        return Clock(*max(usable, key=lambda entry: entry[0])[1:]), []
+        _, best = max(usable, key=lambda entry: entry[0])
+        return best, []
     unusable = [column.name for column in candidates if _is_meant_to_run(column)]
     return None, [
         f"{f'Column {name!r}' if name else 'The unnamed column'} does not read as times that run one way, "
@@ -129,13 +135,13 @@ def _with_their_dates(candidates: Sequence[pd.Series]) -> Sequence[pd.Series]:
 def _is_meant_to_run(cells: pd.Series) -> bool:
     """Whether a column should run one way: it is named as the time, or is a counter that runs evenly once sorted."""
     rank = _rank(str(cells.name))
-    if rank == _Name.COUNTER:
+    if rank == _TimeLikeness.COUNTER:
         steps = _steps(np.sort(as_numbers(cells)))
         return len(steps) > _FEWEST_COUNTED and bool(steps.all()) and _is_even(steps)
-    return rank == _Name.SURE and "time" in cells.name.lower()
+    return rank == _TimeLikeness.SURE and "time" in cells.name.lower()
 
 
-def _rank(name: str) -> _Name:
+def _rank(name: str) -> _TimeLikeness:
     """Return how strongly a column's name suggests that it holds the time.
 
     >>> [_rank(name).name for name in ("Time (ms)", "out.time", "rise_time", "run.X.Data", "T", "Temps[s]", "torque")]
@@ -147,27 +153,27 @@ def _rank(name: str) -> _Name:
 
     bare = re.sub(r"\(.*?\)|\[.*?\]|^/.*/", "", name)
     if words(bare) == "t" and "T" in bare and not re.search(r"\bm?s\b", name):  # as often a temperature
-        return _Name.COUNTER
+        return _TimeLikeness.COUNTER
     if _SURE.fullmatch(words(bare.rstrip(". ").rpartition(".")[2])):
-        return _Name.SURE
+        return _TimeLikeness.SURE
     if _LIKELY.fullmatch(re.sub(r"\bt\b", "", words(bare))):
-        return _Name.LIKELY
-    return _Name.COUNTER if _COUNTER.fullmatch(words(bare)) else _Name.OTHER
+        return _TimeLikeness.LIKELY
+    return _TimeLikeness.COUNTER if _COUNTER.fullmatch(words(bare)) else _TimeLikeness.OTHER
 
 
-def _steps(values: Array) -> Array:
+def _steps(values: np.ndarray) -> np.ndarray:
     """Return the differences between successive finite values, or none unless most values are finite."""
     known = values[np.isfinite(values)]
     return np.diff(known if 2 * len(known) > len(values) else known[:0])
 
 
-def _is_even(steps: Array) -> bool:
+def _is_even(steps: np.ndarray) -> bool:
     """Whether at least 80% of the steps are within 2% of their median, which must not be 0."""
     usual = np.median(steps)
     return bool(usual and np.isclose(steps, usual, rtol=0.02, atol=0).mean() >= 0.8)
 
 
-def times_in(cells: pd.Series) -> Array:
+def times_in(cells: pd.Series) -> np.ndarray:
     """Convert a column of numbers, dates or times of day to numbers in any unit, with NaN where a cell gives none."""
     if cells.dtype.kind in "mM":
         return _seconds(cells)
@@ -180,7 +186,7 @@ def times_in(cells: pd.Series) -> Array:
     return min(_as_dates(texts), key=lambda seconds: (np.isnan(seconds).sum(), abs(_steps(seconds)).sum()))
 
 
-def _as_dates(texts: pd.Series) -> Iterator[Array]:
+def _as_dates(texts: pd.Series) -> Iterator[np.ndarray]:
     """Yield readings of the texts as seconds: by ISO 8601 and, if that mostly fails, month first and day first."""
     iso = _seconds(pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True))
     yield iso
@@ -191,18 +197,19 @@ def _as_dates(texts: pd.Series) -> Iterator[Array]:
                 yield _seconds(pd.to_datetime(texts, format=layout, dayfirst=is_day_first, errors="coerce", utc=True))
 
 
-def _seconds(times: pd.Series) -> Array:
+def _seconds(times: pd.Series) -> np.ndarray:
     """Return the seconds since the earliest of these times."""
     return ((times - times.min()) / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan)
 
 
-def _unwrapped(hours: Array, middle: Array, last: Array) -> Array:
+def _unwrapped(hours: np.ndarray, middle: np.ndarray, last: np.ndarray) -> np.ndarray:
     """Convert the fields of hh:mm:ss, mm:ss or hh:mm to a count that runs on where the clock wraps round.
 
     A time of day starts again at midnight, and mm:ss on the hour. `hours` is NaN where there are only two fields.
     """
     values = 3600 * np.nan_to_num(hours) + 60 * middle + last
-    known = values[is_known := np.isfinite(values)]
+    is_known = np.isfinite(values)
+    known = values[is_known]
     cycle = 86400 if np.isfinite(hours).any() else 1440 if known.max() < 1440 else 3600
     values[is_known] = np.unwrap(known, discont=0.9 * cycle, period=cycle)
     return values

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError
 
 SIGNAL_BITS = 28
-ONE = 2 ** (SIGNAL_BITS - 1)
+FULL_SCALE = 2 ** (SIGNAL_BITS - 1)
 """The integer that stands for full scale. Signals saturate at ±(ONE − 1)."""
 
 _FULL_SCALES = 2.0 ** np.arange(-64, 64)
@@ -23,39 +22,40 @@ CHOICE_BITS = math.log2(len(_FULL_SCALES)) + _OFFSET_BITS
 """The bits that the bound pays for the choice of one signal's offset and step."""
 
 
-class Signal(NamedTuple):
+class Scaling(NamedTuple):
     """The scaling between one signal's values and its integers: value = offset + step · integer."""
 
     offset: float
     step: float
 
-    def integers(self, values: Array) -> Array:
+    def integers(self, values: np.ndarray) -> np.ndarray:
         """Convert values to the nearest integers, saturating as the device does."""
-        return np.clip(self.unsaturated(values), 1 - ONE, ONE - 1).astype(np.int64)
+        return np.clip(self.unsaturated(values), 1 - FULL_SCALE, FULL_SCALE - 1).astype(np.int64)
 
-    def unsaturated(self, values: Array) -> Array:
+    def unsaturated(self, values: np.ndarray) -> np.ndarray:
         """Convert values to the nearest whole numbers of steps, as floats and with no limit."""
         return np.rint((values - self.offset) / self.step)
 
-    def values(self, integers: Array) -> Array:
+    def values(self, integers: np.ndarray) -> np.ndarray:
         return self.offset + self.step * integers
 
 
-def signal_for(values: Array) -> Signal:
+def choose_scaling(values: np.ndarray) -> Scaling:
     """Choose the scaling of a signal with these values.
 
     The offset is near their mean. The full scale is the least listed power of two that is at least twice the distance
     from there to the furthest value.
     """
-    mean, ends = values.mean(), np.array([values.min(), values.max()])
+    mean = values.mean()
+    ends = np.array([values.min(), values.max()])
     for scale in _FULL_SCALES[min(np.ptp(ends) or abs(mean) or 1, _FULL_SCALES[-1]) <= _FULL_SCALES].tolist():
         unit = scale / _OFFSETS_IN_FULL_SCALE
         count = round(mean / unit)
         if abs(count) < 2 ** (_OFFSET_BITS - 1) and _HEADROOM * abs(ends - count * unit).max() <= scale:
-            if 0 < np.ptp(ends) < _FEWEST_STEPS * scale / ONE:
+            if 0 < np.ptp(ends) < _FEWEST_STEPS * scale / FULL_SCALE:
                 raise InputError(
                     f"a signal spans only {np.ptp(ends):.3g} around {mean:.3g}, too little to deploy; "
                     "subtract its offset, or give it in smaller units"
                 )
-            return Signal(count * unit, scale / ONE)
+            return Scaling(count * unit, scale / FULL_SCALE)
     raise InputError(f"a signal reaches {abs(ends).max():.3g}, too large to deploy; give it in larger units")
