@@ -48,8 +48,9 @@ def summary_latex(result: Result) -> str:
         (_heading(label, group), [_line(names[row["bound"]], row, group, name_width) for row in group])
         for label, group in zip(condition_labels(manifest), groups, strict=True)
     ]
+    interval = "anytime-valid" if stops_when_decided(manifest) else "Clopper-Pearson"
     legend = (
-        "% Needs \\usepackage{booktabs}. a is the spacing, and CI the Clopper-Pearson interval of the violation rate.\n"
+        f"% Needs \\usepackage{{booktabs}}. a is the spacing, and CI the {interval} interval of the violation rate.\n"
         "% upper and risk are the means of the bound and of the true risk over the trials.\n"
         "% That risk is the stationary one, unless another stands beside the bound's name.\n"
     )

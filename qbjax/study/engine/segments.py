@@ -138,7 +138,7 @@ class Segments:
         )
 
     def _each(self, function: SegmentFunction) -> tuple[PyTree, PyTree]:
-        """Apply `function` to every segment. Return its results for the equal ones, stacked, and for the rest or None."""
+        """Apply `function` to each segment. Return its results for the equal ones, stacked, and for any rest."""
         if self.kept is None:
             return self._simulated(lambda written, origin: function(unfolded(written), origin))[:2]
         stacked, rest = self.kept

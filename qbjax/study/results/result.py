@@ -1,26 +1,23 @@
-"""`Result`, through which users read what a study found, and the notes that go with its summary."""
+"""`Result`, through which users read what a study found."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property, partial
 from html import escape
-from itertools import starmap
 from os import PathLike
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from qbjax.bounds.bound import CLAIM
 from qbjax.errors import integer, path_of
+from qbjax.study.results.decided import until_decided
 from qbjax.study.results.doubts import Doubt, doubts_on, notes_on_unaudited
-from qbjax.study.results.labels import as_cells, condition_label
+from qbjax.study.results.labels import as_cells
+from qbjax.study.results.notes import notes_on, prefix_for
 from qbjax.study.results.summary import summary_row
 from qbjax.study.results.table import at_a_prompt, short_table
-from qbjax.study.store.manifest import Manifest, loss_max_of, measured_bounds
+from qbjax.study.store.manifest import Manifest, measured_bounds, stops_when_decided
 from qbjax.study.store.parts import Part, numbered, open_store, read_findings, read_rows
 from qbjax.study.trial.findings import WITNESS_FIELDS, Finding
-from qbjax.study.trial.verdict import Status, is_weak
 
 _COUNTS = (
     "spacing",
@@ -92,8 +89,8 @@ class Result:
         - `failed`: trials that met a value that is not finite, a bound of +∞ aside, or a loss or a risk outside [0, M];
           never counted as covered, never redrawn.
         - `undecided`: trials too close to call.
-        - `ci_low`, `ci_high`: Clopper-Pearson at 95%; failed and undecided trials count as violations for `ci_high`
-          alone.
+        - `ci_low`, `ci_high`: Clopper-Pearson at 95%, or with `stop = "decided"` a 95% interval that is valid at any
+          stopping time; failed and undecided trials count as violations for `ci_high` alone.
         - `verdict`: `holds` (`ci_high` ≤ δ), `violated` (`ci_low` > δ), `inconclusive`, or `inadmissible`; always
           `inconclusive` if something that it rests on fails a test, and figures in doubt are then null.
         - `first_admissible_spacing`: in an `inadmissible` row, whose measurements are null.
@@ -137,7 +134,7 @@ class Result:
         """
         conditions = dict(enumerate(self.manifest["conditions"]))
         wanted = conditions if condition is None else [integer("condition", condition, least=0, most=max(conditions))]
-        frames = [self._rows_of(index).assign(**as_cells(conditions[index]["values"])) for index in wanted]
+        frames = [self._counted(index)[0].assign(**as_cells(conditions[index]["values"])) for index in wanted]
         trials = pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
         return trials.drop(columns=[name for name in trials if name.rpartition(".")[2] in WITNESS_FIELDS])
 
@@ -149,7 +146,7 @@ class Result:
         """
         rows = [
             (index, *finding, not finding.disagrees)
-            for index, findings in enumerate(self._findings)
+            for index, findings in enumerate(self._summarised.findings)
             for finding in findings
             if finding.tolerance is not None and finding.is_of_audit
         ]
@@ -159,29 +156,39 @@ class Result:
         """Return what a reader of the summary should know: assumptions, failures, saturation and missing trials."""
         return list(dict.fromkeys(self._notes + self._summarised.notes))
 
-    @cached_property
-    def _findings(self) -> list[list[Finding]]:
-        """Each condition's findings, for the trials and bounds that were asked for. A store may hold more."""
+    def _counted(self, index: int) -> tuple[pd.DataFrame, bool]:
+        """Return the trials of a condition that count, and whether they end because every bound has its verdict."""
+        trials = self._rows_of(index)
+        if not stops_when_decided(self.manifest):
+            return trials, False
+        return until_decided(self.manifest["conditions"][index], trials)
 
-        def wanted(index: int, condition: dict[str, Any]) -> list[Finding]:
-            bounds, trials = {None, *measured_bounds(condition)}, self.manifest["study"]["trials"]
-            relevant = (f for f in self._findings_of(index) if f.bound in bounds and f.trial < trials)
-            return sorted(dict.fromkeys(relevant), key=lambda finding: finding.trial)
-
-        return list(starmap(wanted, enumerate(self.manifest["conditions"])))
+    def _findings_on(self, index: int, trials: int) -> list[Finding]:
+        """Return the findings on a condition's first trials and its wanted bounds. A store may hold more."""
+        bounds = {None, *measured_bounds(self.manifest["conditions"][index])}
+        relevant = (
+            finding for finding in self._findings_of(index) if finding.bound in bounds and finding.trial < trials
+        )
+        return sorted(dict.fromkeys(relevant), key=lambda finding: finding.trial)
 
     @cached_property
     def _summarised(self) -> "_Summaries":
-        summaries = _Summaries([], [], [])
+        summaries, is_sequential = _Summaries([], [], [], []), stops_when_decided(self.manifest)
         for index, condition in enumerate(self.manifest["conditions"]):
-            trials, findings = self._rows_of(index), self._findings[index]
+            trials, is_decided = self._counted(index)
+            findings = self._findings_on(index, len(trials) if is_decided else self.manifest["study"]["trials"])
             doubts = doubts_on(condition, index, trials, findings)
-            rows = [summary_row(condition, bound, trials, doubts) for bound in condition["bounds"]]
+            rows = [
+                summary_row(condition, bound, trials, doubts, stops_when_decided=is_sequential)
+                for bound in condition["bounds"]
+            ]
             on_checks = notes_on_unaudited(findings) + [doubt.note for doubt in doubts]
             summaries.rows.append(rows)
             summaries.doubts.append(doubts)
-            summaries.notes.extend(condition["notes"] + _notes_on(rows, trials, self.manifest, condition, doubts))
-            summaries.notes.extend(_where(condition["values"]) + note for note in on_checks)
+            summaries.findings.append(findings)
+            summaries.notes.extend(condition["notes"])
+            summaries.notes.extend(notes_on(rows, trials, self.manifest, condition, doubts, is_decided))
+            summaries.notes.extend(prefix_for(condition["values"]) + note for note in on_checks)
         return summaries
 
 
@@ -189,14 +196,20 @@ class _Summaries(NamedTuple):
     """All that is computed from a result's trials, once."""
 
     rows: list[list[dict[str, Any]]]
-    """The summary's rows, in a list for each condition. `doubts` is grouped in the same way."""
+    """The summary's rows, in a list for each condition. The next two are grouped in the same way."""
     doubts: list[list[Doubt]]
+    findings: list[list[Finding]]
     notes: list[str]
 
 
 def doubts_of(result: Result) -> list[list[Doubt]]:
     """Return, for each condition, the reasons for which verdicts were withheld."""
     return result._summarised.doubts
+
+
+def is_decided(result: Result, condition: int) -> bool:
+    """Whether this condition of a study that stops when decided has all the trials that it needs."""
+    return result._counted(condition)[1]
 
 
 def load_result(folder: str | PathLike[str]) -> Result:
@@ -244,94 +257,3 @@ def stored_result(manifest: Manifest, parts: list[list[Part]], notes: list[str])
 
 def _copy_of(items: list[Any], index: int) -> Any:
     return items[index].copy()
-
-
-def _where(values: dict[str, Any]) -> str:
-    """Return the prefix that says which condition a note is about, or nothing if no key is swept."""
-    return f"With {condition_label(values)}: " if values else ""
-
-
-def _notes_on(
-    rows: list[dict[str, Any]], trials: pd.DataFrame, manifest: Manifest, condition: dict[str, Any], doubts: list[Doubt]
-) -> list[str]:
-    """Return the notes on one condition, from its `rows` of the summary and the rows of its `trials`."""
-    wanted, is_stored = manifest["study"]["trials"], "series" in manifest
-    where, loss_max, notes = _where(rows[0]["condition"]), loss_max_of(condition), []
-    for row in rows:
-        name = row["bound"]
-        if row["verdict"] == "inadmissible":
-            notes.append(
-                f"{where}`{name}` is inadmissible: at spacing {row['spacing']}, mixing leaves nothing of "
-                f"δ = {row['delta']:g}. The first spacing that would do is {row['first_admissible_spacing']}."
-            )
-            continue
-        if row["trials"] < wanted:
-            rest = "are stored; run the study again to finish" if is_stored else "were run; only --out can resume"
-            notes.append(f"{where}Only {row['trials']:,} of {wanted:,} trials {rest}.")
-        if row["failed"]:
-            notes += [where + note for note in _on_failures(trials, name, loss_max, condition.get("has_own_loss"))]
-        if row["verdict"] == "inconclusive" and not any(name in doubt.bounds for doubt in doubts):
-            notes += [where + note for note in _on_open_verdict(row)]
-        if row["mean_upper"] == np.inf:
-            count = ((trials[f"{name}.upper"] == np.inf) & (trials[f"{name}.outcome"] == "covered")).sum()
-            notes.append(f"{where}In {count:,} trials `{name}` is +∞: they count as covered, and are vacuous.")
-        if row["saturated"]:
-            notes.append(
-                f"{where}In {row['saturated']:,} trials a parameter lay outside the quantizer's range and saturated."
-            )
-        if row["mixing"] == "assumed":
-            notes.append("Rows with mixing `assumed` rest on a β, ρ or κ that was stated or ignored, not derived.")
-        if row["mixing"] == "estimated":
-            notes.append("Rows with mixing `estimated` use an upper confidence limit on β from simulation.")
-    if len(trials) and (lost := trials["lost_reference_stretches"].iloc[0]):
-        notes.append(
-            f"{where}{lost} of the reference sample's 64 stretches were not finite and were left out, "
-            "so the true risks describe only records that stay finite."
-        )
-    if any(map(is_weak, rows)):
-        notes.append(
-            "`holds (weak)` is weak evidence: with a tightness under 0.5, the study would have passed a bound of half "
-            "the width too. `qbjax falsify BOUND` searches for a process that breaks it."
-        )
-    if rows[0]["event"] == "fitted" and any(row["target"] != CLAIM for row in rows):
-        notes.append("The event is that the fitted model violates: a lower bound on the rate at which any model does.")
-    return notes
-
-
-def _on_failures(trials: pd.DataFrame, bound: str, loss_max: float, has_own_loss: bool | None) -> Iterator[str]:
-    """Yield a note for each cause of the trials in which this bound failed."""
-    statuses = trials.loc[trials[f"{bound}.outcome"] == "failed", f"{bound}.status"].cat.codes
-    out_of_range = f"a loss outside [0, its maximum = {loss_max:g}], or " if has_own_loss else ""
-    places = {
-        Status.INVALID_FIT: " in their record or their fit",
-        Status.INVALID_LOSS: " in their record or their losses",
-        Status.INVALID_BOUND: f" as the value of `{bound}`",
-        Status.INVALID_RISK: f" as the true value for `{bound}`",
-    }
-    for status, count in statuses.value_counts().sort_index().items():
-        if status == Status.RISK_OUT_OF_RANGE:
-            yield (
-                f"{count:,} trials have a risk outside [0, M = {loss_max:g}], and are counted as failed. "
-                "Check the loss's maximum, and any risk that the system states."
-            )
-        else:
-            cause = f"{out_of_range}a value that is not finite{places.get(status, '')}"
-            yield f"{count:,} trials met {cause}, and are counted as failed."
-
-
-def _on_open_verdict(row: dict[str, Any]) -> list[str]:
-    """Return a note on why a row with no doubt on it is inconclusive. Failed trials have a note of their own."""
-    if not row["trials"] or row["failed"]:
-        return []
-    if row["undecided"] and row["risk_error"]:
-        return [
-            f"In {row['undecided']:,} trials `{row['bound']}` is too close to call: the true risk is known to "
-            f"±{row['risk_error']:.2g}, allowing for any rare regime that the sample has missed. Raise "
-            "reference_points, or give the simulator an exact risk."
-        ]
-    if row["undecided"]:
-        return [f"In {row['undecided']:,} trials `{row['bound']}` is too close to call: it is met to within rounding."]
-    needed = math.ceil(math.log(0.025) / math.log1p(-row["delta"]))
-    remedy = f"`holds` takes at least {needed:,}" if row["trials"] < needed else "run more"
-    tightness = " The tightness takes 1/δ." if row["tightness"] is None else ""
-    return [f"{row['trials']:,} trials are too few to tell a rate from δ = {row['delta']:g}; {remedy}.{tightness}"]

@@ -31,7 +31,12 @@ _MEASURES = (
 
 
 def summary_row(
-    condition: dict[str, Any], bound: dict[str, Any], rows: pd.DataFrame, doubts: Sequence[Doubt] = ()
+    condition: dict[str, Any],
+    bound: dict[str, Any],
+    rows: pd.DataFrame,
+    doubts: Sequence[Doubt] = (),
+    *,
+    stops_when_decided: bool = False,
 ) -> dict[str, Any]:
     """Return the summary's row for one bound of one condition, without the figures that `doubts` withhold.
 
@@ -42,12 +47,12 @@ def summary_row(
     measures: dict[str, Any] = dict.fromkeys(_MEASURES)
     if is_inadmissible:
         measures["verdict"] = "inadmissible"
-    elif outcome not in rows:
+    elif outcome not in rows or not len(rows):
         measures |= {"trials": 0, "verdict": "inconclusive"}
     else:
         # A bound that was added to a store may lack trials that the others have.
         bound_rows = rows.dropna(subset=outcome) if rows[outcome].hasnans else rows
-        measures |= _measure(bound["bound"], condition["delta"], bound_rows)
+        measures |= _measure(bound["bound"], condition["delta"], bound_rows, stops_when_decided)
         if bound["target"] == CLAIM:
             measures |= dict.fromkeys(("mean_empirical", "baseline_risk"))
         for doubt in doubts:
@@ -91,7 +96,7 @@ def _withheld(doubt: Doubt, bound: dict[str, Any]) -> dict[str, Any]:
     return changes
 
 
-def _measure(name: str, delta: float, rows: pd.DataFrame) -> dict[str, Any]:
+def _measure(name: str, delta: float, rows: pd.DataFrame, stops_when_decided: bool) -> dict[str, Any]:
     """Return the counts, the interval, the verdict, the tightness and the means of the bound `name` over `rows`.
 
     The tightness and the means leave out the failed trials.
@@ -104,7 +109,7 @@ def _measure(name: str, delta: float, rows: pd.DataFrame) -> dict[str, Any]:
         "undecided": undecided,
         "violations": violations,
         "rate": violations / trials,
-        **coverage(violations, failed + undecided, trials, delta)._asdict(),
+        **coverage(violations, failed + undecided, trials, delta, stops_when_decided=stops_when_decided)._asdict(),
         "baseline_risk": float(rows["baseline_risk"].iloc[0]),
         "saturated": int((rows["saturated"] > 0).sum()) if "saturated" in rows else None,
     }

@@ -10,12 +10,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from qbjax._xla.programs import Cache
 from qbjax.errors import InputError, integer, path_of, truth
 from qbjax.study.engine.layout import MOST_BATCH
 from qbjax.study.results.result import Result, doubts_of
-from qbjax.study.run.progress import progress_bar
-from qbjax.study.run.schedule import Batch, Clock, Pace
+from qbjax.study.run.dispatch import Dispatcher
+from qbjax.study.run.schedule import Clock
 from qbjax.study.run.workers import LocalWorkers, Workers
 from qbjax.study.run.writers import InMemory, OnDisk
 from qbjax.study.spec.conditions import Condition, resolve
@@ -26,10 +25,6 @@ from qbjax.study.spec.study_file import StudyLike, load_study, stated_values, wi
 from qbjax.study.store.description import describe
 from qbjax.study.store.manifest import DRAWS, make_manifest
 from qbjax.study.store.parts import locked
-from qbjax.study.trial.row import BatchResult
-
-_PACES = Cache()
-"""The measured speed of each compiled program, which sizes its batches in later runs too."""
 
 
 def run(
@@ -95,69 +90,38 @@ def run(
             make_workers = partial(ClusterWorkers, stack.enter_context(connected(scheduler)))
         writer = InMemory() if out is None else OnDisk(out, stack.enter_context(locked(out)), plugins, reads)
 
-        # Each round runs the missing trials. If float64 or a larger reference sample could remove a reason to
-        # withhold a condition's verdict, that condition is rebuilt with more effort, and the next round runs it anew.
+        # Each pass runs the missing trials. If float64 or a larger reference sample could remove a reason to
+        # withhold a condition's verdict, that condition is rebuilt with more effort, and the next pass runs it anew.
         while True:
             workers = make_workers(conditions, study.trials, batch)
-            manifest = make_manifest(study, conditions, plugins.sources, devices := workers.devices())
-            has_float64 = not any(device.startswith("TPU") for device in devices)
-            if not has_float64 and any(condition.setup.is_float64 for condition in conditions):
+            devices = workers.devices()
+            manifest = make_manifest(study, conditions, plugins.sources, devices)
+            if not has_float64(devices) and any(condition.setup.is_float64 for condition in conditions):
                 raise InputError('a TPU has no float64; leave precision at "auto", or run on a CPU or a GPU')
-            may_widen = [condition.may_widen and has_float64 for condition in conditions]
-            if not (raised := _raised(conditions, writer.efforts_reached(manifest))):
+            may_widen = [condition.may_widen and has_float64(devices) for condition in conditions]
+            raised = _raised(conditions, writer.efforts_reached(manifest))
+            if not raised:
                 missing = writer.begin(manifest, conditions, workers)
                 is_paced = batch is None or max_time is not None
-                _run_batches(missing, conditions, workers, writer, clock, may_widen, is_paced, is_shown)
+                dispatcher = Dispatcher(conditions, workers, writer, clock, is_paced, is_shown)
+                if study.stop == "decided":
+                    dispatcher.run_until_decided(missing)
+                else:
+                    dispatcher.run_all(missing, may_widen)
                 if clock.has_run_out:
                     return writer.result([f"The run stopped at its time limit of {clock.limit:,g} s."])
                 result = writer.result([])
-                has_current_draws = result.manifest["draws"] == DRAWS
-                if not (
-                    raised := _raised(conditions, _efforts_that_mend(result, may_widen)) if has_current_draws else {}
-                ):
+                if result.manifest["draws"] == DRAWS:
+                    raised = _raised(conditions, _efforts_that_mend(result, may_widen))
+                if not raised:
                     return result
             for index, condition in zip(raised, resolve(study, plugins, raised), strict=True):
                 conditions[index] = condition
 
 
-def _run_batches(
-    missing: list[Batch],
-    conditions: list[Condition],
-    workers: Workers,
-    writer: InMemory | OnDisk,
-    clock: Clock,
-    may_widen: list[bool],
-    is_paced: bool,
-    is_shown: bool,
-) -> None:
-    """Run the missing trials, and hand each batch to `writer`. A condition seen to need float64 is left unfinished.
-
-    `may_widen` says for each condition whether it may move to float64. `is_paced` limits the size of a batch by the
-    time that it takes, and `is_shown` shows a progress bar.
-    """
-    total, done, given_up = sum(len(gap.trials) for gap in missing), 0, set[int]()
-    pace_of = partial(_pace_of, conditions, Cache(most=None))
-
-    def keep(batch: Batch, measured: BatchResult) -> None:
-        nonlocal done
-        writer.keep(batch, measured)
-        done += len(batch.trials)
-        pace_of(batch).learn(len(batch.trials), measured)
-        advance(len(batch.trials))
-        if may_widen[batch.condition] and any(
-            finding.is_of_audit and finding.disagrees for finding in measured.findings
-        ):
-            given_up.add(batch.condition)
-
-    allowed = pace_of if is_paced else lambda _: Pace(affordable=2 * MOST_BATCH)
-    with progress_bar(total, is_shown) as advance:
-        batches = clock.batches(missing, workers.sizes, allowed, workers.slots())
-        try:
-            workers.run((batch for batch in batches if batch.condition not in given_up), keep)
-        except KeyboardInterrupt as interrupt:
-            if isinstance(writer, OnDisk):
-                interrupt.add_note(f"this run stored {done:,} of its {total:,} trials, and running it again resumes")
-            raise
+def has_float64(devices: list[str]) -> bool:
+    """Whether all the devices of these names can compute in float64."""
+    return not any(device.startswith("TPU") for device in devices)
 
 
 def _efforts_that_mend(result: Result, may_widen: list[bool]) -> dict[int, Effort]:
@@ -176,18 +140,3 @@ def _raised(conditions: list[Condition], wanted: Mapping[int, Effort]) -> dict[i
     """Return the new effort of each condition that lacks some of the wanted effort, by the condition's number."""
     efforts = {index: conditions[index].effort.with_that_of(effort) for index, effort in wanted.items()}
     return {index: effort for index, effort in efforts.items() if effort != conditions[index].effort}
-
-
-def _pace_of(conditions: list[Condition], of_this_run: Cache, batch: Batch) -> Pace:
-    """Return the `Pace`, or measured speed, that sizes batches like this one.
-
-    A compiled program keeps its pace from run to run. Trials that run on the host are timed anew in each run, since the
-    speed of a user's function may depend on any of its arguments.
-    """
-    condition = conditions[batch.condition]
-    if not condition.setup.is_tuned:
-        return of_this_run.get(batch[:2], partial(Pace, seconds=0.5))
-    class_bits = condition.total_bits if condition.event == "uniform" else None
-    return _PACES.get(
-        (condition.setup.identity, condition.n, class_bits, condition.sampling.points, batch.bounds), Pace
-    )

@@ -51,8 +51,8 @@ class Workers(ABC):
         self.run(batches, results.__setitem__)
         return results
 
-    def run(self, batches: Iterable[Batch], keep: Callable[[Batch, BatchResult], None]) -> None:
-        """Run the batches, and call `keep(batch, result)` as each finishes.
+    def run(self, batches: Iterable[Batch], on_done: Callable[[Batch, BatchResult], None]) -> None:
+        """Run the batches, and call `on_done(batch, result)` as each finishes.
 
         The next batch is taken from the iterable only when it can be handed out.
 
@@ -68,12 +68,12 @@ class Workers(ABC):
                     if not running:
                         return
                     for future in self._first_done(running):
-                        keep(running[future], future.result())
+                        on_done(running[future], future.result())
                         del running[future]
             except KeyboardInterrupt:
                 for future in futures.wait([f for f in running if not f.cancel()], _GRACE_SECONDS).done:
                     if not future.cancelled() and not future.exception():
-                        keep(running[future], future.result())
+                        on_done(running[future], future.result())
                 raise
             finally:
                 for future in running:

@@ -1,6 +1,6 @@
 """The two writers of a run's rows, in memory and on the disk. Each also knows which trials are still to be done.
 
-The runner uses them alike: `efforts_reached`, then `begin`, then `keep` for each finished batch, and then `result`. It
+The runner uses them alike: `efforts_reached`, then `begin`, then `write` for each finished batch, and then `result`. It
 goes round again if it raises a condition's effort, to float64 or to a larger reference sample.
 """
 
@@ -62,7 +62,7 @@ class InMemory:
                 missing.append(Batch(index, tuple(measured_bounds(condition)), range(wanted["study"]["trials"])))
         return [batch for batch in missing if batch.bounds]
 
-    def keep(self, batch: Batch, measured: BatchResult) -> None:
+    def write(self, batch: Batch, measured: BatchResult) -> None:
         self._frames[batch.condition][batch.trials.start] = measured.rows
         self._findings[batch.condition] += measured.findings
 
@@ -141,7 +141,7 @@ class OnDisk:
         self._notes += [f"{p} was damaged; it was moved to damaged/ and its trials were recomputed." for p in damaged]
         return missing
 
-    def keep(self, batch: Batch, measured: BatchResult) -> None:
+    def write(self, batch: Batch, measured: BatchResult) -> None:
         """Write a finished batch as a part of the store, and mark any report in the folder as stale."""
         manifest = self._store.manifest
         if (files := self._reads.digests()).keys() - manifest["files"].keys():  # a trial has read a new file

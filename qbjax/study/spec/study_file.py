@@ -30,9 +30,11 @@ LATER_KEYS = {
     "kappa": None,
     "horizon": 1,
     "precision": "auto",
+    "stop": "trials",
 }
 """The keys that a stored study leaves out while they have their default, each with that default."""
-_SWEEPABLE = ("n", "delta", "seed", "spacing", "event", "reference_points", *LATER_KEYS, *TABLES)
+OF_THE_WHOLE_STUDY = ("trials", "stop", "bounds", "sweep")
+"""The keys that cannot be swept. They say which trials and bounds are run, and change the numbers of none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +73,8 @@ class Study:
         kappa: κ for the bound `kurtosis`; by default, what is known of the system.
         horizon: the number of steps that a forecast looks ahead.
         precision: "float32", "float64", or "auto", which moves a condition to float64 when it must.
+        stop: "trials" runs them all. "decided" ends a condition once every bound has its verdict, by a test that is
+            valid at any stopping time; `trials` is then the most that it may take.
     """
 
     n: int | None = None
@@ -94,6 +98,7 @@ class Study:
     kappa: float | None = None
     horizon: int = 1
     precision: str = "auto"
+    stop: str = "trials"
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -107,6 +112,7 @@ class Study:
             "kappa": None if self.kappa is None else number("kappa", self.kappa, least=1, most=1e12),
             "horizon": integer("horizon", self.horizon, least=1, most=MOST_HORIZON),
             "precision": choice("precision", self.precision, ("auto", "float32", "float64")),
+            "stop": choice("stop", self.stop, ("trials", "decided")),
             "quantizer": _with_format_named(self.quantizer),
             "sweep": _checked_sweep(self.sweep),
             "folder": path_of("folder", self.folder),
@@ -132,6 +138,8 @@ class Study:
 StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
 KEYS = tuple(item.name for item in fields(Study) if item.name not in ("folder", "search"))
 """The keys that decide a study's results. `search` is not among them, as it is for `falsify` alone."""
+CONDITION_KEYS = tuple(key for key in KEYS if key not in OF_THE_WHOLE_STUDY)
+"""The keys that define one condition's trials."""
 
 
 def load_study(source: StudyLike) -> Study:
@@ -238,8 +246,8 @@ def _checked_sweep(sweep: Any) -> dict[str, list[Any]]:
         head, dot, _ = str(key).partition(".")
         if head == "bounds":
             raise InputError(f"cannot sweep {key!r}; {LIST_EACH_VALUE}")
-        if head not in (TABLES if dot else _SWEEPABLE):
-            raise InputError(f'cannot sweep {key!r}; {suggestion(head, _SWEEPABLE)}, or a key such as "loss.clip"')
+        if head not in (TABLES if dot else CONDITION_KEYS):
+            raise InputError(f'cannot sweep {key!r}; {suggestion(head, CONDITION_KEYS)}, or a key such as "loss.clip"')
         if not isinstance(values, list | tuple | range | np.ndarray) or not 0 < len(values) <= MOST_CONDITIONS:
             raise InputError(f"sweep.{key} must be a list of 1 to {MOST_CONDITIONS:,} values")
         if key in ("quantizer", "quantizer.kind"):

@@ -15,12 +15,10 @@ from qbjax.study.spec.components import with_defaults
 from qbjax.study.spec.effort import Effort
 from qbjax.study.spec.reads import file_digest
 from qbjax.study.spec.source import Source
-from qbjax.study.spec.study_file import KEYS, LATER_KEYS, TABLES
+from qbjax.study.spec.study_file import CONDITION_KEYS, LATER_KEYS, TABLES
 from qbjax.study.store.formats import checksum
-from qbjax.study.store.manifest import DRAWS, Manifest, bound_descriptions
+from qbjax.study.store.manifest import DRAWS, Manifest, bound_descriptions, stops_when_decided
 from qbjax.study.store.parts import Store
-
-_POINT_KEYS = [key for key in KEYS if key not in ("trials", "bounds", "sweep")]
 
 
 class Merged(NamedTuple):
@@ -59,7 +57,7 @@ def merge(store: Store, wanted: Manifest, sources: Mapping[str, Source]) -> Merg
     larger, numbers = (wanted, new) if is_extension else (stored, old)
     moved = [numbers[point] for point in old]
     manifest = stored | {
-        "study": larger["study"] | {"trials": max(stored["study"]["trials"], wanted["study"]["trials"])},
+        "study": _with_most_trials(larger["study"], stored, wanted),
         "seed": larger["seed"],
         "files": wanted["files"] | stored["files"],
         "conditions": larger["conditions"],
@@ -70,6 +68,16 @@ def merge(store: Store, wanted: Manifest, sources: Mapping[str, Source]) -> Merg
     for key in ("plugin_hashes", "plugin_statements"):
         manifest[key] = stored[key] | wanted[key] if len(new_cells) > len(shared) else wanted[key] | stored[key]
     return Merged(manifest, [numbers[point] for point in new])
+
+
+def _with_most_trials(study: dict[str, Any], stored: Manifest, wanted: Manifest) -> dict[str, Any]:
+    """Return the study with the `trials` and `stop` under which the store shows the most.
+
+    A fixed number of trials goes before stopping when decided, whose `trials` is only a limit.
+    """
+    fullest = max(stored, wanted, key=lambda one: (not stops_when_decided(one), one["study"]["trials"]))["study"]
+    study = {key: value for key, value in study.items() if key != "stop"}
+    return study | {key: fullest[key] for key in ("trials", "stop") if key in fullest}
 
 
 def as_stored(stored: Manifest, wanted: Manifest) -> dict[int, dict[str, Any]]:
@@ -97,7 +105,7 @@ def _point(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
     The form is the same whether a value was swept, stated or left to its default.
     """
     stated = LATER_KEYS | manifest["study"] | condition["values"]
-    point = {key: stated[key] for key in _POINT_KEYS}
+    point = {key: stated[key] for key in CONDITION_KEYS}
     for table in TABLES:
         swept = {k.partition(".")[2]: v for k, v in condition["values"].items() if k.startswith(f"{table}.")}
         settings = {"kind": point[table]} if isinstance(point[table], str) else point[table]
@@ -142,7 +150,7 @@ def _differing_keys(stored: Manifest, wanted: Manifest) -> list[str]:
     def values(manifest: Manifest) -> dict[str, set[str]]:
         points = [_point(manifest, condition) for condition in manifest["conditions"]]
         names = {entry["bound"] for condition in manifest["conditions"] for entry in condition["bounds"]}
-        return {key: {checksum(point[key]) for point in points} for key in _POINT_KEYS} | {"bounds": names}
+        return {key: {checksum(point[key]) for point in points} for key in CONDITION_KEYS} | {"bounds": names}
 
     old, new = values(stored), values(wanted)
     return [key for key in old if old[key] != new[key]] or ["sweep"]

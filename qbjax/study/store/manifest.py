@@ -48,6 +48,11 @@ def measured_bounds(condition: dict[str, Any]) -> list[str]:
     return [entry["bound"] for entry in condition["bounds"] if entry["first_admissible_spacing"] is None]
 
 
+def stops_when_decided(manifest: Manifest) -> bool:
+    """Whether each condition ends once its bounds have their verdicts, and not after a fixed number of trials."""
+    return manifest["study"].get("stop") == "decided"
+
+
 def bound_descriptions(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
     """Map the name of each of a condition's bounds to its entry in the study's `bounds`, or to itself by default."""
     names = [entry["bound"] for entry in condition["bounds"]]

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv
 
 from qbjax.arrays import Array, Numeric, namespace
+from qbjax.study.trial.stopping import any_time_interval
 
 # The outcomes of a bound in one trial, from the best to the gravest. `worst` relies on this order.
 COVERED, UNDECIDED, VIOLATED, FAILED = range(4)
@@ -193,14 +195,22 @@ class Coverage(NamedTuple):
     verdict: str
 
 
-def coverage(violations: int, unjudged: int, trials: int, delta: float) -> Coverage:
-    """Judge a bound over many trials, from the Clopper-Pearson interval of its violation rate.
+def coverage(
+    violations: int, unjudged: int, trials: int, delta: float, *, stops_when_decided: bool = False
+) -> Coverage:
+    """Judge a bound over many trials, from the 95% interval of its violation rate.
 
-    It holds if the upper end is at most δ, and is violated if the lower end is above δ. A trial that could not be
-    judged might have been a violation, so the `unjudged` count as violations for the upper end alone.
+    That is Clopper and Pearson's, or if the trials could have stopped sooner, the wider one of stopping.py. A trial
+    that could not be judged might have been a violation, so the `unjudged` count as violations for the upper end alone.
     """
-    low, high = clopper_pearson(violations, trials)[0], clopper_pearson(violations + unjudged, trials)[1]
-    return Coverage(low, high, "holds" if high <= delta else "violated" if low > delta else "inconclusive")
+    interval = partial(any_time_interval, delta=delta) if stops_when_decided else clopper_pearson
+    low, high = interval(violations, trials)[0], interval(violations + unjudged, trials)[1]
+    return Coverage(low, high, verdict_on(low, high, delta))
+
+
+def verdict_on(low: float, high: float, delta: float) -> str:
+    """Return `holds` if a rate's upper limit is at most δ, `violated` if its lower is above, or else `inconclusive`."""
+    return "holds" if high <= delta else "violated" if low > delta else "inconclusive"
 
 
 def is_weak(row: Mapping[str, Any]) -> bool:
