@@ -14,7 +14,10 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _MOST_LISTED = 60
 """The most options that an error message lists."""
@@ -74,7 +77,7 @@ def instance(name: str, value: Any, kind: Any, wanted: str) -> Any:
     raise InputError(f"{name} is {reprlib.repr(value)}; give {wanted}")
 
 
-def floats(name: str, value: Any) -> Any:
+def floats(name: str, value: Any) -> "np.ndarray":
     """Return `value` as a float64 NumPy array."""
     import numpy as np
 
@@ -101,10 +104,12 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
 def suggestion(typed: object, options: Collection[str]) -> str:
     """Return advice for a name that is not among `options`: the closest one, if any is close, and a list of them."""
     by_lower_case = {option.lower(): option for option in options}
-    close = [by_lower_case[match] for match in difflib.get_close_matches(str(typed).lower(), by_lower_case, n=1)]
-    shown = [*options] if len(options) <= _MOST_LISTED else [*[*options][:_MOST_LISTED], "…"]
+    close = difflib.get_close_matches(str(typed).lower(), by_lower_case, n=1)
+    shown = list(options)
+    if len(shown) > _MOST_LISTED:
+        shown[_MOST_LISTED:] = ["…"]
     listed = f"choose from {', '.join(shown)}" if options else "there is none to choose from"
-    return f"did you mean {close[0]!r}? ({listed})" if close else listed
+    return f"did you mean {by_lower_case[close[0]]!r}? ({listed})" if close else listed
 
 
 class InadmissibleError(InputError):
@@ -137,7 +142,8 @@ def blaming_plugins() -> Iterator[None]:
         # Blame the innermost frame outside site-packages or, if all are installed code, the outermost.
         uninstalled = [user_frame for user_frame in user_frames if "site-packages" not in user_frame[0]]
         file, line, function = uninstalled[-1] if uninstalled else user_frames[0]
-        kind, cause = type(error).__name__, str(error).strip().partition("\n")[0]
+        kind = type(error).__name__
+        cause = str(error).strip().partition("\n")[0]
         if "Tracer" in kind or "Concretization" in kind:
             cause += " JAX cannot trace this: use jax.numpy, and jnp.where in place of `if`."
             if any(frame.f_code.co_name == "fit" for frame, _ in traceback.walk_tb(error.__traceback__)):

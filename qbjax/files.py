@@ -12,6 +12,7 @@ from qbjax.errors import InputError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Write `content` to `path`, which holds either its old content or all of the new if that fails."""
     with atomically(path) as file:
         file.write(content)
 
@@ -38,17 +39,17 @@ def atomically(path: Path) -> Iterator[BinaryIO]:
 
 def strict_json(document: Any) -> str:
     """Return `document` as JSON that any parser reads: NaN and the infinities become null."""
-    return json.dumps(_plain(document), indent=2, allow_nan=False)
+    return json.dumps(_json_ready(document), indent=2, allow_nan=False)
 
 
-def _plain(value: Any) -> Any:
+def _json_ready(value: Any) -> Any:
     """Convert NumPy and JAX values to Python's own, recursively, and replace non-finite floats by None."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _json_ready(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_json_ready(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -3,6 +3,9 @@
 Each hook is declared here once, and `System` and `Model` explain them. A bound has no hooks: it describes itself
 through the fields of `qbjax.bounds.Bound`.
 
+Shapes are written as in jaxtyping, and are not checked at run time. d counts the regressors and n the pairs. `*q` is
+the shape of one y, which is () or (q,), and `*prediction` is that shape, perhaps after a leading axis for the modes.
+
 A study reads the members of a simulator or a model by these rules, and the result and `qbjax check` give their notes:
 
 - A hook's name that holds something else, such as `self.beta = 8/3`, is taken for your own parameter, with a note. A
@@ -16,19 +19,24 @@ A study reads the members of a simulator or a model by these rules, and the resu
   `fit_shuffled`, and one that replaces a loss's `__call__` loses its exact risks.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
 from qbjax.arrays import Array, PyTree
 
-Predict = Callable[[Array], Array]
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int, PRNGKeyArray
+
+Predict: TypeAlias = Callable[['Float[Array, "d"]'], 'Float[Array, "*prediction"]']
 """A fitted model. It maps x of shape (d,) to a y, or to one y for each mode on a leading axis."""
 
-Position = Callable[[Array], Array]
+Position: TypeAlias = Callable[['Int[Array, "*times"]'], 'Int[Array, "*times"]']
 """A function that maps the time indices of pairs to their rows in x and y, for a record stored out of time order."""
 
 DEFAULT_BURN_IN = 1000
@@ -68,13 +76,13 @@ class System(Protocol):
     same hooks.
     """
 
-    def initial(self, key: Array) -> PyTree:
+    def initial(self, key: PRNGKeyArray) -> PyTree:
         """Return the state before the burn-in, as any pytree, given a JAX key."""
 
-    def noise(self, key: Array, steps: int) -> PyTree:
+    def noise(self, key: PRNGKeyArray, steps: int) -> PyTree:
         """Draw everything random in `steps` steps: any pytree, i.i.d. along a leading axis of length `steps`."""
 
-    def step(self, state: PyTree, noise: PyTree) -> tuple[PyTree, tuple[Array, Array]]:
+    def step(self, state: PyTree, noise: PyTree) -> tuple[PyTree, tuple[Float[Array, "d"], Float[Array, "*q"]]]:
         """Advance one step.
 
         Args:
@@ -106,7 +114,7 @@ class Model(Protocol):
       get a note.
     """
 
-    def predict(self, params: PyTree, x: Array) -> Array:
+    def predict(self, params: PyTree, x: Float[Array, "d"]) -> Float[Array, "*prediction"]:
         """Predict from x of shape (d,). Returns a y, or one y for each mode on a leading axis."""
 
 
@@ -153,12 +161,13 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str)
 
 
-_FLAG, _DYNAMICS = "True or False", ("step", "noise")
+_FLAG = "True or False"
+_DYNAMICS = ("step", "noise")
 
 SYSTEM_HOOKS = {
     "burn_in": Hook("its burn-in", "a whole number", _is_number, _DYNAMICS, is_required_form=True),
     "beta": Hook("its mixing coefficient", "a method beta(k)", callable, _DYNAMICS),
-    "mixing": Hook("the standing of its β", '"exact" or "estimated"', _is_text, (*_DYNAMICS, "beta")),
+    "mixing": Hook("the provenance of its β", '"exact" or "estimated"', _is_text, (*_DYNAMICS, "beta")),
     "proved_beta": Hook("a proved β", "a method proved_beta(k)", callable, (*_DYNAMICS, "beta"), is_quiet=True),
     "lipschitz": Hook("the rate at which its step contracts", "a number from 0 to below 1", _is_contraction, _DYNAMICS),
     "maximal_correlation": Hook("its maximal correlation", "a method maximal_correlation(k)", callable, _DYNAMICS),

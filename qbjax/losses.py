@@ -3,25 +3,31 @@
 A switched model makes one prediction for each of its modes. Its loss is the least over those predictions.
 """
 
+from __future__ import annotations
+
 import copy
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations, pairwise
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from qbjax._xla.barriers import clipped
-from qbjax.arrays import Array, namespace
+from qbjax.arrays import Array, Numeric, namespace
 from qbjax.errors import InputError, number
 from qbjax.normal_law import Normal
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 __all__ = ["Exceedance", "Loss", "Squared", "Truncated", "Unclipped"]
 
 # The square of a level, and sums of many, must stay within float32.
-_LEVELS = {"least": 1e-12, "most": 1e12}
-_ALL_OF_A_NORMAL = 10
+_LEVEL_LIMITS = {"least": 1e-12, "most": 1e12}
+_NEGLIGIBLE_BEYOND = 10
 """The distance from its mean, in standard deviations, beyond which a normal law's mass is neglected."""
 
 
@@ -44,25 +50,35 @@ class Loss(ABC):
     def maximum(self) -> float:
         """The largest possible loss, which is M in the bounds. It is infinite for an unbounded loss."""
 
-    def __call__(self, y: Array, prediction: Array) -> Array:
-        """Return the loss at each point, the least over the modes. It is NaN where y or a prediction is not finite."""
+    def __call__(self, y: Float[Array, "*y"], prediction: Float[Array, "*prediction"]) -> Float[Array, "*points"]:
+        """Return the loss at each point, the least over the modes. It is NaN where y or a prediction is not finite.
+
+        Args:
+            y: the outputs, of shape (*points), or (q, *points) for vectors. A single point has no such axes.
+            prediction: has the shape of y, or one more leading axis for the modes.
+        """
         xp = namespace(y, prediction)
         # Clipping or comparing would hide a non-finite value. Adding 0 · error keeps it as NaN.
         losses = (self._of_mode(y, mode) + 0 * self._summed(y - mode) for mode in _modes(y, prediction))
         return reduce(xp.minimum, losses)
 
-    def gaussian_mean(self, mean: Array, std: Array, prediction: Array) -> Array:
+    def gaussian_mean(
+        self, mean: Float[Array, "*y"], std: Numeric, prediction: Float[Array, "*prediction"]
+    ) -> Float[Array, "*points"]:
         """Return the expected loss of `prediction` when y is normal, in closed form.
 
         Args:
             mean, std: the mean and the standard deviation of y.
             prediction: has the shape of `mean`, or one more leading axis for the modes.
 
+        Returns:
+            The expected loss at each point, summed over the coordinates of a vector y.
+
         Raises:
             NoClosedFormError: for a loss of your own; and for a vector y, unless this is the squared loss of one mode.
         """
         modes = _modes(mean, prediction)
-        if self._outputs and (modes[1:] or not isinstance(self, Squared | Unclipped)):
+        if self._outputs and (len(modes) > 1 or not isinstance(self, Squared | Unclipped)):
             raise NoClosedFormError("for a vector y, only the squared loss of one mode has a gaussian_mean")
         # As in `__call__`, adding 0 · prediction keeps a non-finite prediction as NaN.
         return self._summed(self._gaussian_mean(Normal(mean, std), modes) + 0 * sum(modes))
@@ -72,9 +88,10 @@ class Loss(ABC):
 
         Every built-in loss is largest at one end of that range, so only the two ends are compared.
         """
+        xp = namespace(y, prediction)
         low, high = prediction - reach, prediction + reach
-        below, above = (abs(self._clipped(y) - self._clipped(end)) for end in (low, high))
-        return self(y, namespace(y, prediction).where(below > above, low, high))
+        below, above = (xp.abs(self._clipped(y) - self._clipped(end)) for end in (low, high))
+        return self(y, xp.where(below > above, low, high))
 
     def _clipped(self, values: Array) -> Array:
         """Clip outputs or predictions as this loss does before it compares them. By default nothing is clipped."""
@@ -106,6 +123,9 @@ class Squared(Loss):
 
     For a vector y it is the sum over the q coordinates, so M = 4q clip².
 
+    Attributes:
+        clip: the level at which outputs and predictions saturate, in the units of y. The paper calls it r.
+
     >>> float(Squared(clip=3)(5.0, 1.0))
     4.0
     """
@@ -115,7 +135,7 @@ class Squared(Loss):
     def __post_init__(self) -> None:
         if isinstance(self.clip, float) and self.clip == math.inf:
             raise InputError('clip is inf; for a squared loss that is not clipped, use the kind "unclipped"')
-        object.__setattr__(self, "clip", number("clip", self.clip, **_LEVELS))
+        object.__setattr__(self, "clip", number("clip", self.clip, **_LEVEL_LIMITS))
 
     @property
     def maximum(self) -> float:
@@ -129,10 +149,11 @@ class Squared(Loss):
 
     def _gaussian_mean(self, y: Normal, modes: list[Array]) -> Array:
         """Integrate each mode's squared error where it is the nearest within ±clip, and add the two clipped tails."""
-        modes, xp = _ascending([self._clipped(mode) for mode in modes]), namespace(*modes, self.clip)
+        xp = namespace(*modes, self.clip)
+        modes = _ascending([self._clipped(mode) for mode in modes])
         inside = sum(
-            y.less(mode).square_between(-xp.minimum(down, self.clip + mode), xp.minimum(up, self.clip - mode))
-            for mode, (down, up) in zip(modes, _halfway(modes), strict=True)
+            y.minus(mode).square_between(-xp.minimum(down, self.clip + mode), xp.minimum(up, self.clip - mode))
+            for mode, (down, up) in zip(modes, _half_gaps(modes), strict=True)
         )
         below = y.below(-self.clip) * (modes[0] + self.clip) ** 2
         return inside + below + y.above(self.clip) * (modes[-1] - self.clip) ** 2
@@ -150,18 +171,20 @@ class Unclipped(Loss):
         return self._summed((y - prediction) ** 2)
 
     def _gaussian_mean(self, y: Normal, modes: list[Array]) -> Array:
-        if not modes[1:]:
+        if len(modes) == 1:
             return (y.mean - modes[0]) ** 2 + y.std**2
-        modes, xp = _ascending(modes), namespace(*modes, y.std)
-        reaches = (abs(y.mean - mode) + _ALL_OF_A_NORMAL * y.std for mode in modes)
-        return sum(
-            y.less(mode).square_between(-xp.minimum(down, reach), xp.minimum(up, reach))
-            for mode, reach, (down, up) in zip(modes, reaches, _halfway(modes), strict=True)
+        xp = namespace(*modes, y.std)
+        modes = _ascending(modes)
+        reaches = (xp.abs(y.mean - mode) + _NEGLIGIBLE_BEYOND * y.std for mode in modes)
+        by_mode = (
+            y.minus(mode).square_between(-xp.minimum(down, reach), xp.minimum(up, reach))
+            for mode, reach, (down, up) in zip(modes, reaches, _half_gaps(modes), strict=True)
         )
+        return cast(Array, sum(by_mode))
 
 
 @dataclass(frozen=True)
-class _Tolerated(Loss):
+class _WithTolerance(Loss):
     """The base of losses that are at their maximum wherever the error exceeds `tolerance`.
 
     For a vector y, the error is the Euclidean norm of y − prediction.
@@ -170,18 +193,25 @@ class _Tolerated(Loss):
     tolerance: float
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "tolerance", number("tolerance", self.tolerance, **_LEVELS))
+        object.__setattr__(self, "tolerance", number("tolerance", self.tolerance, **_LEVEL_LIMITS))
 
     def _outside(self, y: Normal, modes: list[Array]) -> Array:
         """Return the probability that y is further than the tolerance from all the `modes`, which must be ascending."""
-        xp, reach = namespace(*modes, self.tolerance), self.tolerance
-        gaps = (y.less(left).between(reach, xp.maximum(right - left - reach, reach)) for left, right in pairwise(modes))
-        return y.less(modes[0]).below(-reach) + sum(gaps) + y.less(modes[-1]).above(reach)
+        xp = namespace(*modes, self.tolerance)
+        reach = self.tolerance
+        gaps = (
+            y.minus(left).between(reach, xp.maximum(right - left - reach, reach)) for left, right in pairwise(modes)
+        )
+        return y.minus(modes[0]).below(-reach) + sum(gaps) + y.minus(modes[-1]).above(reach)
 
 
 @dataclass(frozen=True)
-class Truncated(_Tolerated):
-    """The truncated squared loss min(‖y − prediction‖², tolerance²). Its maximum is M = tolerance²."""
+class Truncated(_WithTolerance):
+    """The truncated squared loss min(‖y − prediction‖², tolerance²). Its maximum is M = tolerance².
+
+    Attributes:
+        tolerance: the size of error beyond which the loss stops growing, in the units of y.
+    """
 
     @property
     def maximum(self) -> float:
@@ -191,26 +221,32 @@ class Truncated(_Tolerated):
         return namespace(y, prediction).minimum(self._summed((y - prediction) ** 2), self.maximum)
 
     def _gaussian_mean(self, y: Normal, modes: list[Array]) -> Array:
-        modes, xp = _ascending(modes), namespace(*modes, self.tolerance)
+        xp = namespace(*modes, self.tolerance)
+        modes = _ascending(modes)
         inside = sum(
-            y.less(mode).square_between(-xp.minimum(down, self.tolerance), xp.minimum(up, self.tolerance))
-            for mode, (down, up) in zip(modes, _halfway(modes), strict=True)
+            y.minus(mode).square_between(-xp.minimum(down, self.tolerance), xp.minimum(up, self.tolerance))
+            for mode, (down, up) in zip(modes, _half_gaps(modes), strict=True)
         )
         return inside + self._outside(y, modes) * self.maximum
 
 
 @dataclass(frozen=True)
-class Exceedance(_Tolerated):
-    """The loss that is 1 if ‖y − prediction‖ > `tolerance`, and otherwise 0. Its risk is a probability, and M = 1."""
+class Exceedance(_WithTolerance):
+    """The loss that is 1 if ‖y − prediction‖ > `tolerance`, and otherwise 0. Its risk is a probability, and M = 1.
+
+    Attributes:
+        tolerance: the largest error that costs nothing, in the units of y.
+    """
 
     @property
     def maximum(self) -> float:
         return 1.0
 
     def _of_mode(self, y: Array, prediction: Array) -> Array:
+        xp = namespace(y, prediction)
         error = y - prediction
-        size = self._summed(error**2) ** 0.5 if self._outputs else abs(error)
-        return namespace(y, prediction).where(size > self.tolerance, 1.0, 0.0)
+        size = self._summed(error**2) ** 0.5 if self._outputs else xp.abs(error)
+        return xp.where(size > self.tolerance, 1.0, 0.0)
 
     def _gaussian_mean(self, y: Normal, modes: list[Array]) -> Array:
         return self._outside(y, _ascending(modes))
@@ -226,13 +262,14 @@ def _ascending(modes: list[Array]) -> list[Array]:
 
     This uses pairwise minima and maxima, which XLA fuses into the surrounding arithmetic. A sort would not fuse.
     """
-    xp, modes = namespace(*modes), list(modes)
+    xp = namespace(*modes)
+    modes = list(modes)
     for i, j in combinations(range(len(modes)), 2):
         modes[i], modes[j] = xp.minimum(modes[i], modes[j]), xp.maximum(modes[i], modes[j])
     return modes
 
 
-def _halfway(modes: list[Array]) -> list[tuple[Array, Array]]:
+def _half_gaps(modes: list[Array]) -> list[tuple[Numeric, Numeric]]:
     """Return, for each of the ascending `modes`, how far down and how far up from it y is still nearest to it.
 
     Those are the half distances to its neighbours, and infinite beyond the first and the last.

@@ -96,9 +96,11 @@ def evaluate_bound(
     1.368911
     """
     bound = BOUNDS[choice("the bound", name, BOUNDS)]
-    n, bits = integer("n", n, least=2, most=MOST_SAMPLES), integer("bits", bits, least=0, most=_MOST_BITS)
+    n = integer("n", n, least=2, most=MOST_SAMPLES)
+    bits = integer("bits", bits, least=0, most=_MOST_BITS)
     total_bits = bits * integer("params", params, least=1, most=_MOST_BITS)
-    delta, horizon = number("delta", delta, above=0, below=1), integer("horizon", horizon, least=1)
+    delta = number("delta", delta, above=0, below=1)
+    horizon = integer("horizon", horizon, least=1)
     is_unbounded = isinstance(loss_max, float) and loss_max == math.inf
     for departure, is_present in ((UNBOUNDED, is_unbounded), (HORIZON, horizon > 1)):
         if is_present and departure not in bound.allows:
@@ -134,10 +136,13 @@ def evaluate_bound(
             modes=integer("modes", modes, least=1),
             regressor_energy=number(f"regressor_energy, which {name} needs,", regressor_energy, least=0),
         )
-    split = bound.split(losses, terms) if bound.split else (None, None)
+    mixing_free = mixing_add_on = None
+    if bound.split:
+        mixing_free, mixing_add_on = map(float, bound.split(losses, terms))
     upper = float(bound(losses, terms))
     used_spacing = chosen_spacing if bound.has_spacing else None
-    return BoundValue(name, upper, upper - empirical, n, bits, used_spacing, math.exp(-terms.confidence), *split)
+    delta_left = math.exp(-terms.confidence)
+    return BoundValue(name, upper, upper - empirical, n, bits, used_spacing, delta_left, mixing_free, mixing_add_on)
 
 
 def _lag_and_correlation(
@@ -174,7 +179,7 @@ def samples_needed(name: str, target: float, **setting: Any) -> BoundValue | Non
     3417
     """
 
-    def at(n: int) -> BoundValue | None:
+    def if_reached(n: int) -> BoundValue | None:
         """Return the bound at this n if it is admissible and reaches the target, and otherwise None."""
         try:
             value = evaluate_bound(name, n=n, **setting)
@@ -185,11 +190,12 @@ def samples_needed(name: str, target: float, **setting: Any) -> BoundValue | Non
     # At a fixed spacing, mixing takes more of δ as n grows, so the bound falls and then rises again. Bisection alone
     # could miss the dip, so first raise n by 2% at a time.
     too_few, enough = 1, 2
-    while at(enough) is None:
+    while if_reached(enough) is None:
         if enough == MOST_SAMPLES:
             return None
         too_few, enough = enough, min(MOST_SAMPLES, math.ceil(1.02 * enough))
-    return at(bisect.bisect_left(range(enough), True, lo=too_few + 1, key=lambda n: at(n) is not None))
+    fewest = bisect.bisect_left(range(enough), True, lo=too_few + 1, key=lambda n: if_reached(n) is not None)
+    return if_reached(fewest)
 
 
 def affordable_bits(name: str, target: float, **setting: Any) -> BoundValue | None:
@@ -209,8 +215,8 @@ def affordable_bits(name: str, target: float, **setting: Any) -> BoundValue | No
     if not BOUNDS[choice("the bound", name, BOUNDS)].uses_bits:
         raise InputError(f"{name} does not depend on the bits; plan with another bound")
     target = number("target", target, above=0)
-    at = partial(evaluate_bound, name, **setting)
-    if target >= at(bits=1).upper and target >= setting["loss_max"]:
+    evaluate = partial(evaluate_bound, name, **setting)
+    if target >= evaluate(bits=1).upper and target >= setting["loss_max"]:
         raise InputError(f"target is {target:g}, which the loss itself never exceeds; give one below loss_max")
-    most_bits = bisect.bisect_left(range(1, _MOST_BITS), True, key=lambda bits: at(bits=bits).upper > target)
-    return at(bits=most_bits) if most_bits else None
+    most_bits = bisect.bisect_left(range(1, _MOST_BITS), True, key=lambda bits: evaluate(bits=bits).upper > target)
+    return evaluate(bits=most_bits) if most_bits else None

@@ -3,15 +3,20 @@
 Rounding scales by powers of two and never casts, since a compiler may drop a cast to a narrow type and back.
 """
 
+from __future__ import annotations
+
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qbjax.arrays import Array, namespace
 from qbjax.errors import choice, integer, number
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
 
 __all__ = ["FLOAT_FORMATS", "Quantizer", "fixed_point", "floating_point"]
 
@@ -61,7 +66,7 @@ class Quantizer:
         below = nearest if float(nearest) <= self.highest else np.nextafter(nearest, np.float32(0))
         object.__setattr__(self, "_highest_in_float32", float(below))
 
-    def __call__(self, values: Array, *, toward_zero: bool = False) -> Array:
+    def __call__(self, values: Float[Array, "*shape"], *, toward_zero: bool = False) -> Float[Array, "*shape"]:
         """Round each of `values` to the format, saturating at both ends of its range.
 
         It rounds to the nearest value, with ties to even, unless `toward_zero` is set. The result holds ordinary
@@ -82,11 +87,11 @@ class Quantizer:
         digits = (xp.trunc if toward_zero else xp.round)(mantissa * power_of_two(kept_digits))
         return digits * power_of_two(-kept_digits) * power_of_two(exponent) * self.unit
 
-    def saturates(self, values: Array) -> Array:
+    def saturates(self, values: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
         """Return a boolean array that is true where `values` lie outside the format's range."""
         return (values < self.lowest * self.unit) | (values > self.highest * self.unit)
 
-    def grid(self) -> Array:
+    def grid(self) -> Float[np.ndarray, "values"]:
         """Return every value of the format, as an ascending vector. There are up to 2^bits, so mind the memory."""
         top = math.frexp(max(self.highest, -self.lowest))[1]
         first_binade_end = min(top, int(self.finest_exponent + self.fraction_digits) + 1)
@@ -114,13 +119,13 @@ def fixed_point(bits: int, range: float) -> Quantizer:
     return Quantizer(float(bits), unit, -half, half - 1, fraction_digits=32.0, finest_exponent=0.0)
 
 
-def format_name(given: Any) -> Any:
+def format_name(value: Any) -> Any:
     """Return the name of a NumPy or JAX type, such as `np.float16` or `jnp.bfloat16`, and anything else as it is."""
-    has_dtype = isinstance(getattr(given, "dtype", None), np.dtype)
-    is_type = isinstance(given, type) and (issubclass(given, np.generic) or has_dtype)
+    has_dtype = isinstance(getattr(value, "dtype", None), np.dtype)
+    is_type = isinstance(value, type) and (issubclass(value, np.generic) or has_dtype)
     with suppress(TypeError):  # an abstract type, such as np.floating
-        return np.dtype(given).name if is_type or isinstance(given, np.dtype) else given
-    return given
+        return np.dtype(value).name if is_type or isinstance(value, np.dtype) else value
+    return value
 
 
 def floating_point(name: Any = "float32") -> Quantizer:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from qbjax._xla.sampler import fast_key, normal
-from qbjax.arrays import Array
+from qbjax.arrays import Array, Numeric
 
 __all__ = ["normal"]
 
@@ -36,12 +36,12 @@ class Stream(IntEnum):
     DIAGNOSIS = 6
 
 
-def seed_words(seed: int) -> Array:
+def seed_words(seed: int) -> np.ndarray:
     """Split a 64-bit seed into two uint32, the high word first. `jax.random.key` would drop the upper half."""
     return np.array(divmod(seed, 2**32), np.uint32)
 
 
-def stream_key(words: Array, stream: Stream | Array, index: Array) -> Array:
+def stream_key(words: Array, stream: Stream | Numeric, index: Numeric) -> jax.Array:
     """Return the key of item `index` of a stream, such as one trial or one piece of the reference sample.
 
     `words` is the seed, as `seed_words` gives it.
@@ -54,6 +54,6 @@ def stream_generator(seed: int, stream: Stream, index: int) -> np.random.Generat
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), int(index))))
 
 
-def stream_keys(words: Array, stream: Stream | Array, indices: Array) -> Array:
+def stream_keys(words: Array, stream: Stream | Numeric, indices: Array) -> jax.Array:
     """Return the `stream_key` of each of a vector of indices."""
     return jax.vmap(lambda index: stream_key(words, stream, index))(indices)

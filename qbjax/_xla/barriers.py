@@ -1,14 +1,17 @@
-"""Optimisation barriers ("walls") and related helpers, which steer how XLA fuses operations.
+"""Optimisation barriers and related helpers, which steer how XLA fuses operations.
 
 The helpers that accept NumPy arrays do the plain thing on them, and do not import JAX.
 """
 
 import sys
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
-from qbjax.arrays import Array, PyTree, State, namespace, repeat
+from qbjax.arrays import Array, Numeric, PyTree, State, namespace, repeat
+
+AnyArray = TypeVar("AnyArray", bound=Array)
 
 
 def materialize(values: PyTree) -> PyTree:
@@ -21,7 +24,7 @@ def materialize(values: PyTree) -> PyTree:
     return barrier(values) if is_traced_for_cpu(values) else values
 
 
-def materialize_together(*arrays: Array) -> tuple[Array, ...]:
+def materialize_together(*arrays: AnyArray) -> tuple[AnyArray, ...]:
     """`materialize` several arrays of one shape in a single loop.
 
     With a loop for each, a CPU would compute what they share once for each.
@@ -34,7 +37,7 @@ def materialize_together(*arrays: Array) -> tuple[Array, ...]:
     from jax import custom_jvp, lax
 
     @custom_jvp
-    def unchanged(*arrays: Array) -> tuple[Array, ...]:
+    def unchanged(*arrays: AnyArray) -> tuple[AnyArray, ...]:
         twice = [lax.broadcast(array.view(f"uint{8 * array.itemsize}"), (2,)) for array in arrays]
         zeros = [np.zeros((), bits.dtype) for bits in twice]
         once = barrier(lax.reduce(twice, zeros, lambda ones, others: list(map(lax.bitwise_or, ones, others)), (0,)))
@@ -67,7 +70,7 @@ def only_if(is_needed: Array, change: Callable[[State], State], state: State) ->
         return repeat(is_needed.astype(np.int32), lambda state: barrier(change(state)), state)
 
 
-def clipped(values: Array, limit: Array) -> Array:
+def clipped(values: Array, limit: Numeric) -> Array:
     """Clip the values to ±limit, keeping a NaN.
 
     A CPU gets two comparisons, since it spends several instructions on `clip`. An accelerator gets `clip`, since it
@@ -92,12 +95,12 @@ def total(*columns: Array, term: Callable[..., Array] = lambda values: values) -
     if length < 32 or not is_traced_for_cpu(columns):
         return term(*columns).sum(-1)
 
-    def stretch(start: int, stop: int) -> Array:
+    def slice_terms(start: int, stop: int) -> Array:
         return term(*(column[..., start:stop] for column in columns))
 
-    folded = materialize(sum(stretch(start, start + length) for start in range(0, 8 * length, length)))
+    folded = materialize(sum(slice_terms(start, start + length) for start in range(0, 8 * length, length)))
     main_sum = total(folded) if length > 2**11 else folded.sum(-1)
-    return main_sum + stretch(8 * length, points).sum(-1) if points % 8 else main_sum
+    return main_sum + slice_terms(8 * length, points).sum(-1) if points % 8 else main_sum
 
 
 def totals_in_one_kernel(terms: list[Array]) -> list[Array]:
@@ -118,11 +121,11 @@ def as_among_many(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """
     import jax
 
-    def on_one(*arguments: PyTree) -> PyTree:
+    def on_one_item(*arguments: PyTree) -> PyTree:
         batch = jax.vmap(function)(*jax.tree.map(lambda leaf: leaf[None], arguments))
         return jax.tree.map(lambda leaf: leaf[0], materialize(batch))
 
-    return on_one
+    return on_one_item
 
 
 def _is_numpy(values: PyTree) -> bool:

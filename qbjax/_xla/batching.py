@@ -9,13 +9,13 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array, Numeric, PyTree
 
 
 def map_in_groups(
     function: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
     items: PyTree,
-    count: Array,
+    count: Numeric,
     width: int,
     scratch: PyTree = None,
 ) -> PyTree:
@@ -35,13 +35,14 @@ def map_in_groups(
         return function(items, scratch)[0]
     function = jax.jit(function)  # so that finding its shapes and running it share one trace
 
-    def group(index: Array) -> PyTree:
+    def group(index: Numeric) -> PyTree:
         return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, index * width, width), items)
 
     def run(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        results, scratch = function(group(index), carry[1])
+        all_results, scratch = carry
+        results, scratch = function(group(index), scratch)
         write = partial(lax.dynamic_update_slice_in_dim, start_index=index * width, axis=0)
-        return jax.tree.map(write, carry[0], results), scratch
+        return jax.tree.map(write, all_results, results), scratch
 
     shapes = jax.eval_shape(function, group(0), scratch)[0]
     empty = jax.tree.map(lambda leaf: jnp.zeros((length, *leaf.shape[1:]), leaf.dtype), shapes)
@@ -65,7 +66,7 @@ def side_by_side(function: Callable[..., PyTree], *items: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], items)))
 
 
-def row_at(rows: PyTree, index: Array) -> PyTree:
+def row_at(rows: PyTree, index: Numeric) -> PyTree:
     """Return `leaf[index]` for each leaf. The index may be traced, and must not be negative."""
     take = partial(lax.dynamic_index_in_dim, index=index, keepdims=False, allow_negative_indices=False)
     return jax.tree.map(take, rows)
@@ -76,18 +77,18 @@ def buffer_for(like: PyTree, points: int) -> PyTree:
     return jax.tree.map(lambda leaf: lax.empty((*leaf.shape[:-1], points), leaf.dtype), like)
 
 
-def write_points(stored: PyTree, new: PyTree, start: Array) -> PyTree:
+def write_points(stored: PyTree, new: PyTree, start: Numeric) -> PyTree:
     """Return `stored` with `new` written over it, from position `start` of the last axis."""
     return jax.tree.map(lambda whole, piece: _write(whole, piece, start), stored, new)
 
 
 @custom_vmap
-def _write(whole: Array, piece: Array, start: Array) -> Array:
+def _write(whole: Array, piece: Array, start: Numeric) -> Array:
     return lax.dynamic_update_slice_in_dim(whole, piece, start, -1, allow_negative_indices=False)
 
 
 @_write.def_vmap
-def _write_each(size: int, is_batched: list[bool], whole: Array, piece: Array, start: Array) -> tuple[Array, bool]:
+def _write_batched(size: int, is_batched: list[bool], whole: Array, piece: Array, start: Numeric) -> tuple[Array, bool]:
     """Batch `_write` as one slice update, for items that share their `start`.
 
     JAX's own rule makes a scatter, which checks its bounds at every element.
@@ -102,9 +103,7 @@ def _write_each(size: int, is_batched: list[bool], whole: Array, piece: Array, s
 
 @custom_vmap
 def in_any_item(flag: Array) -> Array:
-    """Under `vmap`, return one unbatched flag: whether `flag` is set for any item.
-
-    Otherwise return `flag`.
+    """Under `vmap`, return one unbatched flag: whether `flag` is set for any item. Outside it, return `flag`.
 
     Use it as the condition of a loop or a branch. With a condition for each item, the loop or branch would copy all
     that it carries.
@@ -113,7 +112,7 @@ def in_any_item(flag: Array) -> Array:
 
 
 @in_any_item.def_vmap
-def _in_any_of_them(size: int, is_batched: list[bool], flags: Array) -> tuple[Array, bool]:
+def _in_any_item_batched(size: int, is_batched: list[bool], flags: Array) -> tuple[Array, bool]:
     return in_any_item(flags.any()), False
 
 

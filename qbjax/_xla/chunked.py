@@ -23,7 +23,7 @@ from qbjax.arrays import Array, PyTree
 # One compiled call takes a group of samples through up to _SEGMENT steps, CHUNK samples at a time.
 _MOST_IN_GROUP, CHUNK, _SEGMENT = 2**15, 2**10, 24
 
-_Function = Callable[..., PyTree]
+_Callback = Callable[..., PyTree]
 
 
 class ChunkedSample:
@@ -44,15 +44,17 @@ class ChunkedSample:
         self.groups = -(-count // self._group)
         self.carries: list[PyTree] = []
         """The state of each group, with its chunks on the leading axis. The caller sets it before the first `run`."""
-        # `_begins` is the generator's state at the start of the current segment, of which `_used` steps are taken.
-        self._normals, self._used = normals, 0
-        self._begins = json.dumps(np.random.default_rng(0).bit_generator.state)
+        self._normals = normals
+        # `_rng_state` is the generator's state at the start of the current segment, of which `_used` steps are taken.
+        self._used = 0
+        self._rng_state = json.dumps(np.random.default_rng(0).bit_generator.state)
 
     def leave_normals_out(self) -> None:
         """Draw only modes from now on, going on from the generator's present state."""
-        self._begins, self._normals, self._used = self._segment().states[self._used], 0, 0
+        self._rng_state = self._segment().states[self._used]
+        self._normals = self._used = 0
 
-    def run(self, step: _Function, steps: int, begin: _Function | None = None) -> Iterator[Array]:
+    def run(self, step: _Callback, steps: int, begin: _Callback | None = None) -> Iterator[np.ndarray]:
         """Advance all samples, and yield for each step the mean and the mean square of its values, as shape (2,).
 
         Args:
@@ -63,21 +65,24 @@ class ChunkedSample:
         """
         while steps:
             if self._used == _SEGMENT:
-                self._begins, self._used = self._segment().states[-1], 0
-            start, self._used = self._used, min(_SEGMENT, self._used + steps)
+                self._rng_state = self._segment().states[-1]
+                self._used = 0
+            start = self._used
+            self._used = min(_SEGMENT, start + steps)
             span = np.array([start, self._used])
-            call = partial(on_host(is_float64=True).call, _loop, self._subject, span, step=step, begin=begin)
+            call = partial(on_host(is_float64=True).call, _run_segment, self._subject, span, step=step, begin=begin)
             with ThreadPoolExecutor(os.cpu_count()) as pool:
-                results = pool.map(partial(_finished, call), self.carries, self._segment().draws)
+                results = pool.map(partial(_call_and_wait, call), self.carries, self._segment().draws)
             self.carries, sums = map(list, zip(*results, strict=True))
-            steps, begin = steps - (self._used - start), None
+            steps -= self._used - start
+            begin = None
             yield from np.sum(sums, (0, 1))[start : self._used] / self._count
 
     def _segment(self) -> "_Segment":
-        return _draw(self._modes, self._normals, self._count, self._group, self._begins)
+        return _draw(self._modes, self._normals, self._count, self._group, self._rng_state)
 
 
-def _finished(call: _Function, *arguments: PyTree) -> PyTree:
+def _call_and_wait(call: _Callback, *arguments: PyTree) -> PyTree:
     """Make the call and wait for its result, so that a thread has one computation running at a time."""
     return jax.block_until_ready(call(*arguments))
 
@@ -100,7 +105,8 @@ def _draw(modes: int, normals: int, count: int, group: int, state: str) -> _Segm
 
     The result is cached: nearby systems use the same draws, which take longer to make than to use.
     """
-    rng, states = np.random.default_rng(), [state]
+    states = [state]
+    rng = np.random.default_rng()
     rng.bit_generator.state = json.loads(state)
     width = -(-count // group) * group
     chosen, noise = np.zeros((_SEGMENT, width), np.uint32), np.zeros((_SEGMENT, normals, width), np.float32)
@@ -109,7 +115,7 @@ def _draw(modes: int, normals: int, count: int, group: int, state: str) -> _Segm
         noise[step, :, :count] = rng.standard_normal((normals, count))
         states.append(json.dumps(rng.bit_generator.state))
 
-    def in_chunks(values: Array) -> Array:
+    def in_chunks(values: np.ndarray) -> np.ndarray:
         shape = *values.shape[:-1], width // group, group // CHUNK, CHUNK
         return np.ascontiguousarray(np.moveaxis(values.reshape(shape), (-3, -2), (0, 1)))
 
@@ -117,23 +123,24 @@ def _draw(modes: int, normals: int, count: int, group: int, state: str) -> _Segm
     return _Segment(on_host().put(list(zip(*map(in_chunks, arrays), strict=True))), states)
 
 
-def _loop(
-    subject: Subject, span: Array, carries: PyTree, draws: PyTree, *, step: _Function, begin: _Function | None
+def _run_segment(
+    subject: Subject, span: Array, carries: PyTree, draws: PyTree, *, step: _Callback, begin: _Callback | None
 ) -> PyTree:
     """Take each chunk of one group through the steps from `span[0]` up to `span[1]` of a segment.
 
     Returns the new carries, and the sums of each step's values and of their squares, of shape (chunks, _SEGMENT, 2).
     """
 
-    def run_chunk(own: PyTree) -> PyTree:
-        carry, (modes, normals, is_counted) = own
+    def run_chunk(chunk: PyTree) -> PyTree:
+        carry, (modes, normals, is_counted) = chunk
 
         def advance(index: Array, state: PyTree) -> PyTree:
-            carry, values = step(subject, state[0], *row_at((modes, normals), index))
+            carry, history = state
+            carry, values = step(subject, carry, *row_at((modes, normals), index))
             if values is None:
-                return carry, state[1]
+                return carry, history
             counted = jnp.where(is_counted, values, 0)
-            return carry, jax.lax.dynamic_update_index_in_dim(state[1], counted, index, 0, allow_negative_indices=False)
+            return carry, jax.lax.dynamic_update_index_in_dim(history, counted, index, 0, allow_negative_indices=False)
 
         first = begin(subject, carry) if begin else carry
         carry, values = jax.lax.fori_loop(span[0], span[1], advance, (first, jnp.zeros((_SEGMENT, CHUNK))))

@@ -41,12 +41,12 @@ def constants_in(traced: Any) -> Iterator[Any]:
 def constants_of(function: Callable[[], PyTree]) -> list[np.ndarray]:
     """Return the constants that `function()` computes with, whether they came from a global, a file or a generator."""
 
-    def plain(value: Any) -> np.ndarray:
+    def to_numpy(value: Any) -> np.ndarray:
         is_key = isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)
         return np.array(jax.random.key_data(value) if is_key else value)
 
     # The lambda is a new function each time. Without it, JAX would return its cached trace.
-    return [plain(value) for value in constants_in(jax.make_jaxpr(lambda: function())())]
+    return [to_numpy(value) for value in constants_in(jax.make_jaxpr(lambda: function())())]
 
 
 def _pieces(value: Any) -> Iterator[str | bytes]:
@@ -72,7 +72,7 @@ def _operations(jaxpr: Any) -> Iterator[str | bytes]:
     """Yield the strings and bytes to hash for a jaxpr's equations, with variables numbered as they first appear."""
     numbers: dict[Any, int] = {}
 
-    def named(variables: Any) -> Iterator[str | bytes]:
+    def variable_pieces(variables: Any) -> Iterator[str | bytes]:
         for variable in variables:
             yield str(variable.aval)
             if isinstance(variable, Literal):
@@ -80,12 +80,12 @@ def _operations(jaxpr: Any) -> Iterator[str | bytes]:
             else:
                 yield str(numbers.setdefault(variable, len(numbers)))
 
-    yield from named([*jaxpr.constvars, *jaxpr.invars])
+    yield from variable_pieces([*jaxpr.constvars, *jaxpr.invars])
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         # A trace does not say what the Python function behind a callback does.
         yield uuid.uuid4().bytes if "callback" in name else name
-        yield from named([*equation.invars, *equation.outvars])
+        yield from variable_pieces([*equation.invars, *equation.outvars])
         for key, value in equation.params.items():
             yield key
             if key == "impl":  # of random keys
@@ -95,7 +95,7 @@ def _operations(jaxpr: Any) -> Iterator[str | bytes]:
             # Custom rules for vmap and jvp are skipped: they show in the jaxpr once they are applied.
             elif not name.startswith("custom_") or hasattr(value, "eqns"):
                 yield from _pieces(value)
-    yield from named(jaxpr.outvars)
+    yield from variable_pieces(jaxpr.outvars)
 
 
 def has_loop(function: Callable[[], Any]) -> bool:

@@ -1,6 +1,7 @@
 """The sums that one least-squares refit of a switched linear model needs, taken in one pass over a record."""
 
 from collections.abc import Callable
+from typing import cast
 
 import jax.numpy as jnp
 from jax import lax
@@ -10,9 +11,9 @@ from qbjax._xla.platform import is_for_cpu
 from qbjax._xla.products import from_lower_rows, grams, is_unrolled, moments
 from qbjax.arrays import Array
 
-# A chunk is _STRETCHES slices of _WIDTH points. The slices are added elementwise, which a CPU vectorises.
-_WIDTH, _STRETCHES = 256, 8
-_CHUNK = _WIDTH * _STRETCHES
+# A chunk is _SLICES slices of _WIDTH points. The slices are added elementwise, which a CPU vectorises.
+_WIDTH, _SLICES = 256, 8
+_CHUNK = _WIDTH * _SLICES
 
 Assign = Callable[[Array, Array], tuple[Array, Array]]
 """A function from the x and y of some points to each point's best mode, and its residual under that mode."""
@@ -30,7 +31,7 @@ def mode_sums(x: Array, y: Array, *, assign: Assign, modes: int, with_grams: boo
         best, residual = assign(x, y)
         return grams(x, best, modes) if with_grams else None, moments(x, best, residual, modes)
 
-    def of_chunk(index: Array) -> list[Array]:
+    def chunk_sums(index: Array) -> list[Array]:
         """Return one chunk's partial sums, each (modes, rows, _WIDTH): the moments, then any rows of the grams."""
         start = jnp.minimum(index * _CHUNK, len(y) - _CHUNK)
         chunk_x, chunk_y = materialize(
@@ -46,7 +47,7 @@ def mode_sums(x: Array, y: Array, *, assign: Assign, modes: int, with_grams: boo
         return [_folded(materialize(jnp.where(is_in_mode, values, 0))[:, None] * rows) for values, rows in factors]
 
     def add_chunk(index: Array, sums: list[Array]) -> list[Array]:
-        return list(map(jnp.add, sums, of_chunk(index)))
+        return list(map(jnp.add, sums, chunk_sums(index)))
 
     zeros = [jnp.zeros((modes, rows, _WIDTH)) for rows in (len(x), *range(1, len(x) * with_grams + 1))]
     moment, *lower = map(total, materialize(lax.fori_loop(0, -(-len(y) // _CHUNK), add_chunk, zeros)))
@@ -55,4 +56,4 @@ def mode_sums(x: Array, y: Array, *, assign: Assign, modes: int, with_grams: boo
 
 def _folded(terms: Array) -> Array:
     """Add up the slices of a chunk elementwise, from shape (…, _CHUNK) to (…, _WIDTH)."""
-    return sum(terms[..., start : start + _WIDTH] for start in range(0, _CHUNK, _WIDTH))
+    return cast(Array, sum(terms[..., start : start + _WIDTH] for start in range(0, _CHUNK, _WIDTH)))

@@ -4,6 +4,8 @@ NumPy arrays get the plain forms. Regressors x have shape (d, n), and `best`, of
 With vector outputs, an axis for their q coordinates follows that of the modes.
 """
 
+from typing import cast
+
 import numpy as np
 
 from qbjax._xla.barriers import is_traced_for_cpu, materialize, materialize_together, total, totals_in_one_kernel
@@ -21,7 +23,7 @@ def predictions(weights: Array, regressors: Array) -> Array:
         return weights @ regressors
     columns = materialize(namespace(regressors).moveaxis(weights, -1, 0))
     columns = columns.reshape(*columns.shape, *[1] * (regressors.ndim - 1))
-    return sum(column * row for column, row in zip(columns, regressors, strict=True))
+    return cast(Array, sum(column * row for column, row in zip(columns, regressors, strict=True)))
 
 
 def least_in_size(rows: Array) -> tuple[Array, Array]:
@@ -40,17 +42,19 @@ def least_in_size(rows: Array) -> tuple[Array, Array]:
         best, least = xp.where(is_less, index, best), xp.where(is_less, other, least)
     if not others:
         return best, least
-    return materialize_together(best, least) if rows.ndim == 2 else materialize((best, least))
+    best, least = materialize_together(best, least) if rows.ndim == 2 else materialize((best, least))
+    return best, least
 
 
 def squared_lengths(values: Array) -> Array:
     """Return the squared length at each point, of shape (n,), from scalars (n,) or vectors (q, n)."""
-    return values**2 if values.ndim == 1 else sum(row**2 for row in values)
+    return values**2 if values.ndim == 1 else cast(Array, sum(row**2 for row in values))
 
 
 def grams(x: Array, best: Array, modes: int) -> Array:
     """Return Σ xxᵀ over each mode's points, of shape (modes, d, d)."""
-    xp, size = namespace(x, best), len(x)
+    xp = namespace(x, best)
+    size = len(x)
     if not is_unrolled(x):
         return xp.stack([xp.where(best == mode, x, 0) @ x.T for mode in range(modes)])
     rows, columns = np.tril_indices(size)
@@ -96,6 +100,7 @@ def is_unrolled(x: Array) -> bool:
 
 
 def _suits_one_kernel(x: Array, sums: int) -> bool:
+    """Return whether so many `sums` are taken in a single reduction, as a few are on an accelerator."""
     return not is_traced_for_cpu(x) and sums <= _MOST_IN_A_KERNEL
 
 

@@ -9,9 +9,12 @@ trial is its noise, but a cheaper generator would change every trial of a stored
 quicker, but joining their results costs what that saves.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from enum import IntEnum
+from typing import TYPE_CHECKING, cast
 
 import jax
 import jax.extend.random
@@ -24,6 +27,9 @@ from qbjax._xla.barriers import barrier, materialize, materialize_together
 from qbjax._xla.platform import is_for_cpu
 from qbjax.arrays import Array
 
+if TYPE_CHECKING:
+    from jaxtyping import Float32, PRNGKeyArray
+
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
 # Taylor series on |t| ≤ π/2, to float32's precision.
@@ -31,7 +37,7 @@ _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(6)]
 _COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(7)]
 
 
-class _Use(IntEnum):
+class _Purpose(IntEnum):
     """What a hash is used for, passed as the counter's second word.
 
     It keeps the uses of one key apart, so that `fold_in(k, i)` is not `split(k)[i]`.
@@ -43,7 +49,9 @@ class _Use(IntEnum):
     FOLD_IN = 3
 
 
-def threefry(key: Array, low: Array, high: Array, *, in_two_loops: bool = False) -> tuple[Array, Array]:
+def threefry(
+    key: jax.Array, low: jax.Array, high: jax.Array | np.uint32, *, in_two_loops: bool = False
+) -> tuple[jax.Array, jax.Array]:
     """Hash the counter (low, high) under a key of two uint32, and return the two uint32 words.
 
     It is elementwise. With `in_two_loops`, a CPU stores the words after ten rounds and after twenty, which splits one
@@ -63,7 +71,7 @@ def threefry(key: Array, low: Array, high: Array, *, in_two_loops: bool = False)
     return a, b
 
 
-def normal(key: Array, shape: tuple[int, ...]) -> Array:
+def normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float32[jax.Array, "*shape"]:
     """Draw standard normals in float32: a faster `jax.random.normal`, whose numbers differ from it.
 
     Each Threefry hash gives two normals by Box-Muller, r·cos θ and r·sin θ, where r = √(−2 ln u) for a uniform u and a
@@ -76,15 +84,15 @@ def normal(key: Array, shape: tuple[int, ...]) -> Array:
     Returns:
         A float32 array of that shape.
     """
-    return _draw(_box_muller, jax.random.key_data(key)[:2], _Use.NORMAL, tuple(shape))
+    return _draw(_box_muller, jax.random.key_data(key)[:2], _Purpose.NORMAL, tuple(shape))
 
 
-def fast_key(words: Array) -> Array:
+def fast_key(words: Array) -> jax.Array:
     """Make a key for qbjax's own code from two uint32. Splitting it and drawing from it use `threefry` above."""
-    return jax.random.wrap_key_data(words, impl=_IMPLEMENTATION)
+    return jax.random.wrap_key_data(cast(jax.Array, words), impl=_IMPLEMENTATION)
 
 
-def stock_key(key: Array) -> Array:
+def stock_key(key: Array) -> jax.Array:
     """Return an ordinary JAX key with the same words as `key`.
 
     Users' code gets these, so that it draws what it would draw anywhere.
@@ -92,32 +100,37 @@ def stock_key(key: Array) -> Array:
     return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")
 
 
-def _box_muller(a: Array, b: Array) -> tuple[Array, Array]:
+def _box_muller(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Turn two uint32 words into two independent standard normals.
 
     The top 31 bits of `a` give the radius and its last bit a sign; `b` gives an angle on the right half circle.
     """
     uniform = ((a >> 1).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-31
-    radius = _as_float(_as_bits(jnp.sqrt(-2 * materialize(jnp.log(uniform)))) ^ (a << 31))
+    radius = _bits_to_float(_float_to_bits(jnp.sqrt(-2 * materialize(jnp.log(uniform)))) ^ (a << 31))
     angle = lax.bitcast_convert_type(b, np.int32).astype(np.float32) * (math.pi * 2.0**-32)
-    return radius * _series(_COSINE, angle**2), radius * angle * _series(_SINE, angle**2)
+    return radius * _polynomial(_COSINE, angle**2), radius * angle * _polynomial(_SINE, angle**2)
 
 
 @jax.jit(static_argnums=(0, 2, 3))
-def _draw(transform: Callable[..., tuple[Array, Array]], key: Array, use: _Use, shape: tuple[int, ...]) -> Array:
+def _draw(
+    transform: Callable[..., tuple[jax.Array, jax.Array]], key: jax.Array, purpose: _Purpose, shape: tuple[int, ...]
+) -> jax.Array:
     """Return an array of this shape from the key's two words. `transform` turns each hash into two of its values."""
     size = math.prod(shape)
 
-    def for_keys(words: Array) -> Array:
+    def for_keys(words: jax.Array) -> jax.Array:
         """Return values of shape (size, …) from the words of some keys, of shape (2, …)."""
-        half, others = -(-size // 2), [1] * (words.ndim - 1)
+        half = -(-size // 2)
+        key_axes = [1] * (words.ndim - 1)
         # On an accelerator each value computes its own hash, which saves two trips through memory. With exactly two
         # values, that form sends XLA's simplifier into a loop.
         if not is_for_cpu() and size != 2:
-            places = lax.iota(np.uint32, size).reshape(-1, *others)
-            return jnp.where(places < half, *transform(*threefry(barrier(words), places % half, np.uint32(use))))
-        places = lax.iota(np.uint32, half).reshape(-1, *others)
-        halves = transform(*threefry(barrier(words), places, np.uint32(use), in_two_loops=True))
+            counters = lax.iota(np.uint32, size).reshape(-1, *key_axes)
+            return jnp.where(
+                counters < half, *transform(*threefry(barrier(words), counters % half, np.uint32(purpose)))
+            )
+        counters = lax.iota(np.uint32, half).reshape(-1, *key_axes)
+        halves = transform(*threefry(barrier(words), counters, np.uint32(purpose), in_two_loops=True))
         return materialize(jnp.concatenate(halves)[:size])
 
     # Under vmap the keys go on the last axis, where a scan over lanes or trials wants them: no transposition is left.
@@ -126,23 +139,23 @@ def _draw(transform: Callable[..., tuple[Array, Array]], key: Array, use: _Use, 
     return for_one_key(key).reshape(shape)
 
 
-def _series(coefficients: list[float], square: Array) -> Array:
+def _polynomial(coefficients: list[float], square: jax.Array) -> jax.Array:
     """Evaluate the polynomial in `square` with these coefficients, lowest power first, by Horner's rule."""
-    total = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
+    total = coefficients[-1] * square + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
         total = total * square + coefficient
     return total
 
 
-def _as_float(bits: Array) -> Array:
+def _bits_to_float(bits: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type(bits, np.float32)
 
 
-def _as_bits(values: Array) -> Array:
+def _float_to_bits(values: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type(values, np.uint32)
 
 
-def _words(a: Array, b: Array) -> tuple[Array, Array]:
+def _words(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return the two words unchanged, as the `transform` for random bits.
 
     They must stay integers: a TPU concatenates floats by a maximum, which changes NaNs and denormals.
@@ -150,26 +163,28 @@ def _words(a: Array, b: Array) -> tuple[Array, Array]:
     return a, b
 
 
-def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
+def _random_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
     if width == 64:
         return lax.bitcast_convert_type(_random_bits(key, 32, (*shape, 2)), np.uint64)
-    return _draw(_words, key, _Use.BITS, tuple(shape)).astype(f"uint{width}")
+    return _draw(_words, key, _Purpose.BITS, tuple(shape)).astype(f"uint{width}")
 
 
 @jax.jit
-def _derive(key: Array, counters: Array, use: Array) -> Array:
+def _derive(key: jax.Array, counters: jax.Array, purpose: jax.Array | np.uint32) -> jax.Array:
     """Return the words of a new key for each counter, of shape (*counters.shape, 2), for `split` and `fold_in`."""
     # With `stack` in place of `where`, the two words would be compiled as two hashes. Without the barrier, the hash
     # would be compiled again wherever the key is used.
-    first, second = threefry(barrier(key), jnp.expand_dims(counters, -1), use)
+    first, second = threefry(barrier(key), jnp.expand_dims(counters, -1), purpose)
     return barrier(jnp.where(np.array([True, False]), first, second))
 
 
 _IMPLEMENTATION = jax.extend.random.define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: jnp.stack([np.uint32(0), seed.astype(np.uint32)]),
-    split=lambda key, shape: _derive(key, lax.iota(np.uint32, math.prod(shape)).reshape(shape), np.uint32(_Use.SPLIT)),
-    fold_in=lambda key, data: _derive(key, data, np.uint32(_Use.FOLD_IN)),
+    split=lambda key, shape: _derive(
+        key, lax.iota(np.uint32, math.prod(shape)).reshape(shape), np.uint32(_Purpose.SPLIT)
+    ),
+    fold_in=lambda key, data: _derive(key, data, np.uint32(_Purpose.FOLD_IN)),
     random_bits=_random_bits,
     name="qbjax_threefry",
     tag="qb",

@@ -29,7 +29,7 @@ The states and the noise have the lanes on their first axis. For `written_in_row
 """
 
 
-def states_after(step: Step, states: PyTree, noise: PyTree, first: Array = 0) -> PyTree:
+def states_after(step: Step, states: PyTree, noise: PyTree, first: Array | int = 0) -> PyTree:
     """Return the states after stepping through the rows of noise from `first` on. `first` may be traced."""
     steps = len(jax.tree.leaves(noise)[0])
     if is_for_cpu():
@@ -44,7 +44,10 @@ def states_after(step: Step, states: PyTree, noise: PyTree, first: Array = 0) ->
 
 
 def scanned(step: Step, states: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
-    """Run `lax.scan(step, states, noise)`, unrolled on an accelerator and with a barrier after each step on a CPU."""
+    """Run `lax.scan(step, states, noise)`, unrolled on an accelerator and with a barrier after each step on a CPU.
+
+    Without the barrier, a CPU would compute what the states and the points share once for each.
+    """
     return lax.scan(
         lambda *state_and_noise: materialize(step(*state_and_noise)), states, noise, unroll=1 if is_for_cpu() else TURN
     )
@@ -58,9 +61,7 @@ def written_in_rows(
     start: int = 0,
     state_from: Callable[[Array], PyTree] | None = None,
 ) -> tuple[PyTree, PyTree]:
-    """Step through the noise, writing one row of points after another.
-
-    Return the last states and the buffer.
+    """Step through the noise, writing one row of points after another. Returns the last states and the buffer.
 
     Args:
         step: advances all the lanes by one step.
@@ -77,18 +78,22 @@ def written_in_rows(
     whole_lanes, last_steps = divmod(points, steps)
 
     def write_row(t: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        states, row = step(carry[0], row_at(noise, t))
+        states, buffer = carry
+        states, row = step(states, row_at(noise, t))
         # Without this barrier XLA would take the step twice: once for the states, and once for the buffer.
         if state_from:
-            states = state_from(row := materialize(row))
-        return states, write_points(carry[1], row, start + t * whole_lanes + jnp.minimum(t, last_steps))
+            row = materialize(row)
+            states = state_from(row)
+        return states, write_points(buffer, row, start + t * whole_lanes + jnp.minimum(t, last_steps))
 
     def write_turn(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        states, rows, place = carry[0], [], start + index * TURN * lanes
+        states, buffer = carry
+        place = start + index * TURN * lanes
+        rows = []
         for noise_row in _rows_of_turn(noise, index):
             states, row = step(states, noise_row)
             rows.append(row)
-        buffer = write_points(carry[1], jax.tree.map(lambda *leaves: jnp.concatenate(leaves, -1), *rows), place)
+        buffer = write_points(buffer, jax.tree.map(lambda *leaves: jnp.concatenate(leaves, -1), *rows), place)
         if state_from is None:
             return states, buffer
         # Without this barrier a second kernel would take all the steps again, to get the states.

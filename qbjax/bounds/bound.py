@@ -1,16 +1,21 @@
 """A bound and its declaration: which points it uses, what it pays for mixing, what it needs and what it bounds."""
 
+from __future__ import annotations
+
 import inspect
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from qbjax.arrays import Array
+from qbjax.arrays import Array, Numeric
 from qbjax.bounds.needs import DEPARTURES, NEEDS
 from qbjax.bounds.sample import Losses
 from qbjax.bounds.terms import Terms
 from qbjax.errors import InadmissibleError, choice, instance, number
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 CLAIM = "claim"
 """The `target` of a `Claim`, which supplies its own true value."""
@@ -54,11 +59,11 @@ class Bound:
             `unbounded`.
     """
 
-    function: Callable[..., Array]
+    function: Callable[..., Any]
     points: Literal["all", "spaced", "blocks", "held-out", "envelope"] = "all"
     target: str = "stationary"
     couplings: float | None = None
-    auto_cost: Callable[[Terms], float] = lambda terms: terms.log_term
+    auto_cost: Callable[[Terms], Numeric] = lambda terms: terms.log_term
     needs: tuple[str, ...] = ()
     allows: tuple[str, ...] = ()
 
@@ -73,7 +78,8 @@ class Bound:
         if self.couplings is not None:
             number("couplings", self.couplings, least=0)
 
-    def __call__(self, losses: Losses, terms: Terms) -> Array:
+    def __call__(self, losses: Losses, terms: Terms) -> Float[Array, ""]:
+        """Return the upper bound U on the risk of the model that has these `losses`."""
         return self.function(losses, terms)
 
     @property
@@ -120,7 +126,8 @@ class Bound:
         Held-out points start at index a − 1, which is a whole spacing after the last training point.
         """
         if self.points == "spaced" or self.is_held_out:
-            return slice((spacing - 1) * self.is_held_out, self.size(n, spacing) * spacing, spacing)
+            first = spacing - 1 if self.is_held_out else 0
+            return slice(first, self.size(n, spacing) * spacing, spacing)
         return slice(0, 2 * spacing * self.size(n, spacing) if self.points == "blocks" else n)
 
     def mixing_cost(self, n: int, spacing: int, beta: float, *, after_training: bool = False) -> float:
@@ -164,12 +171,12 @@ class Bound:
         Raises:
             InadmissibleError: if the spacing leaves no points, or no δ.
         """
-        size, cost = self.size(n, spacing), self.mixing_cost(n, spacing, beta, after_training=after_training)
+        size = self.size(n, spacing)
+        cost = self.mixing_cost(n, spacing, beta, after_training=after_training)
         if size < 1:
-            raise InadmissibleError(
-                f"spacing = {spacing:,} leaves no {'pair of blocks' if self.points == 'blocks' else 'point'} "
-                f"in {f'the {n:,} held-out pairs' if self.is_held_out else f'n = {n:,}'}; raise n or lower the spacing"
-            )
+            unit = "pair of blocks" if self.points == "blocks" else "point"
+            pairs = f"the {n:,} held-out pairs" if self.is_held_out else f"n = {n:,}"
+            raise InadmissibleError(f"spacing = {spacing:,} leaves no {unit} in {pairs}; raise n or lower the spacing")
         if cost >= delta:
             raise InadmissibleError(
                 f"spacing = {spacing:,} is inadmissible: with β = {beta:.3g}, mixing takes {cost:.3g} and "
@@ -181,7 +188,8 @@ class Bound:
 
 def times_used(bound: Bound, terms: Terms) -> range:
     """Return the times of the points that the bound uses, counted from the start of the record, training included."""
-    return range(terms.training, terms.training + terms.n)[bound.selection(terms.n, terms.spacing)]
+    training, n, spacing = int(terms.training), int(terms.n), int(terms.spacing)
+    return range(training, training + n)[bound.selection(n, spacing)]
 
 
 def place_of_trial(function: Callable[..., Any]) -> int | None:
@@ -208,7 +216,7 @@ class ListedBound(Bound):
 
     source: str = "beyond the paper"
     caveat: str | None = None
-    split: Callable[[Losses, Terms], tuple[Array, Array]] | None = None
+    split: Callable[[Losses, Terms], tuple[Numeric, Numeric]] | None = None
     by_default: bool = False
     is_sound: bool = True
     uses_bits: bool = True

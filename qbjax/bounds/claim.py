@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from qbjax.arrays import Array
+from qbjax.arrays import Numeric
 from qbjax.bounds.bound import CLAIM, Bound
 from qbjax.bounds.terms import Terms
 from qbjax.errors import choice
@@ -30,7 +30,7 @@ class Claim(Bound):
         function: maps `(trial, terms)` to `(value, limit)`. The claim is violated where the value is above the limit.
     """
 
-    function: Callable[[Any, Terms], tuple[Array, Array]]
+    function: Callable[[Any, Terms], tuple[Numeric, Numeric]]
     target: str = CLAIM
 
     def __post_init__(self) -> None:

@@ -3,6 +3,10 @@
 `qbjax.bounds` defines the symbols.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from qbjax.arrays import Array
 from qbjax.bounds.bound import ListedBound
 from qbjax.bounds.sample import Losses
@@ -10,13 +14,16 @@ from qbjax.bounds.terms import Terms
 from qbjax.bounds.tight import EQUALS_KL, betting
 from qbjax.errors import InadmissibleError, number
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 DEFAULT_TRAINING = 0.05
 """The share of a record that is its training part."""
 DEFAULT_EPSILON = 2.0**-6
 """ε, the half-width of the box of parameters that `refit` covers."""
 
 
-def holdout(losses: Losses, terms: Terms) -> Array:
+def holdout(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Bound the risk of a model fitted on the first n₀ pairs, by `betting` with K = 0 on later ones.
 
     *Proof.* Cut the record into the training part and m = ⌊(n − n₀)/a⌋ test points, each a steps after the last. Making
@@ -30,7 +37,7 @@ def holdout(losses: Losses, terms: Terms) -> Array:
     return betting(losses, terms)
 
 
-def refit(envelope: Losses, terms: Terms) -> Array:
+def refit(envelope: Losses, terms: Terms) -> Float[Array, ""]:
     """Bound the risk of every model whose parameters are each within ε of those fitted on the training part.
 
     This is `holdout` applied to the envelope, whose mean is at least the risk of each of those models. So it covers a

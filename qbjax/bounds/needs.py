@@ -19,6 +19,7 @@ OF_THE_LOSSES = ("independence", "correlation", "kappa")
 """The needs that a process of losses can meet, with no system or model behind it."""
 
 NOT_STATIONARY, HORIZON, UNBOUNDED = "non-stationary", "horizon", "unbounded"
+"""The values that `Bound.allows` may hold, which are the keys of `DEPARTURES`."""
 
 
 class Departure(NamedTuple):

@@ -4,18 +4,24 @@ Theorems and equations are numbered as in that paper, arXiv:2602.15586. Each bou
 `Terms`, and returns the upper bound U on its risk. `qbjax.bounds` defines all the symbols.
 """
 
-import math
+from __future__ import annotations
 
-from qbjax.arrays import Array
+import math
+from typing import TYPE_CHECKING
+
+from qbjax.arrays import Array, Numeric
 from qbjax.bounds.bound import ListedBound
 from qbjax.bounds.needs import NOT_STATIONARY
 from qbjax.bounds.sample import Losses
 from qbjax.bounds.terms import Terms
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 _LN2 = math.log(2)
 
 
-def iid(losses: Losses, terms: Terms) -> Array:
+def iid(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Return the bound of the paper's Theorem 3, for independent pairs.
 
         U = L̂ + M √((K ln 2 + ln(1/δ)) / n)
@@ -25,7 +31,7 @@ def iid(losses: Losses, terms: Terms) -> Array:
     return losses.mean() + terms.loss_max * (terms.log_term / terms.size) ** 0.5
 
 
-def slow(losses: Losses, terms: Terms) -> Array:
+def slow(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Return the slow-rate bound of the paper's Theorem 4, for β-mixing pairs.
 
         U = L̂ + M √(2((K + 1) ln 2 + ln(1/δ′)) / μ),  with δ′ = δ − 2(μ − 1)β(a)
@@ -36,7 +42,7 @@ def slow(losses: Losses, terms: Terms) -> Array:
     return losses.mean() + _slow_width(terms.log_term + _LN2, terms)
 
 
-def slow_split(terms: Terms) -> tuple[Array, Array]:
+def slow_split(terms: Terms) -> tuple[Numeric, Numeric]:
     """Return the mixing-free part of `slow`'s width and the add-on for mixing, as in the paper's equation (22).
 
     They are M √(2(K + 1) ln 2 / μ) and M √(2 ln(1/δ′) / μ). Their sum exceeds the width.
@@ -44,7 +50,7 @@ def slow_split(terms: Terms) -> tuple[Array, Array]:
     return _slow_width(terms.complexity + _LN2, terms), _slow_width(terms.confidence, terms)
 
 
-def fast(losses: Losses, terms: Terms) -> Array:
+def fast(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Return the fast-rate bound of the paper's Theorem 5, as its Appendix C proves it, for β-mixing pairs.
 
         U = L̂ + √(2MA·L̂/m) + 4MA/m,  with A = K ln 2 + ln(1/δ″) and δ″ = δ − (m − 1)β(a)
@@ -56,7 +62,7 @@ def fast(losses: Losses, terms: Terms) -> Array:
     return empirical + _fast_width(terms.log_term, empirical, terms)
 
 
-def fast_split(losses: Losses, terms: Terms) -> tuple[Array, Array]:
+def fast_split(losses: Losses, terms: Terms) -> tuple[Numeric, Numeric]:
     """Return the mixing-free part of `fast`'s width and the add-on for mixing, as in the paper's equation (23).
 
     They are that width with K ln 2 in place of A, and with ln(1/δ″) in place of A.
@@ -65,19 +71,20 @@ def fast_split(losses: Losses, terms: Terms) -> tuple[Array, Array]:
     return _fast_width(terms.complexity, empirical, terms), _fast_width(terms.confidence, empirical, terms)
 
 
-def fast_as_printed(losses: Losses, terms: Terms) -> Array:
+def fast_as_printed(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Return the paper's Theorem 5 as it is printed. This bound is false, and is here for comparison only.
 
         U = L̂ + √((2MK ln 2 + ln(1/δ″)) L̂/m) + (4MK ln 2 + ln(1/δ″))/m
 
     A pair of brackets is missing, so M multiplies K ln 2 but not ln(1/δ″). The symbols are those of `fast`.
     """
-    empirical, scaled = losses.mean(), terms.loss_max * terms.complexity
+    empirical = losses.mean()
+    scaled = terms.loss_max * terms.complexity
     root = ((2 * scaled + terms.confidence) * empirical / terms.size) ** 0.5
     return empirical + root + (4 * scaled + terms.confidence) / terms.size
 
 
-def rademacher(losses: Losses, terms: Terms) -> Array:
+def rademacher(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Return the bound of Massucci, Lauer and Gilson (2022), which is the paper's equation (9).
 
         U = L̂ + 16rΛ √(C Σ‖x‖²) / μ + 12r² √(ln(4/δ‴) / 2μ),  with δ‴ = δ − 4(μ − 1)β(a)
@@ -90,7 +97,7 @@ def rademacher(losses: Losses, terms: Terms) -> Array:
     return losses.mean() + complexity + mixing
 
 
-def rademacher_split(terms: Terms) -> tuple[Array, Array]:
+def rademacher_split(terms: Terms) -> tuple[Numeric, Numeric]:
     """Return the two terms of `rademacher`'s width: the mixing-free complexity, and the part for mixing.
 
     They are 16rΛ √(C Σ‖x‖²) / μ and 12r² √(ln(4/δ‴) / 2μ), with M = 4r², as in the paper's equation (9).
@@ -100,11 +107,13 @@ def rademacher_split(terms: Terms) -> tuple[Array, Array]:
     return complexity, 12 * clip**2 * ((terms.confidence + 2 * _LN2) / (2 * terms.size)) ** 0.5
 
 
-def _slow_width(log_term: Array, terms: Terms) -> Array:
+def _slow_width(log_term: Numeric, terms: Terms) -> Numeric:
+    """Return M √(2A/μ), where A is `log_term`."""
     return terms.loss_max * (2 * log_term / terms.size) ** 0.5
 
 
-def _fast_width(log_term: Array, empirical: Array, terms: Terms) -> Array:
+def _fast_width(log_term: Numeric, empirical: Array, terms: Terms) -> Array:
+    """Return √(2MA·L̂/m) + 4MA/m, where A is `log_term` and L̂ is `empirical`."""
     scale = terms.loss_max * (log_term / terms.size)
     return (2 * scale) ** 0.5 * empirical**0.5 + 4 * scale
 

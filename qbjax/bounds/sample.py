@@ -1,13 +1,22 @@
 """The losses of one model, as a bound sees them."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
-from qbjax.arrays import Array, namespace
+from qbjax.arrays import Array, Numeric, namespace
 from qbjax.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+Elementwise: TypeAlias = Callable[['Float[Array, "points"]'], 'Float[Array, "*extra points"]']
+"""A function of each loss. It keeps the points on the last axis, and may add leading axes."""
 
 
 class Losses(ABC):
@@ -18,21 +27,21 @@ class Losses(ABC):
     """
 
     @abstractmethod
-    def mean(self, function: Callable[[Array], Array] | None = None) -> Array:
+    def mean(self, function: Elementwise | None = None) -> Float[Array, "*extra"]:
         """Return the mean of the losses or, if `function` is given, the mean of `function(losses)`.
 
         The function must work elementwise, with the points on the last axis. It may add leading axes, which the result
         keeps.
         """
 
-    def array(self) -> Array:
+    def array(self) -> Float[Array, "points"]:
         """Return the losses as a vector in time order. In a study, only a bound on all the points may call this."""
         raise InputError(
             "losses.array() is for bounds that use all the points of a record; "
             "use losses.mean() and losses.mean(function)"
         )
 
-    def mean_log_complement(self, rates: Array) -> Array:
+    def mean_log_complement(self, rates: Float[Array, "rates"]) -> Float[Array, "rates"]:
         """Return mean ln(1 − γ·loss) for each γ of the vector `rates`, none of which may exceed 1/M."""
         xp = namespace(rates, self.mean())
         # Rounding can put γ·loss just above 1, where the logarithm would be NaN instead of −∞.
@@ -43,12 +52,12 @@ class Losses(ABC):
 class ArrayLosses(Losses):
     """`Losses` that are held in `values`, a NumPy or JAX vector with one entry for each point that is used."""
 
-    values: Array
+    values: Float[Array, "points"]
 
-    def mean(self, function: Callable[[Array], Array] | None = None) -> Array:
+    def mean(self, function: Elementwise | None = None) -> Float[Array, "*extra"]:
         return (function(self.values) if function else self.values).mean(-1)
 
-    def array(self) -> Array:
+    def array(self) -> Float[Array, "points"]:
         return self.values
 
 
@@ -61,12 +70,12 @@ class WorstCaseLosses(Losses):
         loss_max: M, the largest possible loss.
     """
 
-    empirical: Array
-    loss_max: Array
+    empirical: Numeric
+    loss_max: Numeric
 
-    def mean(self, function: Callable[[Array], Array] | None = None) -> Array:
+    def mean(self, function: Elementwise | None = None) -> Float[Array, "*extra"]:
         if function is None:
-            return self.empirical
+            return cast(Array, self.empirical)  # a plain float stays one, and serves as an array of shape ()
         xp = namespace(self.empirical, self.loss_max)
         share = self.empirical / self.loss_max
         weights = xp.asarray([1 - share, share])

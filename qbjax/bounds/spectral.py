@@ -1,22 +1,28 @@
 """A bound on all the losses of a Markov chain, from its spectral gap."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from qbjax.arrays import Array, namespace, repeat_while
 from qbjax.bounds.bound import ListedBound
 from qbjax.bounds.sample import Losses
 from qbjax.bounds.terms import Terms
-from qbjax.bounds.tight import WORST_CASE, grid_of_rates, wealth_bound
+from qbjax.bounds.tight import ALMOST_ONE, WORST_CASE, grid_of_rates, wealth_bound
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 _MOST_STEPS = 32
 _SETTLED = 1e-4
 """Newton's method stops after a step below this share of the bound's width. The error left is about its square."""
-_ALMOST_ONE = 1 - 2.0**-20
 _NEARLY_FROZEN = 0.98
 """Above this ρ, rounding spoils the choice of the best γ, so every γ is tried in turn, for all `_MOST_STEPS`."""
 
 
-def gap(losses: Losses, terms: Terms) -> Array:
+def gap(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Bound the stationary risk from all n losses of a Markov chain whose maximal correlation at lag a is ρ < 1.
 
     U is the least u ≤ M at which, for some γ of the grid 2⁻ʲ/M with j = 0…7,
@@ -49,17 +55,19 @@ def gap(losses: Losses, terms: Terms) -> Array:
     def newton(state: tuple[Array, ...]) -> tuple[Array, ...]:
         """Pick a γ and take one Newton step. The state is (steps taken, least u so far, the u before that)."""
         steps, best, _ = state
-        u = xp.minimum(best, _ALMOST_ONE * loss_max)
+        u = xp.minimum(best, ALMOST_ONE * loss_max)
         share = rates * (1 - rho) * u
         # This cheap form of the left side picks a γ. Its two means cancel as ρ nears 1, so there each γ is tried in
         # turn.
         left_sides = mean_logs - xp.log1p(-share) - losses.mean_log_complement(rates * rho / (1 - share))
-        most_promising, turn = xp.argmax(xp.where(xp.isfinite(left_sides), left_sides, -xp.inf)), steps % len(rates)
+        most_promising = xp.argmax(xp.where(xp.isfinite(left_sides), left_sides, -xp.inf))
+        turn = steps % len(rates)
         rate = rates[xp.where((rho > _NEARLY_FROZEN) & xp.isfinite(mean_logs[turn]), turn, most_promising)]
 
         def side_and_slope(loss: Array) -> Array:
             """Return each point's term of the left side, in a form that does not cancel, and its derivative in u."""
-            complement, u_weight = 1 - rate * loss, rate * (1 - rho)
+            complement = 1 - rate * loss
+            u_weight = rate * (1 - rho)
             return xp.stack(
                 [-xp.log1p(-u_weight * (u - loss) / complement), u_weight / (complement - u_weight * (u - loss))]
             )
@@ -74,7 +82,8 @@ def gap(losses: Losses, terms: Terms) -> Array:
         independent = wealth_bound(rates, mean_logs, budget).min()
         independent = independent * (1 + 16 * xp.finfo(independent.dtype).eps)
         start = xp.minimum(mean + (independent - mean) / (1 - rho), loss_max)
-        return repeat_while(is_moving, newton, (xp.int32(0), start, start + loss_max))[1]
+        first_state: tuple[Array, ...] = xp.int32(0), start, start + loss_max
+        return repeat_while(is_moving, newton, first_state)[1]
 
 
 LISTED = {"gap": ListedBound(gap, needs=("correlation",), caveat=WORST_CASE)}

@@ -9,21 +9,28 @@ By Markov's inequality that has probability at most e^(−A). The code calls A/N
 other symbols.
 """
 
+from __future__ import annotations
+
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qbjax.arrays import Array, namespace, repeat
+from qbjax.arrays import Array, Numeric, namespace, repeat
 from qbjax.bounds.bound import ListedBound
 from qbjax.bounds.needs import HORIZON, NOT_STATIONARY
 from qbjax.bounds.sample import Losses
 from qbjax.bounds.terms import Terms
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 _GRID = [0.5**power for power in range(8)]
 """The values of γM that the bounds on a grid try."""
 _NEWTON_STEPS = 8
 _SEARCH_STEPS = 4
-_ALMOST_ONE = 1 - 2.0**-20
+ALMOST_ONE = 1 - 2.0**-20
+"""The limit on shares of M, which keeps ln(1 − share) finite in float32."""
 _TINY = 1e-30
 
 EQUALS_KL = "from the mean alone this equals kl; on real losses it is at most that"
@@ -31,7 +38,7 @@ EQUALS_KL = "from the mean alone this equals kl; on real losses it is at most th
 WORST_CASE = "from the mean alone this is the worst case; on real losses it is at most that"
 
 
-def kl(losses: Losses, terms: Terms) -> Array:
+def kl(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Return Chernoff's bound, for β-mixing pairs.
 
         U = M · max{q : kl(L̂/M ‖ q) ≤ A/m}
@@ -47,7 +54,7 @@ def kl(losses: Losses, terms: Terms) -> Array:
     return terms.loss_max * _invert_kl(losses.mean() / terms.loss_max, terms.log_term / terms.size)
 
 
-def betting(losses: Losses, terms: Terms) -> Array:
+def betting(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Return the betting bound, for β-mixing pairs. It is never above `kl`, and far below it if the losses are small.
 
         U = inf over γ in (0, 1/M] of (1 − exp(mean ln(1 − γ·loss) − A/m)) / γ
@@ -68,12 +75,13 @@ def betting(losses: Losses, terms: Terms) -> Array:
     By concavity, ln(1 − γℓ) ≥ (ℓ/M) ln(1 − γM), so G is largest when every loss is 0 or M, and there its infimum is
     `kl`. qbjax returns the lesser of its search and `kl`, so `betting` ≤ `kl` ≤ `fast` on every sample.
     """
-    best, budget = kl(losses, terms), terms.log_term / terms.size
+    best = kl(losses, terms)
+    budget = terms.log_term / terms.size
     xp = namespace(best)
     mean = losses.mean() / terms.loss_max
     variance = losses.mean(lambda loss: (loss / terms.loss_max - mean) ** 2)
-    most_stake = -math.log1p(-_ALMOST_ONE)
-    stake = xp.minimum(xp.log1p(xp.sqrt(2 * budget / (variance + _TINY))), most_stake)
+    max_stake = -math.log1p(-ALMOST_ONE)
+    stake = xp.minimum(xp.log1p(xp.sqrt(2 * budget / (variance + _TINY))), max_stake)
 
     def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
         """Evaluate the bound at `stake`, keep the least so far, and take one secant step to the next stake."""
@@ -87,13 +95,14 @@ def betting(losses: Losses, terms: Terms) -> Array:
         slope = xp.where(
             log_step == 0, 2.0, xp.clip((excess - last_excess) / xp.where(log_step == 0, 1, log_step), 0.5, 16)
         )
-        next_stake = xp.minimum(stake * xp.exp(xp.clip(-excess / slope, -3, 3)), most_stake)
+        next_stake = xp.minimum(stake * xp.exp(xp.clip(-excess / slope, -3, 3)), max_stake)
         return xp.minimum(best, wealth_bound(rate, mean_log, budget)), next_stake, stake, excess
 
-    return repeat(_SEARCH_STEPS, improve, (best, stake, stake, 0 * stake))[0]
+    start: tuple[Array, ...] = best, stake, stake, 0 * stake
+    return repeat(_SEARCH_STEPS, improve, start)[0]
 
 
-def gaussian(losses: Losses, terms: Terms) -> Array:
+def gaussian(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Bound the risk on a stationary Gaussian AR(1), whose n losses count as n/p independent ones.
 
         U = min over γ = 2⁻ʲ/M, j = 0…7, of (1 − exp(mean ln(1 − γ·loss) − p·A₈/n)) / γ
@@ -110,7 +119,7 @@ def gaussian(losses: Losses, terms: Terms) -> Array:
     return _best_on_grid(losses, terms, terms.size / terms.decoupling)
 
 
-def martingale(losses: Losses, terms: Terms) -> Array:
+def martingale(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Bound the *path risk*, the mean of E[loss | past] along this record. It assumes nothing of the process.
 
         U = min over γ = 2⁻ʲ/M, j = 0…7, of (1 − exp(mean ln(1 − γ·loss) − H·A₈/n)) / γ
@@ -130,7 +139,7 @@ def martingale(losses: Losses, terms: Terms) -> Array:
     return _best_on_grid(losses, terms, terms.size / terms.horizon)
 
 
-def drift(losses: Losses, terms: Terms) -> Array:
+def drift(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Bound the mean risk of m spaced points. Unlike `betting`, this holds even if their risks differ.
 
         U = min over γ = 2⁻ʲ/M, j = 0…7, of (1 − exp(mean ln(1 − γ·loss) − (A + ln 8)/m)) / γ
@@ -149,7 +158,7 @@ def drift(losses: Losses, terms: Terms) -> Array:
     return _best_on_grid(losses, terms, terms.size)
 
 
-def grid_of_rates(losses: Losses, terms: Terms, size: Array) -> tuple[Array, Array]:
+def grid_of_rates(losses: Losses, terms: Terms, size: Numeric) -> tuple[Array, Numeric]:
     """Return the eight rates γ = 2⁻ʲ/M for j = 0…7, and the budget (A + ln 8)/N, where N is `size`.
 
     The ln 8 pays for choosing among the eight after seeing the losses.
@@ -158,14 +167,14 @@ def grid_of_rates(losses: Losses, terms: Terms, size: Array) -> tuple[Array, Arr
     return rates, (terms.log_term + math.log(len(_GRID))) / size
 
 
-def _best_on_grid(losses: Losses, terms: Terms, size: Array) -> Array:
+def _best_on_grid(losses: Losses, terms: Terms, size: Numeric) -> Array:
     """Return the least G over the grid of rates, when the losses count as `size` independent ones."""
     rates, budget = grid_of_rates(losses, terms, size)
     with np.errstate(divide="ignore"):  # a loss of M at γ = 1/M has the logarithm −∞, and G = M
         return wealth_bound(rates, losses.mean_log_complement(rates), budget).min()
 
 
-def wealth_bound(rate: Array, mean_log: Array, budget: Array) -> Array:
+def wealth_bound(rate: Array, mean_log: Array, budget: Numeric) -> Array:
     """Return G = (1 − exp(mean_log − budget)) / γ.
 
     γ is `rate`, `mean_log` is mean ln(1 − γ·loss), and `budget` is A/N.
@@ -173,14 +182,14 @@ def wealth_bound(rate: Array, mean_log: Array, budget: Array) -> Array:
     return -namespace(mean_log).expm1(mean_log - budget) / rate
 
 
-def _invert_kl(p: Array, budget: Array) -> Array:
+def _invert_kl(p: Array, budget: Numeric) -> Array:
     """Return the q ≥ p with kl(p ‖ q) = budget, where kl is the divergence between two Bernoulli laws.
 
     The divergence is convex in u = ln((1 − p)/(1 − q)), so Newton's steps from above stay above the root: stopping
     early could only widen the bound.
     """
     xp = namespace(p, budget)
-    safe_p = xp.clip(p, _TINY, _ALMOST_ONE)
+    safe_p = xp.clip(p, _TINY, ALMOST_ONE)
     # Start from the lesser of two upper bounds on u. Bernstein's is used only where it is small.
     bernstein = (xp.sqrt(2 * safe_p * budget) + 2 * budget) / (1 - safe_p)
     u = (budget - safe_p * xp.log(safe_p)) / (1 - safe_p)
@@ -193,7 +202,7 @@ def _invert_kl(p: Array, budget: Array) -> Array:
         return (u - (divergence - budget) * (safe_p + gap) / gap,)
 
     (u,) = repeat(_NEWTON_STEPS, newton, (u,))
-    return xp.where(p > _ALMOST_ONE, 1.0, safe_p - (1 - safe_p) * xp.expm1(-u))
+    return xp.where(p > ALMOST_ONE, 1.0, safe_p - (1 - safe_p) * xp.expm1(-u))
 
 
 LISTED = {

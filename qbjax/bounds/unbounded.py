@@ -1,13 +1,20 @@
 """A bound for losses with no maximum."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from qbjax.arrays import Array, namespace
 from qbjax.bounds.bound import ListedBound
 from qbjax.bounds.needs import UNBOUNDED
 from qbjax.bounds.sample import Losses
 from qbjax.bounds.terms import Terms
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
-def kurtosis(losses: Losses, terms: Terms) -> Array:
+
+def kurtosis(losses: Losses, terms: Terms) -> Float[Array, ""]:
     """Bound the risk L of a loss with no maximum, given that E loss² ≤ κL² for every model.
 
         U = L̂ / (1 − √(2κA/m)),  or ∞ if 2κA ≥ m
