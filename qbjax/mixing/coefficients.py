@@ -35,12 +35,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError, floats, integer, number
 from qbjax.interfaces import as_scalar
 
-_A_TRANSITION = "transition must be a square matrix of probabilities whose rows each sum to 1"
+_TRANSITION_RULE = "transition must be a square matrix of probabilities whose rows each sum to 1"
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class Geometric:
         number("rate", self.rate, least=0, below=1)
 
     def __call__(self, lag: int) -> float:
+        """Return the assumed bound on β(lag)."""
         return min(1.0, self.scale * self.rate**lag)
 
 
@@ -97,7 +98,7 @@ def lipschitz_beta(constant: float, size: int, lag: int) -> float:
     return 1.0 if lag < 1 else math.erf(math.sqrt(size) * rho / (2 * math.sqrt(1 - rho**2)))
 
 
-def chain_beta(transition: Array, lag: int) -> float:
+def chain_beta(transition: ArrayLike, lag: int) -> float:
     """Return the exact β(lag) = Σᵢ πᵢ · ½‖P^lag(i, ·) − π‖₁ of a stationary finite Markov chain.
 
     P is `transition`, of shape (states, states), whose row i is the law of the state that follows i. π is its
@@ -106,11 +107,11 @@ def chain_beta(transition: Array, lag: int) -> float:
     >>> round(chain_beta([[0.5, 0.5], [1, 0]], 2), 6)
     0.111111
     """
-    law, departure = _departure(transition, lag)
-    return float(law @ np.abs(departure).sum(1) / 2)
+    law, deviation = _law_and_deviation(transition, lag)
+    return float(law @ np.abs(deviation).sum(1) / 2)
 
 
-def chain_correlation(transition: Array, lag: int) -> float:
+def chain_correlation(transition: ArrayLike, lag: int) -> float:
     """Return the exact maximal correlation ρ(lag) = ‖D^½ (P^lag − 1π) D^−½‖₂ of a stationary finite Markov chain.
 
     P is `transition`, of shape (states, states), π is its stationary law and D = diag π.
@@ -118,43 +119,46 @@ def chain_correlation(transition: Array, lag: int) -> float:
     >>> round(chain_correlation([[0.9, 0.1], [0.3, 0.7]], 2), 6)
     0.36
     """
-    law, departure = _departure(transition, lag)
+    law, deviation = _law_and_deviation(transition, lag)
     # A state that the chain leaves for good has no weight, though rounding may give it some.
     reaches = np.linalg.matrix_power(np.eye(len(law), dtype=bool) | (np.asarray(transition) > 0), len(law))
     recurrent = np.flatnonzero(reaches[law.argmax()])
     roots = np.sqrt(np.maximum(law[recurrent], 1e-300))
-    correlation = float(np.linalg.norm(roots[:, None] * departure[np.ix_(recurrent, recurrent)] / roots, 2))
+    correlation = float(np.linalg.norm(roots[:, None] * deviation[np.ix_(recurrent, recurrent)] / roots, 2))
     return 1.0 if correlation > 1 - 1e-12 else correlation
 
 
-def _departure(transition: Array, lag: int) -> tuple[Array, Array]:
+def _law_and_deviation(transition: ArrayLike, lag: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the stationary law π and P^lag − 1π, the distance of each row from it.
 
     The latter is computed as a power of P − 1π, which keeps its relative precision. Subtracting after taking the power
     would stall at rounding error.
     """
-    law, lag = stationary_law(transition), integer("lag", as_scalar(lag), least=0)
-    return law, np.linalg.matrix_power(transition - law, lag) if lag else np.eye(len(law)) - law
+    law = stationary_law(transition)
+    lag = integer("lag", as_scalar(lag), least=0)
+    if lag == 0:
+        return law, np.eye(len(law)) - law
+    return law, np.linalg.matrix_power(np.asarray(transition) - law, lag)
 
 
-def stationary_law(transition: Array) -> Array:
+def stationary_law(transition: ArrayLike) -> np.ndarray:
     """Return the stationary law π of a transition matrix. Raises `InputError` unless the chain forgets its start."""
     matrix = floats("transition", transition)
     is_square = matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1] > 0
     if not is_square:
-        raise InputError(f"{_A_TRANSITION}; its shape is {matrix.shape}")
-    return _law_of(tuple(map(tuple, matrix.tolist()))).copy()
+        raise InputError(f"{_TRANSITION_RULE}; its shape is {matrix.shape}")
+    return _cached_law(tuple(map(tuple, matrix.tolist()))).copy()
 
 
 @lru_cache(16)  # a search for a spacing asks at every lag
-def _law_of(rows: tuple[tuple[float, ...], ...]) -> Array:
+def _cached_law(rows: tuple[tuple[float, ...], ...]) -> np.ndarray:
     """Validate a square transition matrix, given as tuples so that it can be cached, and return its stationary law."""
     matrix = np.array(rows)
     for index, row in enumerate(matrix):
         if not (row >= 0).all():
-            raise InputError(f"{_A_TRANSITION}; row {index} holds {row.min():g}")
+            raise InputError(f"{_TRANSITION_RULE}; row {index} holds {row.min():g}")
         if abs(row.sum() - 1) > 1e-9:
-            raise InputError(f"{_A_TRANSITION}; row {index} sums to {row.sum():.12g}")
+            raise InputError(f"{_TRANSITION_RULE}; row {index} sums to {row.sum():.12g}")
     values, vectors = np.linalg.eig(matrix.T)
     if (np.abs(values) > 1 - 1e-12).sum() > 1:
         raise InputError("transition is periodic or has several closed classes, so the chain never mixes")

@@ -17,11 +17,10 @@ the long run.
 import math
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.mixing.gaussian import whitened
 
 if TYPE_CHECKING:
@@ -39,20 +38,21 @@ class LinearDynamics:
         noise: the standard deviation of the noise on each coordinate, of shape (size,).
     """
 
-    matrices: Array
-    noise: Array
+    matrices: np.ndarray
+    noise: np.ndarray
 
     def __hash__(self) -> int:
         return hash((self.matrices.tobytes(), self.noise.tobytes()))
 
-    def __eq__(self, other: Any) -> bool:
-        names = (field.name for field in fields(self))
-        return type(self) is type(other) and all(np.array_equal(getattr(self, p), getattr(other, p)) for p in names)
+    def __eq__(self, other: object) -> bool:
+        if type(self) is not type(other):
+            return False
+        return all(np.array_equal(getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
 
     @cached_property
-    def _second_moment_map(self) -> Array:
+    def _second_moment_map(self) -> np.ndarray:
         """The matrix of X ↦ E AXAᵀ on the flattened X, which takes E ssᵀ one step on, apart from the noise."""
-        return sum(np.kron(matrix, matrix) for matrix in self.matrices) / len(self.matrices)
+        return np.asarray(sum(np.kron(matrix, matrix) for matrix in self.matrices)) / len(self.matrices)
 
     def mean_square_radius(self) -> float:
         """Return the rate at which E‖s‖² forgets the start. The system is stable if it is below 1."""
@@ -60,15 +60,18 @@ class LinearDynamics:
             return float(np.abs(np.linalg.eigvals(self.matrices[0])).max() ** 2)
         return float(np.abs(np.linalg.eigvals(self._second_moment_map)).max())
 
-    def covariance(self) -> Array:
+    def covariance(self) -> np.ndarray:
         """Return the stationary E ssᵀ, by solving the Lyapunov equation."""
-        size = len(self.noise)
-        forcing = np.diag(self.noise**2).ravel()
-        return np.linalg.solve(np.eye(size**2) - self._second_moment_map, forcing).reshape(size, size)
+        return self._stationary_moments(np.diag(self.noise**2))
 
-    def moments_by_mode(self) -> Array:
+    def moments_by_mode(self) -> np.ndarray:
         """Return the stationary E[ssᵀ; the next mode is j] for each j, with shape (modes, size, size)."""
         return np.broadcast_to(self.covariance() / len(self.matrices), self.matrices.shape)
+
+    def _stationary_moments(self, forcing: np.ndarray) -> np.ndarray:
+        """Solve X = `_second_moment_map` · X + `forcing` for the second moments X, in the shape of `forcing`."""
+        moments = np.linalg.solve(np.eye(forcing.size) - self._second_moment_map, forcing.ravel())
+        return moments.reshape(forcing.shape)
 
 
 @lru_cache(maxsize=2**16)
@@ -98,8 +101,12 @@ def _single_mode(dynamics: LinearDynamics, lag: int) -> float:
 
 
 @lru_cache(maxsize=64)
-def _whitened(dynamics: LinearDynamics) -> Array:
-    """Return the single mode's matrix in coordinates in which the stationary covariance is the identity."""
+def _whitened(dynamics: LinearDynamics) -> np.ndarray:
+    """Return the single mode's matrix in coordinates in which the stationary covariance is the identity.
+
+    `GaussianDynamics` calls the same `whitened`, but rotates the state first. That moves the last digits of β, which
+    stored results hold, so it is not used here.
+    """
     return whitened(dynamics.matrices[0], np.diag(dynamics.noise))[1]
 
 

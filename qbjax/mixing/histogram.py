@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError, floats, integer
 
 _MOST_CELLS = 2**22
@@ -21,7 +21,7 @@ class BetaEstimate(NamedTuple):
 
 
 def histogram_beta(
-    series: Array, lag: int, *, bins: int = 8, window: int = 1, ages: Array | None = None
+    series: ArrayLike, lag: int, *, bins: int = 8, window: int = 1, ages: ArrayLike | None = None
 ) -> BetaEstimate:
     """Estimate β(lag) from one series, by the histogram estimator of McDonald, Shalizi and Schervish (2011).
 
@@ -40,7 +40,8 @@ def histogram_beta(
         A `BetaEstimate`, which holds the estimate and its noise floor.
     """
     values = floats("the series", series)
-    lag, bins = integer("lag", lag, least=1), integer("bins", bins, least=2, most=2048)
+    lag = integer("lag", lag, least=1)
+    bins = integer("bins", bins, least=2, most=2048)
     window = integer("window", window, least=1, most=11)
     cells = bins**window
     if cells**2 > _MOST_CELLS:
@@ -48,13 +49,14 @@ def histogram_beta(
     if values.ndim != 1 or not np.isfinite(values).all():
         raise InputError("the series must be one column of finite numbers")
     span = lag + 2 * (window - 1)
-    starts = np.flatnonzero((np.arange(len(values)) if ages is None else np.asarray(ages)) >= span) - span
+    ages = np.arange(len(values)) if ages is None else np.asarray(ages)
+    starts = np.flatnonzero(ages >= span) - span
     pairs = len(starts)
     if pairs < 2:
         raise InputError(f"a series of {len(values):,} values is too short for lag {lag:,}; lower the lag")
 
-    levels = _levels(values, bins)
-    codes = np.lib.stride_tricks.sliding_window_view(levels, window) @ bins ** np.arange(window)
+    indices = _bin_indices(values, bins)
+    codes = np.lib.stride_tricks.sliding_window_view(indices, window) @ bins ** np.arange(window)
     joint_codes = codes[starts] * cells + codes[starts + lag + window - 1]
     joint = np.bincount(joint_codes, minlength=cells**2).reshape(cells, -1) / pairs
     past, future = joint.sum(1), joint.sum(0)
@@ -65,7 +67,7 @@ def histogram_beta(
     )
 
 
-def _levels(values: Array, bins: int) -> Array:
+def _bin_indices(values: np.ndarray, bins: int) -> np.ndarray:
     """Return the index of each value's bin. A series with at most `bins` distinct values gets one bin for each."""
     distinct = np.unique(values)
     edges = distinct[:-1] if len(distinct) <= bins else np.quantile(values, np.arange(1, bins) / bins)

@@ -25,12 +25,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import accumulate
 
 import numpy as np
 from scipy.special import erf
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.mixing.coefficients import stationary_law
 from qbjax.mixing.coupling import LinearDynamics
@@ -50,27 +48,27 @@ _SINGULAR = 1e-13
 class JumpDynamics(LinearDynamics):
     """`LinearDynamics` whose modes follow a Markov chain. Row i of `transition` is the law of the mode after i."""
 
-    transition: Array
+    transition: np.ndarray
 
     @cached_property
-    def law(self) -> Array:
+    def law(self) -> np.ndarray:
         """The stationary law of the modes."""
         return stationary_law(self.transition)
 
     @cached_property
-    def _second_moment_map(self) -> Array:
+    def _second_moment_map(self) -> np.ndarray:
         """The matrix that takes the flattened `moments_by_mode` one step on, apart from the noise."""
         squares = [np.kron(matrix, matrix) for matrix in self.matrices]
         return np.block(
             [[share * square for share, square in zip(into, squares, strict=True)] for into in self.transition.T]
         )
 
-    def moments_by_mode(self) -> Array:
-        forcing = np.outer(self.law, np.diag(self.noise**2)).ravel()
-        solved = np.linalg.solve(np.eye(len(forcing)) - self._second_moment_map, forcing)
-        return solved.reshape(self.matrices.shape)
+    def moments_by_mode(self) -> np.ndarray:
+        """Return the stationary E[ssᵀ; the next mode is j] for each j, with shape (modes, size, size)."""
+        return self._stationary_moments(self.law[:, None, None] * np.diag(self.noise**2))
 
-    def covariance(self) -> Array:
+    def covariance(self) -> np.ndarray:
+        """Return the stationary E ssᵀ, of shape (size, size)."""
         return self.moments_by_mode().sum(0)
 
 
@@ -80,23 +78,24 @@ def proved_beta(dynamics: LinearDynamics, lag: int, steps: int | None = None) ->
     `steps` is r, the number of last steps in which the copies' noise differs. By default, the result is the least bound
     over every r that `_reaches` offers.
     """
-    coupling = _coupled(dynamics)
-    return min([1.0, *(coupling.beta(lag, r) for r in ([steps] if steps else coupling.choices) if r <= lag)])
+    coupling = _coupling_for(dynamics)
+    candidates = [steps] if steps else coupling.usable_steps
+    return min([1.0, *(coupling.beta(lag, r) for r in candidates if r <= lag)])
 
 
 @lru_cache(maxsize=8)
-def _coupled(dynamics: LinearDynamics) -> "_IndependentModes | _MarkovModes":
+def _coupling_for(dynamics: LinearDynamics) -> "_IndependentModes | _MarkovModes":
     return _MarkovModes(dynamics) if isinstance(dynamics, JumpDynamics) else _IndependentModes(dynamics)
 
 
 class _IndependentModes:
-    """The bound for i.i.d. modes, which the two copies share throughout. `choices` lists the usable values of r."""
+    """The bound for i.i.d. modes, which the two copies share throughout. `usable_steps` lists the values of r."""
 
     def __init__(self, dynamics: LinearDynamics) -> None:
         modes = len(dynamics.matrices)
         self._reaches = _reaches(dynamics, np.full((modes, modes), 1 / modes))
-        self.choices = list(self._reaches)
-        self._moments = _Table(dynamics.covariance(), lambda moment: _through(dynamics.matrices, moment).mean(0))
+        self.usable_steps = list(self._reaches)
+        self._moments = _Iterates(dynamics.covariance(), lambda moment: _propagated(dynamics.matrices, moment).mean(0))
 
     def beta(self, lag: int, steps: int) -> float:
         """Return erf(½ √tr(H · T^(lag − r)(X))) for r = `steps`, where T(X) = E AXAᵀ and X is the stationary E ssᵀ."""
@@ -105,7 +104,7 @@ class _IndependentModes:
 
 
 class _MarkovModes:
-    """The bound for modes that follow a chain. `choices` lists the usable values of r.
+    """The bound for modes that follow a chain. `usable_steps` lists the values of r.
 
     The copies' modes are coupled as closely as each step allows, and stay together once they meet.
     """
@@ -113,14 +112,15 @@ class _MarkovModes:
     def __init__(self, dynamics: JumpDynamics) -> None:
         matrices, transition = dynamics.matrices, dynamics.transition
         reaches = _reaches(dynamics, transition)
-        self.choices = list(reaches)  # more steps shorten the distance, but leave the modes fewer in which to meet
+        # More steps shorten the distance, but leave the modes fewer in which to meet.
+        self.usable_steps = list(reaches)
 
-        def one_step_earlier(reach: Array) -> Array:
+        def one_step_earlier(reach: np.ndarray) -> np.ndarray:
             """Extend the reach given each first mode by one earlier step, in which the copies share their noise."""
-            return _through(matrices.mT, np.tensordot(transition, reach, 1))
+            return _propagated(matrices.mT, np.tensordot(transition, reach, 1))
 
-        self._reaches = {steps: _Table(reach, one_step_earlier) for steps, reach in reaches.items()}
-        self._pairs = _until_modes_meet(dynamics)
+        self._reaches = {steps: _Iterates(reach, one_step_earlier) for steps, reach in reaches.items()}
+        self._meeting_moments = _until_modes_meet(dynamics)
 
     def beta(self, lag: int, steps: int) -> float:
         """Return the bound for r = `steps`.
@@ -128,7 +128,7 @@ class _MarkovModes:
         It is the chance that the modes have not met after lag − r steps, plus an erf term for each time and mode of
         their meeting, weighted by its chance.
         """
-        pairs = self._pairs.up_to(lag - steps)
+        pairs = self._meeting_moments.up_to(lag - steps)
         reaches = self._reaches[steps].up_to(len(pairs) - 1)[::-1]
         # The axes are t for the time of meeting, l for the mode, and i and j for the state.
         chances = np.einsum("tll->tl", pairs[..., -1, -1])
@@ -137,13 +137,14 @@ class _MarkovModes:
         return float(apart + (chances * erf(np.sqrt(squares.clip(0) / np.where(chances > 0, chances, 1)) / 2)).sum())
 
 
-def _until_modes_meet(dynamics: JumpDynamics) -> "_Table":
+def _until_modes_meet(dynamics: JumpDynamics) -> "_Iterates":
     """Tabulate, over time, the first copy's E[ssᵀ; the copies are in modes (i, j) and have not met before].
 
     Each entry has shape (modes, modes, size + 1, size + 1). The state is given a last coordinate of 1, so the last
     element of each matrix is the chance of its event.
     """
-    transition, law, modes = dynamics.transition, dynamics.law, np.arange(len(dynamics.law))
+    transition, law = dynamics.transition, dynamics.law
+    modes = np.arange(len(law))
     # The maximal coupling: coupling[i, j, k, l] is the chance that the modes (i, j) go to (k, l).
     common = np.minimum(transition[:, None], transition)
     first, second = transition[:, None] - common, transition - common
@@ -156,61 +157,67 @@ def _until_modes_meet(dynamics: JumpDynamics) -> "_Table":
     first_moments, matrices = (
         np.pad(part, ((0, 0), (0, 1), (0, 1))) for part in (dynamics.moments_by_mode(), dynamics.matrices)
     )
-    first_moments[:, -1, -1], matrices[:, -1, -1] = law, 1
+    first_moments[:, -1, -1] = law
+    matrices[:, -1, -1] = 1
     noise = np.diag([*dynamics.noise**2, 0])
 
-    def advance(moments: Array) -> Array:
-        moved = _through(matrices[:, None], moments) + moments[..., -1:, -1:] * noise
+    def advance(moments: np.ndarray) -> np.ndarray:
+        moved = _propagated(matrices[:, None], moments) + moments[..., -1:, -1:] * noise
         return np.tensordot(coupling, moved, ((0, 1), (0, 1)))
 
-    return _Table(first_moments[:, None] * law[:, None, None], advance)
+    return _Iterates(first_moments[:, None] * law[:, None, None], advance)
 
 
-def _reaches(dynamics: LinearDynamics, transition: Array) -> dict[int, Array]:
+def _reaches(dynamics: LinearDynamics, transition: np.ndarray) -> dict[int, np.ndarray]:
     """Return, by r, the reach E ΦᵀΣ⁻¹Φ given each first mode, of shape (modes, size, size).
 
     It lists every path of modes, one step longer at a time, until the paths are too many or r is at its limit. Only an
     r at which Σ is invertible on every path is kept. Raises `InputError` if there is none.
     """
-    matrices, fresh, modes = dynamics.matrices, np.diag(dynamics.noise), np.arange(len(dynamics.matrices))
-    first_modes, last_modes, chances = modes, modes, np.ones(len(modes))
-    # For each path, `products` holds Φ and `roots` a triangular L with LLᵀ = Σ.
-    products, roots, by_steps = matrices, np.broadcast_to(fresh, matrices.shape), {}
-    for steps in range(1, max(_MOST_STEPS, len(fresh)) + 1):
+    matrices = dynamics.matrices
+    noise_root = np.diag(dynamics.noise)
+    modes = np.arange(len(matrices))
+    # Each path has a first and a last mode, a chance given its first mode, its Φ, and a triangular L with LLᵀ = Σ.
+    first_modes = last_modes = modes
+    chances = np.ones(len(modes))
+    products = matrices
+    roots = np.broadcast_to(noise_root, matrices.shape)
+    by_steps: dict[int, np.ndarray] = {}
+    for steps in range(1, max(_MOST_STEPS, len(noise_root)) + 1):
         sizes = abs(np.diagonal(roots, axis1=1, axis2=2))
         if (sizes > _SINGULAR * np.linalg.norm(roots, axis=2)).all():
-            reach, by_steps[steps] = np.linalg.solve(roots, products), np.zeros(matrices.shape)
+            reach = np.linalg.solve(roots, products)
+            by_steps[steps] = np.zeros(matrices.shape)
             np.add.at(by_steps[steps], first_modes, chances[:, None, None] * reach.mT @ reach)
-        paths, last_modes = np.nonzero(weights := chances[:, None] * transition[last_modes])
-        if len(paths) * fresh.size > (_USUAL_PATH_VALUES if by_steps else _MOST_PATH_VALUES):
+        extended_chances = chances[:, None] * transition[last_modes]
+        paths, last_modes = np.nonzero(extended_chances)
+        if len(paths) * noise_root.size > (_USUAL_PATH_VALUES if by_steps else _MOST_PATH_VALUES):
             break
-        first_modes, chances, products = (
-            first_modes[paths],
-            weights[paths, last_modes],
-            matrices[last_modes] @ products[paths],
-        )
-        spread = np.concatenate([matrices[last_modes] @ roots[paths], np.broadcast_to(fresh, products.shape)], 2)
+        first_modes = first_modes[paths]
+        chances = extended_chances[paths, last_modes]
+        products = matrices[last_modes] @ products[paths]
+        spread = np.concatenate([matrices[last_modes] @ roots[paths], np.broadcast_to(noise_root, products.shape)], 2)
         roots = np.linalg.qr(spread.mT).R.mT
     if not by_steps:
         raise InputError(
-            f"proving β for {len(modes)} modes and {len(fresh)} lags takes too many paths of modes; "
+            f"proving β for {len(modes)} modes and {len(noise_root)} lags takes too many paths of modes; "
             'use fewer, or [mixing] kind = "measured"'
         )
     return by_steps
 
 
-def _through(matrices: Array, moments: Array) -> Array:
+def _propagated(matrices: np.ndarray, moments: np.ndarray) -> np.ndarray:
     """Return A X Aᵀ for each matrix A and second moment X."""
     return matrices @ moments @ matrices.mT
 
 
-class _Table:
+class _Iterates:
     """The sequence first, advance(first), advance(advance(first)), …, computed only as far as it is asked for."""
 
-    def __init__(self, first: Array, advance: Callable[[Array], Array]) -> None:
+    def __init__(self, first: np.ndarray, advance: Callable[[np.ndarray], np.ndarray]) -> None:
         self._known, self._advance = first[None], advance
 
-    def up_to(self, index: int) -> Array:
+    def up_to(self, index: int) -> np.ndarray:
         """Return the entries from 0 to `index`, stacked on a leading axis.
 
         There are fewer if `index` is past the limit on lags or on memory. That is safe, since a bound on β at one lag
@@ -219,10 +226,8 @@ class _Table:
         known = self._known
         last_index = min(_MOST_LAG, _MOST_TABLED_VALUES // known[0].size)
         if len(known) <= min(index, last_index):
-            new_entries = accumulate(
-                range(len(known), min(2 * index, last_index) + 1),
-                lambda last, _: self._advance(last),
-                initial=known[-1],
-            )
-            known = self._known = np.concatenate([known[:-1], list(new_entries)])
+            entries = [known[-1]]
+            for _ in range(len(known), min(2 * index, last_index) + 1):
+                entries.append(self._advance(entries[-1]))
+            known = self._known = np.concatenate([known[:-1], entries])
         return known[: index + 1]

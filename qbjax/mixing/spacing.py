@@ -38,7 +38,8 @@ def first_admissible_spacing(bound: Bound, beta: Beta, *, n: int, delta: float) 
     def admits(spacing: int) -> bool:
         return bound.mixing_cost(n, spacing, beta(spacing)) < delta
 
-    if admits(first := _first(admits, bound.widest_spacing(n))):
+    first = _smallest(admits, bound.widest_spacing(n))
+    if admits(first):
         return first
     raise too_near_its_training(n)
 
@@ -68,14 +69,17 @@ def best_spacing(bound: Bound, beta: Beta, *, n: int, bits: float, delta: float)
     least_cost = cost(best, beta(best))
     # Once a spacing would lose even with β = 0, so would every wider one.
     while spacing <= bound.widest_spacing(n) and cost(spacing, 0.0) < least_cost:
-        least_cost, best = min((least_cost, best), (cost(spacing, beta(spacing)), spacing))
+        spacing_cost = cost(spacing, beta(spacing))
+        if spacing_cost < least_cost:
+            least_cost, best = spacing_cost, spacing
         spacing += max(1, spacing // 1000)
     return best
 
 
 def first_uncorrelated_lag(correlation: Correlation, n: int) -> int:
     """Return the smallest lag, up to n, at which the maximal correlation is below 1. Raises if there is none."""
-    if correlation(first := _first(lambda lag: correlation(lag) < 1, n)) < 1:
+    first = _smallest(lambda lag: correlation(lag) < 1, n)
+    if correlation(first) < 1:
         return first
     raise InadmissibleError(f"the maximal correlation is 1 at every lag up to n = {n:,}, so there is no spectral gap")
 
@@ -86,13 +90,14 @@ def best_lag(correlation: Correlation, n: int) -> int:
     best_share = 0.0
     # Once a lag would lose even with ρ = 0, so would every longer one.
     while lag <= n and 1 / lag > best_share:
-        if (share := (1 - correlation(lag)) / lag) > best_share:
+        share = (1 - correlation(lag)) / lag
+        if share > best_share:
             best_share, best = share, lag
         lag += max(1, lag // 1000)
     return best
 
 
-def _first(is_enough: Callable[[int], bool], widest: int) -> int:
+def _smallest(is_enough: Callable[[int], bool], widest: int) -> int:
     """Return the smallest integer from 1 to `widest` that `is_enough`, or `widest` if none is.
 
     It doubles and then bisects, so `is_enough` must stay true once it is true.

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ Rows = list[Array]
 
 
 @dataclass(frozen=True)
-class _Dynamics:
+class _SparseDynamics:
     """The matrices and noise of a `LinearDynamics`, with their sparsity, in the form that `ChunkedSample` compiles.
 
     `identity` is the structure that a compiled program depends on, and `numbers` are that program's arguments.
@@ -59,16 +59,16 @@ class _Dynamics:
     def advance(self, rows: Rows, modes: Array) -> Rows:
         """Multiply each sample by the matrix of its own mode, with no noise. `modes` has shape (CHUNK,)."""
 
-        def following(index: int, source: int | None) -> Array:
+        def next_row(index: int, source: int | None) -> Array:
             if source is not None:
                 return rows[source] if source >= 0 else jnp.zeros_like(rows[0])
             weights = (
                 jax.lax.select_n(modes, *(jnp.full(CHUNK, weight) for weight in column))
                 for column in self.matrices[:, index].T
             )
-            return sum(weight * row for weight, row in zip(weights, rows, strict=True))
+            return cast(Array, sum(weight * row for weight, row in zip(weights, rows, strict=True)))
 
-        return [following(index, source) for index, source in enumerate(self.sources)]
+        return [next_row(index, source) for index, source in enumerate(self.sources)]
 
 
 class SimulatedLimits:
@@ -77,9 +77,9 @@ class SimulatedLimits:
     `matrices` and `noise` are those of a `LinearDynamics`, and `radius` is its mean-square spectral radius.
     """
 
-    def __init__(self, matrices: Array, noise: Array, radius: float) -> None:
-        sources = tuple(map(_source, matrices.swapaxes(0, 1)))
-        self._start = partial(_limits, _Dynamics(matrices, noise, sources, tuple(np.flatnonzero(noise))), radius)
+    def __init__(self, matrices: np.ndarray, noise: np.ndarray, radius: float) -> None:
+        sources = tuple(map(_copied_row, matrices.swapaxes(0, 1)))
+        self._start = partial(_limits, _SparseDynamics(matrices, noise, sources, tuple(np.flatnonzero(noise))), radius)
         self._progress: tuple[list[float], Iterator[float]] | None = None
         self._lock = threading.Lock()
 
@@ -91,26 +91,29 @@ class SimulatedLimits:
         with self._lock:
             # The progress is cleared while the generator runs, so that an interrupt makes the next call start afresh.
             # An interrupted generator would look as if it had ended.
-            (known, rest), self._progress = self._progress or ([], self._start()), None
+            known, rest = self._progress or ([], self._start())
+            self._progress = None
             known += islice(rest, max(0, min(lag, _MOST_STEPS) - len(known)))
             self._progress = known, rest
             return known[:lag]
 
 
-def _limits(dynamics: _Dynamics, radius: float) -> Iterator[float]:
+def _limits(dynamics: _SparseDynamics, radius: float) -> Iterator[float]:
     """Yield the confidence limit at each lag, never rising, until the relative standard error grows too large."""
-    size, least = len(dynamics.noise), 1.0
+    size = len(dynamics.noise)
     burn_in = size + math.ceil(math.log(1e-5) / math.log(max(radius, 0.1)))
     count = int(np.clip(2**27 // (burn_in * size**2), 2**10, 2**16))
     sample = ChunkedSample(dynamics, count, size=size, modes=len(dynamics.matrices), normals=len(dynamics.driven))
+    least = 1.0
     for lag, (mean, square) in enumerate(_moments(sample, burn_in, max(_GRAMIAN_STEPS, 2 * size)), 1):
         error = math.sqrt(max(square - mean**2, 0) / count)
         if lag > 1 and error > _MOST_RELATIVE_ERROR * mean:
             return
-        yield (least := min(least, mean + _STANDARD_ERRORS * error))
+        least = min(least, mean + _STANDARD_ERRORS * error)
+        yield least
 
 
-def _moments(sample: ChunkedSample, burn_in: int, window: int) -> Iterator[Array]:
+def _moments(sample: ChunkedSample, burn_in: int, window: int) -> Iterator[np.ndarray]:
     """Yield the sample's mean and mean square of the total variation between the two copies, lag by lag.
 
     Keeping only the noise of the last `window` steps shrinks Σ_k, so the bound stays valid. Those steps' map Σ^(−1/2) Φ
@@ -120,11 +123,11 @@ def _moments(sample: ChunkedSample, burn_in: int, window: int) -> Iterator[Array
     ends = []
     for _ in range(2):
         sample.carries = [None] * sample.groups
-        list(sample.run(_drive, burn_in, begin=_at_rest))
+        list(sample.run(_burn_in_step, burn_in, begin=_at_rest))
         ends.append(sample.carries)
     sample.carries = list(zip(*ends, strict=True))
     sample.leave_normals_out()
-    yield from sample.run(_widen_window, window, begin=_coupled)
+    yield from sample.run(_widen_window, window, begin=_start_coupling)
     sample.carries = [(carry.gap, carry.reach) for carry in sample.carries]
     yield from sample.run(_lengthen_lag, _MOST_STEPS - window)
 
@@ -142,12 +145,12 @@ class _Coupling(NamedTuple):
     """L⁻¹ Φ, which maps the gap to the difference of the copies' means, in units of that noise."""
 
 
-def _at_rest(dynamics: _Dynamics, _: None) -> Rows:
+def _at_rest(dynamics: _SparseDynamics, _: None) -> Rows:
     """Return the zero state, from which a burn-in starts."""
     return list(jnp.zeros((len(dynamics.sources), CHUNK)))
 
 
-def _coupled(dynamics: _Dynamics, ends: tuple[Rows, Rows]) -> _Coupling:
+def _start_coupling(dynamics: _SparseDynamics, ends: tuple[Rows, Rows]) -> _Coupling:
     """Start the coupling of two stationary states, with Φ = I and Σ = 0."""
     size = len(dynamics.sources)
     zeros = jnp.zeros((size, size, CHUNK))
@@ -155,7 +158,7 @@ def _coupled(dynamics: _Dynamics, ends: tuple[Rows, Rows]) -> _Coupling:
     return _Coupling(jax.tree.map(jnp.subtract, *ends), list(identity), list(zeros), list(zeros))
 
 
-def _drive(dynamics: _Dynamics, state: Rows, modes: Array, normals: Array) -> tuple[Rows, None]:
+def _burn_in_step(dynamics: _SparseDynamics, state: Rows, modes: Array, normals: Array) -> tuple[Rows, None]:
     """Take one step of the burn-in, with noise."""
     state = dynamics.advance(state, modes)
     for row, values in zip(dynamics.driven, normals, strict=True):
@@ -163,31 +166,38 @@ def _drive(dynamics: _Dynamics, state: Rows, modes: Array, normals: Array) -> tu
     return state, None
 
 
-def _widen_window(dynamics: _Dynamics, old: _Coupling, modes: Array, _: Array) -> tuple[_Coupling, Array]:
+def _widen_window(dynamics: _SparseDynamics, old: _Coupling, modes: Array, _: Array) -> tuple[_Coupling, Array]:
     """Add one step to Φ and Σ, and return the new coupling and each sample's total variation.
 
     Gram-Schmidt on the rows of [A·L, fresh noise] gives the next L, and the same row operations turn Φ into L⁻¹Φ. While
     Σ is singular that is huge, so the total variation is 1.
+
+    Without the calls of `materialize`, XLA would compute each intermediate row again wherever it is read.
     """
-    product, size = dynamics.advance(old.product, modes), len(old.gap)
+    size = len(old.gap)
+    product = dynamics.advance(old.product, modes)
     fresh = jnp.diag(dynamics.noise)[:, np.array(dynamics.driven), None] + jnp.zeros(CHUNK)
     rows = materialize([jnp.concatenate(pair) for pair in zip(dynamics.advance(old.root, modes), fresh, strict=True)])
     product = materialize(product)
-    reach, root = list(product), [[jnp.zeros(CHUNK)] * size for _ in range(size)]
+    reach = list(product)
+    root = [[jnp.zeros(CHUNK)] * size for _ in range(size)]
     for i in range(size):
         root[i][i] = materialize(jnp.maximum(jnp.sqrt(sum(rows[i] ** 2)), 1e-100))
         scale = materialize(1 / root[i][i])
-        direction, reach[i] = rows[i] * scale, materialize(reach[i] * scale)
+        direction = rows[i] * scale
+        reach[i] = materialize(reach[i] * scale)
         for j in range(i + 1, size):
             root[j][i] = materialize(sum(rows[j] * direction))
-            rows[j], reach[j] = materialize(rows[j] - root[j][i] * direction), reach[j] - root[j][i] * reach[i]
+            rows[j] = materialize(rows[j] - root[j][i] * direction)
+            reach[j] = reach[j] - root[j][i] * reach[i]
     return _Coupling(old.gap, product, list(map(jnp.stack, root)), reach), _total_variation(reach, old.gap)
 
 
-def _lengthen_lag(dynamics: _Dynamics, old: tuple[Rows, Rows], modes: Array, _: Array) -> tuple[PyTree, Array]:
+def _lengthen_lag(dynamics: _SparseDynamics, old: tuple[Rows, Rows], modes: Array, _: Array) -> tuple[PyTree, Array]:
     """Add one step before the window, which moves only the gap. Returns (gap, reach) and the total variations."""
-    gap = materialize(dynamics.advance(old[0], modes))
-    return (gap, old[1]), _total_variation(old[1], gap)
+    gap, reach = old
+    gap = materialize(dynamics.advance(gap, modes))
+    return (gap, reach), _total_variation(reach, gap)
 
 
 def _total_variation(reach: Rows, gap: Rows) -> Array:
@@ -197,7 +207,9 @@ def _total_variation(reach: Rows, gap: Rows) -> Array:
     return jnp.where(distance < 1e-4, distance * 2 / math.sqrt(math.pi), jax.lax.erf(distance.astype(np.float32)))
 
 
-def _source(row: Array) -> int | None:
-    """Return a row's entry of `_Dynamics.sources`, given that row of every mode's matrix, of shape (modes, size)."""
+def _copied_row(row: np.ndarray) -> int | None:
+    """Return a row's entry of `_SparseDynamics.sources`, from that row in every mode, of shape (modes, size)."""
     is_copy = (row == row[0]).all() and np.isin(row, (0, 1)).all() and row[0].sum() <= 1
-    return None if not is_copy else int(row[0].argmax()) if row.any() else -1
+    if not is_copy:
+        return None
+    return int(row[0].argmax()) if row.any() else -1

@@ -8,7 +8,7 @@ A combination no larger than its own rounding is left out.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -21,6 +21,9 @@ _WEAK = 1e-4
 
 It is magnified up to 100-fold a round.
 """
+
+_Rounds = tuple[Array, Array, Array, Array, Array]
+"""The number of rounds so far, whether another is needed, `whiten`, `basis`, and the Gram matrix in that basis."""
 
 
 class Separated(NamedTuple):
@@ -46,34 +49,37 @@ def separated(pairs: Pairs, gram: Array) -> Separated:
 
     `gram` is their Σ xxᵀ, of shape (d, d). Each round that finds a weak direction costs one more pass over the pairs.
     """
-    xp, gram = namespace(gram), 1.0 * gram  # users' regressors may be integers
+    xp = namespace(gram)
+    gram = 1.0 * gram  # users' regressors may be integers
     energies = gram.diagonal()
     precision = float(xp.finfo(gram.dtype).eps)
     most_rounds = round(math.log(precision**2, _WEAK)) + 1
 
-    def look(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        """Whiten the Gram matrix, and magnify any weak directions.
-
-        The state is (rounds so far, whether another is needed, whiten, basis, the Gram matrix in that basis).
-        """
+    def run_round(state: _Rounds) -> _Rounds:
+        """Whiten the Gram matrix, and magnify any weak directions."""
         rounds, _, _, basis, gram = state
         # Units are divided out once. From then on, a row that is small is a weak direction, and must stay apart.
         whiten, is_weak = _whitening(gram, xp.where(rounds == 0, energies, 1))
 
-        def magnify(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def magnify(state: tuple[Array, Array]) -> tuple[Array, Array]:
             """Fold the whitening into the basis, take the Gram matrix anew, and drop rows that are only rounding."""
             basis = whiten @ state[0]
-            gram = pairs.sum(lambda x, _: (combined := basis @ x) @ combined.T)
+
+            def gram_in_basis(x: Array, _: Array) -> Array:
+                combined = basis @ x
+                return combined @ combined.T
+
+            gram = pairs.sum(gram_in_basis)
             rounding = ((precision * basis * xp.sqrt(energies)) ** 2).sum(1)
             is_kept = (~is_weak | (gram.diagonal() > rounding))[:, None]
             return basis * is_kept, gram * is_kept * is_kept.T
 
-        goes_on = is_weak.any() & (rounds < most_rounds)
-        return rounds + 1, goes_on, whiten, *only_if(goes_on, magnify, (basis, gram))
+        needs_another = is_weak.any() & (rounds < most_rounds)
+        return rounds + 1, needs_another, whiten, *only_if(needs_another, magnify, (basis, gram))
 
     identity = xp.eye(len(gram), dtype=gram.dtype)
-    start = np.int32(0), np.True_, identity, identity, gram
-    whiten, basis = repeat_while(lambda state: state[1], look, start)[2:4]
+    start = cast(_Rounds, (np.int32(0), np.True_, identity, identity, gram))  # NumPy's scalars serve as arrays
+    _, _, whiten, basis, _ = repeat_while(lambda state: state[1], run_round, start)
     return Separated(basis, whiten)
 
 
@@ -83,10 +89,12 @@ def _whitening(gram: Array, units: Array) -> tuple[Array, Array]:
     A weak direction is scaled only part of the way. Each regressor is first divided by the root of its entry of
     `units`.
     """
-    xp, is_kept = namespace(gram), gram.diagonal() != 0
+    xp = namespace(gram)
+    is_kept = gram.diagonal() != 0
     scale = is_kept / xp.sqrt(xp.where(is_kept, units, 1))
     # Rows that were left out get the eigenvalue −1, which keeps them from mixing with weak ones.
     values, vectors = xp.linalg.eigh(gram * scale * scale[:, None] - xp.diag(~is_kept))
-    is_real, weak_below = values > -0.5, _WEAK * xp.maximum(values[-1], _WEAK)
-    rows = (is_real / xp.sqrt(xp.maximum(values, weak_below)))[:, None] * vectors.T * scale
-    return rows, is_real & (values < weak_below)
+    is_present = values > -0.5
+    weak_below = _WEAK * xp.maximum(values[-1], _WEAK)
+    rows = (is_present / xp.sqrt(xp.maximum(values, weak_below)))[:, None] * vectors.T * scale
+    return rows, is_present & (values < weak_below)

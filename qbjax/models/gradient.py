@@ -1,7 +1,9 @@
 """The fit that any differentiable model gets: minibatch descent on the squared error, by optax."""
 
+from __future__ import annotations
+
 import inspect
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -9,22 +11,20 @@ import optax
 from jax import lax
 
 from qbjax.arrays import Array, PyTree
-from qbjax.errors import InputError, choice, number
+from qbjax.errors import InputError, choice
 from qbjax.interfaces import Position
 from qbjax.models.modules import split
 from qbjax.models.pairs import HeldPairs, Pairs
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, PRNGKeyArray
 
 _STEPS, _MINIBATCH = 500, 128
 _OPTIMIZERS = ("adam", "adamw", "adabelief", "adagrad", "lion", "nadam", "radam", "rmsprop", "sgd", "yogi")
 
 
-def optimizer_from(optimizer: Any, learning_rate: float, *, check: bool = False) -> Any:
-    """Return the optax optimiser of this name at `learning_rate`, or `optimizer` itself if it already is one.
-
-    `check` validates the learning rate too, which cannot be done once that is traced.
-    """
-    if check:
-        number("learning_rate", learning_rate, above=0)
+def optimizer_from(optimizer: Any, learning_rate: float) -> Any:
+    """Return the optax optimiser of this name at `learning_rate`, or `optimizer` itself if it already is one."""
     if isinstance(optimizer, str):
         return getattr(optax, choice("optimizer", optimizer, _OPTIMIZERS))(learning_rate)
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
@@ -34,9 +34,9 @@ def optimizer_from(optimizer: Any, learning_rate: float, *, check: bool = False)
 
 def gradient_fit(
     model: Any,
-    key: Array,
-    x: Array,
-    y: Array,
+    key: PRNGKeyArray,
+    x: Float[Array, "n d"],
+    y: Float[Array, "n *q"],
     *,
     optimizer: Any = None,
     steps: int = _STEPS,
@@ -74,18 +74,18 @@ def descended(
     def predict(params: PyTree, x: Array) -> Array:
         return model.predict(rebuild(params) if rebuild else params, x)
 
-    def error(params: PyTree, chosen: Array) -> Array:
-        predicted = jax.vmap(predict, (None, 0))(params, x.T[chosen]).reshape(minibatch, -1, *pairs.y_shape)
-        squares = (y.T[chosen][:, None] - predicted) ** 2
+    def squared_error(params: PyTree, columns: Array) -> Array:
+        predicted = jax.vmap(predict, (None, 0))(params, x.T[columns]).reshape(minibatch, -1, *pairs.y_shape)
+        squares = (y.T[columns][:, None] - predicted) ** 2
         return (squares.sum(-1) if pairs.y_shape else squares).min(1).mean()
 
-    def step(carry: Any, chosen: Array) -> tuple[Any, None]:
+    def step(carry: Any, columns: Array) -> tuple[Any, None]:
         params, state = carry
-        updates, state = optimizer.update(jax.grad(error)(params, chosen), state, params)
+        updates, state = optimizer.update(jax.grad(squared_error)(params, columns), state, params)
         return (optax.apply_updates(params, updates), state), None
 
     start = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), start)
-    fitted = lax.scan(step, (start, optimizer.init(start)), batches)[0][0]
+    (fitted, _), _ = lax.scan(step, (start, optimizer.init(start)), batches)
     return rebuild(fitted) if rebuild else fitted
 
 

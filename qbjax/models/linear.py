@@ -1,7 +1,9 @@
 """Linear models."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -13,7 +15,10 @@ from qbjax.models.collinearity import separated
 from qbjax.models.least_squares import assign, correction, inverted
 from qbjax.models.pairs import HeldPairs, Pairs
 
-_LITTLE_LEFT = 0.02
+if TYPE_CHECKING:
+    from jaxtyping import Float, PRNGKeyArray
+
+_SMALL_RESIDUAL = 0.02
 """If regression leaves less than this share of an output's or a regressor's energy, rounding shows in the fit."""
 
 
@@ -38,16 +43,21 @@ class LinearModes:
         if self.norm_bound is not None:
             object.__setattr__(self, "norm_bound", number("norm_bound", self.norm_bound, above=0))
 
-    def predict(self, params: Array, x: Array) -> Array:
-        """Return one prediction for each row of `params`, such as each mode, from x of shape (d,)."""
+    def predict(self, params: Float[Array, "*rows weights"], x: Float[Array, "d"]) -> Float[Array, "*rows"]:
+        """Return one prediction for each row of `params`, such as each mode, from x of shape (d,).
+
+        A row holds d weights, and then the intercept if the model has one.
+        """
         if self.intercept:
             return predictions(params[..., :-1], x) + params[..., -1].reshape(*params.shape[:-1], *[1] * (x.ndim - 1))
         return predictions(params, x)
 
     def _with_constant(self, x: Array, y: Array) -> tuple[Array, Array]:
         """Append a row of ones to x, of shape (d, points), if the model has an intercept. y is returned as it is."""
+        if not self.intercept:
+            return x, y
         xp = namespace(x)
-        return xp.concatenate([x, xp.ones((1, y.shape[-1]), x.dtype)]) if self.intercept else x, y
+        return xp.concatenate([x, xp.ones((1, y.shape[-1]), x.dtype)]), y
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,11 +76,13 @@ class Linear(LinearModes):
 
     modes: ClassVar[int] = 1
 
-    def fit(self, key: Array, x: Array, y: Array) -> Array:
+    def fit(
+        self, key: PRNGKeyArray | None, x: Float[Array, "n d"], y: Float[Array, "n *q"]
+    ) -> Float[Array, "outputs weights"]:
         """Return the least-squares weights for x of shape (n, d) and y of shape (n,) or (n, q). `key` is not used."""
         return self._fit_in_passes(key, HeldPairs(x.T, y.T))
 
-    def _fit_in_passes(self, key: Array, pairs: Pairs) -> Array:
+    def _fit_in_passes(self, key: PRNGKeyArray | None, pairs: Pairs) -> Array:
         """Do the work of `fit` on `Pairs`, so that the record need not be held in memory."""
         weights = self._least_squares(pairs.map(self._with_constant))
         return weights[0] if pairs.y_shape else weights
@@ -97,8 +109,12 @@ class Linear(LinearModes):
 
             return weights + correction(inverses, pairs.sum(moment_of)) @ separation.basis
 
+        def corrected_in_basis(fit: tuple[Array, Array]) -> tuple[Array, Array]:
+            weights, basis = fit
+            return corrected(weights, inverses, basis), basis
+
         def when_collinear(fit: tuple[Array, Array]) -> tuple[Array, Array]:
-            return repeat(2, lambda state: (corrected(state[0], inverses, state[1]), state[1]), fit)
+            return repeat(2, corrected_in_basis, fit)
 
         # Recombining costs a product with all the regressors, so only collinear ones pay for it. For those,
         # `unless_collinear` is zero, so the weights stay at 0 until `when_collinear` fits them.
@@ -106,20 +122,22 @@ class Linear(LinearModes):
         weights = correction(unless_collinear, moment)
         if pairs.y_shape:  # here the second pass costs a third of a trial, and seldom changes a digit that matters
             energies = pairs.sum(lambda _, y: total(y, term=lambda y: y**2))
-            is_rough = _is_delicate(gram[0], inverses[0], (weights * moment)[0].sum(1), energies)
-            (weights,) = only_if(is_rough, lambda fit: (corrected(fit[0], unless_collinear),), (weights,))
+            needs_refinement = _may_show_rounding(gram[0], inverses[0], (weights * moment)[0].sum(1), energies)
+            (weights,) = only_if(needs_refinement, lambda fit: (corrected(fit[0], unless_collinear),), (weights,))
         else:
             weights = corrected(weights, unless_collinear)
         return only_if(separation.is_collinear, when_collinear, (weights, separation.basis))[0]
 
 
-def _is_delicate(gram: Array, inverse: Array, explained: Array, energies: Array) -> Array:
+def _may_show_rounding(gram: Array, inverse: Array, explained: Array, energies: Array) -> Array:
     """Return whether rounding may show in the fit, because some regressor or output is nearly a linear combination.
 
     A regressor is compared with the other regressors, and an output with all of them. `inverse` is that of `gram`. For
     each output, `energies` holds Σ y², and `explained` the part of it that the fit explains.
     """
-    return ((gram * inverse).diagonal() * _LITTLE_LEFT > 1).any() | (explained > (1 - _LITTLE_LEFT) * energies).any()
+    return ((gram * inverse).diagonal() * _SMALL_RESIDUAL > 1).any() | (
+        explained > (1 - _SMALL_RESIDUAL) * energies
+    ).any()
 
 
 def _one_mode(y: Array) -> Array:

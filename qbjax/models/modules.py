@@ -15,10 +15,10 @@ Rebuild = Callable[[PyTree], PyTree]
 """A function that puts a list of arrays back into the parameters that `split` took them from."""
 
 
-def is_module(thing: Any) -> bool:
-    """Return whether `thing` is an Equinox module, or a class of them."""
+def is_module(value: Any) -> bool:
+    """Return whether `value` is an Equinox module, or a class of them."""
     equinox = sys.modules.get("equinox")
-    return equinox is not None and issubclass(thing if isinstance(thing, type) else type(thing), equinox.Module)
+    return equinox is not None and issubclass(value if isinstance(value, type) else type(value), equinox.Module)
 
 
 def split(params: PyTree) -> tuple[PyTree, Rebuild | None]:

@@ -1,8 +1,10 @@
 """Switched linear regression: k-means-style descent from several starts, then exact least squares."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +15,8 @@ from qbjax._xla.barriers import materialize, only_if
 from qbjax._xla.batching import in_any_item
 from qbjax._xla.mode_sums import mode_sums
 from qbjax._xla.products import predictions, squared_lengths
-from qbjax.arrays import Array
-from qbjax.errors import integer
+from qbjax.arrays import Array, Numeric
+from qbjax.errors import integer, number
 from qbjax.interfaces import Position
 from qbjax.models.collinearity import separated
 from qbjax.models.exchange import exchanged
@@ -23,15 +25,18 @@ from qbjax.models.least_squares import assign, correction, inverted
 from qbjax.models.linear import LinearModes
 from qbjax.models.pairs import HeldPairs, Pairs
 
+if TYPE_CHECKING:
+    from jaxtyping import Float, PRNGKeyArray
+
 _MINIBATCH = 64
 _MINIBATCHES = 32
-_JUDGED = 1024
+_SCORED = 1024
 """The number of sampled points on which empty modes are reseeded and descent's restarts are compared."""
 _ROUNDS = 3
 """Descent is cut into this many rounds, after each of which an empty mode is reseeded."""
 _FEW_MODES = 3
 """With more modes than this, each restart also tries moving whole modes."""
-_LITTLE_LEFT = 0.01
+_SMALL_RESIDUAL = 0.01
 """If a single mode leaves less than this share of Σ y², it is subtracted before descent."""
 _SIDE_BY_SIDE = 10
 """The number of restarts that try moving whole modes at once."""
@@ -76,17 +81,20 @@ class Switched(LinearModes):
         super().__post_init__()
         for name, most in (("modes", 16), ("restarts", 1024), ("steps", 10**6)):
             object.__setattr__(self, name, integer(name, getattr(self, name), least=1, most=most))
-        optimizer_from(self.optimizer, self.learning_rate, check=True)
+        number("learning_rate", self.learning_rate, above=0)
+        optimizer_from(self.optimizer, self.learning_rate)  # raises if it is not an optimiser
 
-    def fit(self, key: Array, x: Array, y: Array) -> Array:
+    def fit(self, key: PRNGKeyArray, x: Float[Array, "n d"], y: Float[Array, "n *q"]) -> Float[Array, "modes *q d"]:
         """Return the modes' weights, fitted to x of shape (n, d) and y of shape (n,) or (n, q)."""
         return self.fit_shuffled(key, x, y, lambda times: times)
 
-    def fit_shuffled(self, key: Array, x: Array, y: Array, position: Position) -> Array:
+    def fit_shuffled(
+        self, key: PRNGKeyArray, x: Float[Array, "n d"], y: Float[Array, "n *q"], position: Position
+    ) -> Float[Array, "modes *q d"]:
         """Fit as `fit` does, to pairs that are out of time order. `position` maps times to their rows."""
         return self._fit_in_passes(key, HeldPairs(x.T, y.T, position))
 
-    def _fit_in_passes(self, key: Array, pairs: Pairs) -> Array:
+    def _fit_in_passes(self, key: PRNGKeyArray, pairs: Pairs) -> Array:
         """Search for the modes on a whitened and rescaled sample of `pairs`, then refine them on the whole record."""
         pairs = pairs.map(self._with_constant)
         sample_key, start_key = jax.random.split(key)
@@ -102,7 +110,7 @@ class Switched(LinearModes):
         targets = targets / scale
         best = _refine(self._descend(start_key, sample, targets), HeldPairs(sample, targets))
 
-        def refit_when_white(fit: tuple[Array, ...]) -> tuple[Array, ...]:
+        def refine_whitened(fit: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             """Refine on the whole record in the sample's coordinates: x whitened, and y less the dominant part."""
             best, base, to_white = fit
             white = pairs.map(lambda x, y: (predictions(to_white, x), (y - predictions(base[None], x)[0]) / scale))
@@ -110,15 +118,16 @@ class Switched(LinearModes):
 
         # Whitening the whole record costs a copy of it, so only ill-conditioned data pay for that. They then skip the
         # last refinement, which works in the original coordinates.
-        is_ill_conditioned, to_white = dominant.any() | separation.is_collinear, whiten @ separation.basis
-        best, base, _ = only_if(is_ill_conditioned, refit_when_white, (best, dominant @ to_white, to_white))
+        is_ill_conditioned = dominant.any() | separation.is_collinear
+        to_white = whiten @ separation.basis
+        best, base, _ = only_if(is_ill_conditioned, refine_whitened, (best, dominant @ to_white, to_white))
         return _refine(base + scale * best @ to_white, pairs, jnp.where(is_ill_conditioned, 0, _MOST_REFITS))
 
     def _refit_in_passes(self, start: Array, pairs: Pairs) -> Array:
         """Refine the weights `start` on `pairs`, with no new search, which would find the modes in another order."""
         return _refine(start, pairs.map(self._with_constant))
 
-    def _descend(self, key: Array, x: Array, y: Array) -> Array:
+    def _descend(self, key: PRNGKeyArray, x: jax.Array, y: jax.Array) -> Array:
         """Descend from every random start, and return the best one's weights.
 
         x is whitened and has shape (d, points), and y is of unit size.
@@ -126,7 +135,7 @@ class Switched(LinearModes):
         optimizer = optimizer_from(self.optimizer, self.learning_rate)
         x_batches = x.reshape(len(x), _MINIBATCHES, _MINIBATCH).swapaxes(0, 1)
         y_batches = y.reshape(*y.shape[:-1], _MINIBATCHES, _MINIBATCH).swapaxes(0, -2)
-        judged = x[:, :_JUDGED], y[..., :_JUDGED]
+        scored = x[:, :_SCORED], y[..., :_SCORED]
 
         def step(carry: Any, index: Array) -> tuple[Any, None]:
             weights, state = carry
@@ -136,7 +145,7 @@ class Switched(LinearModes):
 
         def descend_and_reseed(carry: Any, indices: Array) -> tuple[Any, Array]:
             weights, state = lax.scan(step, carry, indices)[0]
-            weights, errors = jax.vmap(reseed_empty_modes, (0, None, None))(weights, *judged)
+            weights, errors = jax.vmap(reseed_empty_modes, (0, None, None))(weights, *scored)
             return (weights, state), errors
 
         starts = jax.random.normal(key, (self.restarts, self.modes, *y.shape[:-1], len(x))) / len(x) ** 0.5
@@ -172,7 +181,7 @@ def _dominant_part(x: Array, y: Array) -> Array:
     weights = (x @ y.T).T / x.shape[1]
     # A second pass, on the residuals, mends the error of the first.
     weights += (x @ (y - weights @ x).T).T / x.shape[1]
-    return jnp.where(((y - weights @ x) ** 2).sum() < _LITTLE_LEFT * (y**2).sum(), weights, 0)
+    return jnp.where(((y - weights @ x) ** 2).sum() < _SMALL_RESIDUAL * (y**2).sum(), weights, 0)
 
 
 def _gradient(weights: Array, x: Array, y: Array) -> Array:
@@ -187,18 +196,19 @@ def _gradient(weights: Array, x: Array, y: Array) -> Array:
 
 
 @jax.named_scope("refine")
-def _refine(weights: Array, pairs: Pairs, most: Array = _MOST_REFITS) -> Array:
-    """Alternately assign points to modes and refit by least squares, until the weights settle or after `most` passes.
+def _refine(weights: Array, pairs: Pairs, most_passes: Numeric = _MOST_REFITS) -> Array:
+    """Alternately assign points to modes and refit by least squares, until the weights settle or after `most_passes`.
 
     The inverse Gram matrices are reused from pass to pass, and computed again only after a large move.
     """
 
     def is_moving(state: tuple[Array, ...]) -> Array:
-        return (state[0] < most) & (state[1] > _SETTLED)
+        passes, move, _, _ = state
+        return (passes < most_passes) & (move > _SETTLED)
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         """Take one pass. The state is (passes so far, the last relative move, weights, inverse Gram matrices)."""
-        count, move, weights, inverses = state
+        passes, move, weights, inverses = state
         is_stale = move > _LARGE_MOVE
         sums = partial(mode_sums, assign=partial(assign, weights), modes=len(weights))
 
@@ -212,7 +222,13 @@ def _refine(weights: Array, pairs: Pairs, most: Array = _MOST_REFITS) -> Array:
         # Under vmap, a `cond` on each item's own flag would run both branches, so all items share one flag.
         inverses, moment = lax.cond(in_any_item(is_stale), with_fresh_grams, with_old_grams)
         better = weights + correction(inverses, moment)
-        return count + 1, abs(better - weights).max() / (abs(weights).max() + 1e-30), better, inverses
+        return passes + 1, jnp.abs(better - weights).max() / (jnp.abs(weights).max() + 1e-30), better, inverses
 
-    start = jnp.int32(0), jnp.array(jnp.inf, weights.dtype), weights, jnp.zeros((len(weights), *[pairs.shape[0]] * 2))
+    d, _ = pairs.shape
+    start: tuple[Array, ...] = (
+        jnp.int32(0),
+        jnp.array(jnp.inf, weights.dtype),
+        weights,
+        jnp.zeros((len(weights), d, d)),
+    )
     return lax.while_loop(is_moving, advance, start)[2]

@@ -23,8 +23,8 @@ _RARE = 2.0**-10
 _FINE_DIGITS = 3
 
 
-def edges_of(transition: Array, law: Array) -> tuple[Array, Array]:
-    """Return the edges that `pick` needs, for a transition matrix and the law of the first state.
+def transition_edges(transition: np.ndarray, law: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the edges that `pick_state` needs, for a transition matrix and the law of the first state.
 
     Returns:
         The edges of the step from each state, of shape (states, digits, states − 1), and those of the first state, of
@@ -36,28 +36,29 @@ def edges_of(transition: Array, law: Array) -> tuple[Array, Array]:
     return np.array(edges), first_edges
 
 
-def uniform_for(edges: Array, key: Array, shape: tuple[int, ...]) -> Array:
+def uniform_for(edges: Array, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     """Draw uniform numbers of this `shape` to compare with `edges`. If those have several digits, add a last axis."""
-    if (digits := edges.shape[-2]) == 1:
+    digits = edges.shape[-2]
+    if digits == 1:
         return jax.random.uniform(key, shape)
     keys = [key, *(jax.random.fold_in(key, digit) for digit in range(1, digits))]
     return jnp.stack([jax.random.uniform(key, shape) for key in keys], -1)
 
 
-def pick(edges: Array, uniform: Array) -> Array:
+def pick_state(edges: Array, uniform: Array) -> Array:
     """Return the state that a uniform number selects, which is the number of edges that it has reached.
 
     `edges` has shape (digits, states − 1), and `uniform` is a scalar or has shape (digits,). In each comparison, the
     first digit that differs decides.
     """
-    *leading, last = zip(jnp.atleast_1d(uniform), edges, strict=True)
-    has_reached = last[0] >= last[1]
+    *leading, (last_digit, last_edge) = zip(jnp.atleast_1d(uniform), edges, strict=True)
+    has_reached = last_digit >= last_edge
     for digit, edge in reversed(leading):
         has_reached = jnp.where(digit == edge, has_reached, digit > edge)
     return has_reached.sum()
 
 
-def _edges(probabilities: Array, digits: int) -> Array:
+def _edges(probabilities: np.ndarray, digits: int) -> np.ndarray:
     """Return where each state's share of [0, 1] ends, in base `_BASE`, with shape (digits, states − 1).
 
     Each digit is divided by the base, to compare with a uniform float32. The sums are taken in exact fractions, since

@@ -1,7 +1,7 @@
 """Validating the matrices of linear systems, and multiplying by them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,11 +10,13 @@ from qbjax.errors import InputError, floats
 
 MOST_SIZE = 64
 _MOST_UNROLLED = 64
-"""The most entries of a matrix whose product `times` writes out term by term."""
+"""The most entries of a matrix whose product `matvec` writes out term by term."""
 _LARGEST = 1e12
 
 
-def checked_matrix(name: str, value: Any, rows: int | None = None, columns: int | None = None, why: str = "") -> Array:
+def checked_matrix(
+    name: str, value: Any, rows: int | None = None, columns: int | None = None, why: str = ""
+) -> np.ndarray:
     """Return `value` as a float64 matrix, or raise `InputError` if its shape or its entries are unusable.
 
     A flat list stands for one column where several rows are needed, and for one row otherwise.
@@ -31,16 +33,17 @@ def checked_matrix(name: str, value: Any, rows: int | None = None, columns: int 
         raise InputError(f"{name} has the shape {matrix.shape}; give a matrix of 1 to {MOST_SIZE} rows and columns")
     if not (abs(matrix) <= _LARGEST).all():
         raise InputError(f"{name} holds {matrix.flat[np.argmin(abs(matrix) <= _LARGEST)]:g}; give numbers within ±1e12")
-    if matrix.shape != (wanted := (rows or len(matrix), columns or matrix.shape[1])):
-        raise InputError(f"{name} is {_sides(matrix.shape)}, and must be {_sides(wanted)}: {why}")
+    wanted = rows or len(matrix), columns or matrix.shape[1]
+    if matrix.shape != wanted:
+        raise InputError(f"{name} is {_shape_text(matrix.shape)}, and must be {_shape_text(wanted)}: {why}")
     return matrix
 
 
-def stable_matrix(name: str, value: Any) -> Array:
+def stable_matrix(name: str, value: Any) -> np.ndarray:
     """Return `value` as a square matrix whose spectral radius is below 1, both as given and rounded to float32."""
     matrix = checked_matrix(name, value)
     if len(matrix) != matrix.shape[1]:
-        raise InputError(f"{name} is {_sides(matrix.shape)}, and must be square")
+        raise InputError(f"{name} is {_shape_text(matrix.shape)}, and must be square")
     exact, simulated = (
         abs(np.linalg.eigvals(form.astype(float))).max() for form in (matrix, matrix.astype(np.float32))
     )
@@ -50,7 +53,7 @@ def stable_matrix(name: str, value: Any) -> Array:
     return matrix
 
 
-def covariance_root(name: str, value: Any, size: int, why: str) -> Array:
+def covariance_root(name: str, value: Any, size: int, why: str) -> np.ndarray:
     """Validate a covariance of shape (size, size), and return a G such that GGᵀ equals it.
 
     G has a column for each direction in which the covariance is not zero. `name` and `why` are as for `checked_matrix`.
@@ -58,7 +61,8 @@ def covariance_root(name: str, value: Any, size: int, why: str) -> Array:
     covariance = checked_matrix(name, value, size, size, why)
     # Test the correlation matrix, so that the tolerances do not depend on the units of the coordinates.
     units = np.sqrt(abs(covariance.diagonal()))
-    correlation = covariance / np.outer(*[np.where(units > 0, units, 1)] * 2)
+    divisors = np.where(units > 0, units, 1)
+    correlation = covariance / np.outer(divisors, divisors)
     if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-9):
         raise InputError(f"{name} is not symmetric, so it is no covariance")
     variances, directions = np.linalg.eigh(correlation)
@@ -70,7 +74,7 @@ def covariance_root(name: str, value: Any, size: int, why: str) -> Array:
     return units[:, None] * directions[:, is_kept] * np.sqrt(variances[is_kept])
 
 
-def times(matrix: Array, values: Sequence[Array]) -> tuple[Array, ...]:
+def matvec(matrix: Array, values: Sequence[Array]) -> tuple[Array, ...]:
     """Return matrix · values, for a vector that is held as a sequence of separate scalars.
 
     A small product is written out term by term. Under vmap, a CPU can then fill its SIMD registers with the
@@ -78,8 +82,13 @@ def times(matrix: Array, values: Sequence[Array]) -> tuple[Array, ...]:
     """
     if matrix.size > _MOST_UNROLLED:
         return tuple(matrix @ namespace(*values).stack(values))
-    return tuple(sum(weight * value for weight, value in zip(row, values, strict=True)) for row in matrix)
+    return tuple(dot(row, values) for row in matrix)
 
 
-def _sides(shape: tuple[int, ...]) -> str:
+def dot(weights: Array, values: Sequence[Array]) -> Array:
+    """Return Σ weight · value, written out term by term, for a vector that is held as separate scalars."""
+    return cast(Array, sum(weight * value for weight, value in zip(weights, values, strict=True)))
+
+
+def _shape_text(shape: tuple[int, ...]) -> str:
     return " × ".join(map(str, shape))

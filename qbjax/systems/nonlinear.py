@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 
 from qbjax import random
@@ -35,13 +36,16 @@ class NonlinearAR:
         object.__setattr__(self, "gain", number("gain", self.gain, least=-1e6, most=1e6))
         object.__setattr__(self, "noise_std", number("noise_std", self.noise_std, least=1e-12, most=1e12))
 
-    def initial(self, key: Array) -> Array:
+    def initial(self, key: jax.Array) -> Array:
+        """Draw a scalar state with the law of the noise."""
         return self.noise_std * random.normal(key, ())
 
-    def noise(self, key: Array, steps: int) -> Array:
+    def noise(self, key: jax.Array, steps: int) -> Array:
+        """Draw standard normals, of shape (steps,)."""
         return random.normal(key, (steps,))
 
     def step(self, state: Array, noise: Array) -> tuple[Array, tuple[Array, Array]]:
+        """Return the next state and the pair (x, y), given one step's noise."""
         y = self.gain * jnp.tanh(state) + self.noise_std * noise
         return y, (state[None], y)
 
@@ -62,4 +66,5 @@ class NonlinearAR:
         return min(1.0, abs(self.gain)) ** (lag - 1)
 
     def conditional_risk(self, state: Array, predict: Predict, loss: Loss) -> Array:
+        """Return the expected loss of `predict` on the step that follows `state`."""
         return loss.gaussian_mean(self.gain * jnp.tanh(state), self.noise_std, predict(state[None]))

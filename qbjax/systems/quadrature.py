@@ -29,8 +29,11 @@ _REACH = np.arcsinh(np.sinh(_WIDEST / _BEND) / _FINEST)
 _STEP = float(2 * _REACH / _POINTS)
 _GRID = -_REACH + _STEP * np.arange(_POINTS)
 
+_Refinement = tuple[jax.Array, jax.Array, jax.Array]
+"""The number of copies of the grid so far, their two sums, and the estimate before the last halving of the step."""
 
-def normal_mean(function: Callable[[Array], Array]) -> Array:
+
+def normal_mean(function: Callable[[jax.Array], Array]) -> jax.Array:
     """Return E function(z) for a standard normal z. `function` maps a vector of z to a vector of values.
 
     Clipping puts kinks in a loss, at which Gauss-Hermite converges slowly, so this is the trapezoid rule. Its step is
@@ -41,30 +44,25 @@ def normal_mean(function: Callable[[Array], Array]) -> Array:
     grid_sinh, grid_cosh = _FINEST * np.sinh(_GRID), _FINEST * np.cosh(_GRID)
 
     @jax.jit  # so that its two uses share one trace
-    def shifted(shift: Array) -> Array:
+    def shifted(shift: jax.Array) -> jax.Array:
         """Return the weighted sum of the function and the sum of the weights, on the grid moved by `shift` steps."""
         # The addition formulas give finest · sinh and finest · cosh of the moved nodes from those of the fixed grid.
         cosh_shift, sinh_shift = jnp.cosh(shift * _STEP), jnp.sinh(shift * _STEP)
-        inner, inner_slope = (
-            cosh_shift * grid_sinh + sinh_shift * grid_cosh,
-            cosh_shift * grid_cosh + sinh_shift * grid_sinh,
-        )
+        inner = cosh_shift * grid_sinh + sinh_shift * grid_cosh
+        inner_slope = cosh_shift * grid_cosh + sinh_shift * grid_sinh
         z = materialize(_BEND * jnp.arcsinh(inner))
         weights = inner_slope / jnp.sqrt(1 + inner**2) * jnp.exp(-(z**2) / 2)
         return materialize(jnp.stack([weights * function(z), weights])).reshape(2, -1, 32).sum(1).sum(1)
 
-    def mean_of(sums: Array) -> Array:
+    def mean_of(sums: jax.Array) -> jax.Array:
         return sums[0] / jnp.where(sums[1] > 0, sums[1], 1)
 
-    def is_rough(state: tuple[Array, ...]) -> Array:
+    def has_not_converged(state: _Refinement) -> jax.Array:
         passes, sums, coarser = state
         return (passes < 2) | (passes < _MOST_PASSES) & (abs(mean_of(sums) - coarser) > _AGREEMENT * abs(coarser))
 
-    def halve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        """Add a node between each two; the first call lays the grid itself.
-
-        The state is (copies of the grid so far, their two sums, the estimate before the last halving).
-        """
+    def halve(state: _Refinement) -> _Refinement:
+        """Add a node between each two; the first call lays the grid itself."""
         passes, sums, _ = state
         added = jnp.maximum(passes, 1)
         new_sums = lax.fori_loop(
@@ -72,12 +70,12 @@ def normal_mean(function: Callable[[Array], Array]) -> Array:
         )
         return passes + added, new_sums, mean_of(sums)
 
-    sums = lax.while_loop(is_rough, halve, (jnp.int32(0), jnp.zeros(2), jnp.zeros(())))[1]
-    return _with_slope_of(lax.stop_gradient(mean_of(sums)), mean_of(shifted(jnp.zeros(()))))
+    sums = lax.while_loop(has_not_converged, halve, (jnp.int32(0), jnp.zeros(2), jnp.zeros(())))[1]
+    return _with_derivative_of(lax.stop_gradient(mean_of(sums)), mean_of(shifted(jnp.zeros(()))))
 
 
 @jax.custom_jvp
-def _with_slope_of(value: Array, stand_in: Array) -> Array:
+def _with_derivative_of(value: jax.Array, stand_in: jax.Array) -> jax.Array:
     """Return `value`, but with the derivative of `stand_in`.
 
     JAX cannot take the gradient of a loop of unknown length. The stand-in is computed only if a gradient is taken.
@@ -85,4 +83,4 @@ def _with_slope_of(value: Array, stand_in: Array) -> Array:
     return value
 
 
-_with_slope_of.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
+_with_derivative_of.defjvp(lambda primals, tangents: (primals[0], tangents[1]))

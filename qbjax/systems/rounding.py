@@ -5,13 +5,11 @@ Where rounding to float32 would change a linear system's gain by over 0.1%, each
 
 import numpy as np
 
-from qbjax.arrays import Array
-
 _UNNOTICED = 1e-3
 """The relative change of the gain at a resonance below which rounding the coefficients is ignored."""
 
 
-def remainders(lag_weights: Array) -> Array | None:
+def remainders(lag_weights: np.ndarray) -> np.ndarray | None:
     """Return what rounding to float32 drops from the weights of past outputs, or None if that hardly matters.
 
     `lag_weights` and the result have shape (modes, lags). With poles near the unit circle, a last digit changes the
@@ -23,8 +21,5 @@ def remainders(lag_weights: Array) -> Array | None:
     denominator = np.r_[1, -lag_weights.mean(0)]
     resonances = np.exp(1j * np.angle(np.roots(denominator)))
     at_resonances = abs(np.polyval(denominator, resonances))
-    return (
-        dropped
-        if any((abs(np.polyval(row, resonances)) > _UNNOTICED * at_resonances).any() for row in dropped)
-        else None
-    )
+    is_noticed = any((abs(np.polyval(row, resonances)) > _UNNOTICED * at_resonances).any() for row in dropped)
+    return dropped if is_noticed else None

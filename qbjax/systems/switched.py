@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +15,12 @@ from qbjax.interfaces import Predict
 from qbjax.losses import Loss
 from qbjax.mixing.coefficients import stationary_law
 from qbjax.mixing.coupling import LinearDynamics, coupling_beta
-from qbjax.mixing.gaussian import gaussian_dynamics
+from qbjax.mixing.gaussian import GaussianDynamics, gaussian_dynamics
 from qbjax.mixing.jumps import MOST_MOMENTS, JumpDynamics, proved_beta
 from qbjax.mixing.spacing import Correlation
 from qbjax.systems.burn_in import burn_in_of
-from qbjax.systems.chain_steps import edges_of, pick, uniform_for
+from qbjax.systems.chain_steps import pick_state, transition_edges, uniform_for
+from qbjax.systems.matrices import dot
 from qbjax.systems.rounding import remainders
 
 PAPER_MODES = ((-0.4, 0.25, -0.15, 0.08), (1.55, -0.58, -2.10, 0.96), (1.00, -0.24, -0.65, 0.30))
@@ -27,7 +29,7 @@ PAPER_MODES = ((-0.4, 0.25, -0.15, 0.08), (1.55, -0.58, -2.10, 0.96), (1.00, -0.
 _MOST_LAGS = 32
 _MOST_CHAINED_MODES = 16
 
-State = tuple[Array, ...]
+ARXState = tuple[Array, ...]
 """The regressors as separate scalars, followed by the previous step's mode if the modes follow a chain."""
 
 
@@ -47,8 +49,8 @@ class SwitchedARX:
     """
 
     affine = True
-    transition: Array = None
-    _remainders: Array = None
+    transition: np.ndarray | None = None
+    _remainders: np.ndarray | None = None
 
     def __init__(
         self,
@@ -59,11 +61,13 @@ class SwitchedARX:
         noise_std: float | None = None,
         transition: Sequence[Sequence[float]] | None = None,
     ) -> None:
-        self.na, self.nb = (integer("na", na, least=0, most=_MOST_LAGS), integer("nb", nb, least=0, most=_MOST_LAGS))
+        self.na = integer("na", na, least=0, most=_MOST_LAGS)
+        self.nb = integer("nb", nb, least=0, most=_MOST_LAGS)
         self.coefficients = _checked_modes(coefficients, self.na + self.nb)
         if transition is not None:
-            self.transition, self.affine = _checked_chain(transition, self.coefficients), False
-            self._edges, self._first_edges = edges_of(self.transition, stationary_law(self.transition))
+            self.transition = _checked_chain(transition, self.coefficients)
+            self.affine = False
+            self._edges, self._first_edges = transition_edges(self.transition, stationary_law(self.transition))
         self.burn_in = _burn_in(self._dynamics(0.0))
         self._remainders = remainders(self.coefficients[:, : self.na])
         if noise_std is not None and snr_db is not None:
@@ -90,18 +94,18 @@ class SwitchedARX:
         """
         if len(self.coefficients) > 1:
             return None
-        dynamics = self._dynamics(self.noise_std)
-        linear = gaussian_dynamics(dynamics.matrices[0], np.diag(dynamics.noise))
-        return lambda lag: float(linear.correlations(lag - 1).max())
+        dynamics = self._single_mode()
+        return lambda lag: float(dynamics.correlations(lag - 1).max())
 
-    def initial(self, key: Array) -> State:
+    def initial(self, key: jax.Array) -> ARXState:
+        """Return regressors of zero, and a mode from its stationary law if the modes follow a chain."""
         # Separate scalars: shifting them moves no memory, where shifting a vector would.
         at_rest = (jnp.zeros(()),) * (self.na + self.nb)
         if self.transition is None:
             return at_rest
-        return *at_rest, pick(self._first_edges, uniform_for(self._edges, key, ()))
+        return *at_rest, pick_state(self._first_edges, uniform_for(self._edges, key, ()))
 
-    def noise(self, key: Array, steps: int) -> tuple[Array, Array, Array]:
+    def noise(self, key: jax.Array, steps: int) -> tuple[Array, Array, Array]:
         """Draw the mode, the input u and the standardised η of each step.
 
         If the modes follow a chain, the first is instead the uniform number from which `step` picks the mode.
@@ -116,24 +120,32 @@ class SwitchedARX:
             mode = (jax.random.bits(mode_key, (steps,), np.uint32) // share).astype(np.int32)
         return mode, random.normal(input_key, (steps,)), random.normal(output_key, (steps,))
 
-    def step(self, state: State, noise: tuple[Array, Array, Array]) -> tuple[State, tuple[Array, Array]]:
+    def step(self, state: ARXState, noise: tuple[Array, Array, Array]) -> tuple[ARXState, tuple[Array, Array]]:
+        """Return the next state and the pair (x, y), given one step's noise."""
         if self.transition is None:
             return self._in_mode(state, *noise)
-        mode = pick(jax.lax.select_n(state[-1], *jnp.asarray(self._edges)), noise[0]).astype(np.int32)
-        regressors, pair = self._in_mode(state[:-1], mode, *noise[1:])
+        uniform, u, disturbance = noise
+        edges = jax.lax.select_n(state[-1], *jnp.asarray(self._edges))
+        mode = pick_state(edges, uniform).astype(np.int32)
+        regressors, pair = self._in_mode(state[:-1], mode, u, disturbance)
         return (*regressors, mode), pair
 
-    def _in_mode(self, state: State, mode: Array, u: Array, disturbance: Array) -> tuple[State, tuple[Array, Array]]:
+    def _in_mode(
+        self, state: ARXState, mode: Array, u: Array, disturbance: Array
+    ) -> tuple[ARXState, tuple[Array, Array]]:
         """Take one step in the given mode. Returns the next regressors, without a mode, and the pair (x, y)."""
-        y, columns, values = self.noise_std * disturbance, list(self.coefficients.T), state
+        y = self.noise_std * disturbance
+        columns = list(self.coefficients.T)
+        values = state
         # What float32 drops from the weights is added first, while the sum is small enough to hold it.
         if self._remainders is not None:
             columns[: self.na] = [*self._remainders.T, *(self.coefficients[:, : self.na] - self._remainders).T]
             values = (*state[: self.na], *state)
         for column, value in zip(columns, values, strict=True):
             y = y + jax.lax.select_n(mode, *column) * value
-        next_state = (y, *state[: self.na])[: self.na] + (u, *state[self.na :])[: self.nb]
-        return next_state, (jnp.stack(state), y)
+        y_lags = (y, *state[: self.na])[: self.na]
+        u_lags = (u, *state[self.na :])[: self.nb]
+        return y_lags + u_lags, (jnp.stack(state), y)
 
     def beta(self, lag: int) -> float:
         """Return the coupling bound on β(lag) of the pairs. For several i.i.d. modes it is estimated by simulation."""
@@ -145,26 +157,24 @@ class SwitchedARX:
         """Return an upper bound on β(lag) of the pairs that is proved, even where `beta` is an estimate."""
         return self.beta(lag) if self.mixing == "exact" else proved_beta(self._dynamics(self.noise_std), lag - 1)
 
-    def conditional_risk(self, state: State, predict: Predict, loss: Loss) -> Array:
+    def conditional_risk(self, state: ARXState, predict: Predict, loss: Loss) -> Array:
         """Return the expected loss of `predict` on the step that follows `state`, averaged over that step's mode."""
         x = state[: self.na + self.nb]
         predicted = predict(jnp.stack(x))
-        means = (sum(w * value for w, value in zip(row, x, strict=True)) for row in self.coefficients)
-        risks = [loss.gaussian_mean(mean, self.noise_std, predicted) for mean in means]
+        risks = [loss.gaussian_mean(dot(row, x), self.noise_std, predicted) for row in self.coefficients]
         if self.transition is None:
-            return sum(risks) / len(risks)
-        return sum(chance * risk for chance, risk in zip(jnp.asarray(self.transition)[state[-1]], risks, strict=True))
+            return cast(Array, sum(risks)) / len(risks)
+        return dot(jnp.asarray(self.transition)[state[-1]], risks)
 
-    def _pair_root(self) -> Array:
+    def _pair_root(self) -> np.ndarray:
         """Return a matrix L such that LLᵀ holds the stationary second moments of (x, y).
 
         It has a group of columns for each mode, and a last column for the noise.
         """
-        dynamics = self._dynamics(self.noise_std)
         if len(self.coefficients) == 1:
-            roots = [gaussian_dynamics(dynamics.matrices[0], np.diag(dynamics.noise)).root]
+            roots = [self._single_mode().root]
         else:
-            variances, directions = np.linalg.eigh(dynamics.moments_by_mode())
+            variances, directions = np.linalg.eigh(self._dynamics(self.noise_std).moments_by_mode())
             roots = list(directions * np.sqrt(variances.clip(0))[:, None])
         by_mode = [np.vstack([root, row @ root]) for root, row in zip(roots, self.coefficients, strict=True)]
         return np.hstack([*by_mode, self.noise_std * np.eye(len(by_mode[0]))[:, -1:]])
@@ -175,12 +185,19 @@ class SwitchedARX:
         matrices = np.tile(np.eye(size, k=-1), (len(self.coefficients), 1, 1))
         noise = np.zeros(size)
         if self.nb:
-            matrices[:, self.na], noise[self.na] = 0, 1
+            matrices[:, self.na] = 0
+            noise[self.na] = 1
         if self.na:
-            matrices[:, 0], noise[0] = self.coefficients, noise_std
+            matrices[:, 0] = self.coefficients
+            noise[0] = noise_std
         if self.transition is None:
             return LinearDynamics(matrices, noise)
         return JumpDynamics(matrices, noise, self.transition)
+
+    def _single_mode(self) -> GaussianDynamics:
+        """Return the recursion of the regressors of a system that has one mode, whose state is normal."""
+        dynamics = self._dynamics(self.noise_std)
+        return gaussian_dynamics(dynamics.matrices[0], np.diag(dynamics.noise))
 
     def _noise_for(self, snr_db: float) -> float:
         """Return the standard deviation of η that gives this signal-to-noise ratio, in decibels."""
@@ -217,7 +234,7 @@ class ARX(SwitchedARX):
         super().__init__([coefficients], len(coefficients) - nb if na is None else na, nb, snr_db, noise_std)
 
 
-def _checked_modes(coefficients: Sequence[Sequence[float]], size: int) -> Array:
+def _checked_modes(coefficients: Sequence[Sequence[float]], size: int) -> np.ndarray:
     """Return the coefficients as an array of shape (modes, size), or raise `InputError`."""
     try:
         rows = [[number("a coefficient", value) for value in row] for row in coefficients]
@@ -230,9 +247,10 @@ def _checked_modes(coefficients: Sequence[Sequence[float]], size: int) -> Array:
     return np.array(rows)
 
 
-def _checked_chain(transition: Sequence[Sequence[float]], coefficients: Array) -> Array:
+def _checked_chain(transition: Sequence[Sequence[float]], coefficients: np.ndarray) -> np.ndarray:
     """Return the modes' transition matrix as an array. Raises if it is invalid, or the system too large for its β."""
-    (modes, size), states = coefficients.shape, len(stationary_law(transition))
+    modes, size = coefficients.shape
+    states = len(stationary_law(transition))
     if states != modes:
         raise InputError(f"transition has {states} rows, and coefficients {modes}; give both a row for each mode")
     if modes > _MOST_CHAINED_MODES or modes * size**2 > MOST_MOMENTS:

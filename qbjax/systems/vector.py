@@ -3,7 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,13 @@ from qbjax import random
 from qbjax.arrays import Array
 from qbjax.errors import InputError, integer, number
 from qbjax.mixing.gaussian import gaussian_dynamics
-from qbjax.systems.matrices import checked_matrix, covariance_root, stable_matrix, times
+from qbjax.systems.matrices import checked_matrix, covariance_root, matvec, stable_matrix
 
 Matrix = Sequence[Sequence[float]]
-Vector = tuple[Array, ...]
-"""A vector held as a tuple of separate scalars, for the reason that `times` gives."""
+Scalars = tuple[Array, ...]
+"""A vector held as a tuple of separate scalars, for the reason that `matvec` gives."""
 
-_LEVELS: dict[str, Any] = {"least": 1e-12, "most": 1e12}
+_NOISE_LIMITS: dict[str, Any] = {"least": 1e-12, "most": 1e12}
 _MOST_REGRESSORS = 128
 
 
@@ -35,33 +35,37 @@ class _LinearGaussian(ABC):
     mixing = "exact"
     noise_kurtosis = 3.0
 
-    def __init__(self, matrix: Array, noise: Array) -> None:
+    def __init__(self, matrix: np.ndarray, noise: np.ndarray) -> None:
         self._matrix, self._noise = matrix, noise
         self._root = gaussian_dynamics(matrix, noise).root
 
-    def initial(self, key: Array) -> Vector:
+    def initial(self, key: jax.Array) -> Scalars:
+        """Draw a state from the stationary law."""
         return tuple(self._root @ random.normal(key, self._root.shape[1:]))
 
-    def noise(self, key: Array, steps: int) -> Vector:
+    def noise(self, key: jax.Array, steps: int) -> Scalars:
+        """Draw standard normals: a vector of shape (steps,) for each source of noise."""
         return tuple(random.normal(subkey, (steps,)) for subkey in jax.random.split(key, self._noise.shape[1]))
 
     def beta(self, lag: int) -> float:
+        """Return an upper bound on β(lag) of the pairs."""
         return gaussian_dynamics(self._matrix, self._noise).beta(lag - 1)
 
     def maximal_correlation(self, lag: int) -> float:
+        """Return the maximal correlation of two states `lag` − 1 steps apart."""
         return float(gaussian_dynamics(self._matrix, self._noise).correlations(lag - 1).max())
 
     @abstractmethod
-    def _stepped(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Vector, Vector, Vector]:
+    def _step_scalars(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Scalars, Scalars, Scalars]:
         """Return the next state, x and y, each as a tuple of scalars.
 
         The map is linear, so it may also be given the rows of a matrix in place of scalars.
         """
 
-    def _pair_root(self) -> Array:
+    def _pair_root(self) -> np.ndarray:
         """Return a matrix L such that LLᵀ holds the stationary second moments of (x, y)."""
         rows = list(block_diag(self._root, np.eye(self._noise.shape[1])))
-        _, x, y = self._stepped(rows[: len(self._root)], rows[len(self._root) :])
+        _, x, y = self._step_scalars(rows[: len(self._root)], rows[len(self._root) :])
         return np.array(x + y)
 
 
@@ -81,22 +85,24 @@ class VAR(_LinearGaussian):
         self.matrix = stable_matrix("matrix", matrix)
         size = len(self.matrix)
         if noise_cov is None:
-            self.noise_std: Array = number("noise_std", 1.0 if noise_std is None else noise_std, **_LEVELS)
+            self.noise_std: float | None = number("noise_std", 1.0 if noise_std is None else noise_std, **_NOISE_LIMITS)
             noise = self.noise_std * np.eye(size)
         elif noise_std is None:
-            self.noise_std, noise = None, covariance_root("noise_cov", noise_cov, size, "the size of matrix")
+            self.noise_std = None
+            noise = covariance_root("noise_cov", noise_cov, size, "the size of matrix")
         else:
             raise InputError("noise_std and noise_cov both set the noise; give one of them")
         self.noise_cov = noise @ noise.T
         super().__init__(self.matrix, noise)
 
-    def step(self, state: Vector, noise: Vector) -> tuple[Vector, tuple[Array, Array]]:
-        next_state, x, y = self._stepped(state, noise)
+    def step(self, state: Scalars, noise: Scalars) -> tuple[Scalars, tuple[Array, Array]]:
+        """Return the next state and the pair (x, y), given one step's noise."""
+        next_state, x, y = self._step_scalars(state, noise)
         return next_state, (jnp.stack(x), jnp.stack(y))
 
-    def _stepped(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Vector, Vector, Vector]:
-        shocks = times(self._noise, noise) if self.noise_std is None else [self.noise_std * draw for draw in noise]
-        y = tuple(map(operator.add, times(self.matrix, state), shocks))
+    def _step_scalars(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Scalars, Scalars, Scalars]:
+        shocks = matvec(self._noise, noise) if self.noise_std is None else [self.noise_std * draw for draw in noise]
+        y = tuple(map(operator.add, matvec(self.matrix, state), shocks))
         return y, tuple(state), y
 
 
@@ -134,10 +140,12 @@ class StateSpace(_LinearGaussian):
         outputs, inputs = len(self.C), self.B.shape[1]
         sides = "a row for each output and a column for each input"
         self.D = None if D is None else checked_matrix("D", D, outputs, inputs, sides)
-        self.noise_std = number("noise_std", noise_std, **_LEVELS)
+        self.noise_std = number("noise_std", noise_std, **_NOISE_LIMITS)
         self.process_std = number("process_std", process_std, least=0, most=1e12)
-        self.na, self.nb = integer("na", na, least=0, most=32), integer("nb", nb, least=0, most=32)
-        if not 0 < (d := self.na * outputs + self.nb * inputs) <= _MOST_REGRESSORS:
+        self.na = integer("na", na, least=0, most=32)
+        self.nb = integer("nb", nb, least=0, most=32)
+        d = self.na * outputs + self.nb * inputs
+        if not 0 < d <= _MOST_REGRESSORS:
             raise InputError(f"na = {na} and nb = {nb} make {d} regressors; give from 1 to {_MOST_REGRESSORS}")
         # The state keeps at least one lag of each signal, since β of the pairs rests on their being in it.
         self._sizes = len(self.A), max(self.na, 1) * outputs, max(self.nb, 1) * inputs
@@ -148,33 +156,39 @@ class StateSpace(_LinearGaussian):
         f_and_g = np.array(self._advance(unit_vectors[:size], unit_vectors[size:]))
         super().__init__(f_and_g[:, :size], f_and_g[:, size:])
 
-    def step(self, state: Vector, noise: Vector) -> tuple[Vector, tuple[Array, Array]]:
-        next_state, x, y = self._stepped(state, noise)
-        return next_state, (jnp.stack(x), jnp.stack(y) if y[1:] else y[0])
+    def step(self, state: Scalars, noise: Scalars) -> tuple[Scalars, tuple[Array, Array]]:
+        """Return the next state and the pair (x, y), given one step's noise."""
+        next_state, x, y = self._step_scalars(state, noise)
+        return next_state, (jnp.stack(x), jnp.stack(y) if len(y) > 1 else y[0])
 
-    def _stepped(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Vector, Vector, Vector]:
-        next_state, (outputs, inputs) = self._advance(state, noise), (len(self.C), self.B.shape[1])
-        (_, y_lags, u_lags), (_, y, u) = _parts(state, self._sizes), _parts(next_state, self._sizes)
+    def _step_scalars(self, state: Sequence[Array], noise: Sequence[Array]) -> tuple[Scalars, Scalars, Scalars]:
+        outputs, inputs = len(self.C), self.B.shape[1]
+        next_state = self._advance(state, noise)
+        _, y_lags, u_lags = _split(state, self._sizes)
+        _, y, u = _split(next_state, self._sizes)
         x = y_lags[: self.na * outputs] + (u_lags if self.D is None else u)[: self.nb * inputs]
         return next_state, x, y[:outputs]
 
-    def _advance(self, state: Sequence[Array], noise: Sequence[Array]) -> Vector:
+    def _advance(self, state: Sequence[Array], noise: Sequence[Array]) -> Scalars:
         """Return the next full state (z, lags of y, lags of u), given the standardised noise (u, v, w).
 
         The map is linear, so on unit vectors it gives the rows of F and G.
         """
-        (z, y_lags, u_lags), (u, v, w) = _parts(state, self._sizes), _parts(noise, self._noise_sizes)
-        y = _added(times(self.C, z), [self.noise_std * draw for draw in v], () if self.D is None else times(self.D, u))
-        z = _added(times(self.A, z), times(self.B, u), [self.process_std * draw for draw in w])
+        z, y_lags, u_lags = _split(state, self._sizes)
+        u, v, w = _split(noise, self._noise_sizes)
+        observed = matvec(self.C, z)
+        output_noise = [self.noise_std * draw for draw in v]
+        y = _added(observed, output_noise, () if self.D is None else matvec(self.D, u))
+        z = _added(matvec(self.A, z), matvec(self.B, u), [self.process_std * draw for draw in w])
         return z + (y + y_lags)[: len(y_lags)] + (u + u_lags)[: len(u_lags)]
 
 
-def _parts(values: Sequence[Array], sizes: tuple[int, ...]) -> list[Vector]:
+def _split(values: Sequence[Array], sizes: tuple[int, ...]) -> list[Scalars]:
     """Split `values` into consecutive tuples of the given sizes."""
     ends = np.cumsum(sizes)
     return [tuple(values[end - size : end]) for end, size in zip(ends, sizes, strict=True)]
 
 
-def _added(*vectors: Sequence[Array]) -> Vector:
+def _added(*vectors: Sequence[Array]) -> Scalars:
     """Add vectors elementwise, skipping empty ones, which stand for absent terms."""
-    return tuple(map(sum, zip(*filter(len, vectors), strict=True)))
+    return tuple(cast(Array, sum(entries)) for entries in zip(*filter(len, vectors), strict=True))
