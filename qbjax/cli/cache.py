@@ -15,13 +15,13 @@ _MOST_BYTES = 2**30
 """The size limit of the default cache."""
 
 
-def _choose(is_refused: bool) -> None:
-    """Turn the cache off if `--no-cache` was given (`is_refused`), and on otherwise. Typer calls this in both cases.
+def _set_up_cache(no_cache: bool) -> None:
+    """Turn the cache off if `--no-cache` was given, and on otherwise. Typer calls this in both cases.
 
     A folder named by `JAX_COMPILATION_CACHE_DIR` is used as it is. Otherwise the cache goes in a private folder, and if
     there can be none, the command goes on without a cache.
     """
-    if is_refused:
+    if no_cache:
         os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
         return
     if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
@@ -50,5 +50,5 @@ def _private_folder() -> Path:
 
 
 NoCache = Annotated[
-    bool, typer.Option("--no-cache", callback=_choose, help="Neither read nor keep compiled programs on disk.")
+    bool, typer.Option("--no-cache", callback=_set_up_cache, help="Neither read nor keep compiled programs on disk.")
 ]

@@ -48,7 +48,9 @@ def check(
         with suppress(InputError):  # `findings` already reports this error
             system = adapt_system(plugin)
             knows_beta = system.beta or system.lipschitz is not None or (study and sweep_point(study, 0)[1].mixing)
-            notes += [*system.notes, *([] if knows_beta else [missing_beta(system)])]
+            notes += system.notes
+            if not knows_beta:
+                notes.append(missing_beta(system))
         if study and not any(finding.problem for finding in findings):
             problem, model_notes = _try_trials(study)
             findings.append(Finding("two trials of the study", problem))
@@ -83,7 +85,8 @@ def _try_trials(study: "qbjax.Study") -> tuple[str | None, list[str]]:
     except InputError as error:
         return str(error), []
     problem: str | None
-    if failed_bounds := ", ".join(row["bound"] for row in result.rows() if row["failed"]):
+    failed_bounds = ", ".join(row["bound"] for row in result.rows() if row["failed"])
+    if failed_bounds:
         problem = f"the fit, a prediction or a bound is not finite, or a risk is outside [0, M], for {failed_bounds}"
     else:
         problem = next((doubt.note for doubts in doubts_of(result) for doubt in doubts if doubt.bounds), None)

@@ -44,7 +44,7 @@ def mixing(
     """Show β(k) and the admissible spacings."""
     lags = [integer("lag", value, least=1) for value in lag or ()]
     if source.suffix.lower() == ".toml":
-        document = _of_study(source, condition, lags)
+        document = _study_document(source, condition, lags)
     elif output is None:
         raise InputError(f"{source} is taken for a record, so give its column by --output; a study file ends in .toml")
     else:
@@ -56,7 +56,7 @@ def mixing(
             "time": time,
             "split_at_breaks": split_at_breaks,
         }
-        document = _of_record(source, lags, bins, window, output=output, **selection, **text_options)
+        document = _record_document(source, lags, bins, window, output=output, **selection, **text_options)
     if as_json:
         print_json(document)
     else:
@@ -87,8 +87,9 @@ def constants_of_study(path: Path, name: str, bound: "Bound") -> dict[str, Any]:
     """
     from qbjax.bounds.needs import DEPARTURES
 
-    condition = _condition(path, 0, needs_mixing=bound.needs_mixing)
-    if unsupported := condition.setup.departures - set(bound.allows):
+    condition = _load_condition(path, 0, needs_mixing=bound.needs_mixing)
+    unsupported = condition.setup.departures - set(bound.allows)
+    if unsupported:
         departure = DEPARTURES[min(unsupported)]
         raise InputError(f"{path} has {departure.setting}, and {name} {departure.excuse}")
     if bound.needs_mixing and condition.mixing.beta is None:
@@ -98,7 +99,7 @@ def constants_of_study(path: Path, name: str, bound: "Bound") -> dict[str, Any]:
     return constants | {"kappa": None if math.isnan(terms.kappa) else terms.kappa, "horizon": terms.horizon}
 
 
-def _condition(path: Path, index: int, *, needs_mixing: bool = True) -> "Condition":
+def _load_condition(path: Path, index: int, *, needs_mixing: bool = True) -> "Condition":
     """Load a study file, and resolve the condition with this index in its sweep.
 
     Raises `InputError` if the mixing is to be measured on a simulator that fails its tests, or if `needs_mixing` is set
@@ -120,7 +121,7 @@ def _condition(path: Path, index: int, *, needs_mixing: bool = True) -> "Conditi
     return condition
 
 
-def _measured(condition: "Condition", confidence: float, lags: list[int]) -> dict[str, Any]:
+def _measured_document(condition: "Condition", confidence: float, lags: list[int]) -> dict[str, Any]:
     """Return the command's JSON document for a study that measures its mixing by restarting its simulator.
 
     It gives the cost of dependence, which is taken from δ, at each spacing in `lags`. If there are none, it goes
@@ -128,10 +129,8 @@ def _measured(condition: "Condition", confidence: float, lags: list[int]) -> dic
     """
     from qbjax.study.spec.restarts import Restarts
 
-    restarts, rows = (
-        Restarts(condition.setup, condition.n, condition.delta, confidence, closest=condition.mixing.closest),
-        [],
-    )
+    restarts = Restarts(condition.setup, condition.n, condition.delta, confidence, closest=condition.mixing.closest)
+    rows = []
     for spacing in lags or restarts.rungs():
         rows.append(restarts.measure(spacing, condition.delta if lags else condition.delta / 2))
         if not lags and rows[-1].failures is not None:
@@ -139,7 +138,7 @@ def _measured(condition: "Condition", confidence: float, lags: list[int]) -> dic
     return {
         "n": condition.n,
         "delta": condition.delta,
-        "mixing": condition.mixing.standing,
+        "mixing": condition.mixing.provenance,
         "beta": [],
         "measured": [row._asdict() for row in rows],
         "note": f"The cost is taken from δ = {condition.delta:g}, for records of n = {condition.n:,}, and holds with "
@@ -147,18 +146,18 @@ def _measured(condition: "Condition", confidence: float, lags: list[int]) -> dic
     }
 
 
-def _of_study(path: Path, index: int, lags: list[int]) -> dict[str, Any]:
+def _study_document(path: Path, index: int, lags: list[int]) -> dict[str, Any]:
     """Return the command's JSON document for one condition of a study.
 
     It gives β at each lag, and the first admissible and the best spacing of each default bound that pays for mixing. A
-    study that measures its mixing has no β, and gets the document of `_measured`.
+    study that measures its mixing has no β, and gets a `_measured_document`.
     """
-    condition = _condition(path, index)
+    condition = _load_condition(path, index)
     if condition.mixing.measured:
-        return _measured(condition, condition.mixing.measured.confidence, lags)
+        return _measured_document(condition, condition.mixing.measured.confidence, lags)
     beta = condition.mixing.beta
     assert beta
-    provenance = condition.mixing.standing
+    provenance = condition.mixing.provenance
     setting: dict[str, Any] = {"n": condition.n, "delta": condition.delta}
     spacings: list[dict[str, Any]] = [
         {
@@ -180,7 +179,7 @@ def _of_study(path: Path, index: int, lags: list[int]) -> dict[str, Any]:
     }
 
 
-def _of_record(path: Path, lags: list[int], bins: int, window: int, **reading: Any) -> dict[str, Any]:
+def _record_document(path: Path, lags: list[int], bins: int, window: int, **reading: Any) -> dict[str, Any]:
     """Return the command's JSON document for a measured record: a histogram estimate of β at each lag.
 
     `reading` holds the options for reading the file. Beyond lag 1, the default lags stop at a quarter of the longest

@@ -13,16 +13,19 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document 
 
 
 def print_json(document: Any) -> None:
+    """Print `document` on standard output as strict JSON, in which NaN and the infinities are null."""
     print(strict_json(document))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print aligned columns, with floats to 8 significant digits and a dash for None."""
-    texts = (
-        [f"{cell:.8g}" if isinstance(cell, float) else "-" if cell is None else str(cell) for cell in row]
-        for row in rows
-    )
-    print(aligned([header, *texts]))
+
+    def cell_text(cell: Any) -> str:
+        if cell is None:
+            return "-"
+        return f"{cell:.8g}" if isinstance(cell, float) else str(cell)
+
+    print(aligned([header, *(list(map(cell_text, row)) for row in rows)]))
 
 
 def say(text: str) -> None:
@@ -42,6 +45,7 @@ def figure_width(text: str) -> str | float:
     """
     from qbjax.plots.style import inches_of
 
-    width = float(number) if (number := text.removesuffix("mm").strip()).replace(".", "", 1).isdecimal() else text
+    digits = text.removesuffix("mm").strip()
+    width = float(digits) if digits.replace(".", "", 1).isdecimal() else text
     inches_of(width)  # raises if the width is not valid
     return width

@@ -18,7 +18,8 @@ class MindingRepeats(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         # The parser's third result lists each option as often as it occurs. It consumes its list, so it gets a copy.
-        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+        _, _, occurrences = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(occurrences).items():
             if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
                 if option.name == "output":
                     raise InputError(f"--output is given {count} times, and a model has one output; run once for each")

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from qbjax.bounds.bound import CLAIM
 from qbjax.errors import instance
+from qbjax.plots.panels import SummaryRow
 from qbjax.plots.scales import label_logarithmically, scale_for_rates, thin_out
 from qbjax.plots.style import (
     GREY,
@@ -32,8 +33,6 @@ _WEAK = "weak: half the width would pass too; try qbjax falsify"
 _BLANK = {"facecolor": "white", "linewidth": 0, "pad": 1}
 """A white box behind a heading, which hides the lines that it crosses."""
 
-Row = dict[str, Any]
-"""One row of `Result.rows()`. The layouts also need `where`, its condition's label, and `name`, its bound's."""
 ColourOf = Callable[[str], str]
 """A function from a bound's name to its colour."""
 
@@ -55,7 +54,8 @@ def coverage_figure(result: Result, title: str = "", *, width: Width | None = No
         A matplotlib `Figure`, which `save_figure` can write.
     """
     manifest = instance("result", result, Result, "what run or load_result returned").manifest
-    names, shades = bound_labels(manifest), colours(built_in_kinds(manifest))
+    names = bound_labels(manifest)
+    shades = colours(built_in_kinds(manifest))
     inches = None if width is None else inches_of(width)
     labelled_conditions = zip(condition_labels(manifest), manifest["conditions"], strict=True)
     row_conditions = [
@@ -64,21 +64,23 @@ def coverage_figure(result: Result, title: str = "", *, width: Width | None = No
     measured = [
         (row, *row_condition) for row, row_condition in zip(result.rows(), row_conditions, strict=True) if row["trials"]
     ]
-    shown, figure = measured[:MOST_ROWS], Figure()
+    shown = measured[:MOST_ROWS]
     labels = told_apart({number: label for _, number, label in shown}, inches - 0.3 if inches else 2.7)
     short_names = told_apart(dict(enumerate(names.values())), min(0.27 * inches, 1.5) if inches else 1.8)
     names = dict(zip(names, short_names.values(), strict=True))
-    rows = [row | {"where": labels[number], "name": _name(names[row["bound"]], row)} for row, number, _ in shown]
+    # The layouts need two more keys: "where", the label of the condition, and "name", that of the bound.
+    rows = [row | {"where": labels[number], "name": _bound_label(names[row["bound"]], row)} for row, number, _ in shown]
+    figure = Figure()
     if inches is None:
         _lay_out_for_a_screen(figure, rows, shades.__getitem__)
     else:
         _lay_out_for_print(figure, rows, shades.__getitem__, inches)
-    omission_note = [f"The first {MOST_ROWS} of {len(measured):,} rows"] * (len(measured) > MOST_ROWS)
-    figure.suptitle(wrapped(". ".join(filter(None, [title, *omission_note])), 0.8 * figure.get_figwidth()), fontsize=10)
+    omission_note = f"The first {MOST_ROWS} of {len(measured):,} rows" if len(measured) > MOST_ROWS else ""
+    figure.suptitle(wrapped(". ".join(filter(None, [title, omission_note])), 0.8 * figure.get_figwidth()), fontsize=10)
     return figure
 
 
-def _lay_out_for_a_screen(figure: Figure, rows: Sequence[Row], colour_of: ColourOf) -> None:
+def _lay_out_for_a_screen(figure: Figure, rows: Sequence[SummaryRow], colour_of: ColourOf) -> None:
     """Size the figure to fit its labels, and draw both panels with the condition and the bound named on each line."""
     labels = [" · ".join(filter(None, [row["where"], row["name"]])) for row in rows]
     figure.set_size_inches(7.9 + 1.15 * max(map(text_inches, labels), default=0), 1.6 + 0.3 * len(rows))
@@ -87,16 +89,16 @@ def _lay_out_for_a_screen(figure: Figure, rows: Sequence[Row], colour_of: Colour
     _mark_risks(risks, rows, colour_of)
     for position, row in enumerate(rows):
         if row["mean_upper"] is not None:
-            _beside(risks, position, f"{row['mean_upper']:.3g}")
+            _write_beside(risks, position, f"{row['mean_upper']:.3g}")
 
 
-def _lay_out_for_print(figure: Figure, rows: Sequence[Row], colour_of: ColourOf, inches: float) -> None:
+def _lay_out_for_print(figure: Figure, rows: Sequence[SummaryRow], colour_of: ColourOf, inches: float) -> None:
     """Draw both panels in a figure that is `inches` wide.
 
     To save width, a condition's label is a heading above its rows, and is not repeated beside each. A figure narrower
     than `NARROW` also leaves out the counts and verdicts.
     """
-    lines: list[Row | None] = []  # None leaves a line free for a heading
+    lines: list[SummaryRow | None] = []  # None leaves a line free for a heading
     headings: dict[int, str] = {}
     for condition_label, condition_rows in groupby(rows, lambda row: row["where"]):
         if condition_label:
@@ -108,8 +110,11 @@ def _lay_out_for_print(figure: Figure, rows: Sequence[Row], colour_of: ColourOf,
     _mark_rates(rates, lines, colour_of)
     _mark_risks(risks, lines, colour_of)
     positions = [position for position, row in enumerate(lines) if row]
-    rates.set_yticks(positions, names := [row["name"] for row in rows])
-    left_caption = rates.get_xlabel() + "; open: holds (weak)" * any(map(is_weak, rows))
+    names = [row["name"] for row in rows]
+    rates.set_yticks(positions, names)
+    left_caption = rates.get_xlabel()
+    if any(map(is_weak, rows)):
+        left_caption += "; open: holds (weak)"
     right_caption = risks.get_xlabel().replace("\n", "; ")
     figure.supxlabel(wrapped(f"Left: {left_caption}. Right: {right_caption}.", inches, 5), fontsize=7)
     rates.set_xlabel("violation rate", fontsize=8)
@@ -119,7 +124,7 @@ def _lay_out_for_print(figure: Figure, rows: Sequence[Row], colour_of: ColourOf,
         risks.annotate(text, (0.01, position), xycoords=(figure.transFigure, "data"), **style).set_in_layout(False)
     if inches >= NARROW:
         for position, row in zip(positions, rows, strict=True):
-            _beside(rates, position, _outcome(row))
+            _write_beside(rates, position, _outcome(row))
     panel_inches = (inches - max(map(text_inches, names), default=0) - (0.5 if inches < NARROW else 2)) / 2
     for ax in (rates, risks):
         ax.tick_params(labelsize=8, left=False)
@@ -127,20 +132,20 @@ def _lay_out_for_print(figure: Figure, rows: Sequence[Row], colour_of: ColourOf,
         thin_out(ax.xaxis, 3 if inches < NARROW else 5, panel_inches)
 
 
-def draw_rates(ax: Axes, rows: Sequence[Row], labels: Sequence[str], colour_of: ColourOf = colour) -> None:
+def draw_rates(ax: Axes, rows: Sequence[SummaryRow], labels: Sequence[str], colour_of: ColourOf = colour) -> None:
     """Draw each summary row's violation rate with its 95% interval and its δ, and write its count and verdict.
 
     `labels` name the rows on the y axis, and `colour_of` gives the colour of a bound from its name.
     """
     _mark_rates(ax, rows, colour_of)
     for position, row in enumerate(rows):
-        _beside(ax, position, _outcome(row))
+        _write_beside(ax, position, _outcome(row))
     ax.set_yticks(range(len(rows)), labels)
     if any(map(is_weak, rows)):
         ax.set_xlabel(f"{ax.get_xlabel()}\n{_WEAK}")
 
 
-def _mark_rates(ax: Axes, lines: Sequence[Row | None], colour_of: ColourOf) -> None:
+def _mark_rates(ax: Axes, lines: Sequence[SummaryRow | None], colour_of: ColourOf) -> None:
     """Plot each row's violation rate, interval and δ, from the top down. None leaves its line empty.
 
     The marker is hollow if the verdict is "holds (weak)".
@@ -157,7 +162,7 @@ def _mark_rates(ax: Axes, lines: Sequence[Row | None], colour_of: ColourOf) -> N
     ax.grid(axis="x")
 
 
-def _mark_risks(ax: Axes, lines: Sequence[Row | None], colour_of: ColourOf) -> None:
+def _mark_risks(ax: Axes, lines: Sequence[SummaryRow | None], colour_of: ColourOf) -> None:
     """Plot each row's mean bound, true risk and risk of predicting zero. None leaves its line empty.
 
     The axis is logarithmic, unless no bound is positive and finite, or a claim's mean limit or value is not positive.
@@ -176,24 +181,31 @@ def _mark_risks(ax: Axes, lines: Sequence[Row | None], colour_of: ColourOf) -> N
     if any(0 < row["mean_upper"] < math.inf for row in rows.values()) and not is_signed:
         ax.set_xscale("log")
         label_logarithmically(ax.xaxis)
-    bounds_caption = ["mean bound; solid: true risk; dotted: predicting zero"] * (len(claims) < len(rows))
-    ax.set_xlabel("\n".join(bounds_caption + ["a claim's mean limit; solid: its mean value"] * bool(claims)))
+    captions = []
+    if len(claims) < len(rows):
+        captions.append("mean bound; solid: true risk; dotted: predicting zero")
+    if claims:
+        captions.append("a claim's mean limit; solid: its mean value")
+    ax.set_xlabel("\n".join(captions))
     ax.tick_params(left=False)
     ax.grid(axis="x")
 
 
-def _beside(ax: Axes, place: int, text: str) -> None:
+def _write_beside(ax: Axes, place: int, text: str) -> None:
     """Write `text` just to the right of the axes, on the line at y = `place`."""
     ax.annotate(text, (1.01, place), xycoords=("axes fraction", "data"), va="center", fontsize=8)
 
 
-def _outcome(row: Row) -> str:
+def _outcome(row: SummaryRow) -> str:
     """Return a row's violations, trials and verdict as text, such as "3 / 1,000 holds"."""
     return f"{row['violations']:,} / {row['trials']:,}  {verdict_text(row)}"
 
 
-def _name(label: str, row: Row) -> str:
+def _bound_label(label: str, row: SummaryRow) -> str:
     """Return a bound's label with its spacing, if any, and with its target if that is not the stationary risk."""
     details = [f"a = {row['spacing']}"] if row["spacing"] else []
-    details += {"stationary": [], CLAIM: [CLAIM]}.get(row["target"], [f"{row['target']} risk".replace("_", "-")])
+    if row["target"] == CLAIM:
+        details.append(CLAIM)
+    elif row["target"] != "stationary":
+        details.append(f"{row['target']} risk".replace("_", "-"))
     return f"{label} ({', '.join(details)})" if details else label

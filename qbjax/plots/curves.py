@@ -12,15 +12,18 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from qbjax.bounds.bound import CLAIM
-from qbjax.plots.panels import Panel, Row, own_up_to_cut
+from qbjax.plots.panels import Panel, SummaryRow, note_omissions
 from qbjax.plots.scales import label_logarithmically, number_text, scale_for_rates, thin_out
 from qbjax.plots.style import GREY, colours, literal, told_apart
 from qbjax.study.results.labels import bound_labels, built_in_kinds
 from qbjax.study.results.result import Result
 from qbjax.study.results.summary import has_quantile
 
-_MOST_PANELS, _MOST_LINES, _MOST_BOUNDS, _MOST_MARKED = 6, 3, 14, 16
-"""Limits on the panels, the rows of panels and the bounds; and the number of points at which markers are thinned."""
+_MOST_PANELS = 6
+_MOST_PANEL_ROWS = 3
+_MOST_BOUNDS = 14
+_MOST_MARKED = 16
+"""The number of points on a curve from which its markers are thinned."""
 _PAGE_INCHES = 8.6
 """The greatest height of the figure, so that it fits a page."""
 _OUTSIDE_THE_BAND = 0.025
@@ -31,7 +34,7 @@ _LINES: dict[str, dict[str, Any]] = {
     "predicting zero": {"color": GREY, "linestyle": ":"},
     "δ": {"color": "black", "linestyle": "--", "linewidth": 1},
 }
-_OWN_RISK: dict[str, Any] = {"linestyle": "-.", "linewidth": 0.9}
+_OTHER_RISK: dict[str, Any] = {"linestyle": "-.", "linewidth": 0.9}
 """The line style of a bound's true risk, where that differs from the one that most bounds share."""
 _INADMISSIBLE: dict[str, Any] = {"marker": "x", "linestyle": "", "markersize": 4}
 
@@ -45,17 +48,17 @@ class _Curve(NamedTuple):
     Attributes:
         x: the swept values in increasing order, of shape (points,).
         rows: the summary row at each of them.
-        trials: for "upper" and "risk", the limits of the central 95% of the trials, of shape (2, points). They are NaN
+        bands: for "upper" and "risk", the limits of the central 95% of the trials, of shape (2, points). They are NaN
             where there are too few trials to show them, or the mean is withheld.
-        look: matplotlib's options for the colour and the markers.
+        style: matplotlib's options for the colour and the markers.
     """
 
     x: np.ndarray
-    rows: list[Row]
-    trials: dict[str, np.ndarray]
-    look: dict[str, Any]
+    rows: list[SummaryRow]
+    bands: dict[str, np.ndarray]
+    style: dict[str, Any]
 
-    def of(self, field: str) -> np.ndarray:
+    def values(self, field: str) -> np.ndarray:
         """Return a field of the rows, of shape (points,), with NaN where it is unmeasured or not finite."""
         values = np.array([row[field] if row["trials"] or field == "delta" else None for row in self.rows], float)
         return np.where(np.isfinite(values), values, np.nan)
@@ -68,13 +71,15 @@ def draw_curves(result: Result, panels: Sequence[Panel], keys: Sequence[str], in
     the limits are left out, and the title says so.
     """
     most_columns = max(1, int(inches / 2.2))
-    (key,), shown = keys, panels[: min(_MOST_PANELS, _MOST_LINES * most_columns)]
+    (key,) = keys
+    shown = panels[: min(_MOST_PANELS, _MOST_PANEL_ROWS * most_columns)]
     labels = bound_labels(result.manifest)
     shades = list(colours(built_in_kinds(result.manifest)).items())[:_MOST_BOUNDS]
     styles: dict[str, dict[str, Any]] = {
         name: {"color": shade, "marker": mark} for (name, shade), mark in zip(shades, cycle("osD^vP*"))
     }
-    columns, legend_columns = min(len(shown), most_columns), max(2, int(inches / 1.6))
+    columns = min(len(shown), most_columns)
+    legend_columns = max(2, int(inches / 1.6))
     panel_rows = -(-len(shown) // columns)
     figure = Figure()
     grid = figure.add_gridspec(2 * panel_rows, columns, height_ratios=[2.2, 1] * panel_rows)
@@ -100,25 +105,26 @@ def draw_curves(result: Result, panels: Sequence[Panel], keys: Sequence[str], in
     figure.set_size_inches(
         inches, min(3.1 * panel_rows + 0.17 * -(-len(handles) // legend_columns) + 0.15, _PAGE_INCHES)
     )
-    own_up_to_cut(figure, len(styles), len(labels), "bounds")
-    own_up_to_cut(figure, len(shown), len(panels), "panels")
+    note_omissions(figure, len(styles), len(labels), "bounds")
+    note_omissions(figure, len(shown), len(panels), "panels")
     return figure
 
 
-def _curves(result: Result, panel: Panel, key: str, looks: dict[str, dict[str, Any]]) -> list[_Curve]:
-    """Return a panel's curves against `key`, one for each of its bounds that has a style in `looks`."""
+def _curves(result: Result, panel: Panel, key: str, styles: dict[str, dict[str, Any]]) -> list[_Curve]:
+    """Return a panel's curves against `key`, one for each of its bounds that has a style in `styles`."""
     condition_numbers = {row["number"] for rows in panel.rows.values() for row in rows}
     limits = {number: _central_ranges(result, number) for number in condition_numbers}
+    no_band = np.full(2, np.nan)
 
-    def band(row: Row, field: str) -> np.ndarray:
+    def band(row: SummaryRow, field: str) -> np.ndarray:
         is_withheld = row[f"mean_{field}"] is None
         return no_band if is_withheld else limits[row["number"]].get(f"{row['bound']}.{field}", no_band)
 
-    curves, no_band = [], np.full(2, np.nan)
+    curves = []
     for name, rows in panel.rows.items():
-        if name in looks:
+        if name in styles:
             bands = {field: np.array([band(row, field) for row in rows]).T for field in ("upper", "risk")}
-            style = looks[name] | {"markersize": 3.5, "markevery": 1 + len(rows) // _MOST_MARKED}
+            style = styles[name] | {"markersize": 3.5, "markevery": 1 + len(rows) // _MOST_MARKED}
             curves.append(_Curve(np.array([row["condition"][key] for row in rows], float), rows, bands, style))
     return curves
 
@@ -129,12 +135,15 @@ def _central_ranges(result: Result, condition: int) -> dict[str, np.ndarray]:
     The keys are columns of `Result.trials`, such as "kl.upper" and "kl.risk". Failed trials are left out, and so is a
     bound with too few of the others to show these quantiles.
     """
-    trials, ranges = result.trials(condition), {}
+    trials = result.trials(condition)
+    levels = _OUTSIDE_THE_BAND, 1 - _OUTSIDE_THE_BAND
+    ranges = {}
     for name in (column.removesuffix(".outcome") for column in trials if column.endswith(".outcome")):
-        is_sound = trials[f"{name}.outcome"].notna() & (trials[f"{name}.outcome"] != "failed")
-        for column in (f"{name}.upper", f"{name}.risk") if has_quantile(is_sound.sum(), _OUTSIDE_THE_BAND) else ():
-            levels = _OUTSIDE_THE_BAND, 1 - _OUTSIDE_THE_BAND
-            ranges[column] = np.quantile(trials[column][is_sound].to_numpy(float), levels, method="nearest")
+        is_usable = trials[f"{name}.outcome"].notna() & (trials[f"{name}.outcome"] != "failed")
+        if not has_quantile(is_usable.sum(), _OUTSIDE_THE_BAND):
+            continue
+        for column in (f"{name}.upper", f"{name}.risk"):
+            ranges[column] = np.quantile(trials[column][is_usable].to_numpy(float), levels, method="nearest")
     return ranges
 
 
@@ -144,7 +153,7 @@ def _draw_risks(ax: Axes, curves: Sequence[_Curve], is_logarithmic: bool) -> Leg
     The risk that most bounds are judged against is black. A bound with another risk draws it in its own colour.
     """
     risk_curves = [
-        curve for curve in curves if curve.rows[0]["target"] != CLAIM and np.isfinite(curve.of("mean_risk")).any()
+        curve for curve in curves if curve.rows[0]["target"] != CLAIM and np.isfinite(curve.values("mean_risk")).any()
     ]
     risk_curves.sort(key=lambda curve: curve.rows[0]["target"] != "stationary")  # the stationary risk wins a tie
 
@@ -155,37 +164,37 @@ def _draw_risks(ax: Axes, curves: Sequence[_Curve], is_logarithmic: bool) -> Leg
     legend: Legend = {}
     if common:
         for name, field in (("true risk", "mean_risk"), ("predicting zero", "baseline_risk")):
-            (legend[name],) = ax.plot(common.x, common.of(field), zorder=3, **_LINES[name])
-        ax.fill_between(common.x, *common.trials["risk"], color="black", **_BAND)
+            (legend[name],) = ax.plot(common.x, common.values(field), zorder=3, **_LINES[name])
+        ax.fill_between(common.x, *common.bands["risk"], color="black", **_BAND)
     for curve in curves:
-        shade = curve.look["color"]
-        ax.plot(curve.x, curve.of("mean_upper"), linewidth=1.1, **curve.look)
-        ax.fill_between(curve.x, *curve.trials["upper"], color=shade, **_BAND)
-        if (_shared_points(curve, common) if common else 0) < np.isfinite(curve.of("mean_risk")).sum():
-            ax.plot(curve.x, curve.of("mean_risk"), color=shade, **_OWN_RISK)
-            ax.fill_between(curve.x, *curve.trials["risk"], color=shade, **_BAND)
-            legend["a claim's value" if curve.rows[0]["target"] == CLAIM else "a bound's own risk"] = Line2D(
-                [], [], color=GREY, **_OWN_RISK
-            )
-    if is_logarithmic and any(np.isfinite(curve.of("mean_risk")).any() for curve in curves):
+        shade = curve.style["color"]
+        ax.plot(curve.x, curve.values("mean_upper"), linewidth=1.1, **curve.style)
+        ax.fill_between(curve.x, *curve.bands["upper"], color=shade, **_BAND)
+        if (_shared_points(curve, common) if common else 0) < np.isfinite(curve.values("mean_risk")).sum():
+            ax.plot(curve.x, curve.values("mean_risk"), color=shade, **_OTHER_RISK)
+            ax.fill_between(curve.x, *curve.bands["risk"], color=shade, **_BAND)
+            label = "a claim's value" if curve.rows[0]["target"] == CLAIM else "a bound's own risk"
+            legend[label] = Line2D([], [], color=GREY, **_OTHER_RISK)
+    if is_logarithmic and any(np.isfinite(curve.values("mean_risk")).any() for curve in curves):
         ax.set_yscale("log")
         label_logarithmically(ax.yaxis)
     ax.grid()
-    if any(np.isfinite(curve.trials["upper"]).any() for curve in curves):
+    if any(np.isfinite(curve.bands["upper"]).any() for curve in curves):
         legend["95% of the trials"] = Patch(color="black", **_BAND)
     return legend
 
 
 def _span_a_wide_range(curves: Sequence[_Curve]) -> bool:
     """Return whether the mean bounds and risks suit a logarithmic axis: positive, and spanning a factor above 5."""
-    drawn = np.concatenate([curve.of(field) for curve in curves for field in ("mean_upper", "mean_risk")])
-    return bool((drawn := drawn[np.isfinite(drawn)]).size and 0 < 5 * drawn.min() < drawn.max())
+    drawn = np.concatenate([curve.values(field) for curve in curves for field in ("mean_upper", "mean_risk")])
+    drawn = drawn[np.isfinite(drawn)]
+    return bool(drawn.size and 0 < 5 * drawn.min() < drawn.max())
 
 
 def _shared_points(curve: _Curve, other: _Curve) -> int:
     """Count the swept values at which the mean true risks of two curves agree to within 1%."""
-    risks = dict(zip(other.x, other.of("mean_risk"), strict=True))
-    return int(np.isclose(curve.of("mean_risk"), [risks.get(x, np.nan) for x in curve.x], rtol=0.01, atol=0).sum())
+    risks = dict(zip(other.x, other.values("mean_risk"), strict=True))
+    return int(np.isclose(curve.values("mean_risk"), [risks.get(x, np.nan) for x in curve.x], rtol=0.01, atol=0).sum())
 
 
 def _draw_rates(ax: Axes, curves: Sequence[_Curve]) -> Legend:
@@ -195,29 +204,28 @@ def _draw_rates(ax: Axes, curves: Sequence[_Curve]) -> Legend:
     """
     legend: Legend = {}
     for index, curve in enumerate(curves):
-        rate = curve.of("rate")
-        errors = [rate - curve.of("ci_low"), curve.of("ci_high") - rate]
+        rate = curve.values("rate")
+        errors = [rate - curve.values("ci_low"), curve.values("ci_high") - rate]
         # Equal rates are common, so each bound's marker is smaller than the last. Moving it aside would misstate its x.
         size = 1 + min(0.45, 1.2 / len(curves)) * (len(curves) - 1 - index)
-        style: dict[str, Any] = curve.look | {
+        style: dict[str, Any] = curve.style | {
             "markersize": 3 * size,
             "elinewidth": 0.7 * size**2,
             "capsize": 1.5 * size,
         }
         ax.errorbar(curve.x, rate, errors, linewidth=0.9, clip_on=False, **style)
-        if inadmissible_x := [
-            x for x, row in zip(curve.x, curve.rows, strict=True) if row["verdict"] == "inadmissible"
-        ]:
+        inadmissible_x = [x for x, row in zip(curve.x, curve.rows, strict=True) if row["verdict"] == "inadmissible"]
+        if inadmissible_x:
             heights = [0.95 - 0.5 * index / len(curves)] * len(inadmissible_x)
             ax.plot(
-                inadmissible_x, heights, color=curve.look["color"], transform=ax.get_xaxis_transform(), **_INADMISSIBLE
+                inadmissible_x, heights, color=curve.style["color"], transform=ax.get_xaxis_transform(), **_INADMISSIBLE
             )
             legend["inadmissible"] = Line2D([], [], color=GREY, **_INADMISSIBLE)
     longest = max(curves, key=lambda curve: len(curve.x))
-    is_delta_swept = np.array_equal(longest.x, longest.of("delta"))
+    is_delta_swept = np.array_equal(longest.x, longest.values("delta"))
     # If δ is the swept number, its line is curved, since the two axes have different scales. So it needs more points.
     x = np.geomspace(longest.x.min(), longest.x.max(), 100) if is_delta_swept else longest.x
-    ax.plot(x, x if is_delta_swept else longest.of("delta"), **_LINES["δ"])
+    ax.plot(x, x if is_delta_swept else longest.values("delta"), **_LINES["δ"])
     scale_for_rates(ax.yaxis, [row for curve in curves for row in curve.rows if row["trials"]])
     ax.set_ylim(0, 1)
     thin_out(ax.yaxis, 5)
@@ -236,7 +244,8 @@ def _lay_out_x(ax: Axes, values: Sequence[float], inches: float) -> None:
         """Return the smallest gap between sorted positions, as a share of their whole range."""
         return float(np.diff(places).min() / np.ptp(places)) if len(places) > 1 else 1
 
-    most_ticks, linear = int(2 * inches), evenness(np.array(values))
+    most_ticks = int(2 * inches)
+    linear = evenness(np.array(values))
     logarithmic = evenness(np.log(values)) if 0 < 4 * values[0] <= values[-1] else 0
     if logarithmic > linear:
         ax.set_xscale("log")

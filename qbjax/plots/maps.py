@@ -15,14 +15,14 @@ from matplotlib.colors import LogNorm, Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
 
 from qbjax.bounds.bound import CLAIM
-from qbjax.plots.panels import Panel, Row, own_up_to_cut
+from qbjax.plots.panels import Panel, SummaryRow, note_omissions
 from qbjax.plots.scales import number_text
 from qbjax.plots.style import literal, text_inches, told_apart, wrapped
 from qbjax.study.results.labels import bound_labels
 from qbjax.study.results.result import Result
 
 _MOST_PAIRS = 8
-_KEY = "Grey: inadmissible, withheld or not measured. Boxed: violated."
+_CAPTION = "Grey: inadmissible, withheld or not measured. Boxed: violated."
 
 
 class _Quantity(NamedTuple):
@@ -30,13 +30,13 @@ class _Quantity(NamedTuple):
 
     Attributes:
         name: the label of the colour bar.
-        of: gives the value for a summary row, or None if the row has none.
+        value: gives the value for a summary row, or None if the row has none.
         norm: maps values to the colour scale, with 1 at its centre.
         ticks: the ticks of the colour bar. Values are clipped to the first and the last for colouring.
     """
 
     name: str
-    of: Callable[[Row], float | None]
+    value: Callable[[SummaryRow], float | None]
     norm: Normalize
     ticks: Sequence[float]
 
@@ -47,15 +47,19 @@ def draw_maps(result: Result, panels: Sequence[Panel], keys: Sequence[str], inch
     `keys[0]` is on the x axis and `keys[1]` on the y axis. Pairs beyond `_MOST_PAIRS` are left out, and the title says
     so.
     """
-    labels, rows = bound_labels(result.manifest), result.rows()
+    labels = bound_labels(result.manifest)
+    rows = result.rows()
     pairs = [(labels[name], panel.title, bound_rows) for panel in panels for name, bound_rows in panel.rows.items()]
-    shown, quantities = pairs[:_MOST_PAIRS], (_usefulness(rows), _danger(rows))
+    shown = pairs[:_MOST_PAIRS]
+    quantities = _usefulness(rows), _nearness_to_failing(rows)
     x_values, y_values = (sorted({row["condition"][key] for row in rows}) for key in keys)
-    width, height = inches / 2 - 0.45, min(max(0.2 * len(y_values), 0.55), 1.3)
+    width = inches / 2 - 0.45
+    height = min(max(0.2 * len(y_values), 0.55), 1.3)
     figure = Figure(figsize=(inches, 1.2 + (height + 0.33 + 0.14 * (len(panels) > 1)) * len(shown)))
     axes = figure.subplots(len(shown), 2, sharex=True, sharey=True, squeeze=False)
     values_fit = width / len(x_values) > 0.26 and height / len(y_values) > 0.13
-    names, titles = (_short(texts, inches - 0.8) for texts in list(zip(*shown, strict=True))[:2])
+    names = _shortened_labels([name for name, _, _ in shown], inches - 0.8)
+    titles = _shortened_labels([title for _, title, _ in shown], inches - 0.8)
     for (name, title, bound_rows), axes_pair in zip(shown, axes, strict=True):
         cells = {
             (y_values.index(row["condition"][keys[1]]), x_values.index(row["condition"][keys[0]])): row
@@ -81,37 +85,39 @@ def draw_maps(result: Result, panels: Sequence[Panel], keys: Sequence[str], inch
         axis.set_ticks(positions, [number_text(values[position]) for position in positions])
     for column, quantity in zip(axes.T, quantities, strict=True):
         column[-1].set_xlabel(literal(keys[0], width - 0.2))
-        bar = figure.colorbar(ScalarMappable(quantity.norm, "RdBu_r"), ax=column, location="top", **_bar(figure, width))
+        bar = figure.colorbar(
+            ScalarMappable(quantity.norm, "RdBu_r"), ax=column, location="top", **_colour_bar_options(figure, width)
+        )
         bar.set_ticks(list(quantity.ticks), labels=[f"{tick:g}" for tick in quantity.ticks])
         bar.minorticks_off()
         bar.ax.tick_params(labelsize=7)
         bar.set_label(wrapped(quantity.name, width + 0.2), fontsize=8)
     figure.supylabel(literal(keys[1], 0.7 * figure.get_figheight()), fontsize=9)
     if any(row["verdict"] == "violated" or row["tightness"] is None for row in rows):
-        figure.supxlabel(_KEY, fontsize=7)
-    own_up_to_cut(figure, len(shown), len(pairs), "pairs of maps")
+        figure.supxlabel(_CAPTION, fontsize=7)
+    note_omissions(figure, len(shown), len(pairs), "pairs of maps")
     return figure
 
 
-def _short(texts: Sequence[str], inches: float) -> dict[str, str]:
+def _shortened_labels(texts: Sequence[str], inches: float) -> dict[str, str]:
     """Map each distinct text to a version that is cut to `inches` and still differs from the others."""
     distinct = dict(enumerate(dict.fromkeys(texts)))
     return dict(zip(distinct.values(), told_apart(distinct, inches).values(), strict=True))
 
 
-def _bar(figure: Figure, width: float) -> dict[str, Any]:
+def _colour_bar_options(figure: Figure, width: float) -> dict[str, Any]:
     """Return options that give the colour bar of a map `width` inches wide the same thickness in any figure."""
     share = 0.08 / figure.get_figheight()
     return {"aspect": width / 0.08, "fraction": 3 * share, "pad": 2 * share, "extend": "max"}
 
 
-def _usefulness(rows: Sequence[Row]) -> _Quantity:
+def _usefulness(rows: Sequence[SummaryRow]) -> _Quantity:
     """Return the quantity of the left maps: the mean bound divided by the risk of predicting zero.
 
     Its colour scale is logarithmic and symmetric about 1, and reaches a factor of 100 at most.
     """
 
-    def ratio(row: Row) -> float | None:
+    def ratio(row: SummaryRow) -> float | None:
         is_comparable = row["mean_upper"] is not None and row["target"] != CLAIM and row["baseline_risk"]
         return row["mean_upper"] / row["baseline_risk"] if is_comparable else None
 
@@ -120,7 +126,7 @@ def _usefulness(rows: Sequence[Row]) -> _Quantity:
     return _Quantity("mean bound / risk of predicting zero", ratio, LogNorm(1 / top, top, clip=True), (1 / top, 1, top))
 
 
-def _danger(rows: Sequence[Row]) -> _Quantity:
+def _nearness_to_failing(rows: Sequence[SummaryRow]) -> _Quantity:
     """Return the quantity of the right maps: the violation rate divided by δ.
 
     With no violation anywhere, rates would show nothing, so it is then the tightness: the share of its width that a
@@ -132,32 +138,34 @@ def _danger(rows: Sequence[Row]) -> _Quantity:
     return _Quantity("violation rate / δ", _rate_over_delta, TwoSlopeNorm(1, 0, top), (0, 1, top))
 
 
-def _rate_over_delta(row: Row) -> float | None:
+def _rate_over_delta(row: SummaryRow) -> float | None:
     """Return a row's violation rate divided by δ, or None if its interval is all of [0, 1], as when it is withheld."""
     says_nothing = (row["ci_low"], row["ci_high"]) == (0, 1)
     return None if says_nothing else row["rate"] / row["delta"]
 
 
 def _draw_map(
-    ax: Axes, cells: dict[tuple[int, int], Row], shape: tuple[int, int], quantity: _Quantity, has_room: bool
+    ax: Axes, cells: dict[tuple[int, int], SummaryRow], shape: tuple[int, int], quantity: _Quantity, values_fit: bool
 ) -> None:
     """Draw one heat map. A cell with no value is grey, and one whose verdict is "violated" is boxed.
 
     Args:
         cells: the summary row at each (y index, x index).
         shape: the numbers of y values and of x values.
-        has_room: whether the cells are large enough to have their values written in them.
+        values_fit: whether the cells are large enough to have their values written in them.
     """
-    values, colour_map = np.full(shape, np.nan), matplotlib.colormaps["RdBu_r"].with_extremes(bad="#BBBBBB")
+    values = np.full(shape, np.nan)
+    colour_map = matplotlib.colormaps["RdBu_r"].with_extremes(bad="#BBBBBB")
     for (y_index, x_index), row in cells.items():
-        if row["trials"] and (value := quantity.of(row)) is not None:
+        value = quantity.value(row) if row["trials"] else None
+        if value is not None:
             values[y_index, x_index] = np.clip(value, quantity.ticks[0], quantity.ticks[-1])
-            if has_room:
+            if values_fit:
                 text_colour = "white" if abs(quantity.norm(values[y_index, x_index]) - 0.5) > 0.3 else "black"
                 ax.text(x_index, y_index, _cell_text(value), ha="center", va="center", fontsize=6.5, color=text_colour)
         if row["verdict"] == "violated":
             corners = np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]]) / 2
-            ax.plot(x_index + corners[0], y_index + corners[1], color="black", linewidth=1 if has_room else 0.4)
+            ax.plot(x_index + corners[0], y_index + corners[1], color="black", linewidth=1 if values_fit else 0.4)
     edges = (np.arange(size + 1) - 0.5 for size in reversed(shape))
     ax.pcolormesh(*edges, np.ma.masked_invalid(values), cmap=colour_map, norm=quantity.norm)
     ax.set(xlim=(-0.5, shape[1] - 0.5), ylim=(-0.5, shape[0] - 0.5))
@@ -169,4 +177,8 @@ def _cell_text(value: float) -> str:
     """Format a value in the few characters that fit a cell."""
     if 0 < value < 0.005:
         return "≪1"
-    return "∞" if value == math.inf else f"{value:.2f}" if abs(value) < 10 else f"{value:.3g}" if value < 1000 else "≫1"
+    if value == math.inf:
+        return "∞"
+    if abs(value) < 10:
+        return f"{value:.2f}"
+    return f"{value:.3g}" if value < 1000 else "≫1"

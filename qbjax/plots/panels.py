@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from qbjax.study.results.labels import condition_label
 from qbjax.study.results.result import Result
 
-Row = dict[str, Any]
+SummaryRow = dict[str, Any]
+"""One row of `Result.rows()`, which sums up one bound in one condition. A figure may add keys of its own."""
 
 
 class Panel(NamedTuple):
@@ -22,7 +23,7 @@ class Panel(NamedTuple):
     """
 
     title: str
-    rows: dict[str, list[Row]]
+    rows: dict[str, list[SummaryRow]]
 
 
 def swept_numbers(result: Result) -> list[str]:
@@ -44,12 +45,12 @@ def panels_of(result: Result, keys: Sequence[str]) -> list[Panel]:
     """Split a result's summary rows into panels, for a figure whose axes are the swept `keys`."""
     conditions = result.manifest["conditions"]
     condition_numbers = [number for number, condition in enumerate(conditions) for _ in condition["bounds"]]
-    groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[str, dict[str, list[SummaryRow]]] = defaultdict(lambda: defaultdict(list))
     for number, row in zip(condition_numbers, result.rows(), strict=True):
         title = condition_label({key: value for key, value in row["condition"].items() if key not in keys})
         groups[title][row["bound"]].append(row | {"number": number})
 
-    def in_order(rows: list[Row]) -> list[Row]:
+    def in_order(rows: list[SummaryRow]) -> list[SummaryRow]:
         return sorted(rows, key=lambda row: [row["condition"][key] for key in keys])
 
     return [
@@ -58,7 +59,7 @@ def panels_of(result: Result, keys: Sequence[str]) -> list[Panel]:
     ]
 
 
-def own_up_to_cut(figure: Figure, shown: int, total: int, what: str) -> None:
+def note_omissions(figure: Figure, shown: int, total: int, what: str) -> None:
     """If items were left out, say so in the figure's title, as in "The first 6 of 9 panels"."""
     if shown < total:
         figure.suptitle(f"The first {shown} of {total:,} {what}", fontsize=8)

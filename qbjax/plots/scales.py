@@ -7,20 +7,24 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from qbjax.plots.panels import SummaryRow
 from qbjax.plots.style import text_inches
 
 
 def label_logarithmically(axis: Any) -> None:
     """Label a logarithmic axis with plain numbers, and with more ticks in each decade if it spans few decades."""
     low, high = sorted(axis.get_view_interval())
-    axis.set_major_locator(
-        LogLocator(subs=(1, 1.2, 1.5, 2, 3, 4, 5, 7) if high < 8 * low else (1, 2, 5) if high < 300 * low else (1,))
-    )
+    multiples: tuple[float, ...] = (1,)
+    if high < 8 * low:
+        multiples = (1, 1.2, 1.5, 2, 3, 4, 5, 7)
+    elif high < 300 * low:
+        multiples = (1, 2, 5)
+    axis.set_major_locator(LogLocator(subs=multiples))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
 
 
-def scale_for_rates(axis: Any, rows: Sequence[dict[str, Any]]) -> None:
+def scale_for_rates(axis: Any, rows: Sequence[SummaryRow]) -> None:
     """Give an axis of violation rates a logarithmic scale, labelled in per cent.
 
     The scale is linear near zero, so that a rate of zero can be drawn. That part ends at a power of ten, at or below
@@ -40,14 +44,14 @@ def thin_out(axis: Any, most: int, inches: float = math.inf) -> None:
     low, high = sorted(axis.get_view_interval())
     ticks = [tick for tick in axis.get_majorticklocs() if low <= tick <= high]
 
-    def stand_clear(chosen: list[float]) -> bool:
+    def labels_fit(chosen: list[float]) -> bool:
         """Return whether the labels of these ticks fit side by side without touching."""
         start, end, *positions = axis.get_transform().transform(np.array([low, high, *chosen]))
         widths = np.array([text_inches(label) + 0.05 for label in axis.get_major_formatter().format_ticks(chosen)])
         return bool((np.diff(positions) / (end - start) * inches >= (widths[1:] + widths[:-1]) / 2).all())
 
     tick_subsets = (ticks[::-step][::-1] for step in range(max(1, math.ceil(len(ticks) / most)), len(ticks) + 1))
-    axis.set_ticks(next(filter(stand_clear, tick_subsets), []))
+    axis.set_ticks(next(filter(labels_fit, tick_subsets), []))
 
 
 def number_text(value: float) -> str:
@@ -56,5 +60,8 @@ def number_text(value: float) -> str:
     >>> [number_text(value) for value in (0.25, 2000, 80_000, 1_280_000)]
     ['0.25', '2000', '80k', '1.28M']
     """
-    size, prefix = (1e6, "M") if 1e6 <= abs(value) < 1e9 else (1e3, "k") if 1e4 <= abs(value) < 1e6 else (1, "")
-    return f"{value / size:g}{prefix}"
+    if 1e6 <= abs(value) < 1e9:
+        return f"{value / 1e6:g}M"
+    if 1e4 <= abs(value) < 1e6:
+        return f"{value / 1e3:g}k"
+    return f"{value:g}"

@@ -82,7 +82,10 @@ def literal(text: object, inches: float = 6) -> str:
     """
     full_text = printable(text)
     most_characters = min(len(full_text), int(30 * inches))
-    while most_characters > 2 and (excess := text_inches(shortened(full_text, most_characters)) / inches) > 1:
+    while most_characters > 2:
+        excess = text_inches(shortened(full_text, most_characters)) / inches
+        if excess <= 1:
+            break
         most_characters = min(most_characters - 1, int(most_characters / excess))
     return shortened(full_text, max(most_characters, 2)).replace("$", r"\$")
 

@@ -36,7 +36,9 @@ def sweep_figure(result: Result, over: str | Sequence[str] | None = None, *, wid
     numeric_keys = swept_numbers(instance("result", result, Result, "what run or load_result returned"))
     if not numeric_keys:
         raise InputError("the study sweeps no numbers alone, such as n = [2_000, 20_000]; coverage_figure draws any")
-    keys = numeric_keys[:2] if over is None else [over] if isinstance(over, str) else over
+    keys = [over] if isinstance(over, str) else over
+    if keys is None:
+        keys = numeric_keys[:2]
     if not isinstance(keys, list | tuple) or len(keys) not in (1, 2) or keys[:1] == keys[1:]:
         raise InputError(f"over is {over!r}; give one swept number, or a list of two, from {', '.join(numeric_keys)}")
     keys = [choice("over", key, numeric_keys) for key in keys]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from qbjax.plots.panels import SummaryRow
 from qbjax.report.tex_text import as_tex, settable
 from qbjax.study.results.labels import bound_labels, condition_labels
 from qbjax.study.results.result import Result
@@ -24,10 +25,8 @@ _MOST_LINES = 45
 _LONGEST_TEXT = 300
 """The number of characters to which text that spans the table is shortened."""
 
-Row = dict[str, Any]
 
-
-class _Piece(NamedTuple):
+class _TableRows(NamedTuple):
     """The LaTeX of one or two rows of the table, and an estimate of how many printed lines it takes."""
 
     tex: str
@@ -39,9 +38,10 @@ def summary_latex(result: Result) -> str:
 
     A heading above each condition's rows holds what they share.
     """
-    manifest, rows = result.manifest, iter(result.rows())
+    manifest = result.manifest
+    rows = iter(result.rows())
     groups = [list(islice(rows, len(condition["bounds"]))) for condition in manifest["conditions"]]
-    columns = zip(_HEADER[1:], *(_numbers(row) for group in groups for row in group), strict=True)
+    columns = zip(_HEADER[1:], *(_cells(row) for group in groups for row in group), strict=True)
     name_width = _WIDTH - sum(_GAP + max(map(_width, column)) for column in columns)
     names = bound_labels(manifest)
     blocks = [
@@ -55,19 +55,20 @@ def summary_latex(result: Result) -> str:
         "% That risk is the stationary one, unless another stands beside the bound's name.\n"
     )
     pages = list(_pages(blocks))
-    legend += f"% These are {len(pages)} tables, a page each: no one float can hold them.\n" * (len(pages) > 1)
-    footer = _across(_settings(manifest["conditions"][0]))
+    if len(pages) > 1:
+        legend += f"% These are {len(pages)} tables, a page each: no one float can hold them.\n"
+    footer = _spanning_row(_settings(manifest["conditions"][0]))
     return legend + "\\bigskip\n".join(_tabular(page, footer.tex) for page in pages)
 
 
-def _numbers(row: Row) -> list[str]:
+def _cells(row: SummaryRow) -> list[str]:
     """Return a row's cells as plain text, for every column of `_HEADER` but the bound's name."""
     counted = [f"{row['violations']}/{row['trials']}", _interval(row)] if row["trials"] else ["-", "-"]
     means = [cell(row["tightness"], 2), cell(row["mean_upper"]), cell(row["mean_risk"])]
     return [cell(row["spacing"]), *counted, verdict_text(row), *means]
 
 
-def _interval(row: Row) -> str:
+def _interval(row: SummaryRow) -> str:
     """Format the interval of a row's violation rate in per cent, to two significant digits."""
     # Formatting twice gives 100, where `.2g` alone would give 1e+02.
     return "–".join(f"{float(f'{100 * row[end]:.2g}'):g}" for end in ("ci_low", "ci_high"))
@@ -83,16 +84,19 @@ def _settings(condition: dict[str, Any]) -> str:
     return ", ".join([*(text for key, text in texts.items() if key not in condition["values"]), "95% intervals"])
 
 
-def _heading(label: str, rows: Sequence[Row]) -> _Piece:
+def _heading(label: str, rows: Sequence[SummaryRow]) -> _TableRows:
     """Return a condition's heading: its label, any inexact mixing, and the risk of predicting zero."""
     shared = [label] if label else []
-    shared += [f"mixing {_shared_mixing(rows)}"] * (_shared_mixing(rows) != "exact")
+    mixing = _shared_mixing(rows)
+    if mixing != "exact":
+        shared.append(f"mixing {mixing}")
     baseline = next((row["baseline_risk"] for row in rows if row["baseline_risk"] is not None), None)
-    shared += [] if baseline is None else [f"predicting zero has risk {cell(baseline)}"]
-    return _across("; ".join(shared), is_heading=True)
+    if baseline is not None:
+        shared.append(f"predicting zero has risk {cell(baseline)}")
+    return _spanning_row("; ".join(shared), is_heading=True)
 
 
-def _shared_mixing(rows: Sequence[Row]) -> str:
+def _shared_mixing(rows: Sequence[SummaryRow]) -> str:
     """Return the provenance of the mixing, such as "measured", if all rows that have one share it.
 
     Otherwise return "exact", which the table never prints.
@@ -101,21 +105,23 @@ def _shared_mixing(rows: Sequence[Row]) -> str:
     return str(provenances.pop()) if len(provenances) == 1 else "exact"
 
 
-def _line(name: str, row: Row, group: Sequence[Row], room: float) -> _Piece:
+def _line(name: str, row: SummaryRow, group: Sequence[SummaryRow], name_width: float) -> _TableRows:
     """Return one bound's row, with remarks on its target, mixing, and failed or undecided trials beside its name.
 
-    `group` holds all rows of the same condition. A name wider than `room`, the width of its column in points, gets a
-    line to itself.
+    `group` holds all rows of the same condition. A name wider than `name_width`, in points, gets a line to itself.
     """
-    remarks = [row["target"].replace("_", "-")] * (row["target"] != "stationary")
-    remarks += [f"mixing {row['mixing']}"] * (row["mixing"] not in ("exact", "none", _shared_mixing(group)))
+    remarks = []
+    if row["target"] != "stationary":
+        remarks.append(row["target"].replace("_", "-"))
+    if row["mixing"] not in ("exact", "none", _shared_mixing(group)):
+        remarks.append(f"mixing {row['mixing']}")
     remarks += [f"{row[key]} {key}" for key in ("failed", "undecided") if row[key]]
     label = f"{name} ({', '.join(remarks)})" if remarks else name
-    numbers = " & ".join(map(_number_as_tex, _numbers(row))) + r" \\"
-    if _width(label) <= room:
-        return _Piece(f"{as_tex(label)} & {numbers}", 1)
-    name_line = _across(label)
-    return _Piece(f"{name_line.tex}\n & {numbers}", name_line.lines + 1)
+    numbers = " & ".join(map(_number_as_tex, _cells(row))) + r" \\"
+    if _width(label) <= name_width:
+        return _TableRows(f"{as_tex(label)} & {numbers}", 1)
+    name_line = _spanning_row(label)
+    return _TableRows(f"{name_line.tex}\n & {numbers}", name_line.lines + 1)
 
 
 def _number_as_tex(text: str) -> str:
@@ -124,14 +130,18 @@ def _number_as_tex(text: str) -> str:
     return {"-": "--", "inf": r"$\infty$"}.get(text, plain)
 
 
-def _across(text: str, is_heading: bool = False) -> _Piece:
+def _spanning_row(text: str, is_heading: bool = False) -> _TableRows:
     """Return a row whose text spans all columns, and wraps if it is too wide. A heading is set in italics."""
     text = shortened(settable(text), _LONGEST_TEXT)
-    content, lines = r"\itshape " * is_heading + as_tex(text), 1
-    if (width := _width(text) * (1.15 if is_heading else 1)) > _WIDTH:
+    content, width = as_tex(text), _width(text)
+    if is_heading:
+        content = rf"\itshape {content}"
+        width *= 1.15
+    lines = 1
+    if width > _WIDTH:
         content = rf"\parbox[t]{{{_WIDTH}pt}}{{\raggedright {content}\strut}}"
         lines = math.ceil(1.25 * width / _WIDTH)  # ragged lines are not full, so allow a quarter more
-    return _Piece(rf"\multicolumn{{{len(_HEADER)}}}{{@{{}}l@{{}}}}{{{content}}} \\", lines)
+    return _TableRows(rf"\multicolumn{{{len(_HEADER)}}}{{@{{}}l@{{}}}}{{{content}}} \\", lines)
 
 
 def _width(text: str) -> float:
@@ -139,7 +149,7 @@ def _width(text: str) -> float:
     return sum(_LETTERS.get(char, 8.8) for char in settable(text))
 
 
-def _pages(blocks: Sequence[tuple[_Piece, Sequence[_Piece]]]) -> Iterator[list[str]]:
+def _pages(blocks: Sequence[tuple[_TableRows, Sequence[_TableRows]]]) -> Iterator[list[str]]:
     """Split the conditions, each a heading and its rows, into pages, and yield the LaTeX lines of each page.
 
     A condition that does not fit the rest of a page starts a new one. If it is longer than a whole page, it is split,
@@ -153,9 +163,11 @@ def _pages(blocks: Sequence[tuple[_Piece, Sequence[_Piece]]]) -> Iterator[list[s
             if page and used + needed > _MOST_LINES:
                 yield page
                 page, used = [], 0
-            if not (index and page):
-                page, used = [*page, r"\midrule", heading.tex], used + 1 + heading.lines
-            page, used = [*page, line.tex], used + line.lines
+            if index == 0 or not page:
+                page += [r"\midrule", heading.tex]
+                used += 1 + heading.lines
+            page.append(line.tex)
+            used += line.lines
     yield page
 
 

@@ -29,7 +29,8 @@ def page(result: Result, folder: Path) -> str:
     manifest, rows = result.manifest, result.rows()
     study = manifest["study"]
     rerun = ["qbjax", "coverage", "STUDY.toml", f"--trials={study['trials']}", f"--out={folder}"]
-    rerun += [] if "seed" in study["sweep"] else [f"--seed={study['seed']}"]
+    if "seed" not in study["sweep"]:
+        rerun.append(f"--seed={study['seed']}")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("qbjax.report", "."),
         autoescape=True,
@@ -55,6 +56,7 @@ def page(result: Result, folder: Path) -> str:
 
 def _embedded(figure: Figure) -> str:
     """Return the figure as a PNG in base64, for a `data:` URL."""
+    picture = io.BytesIO()
     with house_style():
-        figure.savefig(picture := io.BytesIO(), format="png")
+        figure.savefig(picture, format="png")
     return base64.b64encode(picture.getvalue()).decode()

@@ -27,11 +27,10 @@ def write_report(result: Result, folder: str | PathLike[str]) -> list[Path]:
     Returns:
         The paths of the three files, in that order.
     """
-    folder = _made(result, folder)
+    folder = _prepared_folder(result, folder)
     paths = [folder / name for name in (PAGE, *TABLES)]
-    for path, text in zip(
-        paths, [page(result, folder), inert_csv(result.summary()), summary_latex(result)], strict=True
-    ):
+    texts = [page(result, folder), inert_csv(result.summary()), summary_latex(result)]
+    for path, text in zip(paths, texts, strict=True):
         write_atomically(path, text.encode())
         stale_name(path).unlink(missing_ok=True)
     return paths
@@ -50,7 +49,7 @@ def write_figures(result: Result, folder: str | PathLike[str], *, width: Width =
     Returns:
         The paths of the files that were written.
     """
-    folder = _made(result, folder)
+    folder = _prepared_folder(result, folder)
     figures = {"coverage": coverage_figure(result, width=width)}
     if swept_numbers(result):
         figures["sweep"] = sweep_figure(result, width=width)
@@ -61,7 +60,7 @@ def write_figures(result: Result, folder: str | PathLike[str], *, width: Width =
     return paths
 
 
-def _made(result: Result, folder: str | PathLike[str]) -> Path:
+def _prepared_folder(result: Result, folder: str | PathLike[str]) -> Path:
     """Check the types of both arguments, create the folder if need be, and return it as a `Path`."""
     instance("result", result, Result, "what run or load_result returned")
     path = Path(instance("folder", folder, str | PathLike, "a path"))
