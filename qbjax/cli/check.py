@@ -30,7 +30,7 @@ def check(
 ) -> None:
     """Try a plug-in, and name what is wrong with it. Exits 2 if anything is."""
     from qbjax.study.adapters.setup import adapt_system
-    from qbjax.study.check import Finding, check_system
+    from qbjax.study.check import CheckResult, check_system
     from qbjax.study.spec.conditions import system_of
     from qbjax.study.spec.mixing_sources import missing_beta
     from qbjax.study.spec.plugins import Plugins
@@ -53,7 +53,7 @@ def check(
                 notes.append(missing_beta(system))
         if study and not any(finding.problem for finding in findings):
             problem, model_notes = _try_trials(study)
-            findings.append(Finding("two trials of the study", problem))
+            findings.append(CheckResult("two trials of the study", problem))
             notes += model_notes
     problems = [finding for finding in findings if finding.problem]
     if as_json:

@@ -27,14 +27,14 @@ from qbjax.study.spec.conditions import setup_to_simulate
 from qbjax.study.spec.study_file import Study
 from qbjax.study.trial import simulation
 from qbjax.study.truth.diagnosis import diagnose, needs_longer_burn_in, note_on_burn_in
-from qbjax.study.truth.forgetting import BASINS, DRIFT, FINITE, GROWTH, RANDOMNESS, Forgetting, not_finite
+from qbjax.study.truth.forgetting import BASINS, DRIFT, FINITE, GROWTH, RANDOMNESS, Diagnosis, not_finite
 
 _TRAJECTORIES = 512
 _STEPS = 4000
 _STANDARD_ERRORS = 5
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     """The result of one named check."""
 
     check: str
@@ -42,7 +42,7 @@ class Finding(NamedTuple):
     """What is wrong, or None if the check passed."""
 
 
-def check_system(plugin: Any, notes: list[str] | None = None) -> list[Finding]:
+def check_system(plugin: Any, notes: list[str] | None = None) -> list[CheckResult]:
     """Run the checks on a simulator, stopping after a failure on which the remaining checks depend.
 
     Args:
@@ -50,53 +50,55 @@ def check_system(plugin: Any, notes: list[str] | None = None) -> list[Finding]:
         notes: a list that receives a note on what a study would mend by itself: a burn-in that it would lengthen.
 
     Returns:
-        The findings, in the order of the checks.
+        The results, in the order of the checks.
     """
-    findings, check = [], "shapes and tracing"
+    results = []
+    check = "shapes and tracing"  # the check under way, which an `InputError` is charged to
     try:
         with trial_settings():
             system = adapt_system(plugin)
-            setup, d, _ = probed = setup_to_simulate(system, Study(n=_STEPS))
+            validated = setup_to_simulate(system, Study(n=_STEPS))
+            setup, d, _ = validated
             if system.is_affine:
                 require_affine(setup)
-            findings.append(Finding(check, None))
+            results.append(CheckResult(check, None))
             check = RANDOMNESS
-            forgetting = diagnose(probed, trusts_start=system.has_risk)
-            if forgetting.problem:
-                return [*findings, Finding(forgetting.problem.check, forgetting.problem.detail)]
+            diagnosis = diagnose(validated, trusts_start=system.has_risk)
+            if diagnosis.problem:
+                return [*results, CheckResult(diagnosis.problem.check, diagnosis.problem.detail)]
             passed = (RANDOMNESS, GROWTH, DRIFT, BASINS) if system.is_stationary else (RANDOMNESS,)
-            findings += [Finding(name, None) for name in passed]
+            results += [CheckResult(name, None) for name in passed]
             if system.is_stationary:
-                findings.append(Finding("stationary start", _short_burn_in(system, forgetting)))
-            if needs_longer_burn_in(system, forgetting) and notes is not None:
-                notes.append(note_on_burn_in(system, forgetting.burn_in))
+                results.append(CheckResult("stationary start", _short_burn_in(system, diagnosis)))
+            if needs_longer_burn_in(system, diagnosis) and notes is not None:
+                notes.append(note_on_burn_in(system, diagnosis.burn_in))
 
             check = FINITE
             records = _ensemble(setup, max(64, min(_STEPS, 8 * _STEPS // d)), system.has_conditional_risk)
-            findings.append(Finding(check, _non_finite(records)))
-            if any(finding.problem for finding in findings):
-                return findings
+            results.append(CheckResult(check, _non_finite(records)))
+            if any(result.problem for result in results):
+                return results
             if system.lipschitz is not None:
                 check = "Lipschitz constant"
-                findings.append(Finding(check, refutation(setup)))
+                results.append(CheckResult(check, refutation(setup)))
             if system.has_risk or system.has_conditional_risk:
                 check = "exact risks"
-                findings.append(Finding(check, _wrong_risks(system, records)))
+                results.append(CheckResult(check, _wrong_risks(system, records)))
     except InputError as error:
-        findings.append(Finding(check, str(error)))
-    return findings
+        results.append(CheckResult(check, str(error)))
+    return results
 
 
-def _short_burn_in(system: SystemAdapter, forgetting: Forgetting) -> str | None:
+def _short_burn_in(system: SystemAdapter, diagnosis: Diagnosis) -> str | None:
     """Return a message if the burn-in is too short, or None.
 
     That is a fault only where a simulator written as a class plainly starts its records too early. A study is more
     careful, and lengthens the burn-in to have a margin besides.
     """
-    is_start_remembered = forgetting.transient and max(forgetting.transient / 2, forgetting.memory) >= system.burn_in
-    if not (system.has_states and is_start_remembered and needs_longer_burn_in(system, forgetting)):
+    is_start_remembered = diagnosis.transient and max(diagnosis.transient / 2, diagnosis.memory) >= system.burn_in
+    if not (system.has_states and is_start_remembered and needs_longer_burn_in(system, diagnosis)):
         return None
-    return f"a burn-in of {system.burn_in:,} steps is too short to forget its start; give it {forgetting.burn_in:,}"
+    return f"a burn-in of {system.burn_in:,} steps is too short to forget its start; give it {diagnosis.burn_in:,}"
 
 
 def _ensemble(setup: Setup, steps: int, keep_states: bool) -> Record:
@@ -107,15 +109,16 @@ def _ensemble(setup: Setup, steps: int, keep_states: bool) -> Record:
 
 
 def _trajectories(setup: Setup, *, steps: int, keep_states: bool) -> Record:
-    keys, stepping = stream_keys(seed_words(0), Stream.RECORD, jnp.arange(_TRAJECTORIES)), Stepping(None, True)
+    keys = stream_keys(seed_words(0), Stream.RECORD, jnp.arange(_TRAJECTORIES))
+    stepping = Stepping(None, has_burn_in=True)
     return whole_records(Simulator(setup.stepped, stepping, keep_states=keep_states), keys, steps)[0]
 
 
 def _non_finite(records: Record) -> str | None:
     """Return a message if any of the stacked records is not finite, or None. In a study, each is a failed trial."""
-    outputs = records.y.reshape(len(records.y), -1, records.n)
-    is_bad = ~(np.isfinite(outputs).all(1) & np.isfinite(records.x).all(1))
-    return not_finite(int(is_bad.any(1).sum()), len(is_bad)).detail if is_bad.any() else None
+    count = len(records.y)
+    diverged = sum(not Record(x, y).is_finite() for x, y in zip(records.x, records.y, strict=True))
+    return not_finite(diverged, count).detail if diverged else None
 
 
 def _wrong_risks(system: SystemAdapter, records: Record) -> str | None:
@@ -123,14 +126,15 @@ def _wrong_risks(system: SystemAdapter, records: Record) -> str | None:
 
     The model predicts a multiple of the first regressor. A study tests the hooks with its own model.
     """
-    level, y_shape = 2 * float(records.y.std()) or 1.0, records.y.shape[1:-1]
+    level = 2 * float(records.y.std()) or 1.0
+    y_shape = records.y.shape[1:-1]
     loss = for_outputs(Squared(level), *y_shape) if y_shape else Truncated(level)
     gain = 0.5 * records.y.std() / (records.x[:, 0].std() or 1)
 
     def predict(x: Array) -> Array:
         return jnp.full(y_shape, gain * x[0])
 
-    y = np.moveaxis(records.y, 0, -2)
+    y = np.moveaxis(np.asarray(records.y), 0, -2)
     observed = np.asarray(loss(y, np.broadcast_to(gain * records.x[:, 0], y.shape)), float).mean(1)
     stated = {}
     if system.has_risk:

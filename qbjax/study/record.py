@@ -46,13 +46,13 @@ class Record:
 
     def times(self) -> Array:
         """Return the time of each stored point, of shape (n,). This is the inverse of `position`."""
-        places = jnp.arange(self.n)
+        positions = jnp.arange(self.n)
         if self.lane_steps is None:
-            return places
-        whole_lanes, last_steps = divmod(len(places), self.lane_steps)
+            return positions
+        whole_lanes, last_steps = divmod(len(positions), self.lane_steps)
         # The first `last_steps` steps have one more lane than the others: the short last one.
-        early = jnp.divmod(places, whole_lanes + 1)
-        late = jnp.divmod(places - last_steps, whole_lanes)
+        early = jnp.divmod(positions, whole_lanes + 1)
+        late = jnp.divmod(positions - last_steps, whole_lanes)
         step, lane = (jnp.where(early[0] < last_steps, *either) for either in zip(early, late, strict=True))
         return lane * self.lane_steps + step
 
@@ -70,8 +70,8 @@ class Record:
 
     def head(self, count: int) -> "Record":
         """Return the first `count` pairs in time order, without their states."""
-        places = slice(count) if self.lane_steps is None else self.position(jnp.arange(count))
-        return Record(self.x[..., places], self.y[..., places])
+        positions = slice(count) if self.lane_steps is None else self.position(jnp.arange(count))
+        return Record(self.x[..., positions], self.y[..., positions])
 
     def ordered(self) -> "Record":
         """Return the record with its points in time order."""

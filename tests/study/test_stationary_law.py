@@ -10,7 +10,7 @@ import qbjax
 from qbjax.study.spec.conditions import resolve_one
 from qbjax.study.truth import diagnosis
 from qbjax.study.truth.agreement import means_differ
-from qbjax.study.truth.forgetting import Forgetting
+from qbjax.study.truth.forgetting import Diagnosis
 from tests.study import simulators
 from tests.study.simulators import AR, Episodes, Faulty, Pendulum, Wells, filtered
 from tests.support import Chaotic, Tanh
@@ -141,8 +141,8 @@ def test_an_ordinary_simulator_gets_its_verdict(system):
 
 @slow
 def test_the_records_catch_what_the_far_starts_have_missed(monkeypatch):
-    monkeypatch.setattr(diagnosis, "forgetting_of_class", lambda *_: Forgetting())
-    monkeypatch.setattr(diagnosis, "_OF_CLASSES", diagnosis.Cache())
+    monkeypatch.setattr(diagnosis, "diagnose_from_far_starts", lambda *_: Diagnosis())
+    monkeypatch.setattr(diagnosis, "_CACHE", diagnosis.Cache())
     # Every spaced point is an episode's first, whose loss is far below the mean.
     result = qbjax.run(EXCEEDS_1 | {"system": Episodes(), "bounds": ["kl"], "spacing": 20})
     assert result.rows()[0]["verdict"] == "inconclusive" and "records contradict" in result.notes()[-1]

@@ -7,11 +7,10 @@ would silently be joined at wrong states.
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
 from qbjax._xla.programs import on_host
 from qbjax._xla.sampler import fast_key
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import PyTree
 from qbjax.errors import InputError
 from qbjax.random import BLOCK, seed_words
 from qbjax.study.adapters.setup import Setup
@@ -35,16 +34,13 @@ def _next_states(setup: Setup) -> PyTree:
     f is affine, the first is the sum of the other two.
     """
     system, key = setup.stepped, fast_key(seed_words(0))
-    start, unravel = ravel_pytree(system.first_state(key))
+    start, advance = system.flattened(system.first_state(key))
     if not jnp.issubdtype(start.dtype, jnp.floating):
         raise InputError(f"{system.name} says affine = True, so its state must be floating point")
 
-    def compare(noise: PyTree, point: Array) -> PyTree:
-        def advance(state: Array) -> Array:
-            return ravel_pytree(system.step(unravel(state), noise)[0])[0]
-
-        offset, change = jax.jvp(advance, (jnp.zeros_like(point),), (point,))
-        return advance(point), offset, change
+    def expand(noise: PyTree, point: jax.Array) -> PyTree:
+        offset, change = jax.jvp(lambda state: advance(state, noise), (jnp.zeros_like(point),), (point,))
+        return advance(point, noise), offset, change
 
     points = jax.random.normal(key, (BLOCK, len(start))) * jnp.logspace(-2, 4, BLOCK)[:, None]
-    return jax.vmap(compare)(system.noise(key, BLOCK), points)
+    return jax.vmap(expand)(system.noise(key, BLOCK), points)

@@ -15,7 +15,7 @@ from scipy.special import ndtr
 
 from qbjax._xla.programs import on_host
 from qbjax._xla.sampler import fast_key
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import PyTree
 from qbjax.mixing.coefficients import lipschitz_beta
 from qbjax.random import seed_words
 from qbjax.study.adapters.noise_sample import NOISE_HAS_MEMORY, noise_has_memory
@@ -24,22 +24,22 @@ from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.system import SystemAdapter
 
 _POINTS = 4096
-_MOST_SIZE = 64
+_MOST_STATE_SIZE = 64
 _SLACK = 1e-4
 _STANDARD_ERRORS = 6
 
 
-def with_contraction(system: SystemAdapter, probed: Setup) -> SystemAdapter:
+def with_contraction(system: SystemAdapter, setup: Setup) -> SystemAdapter:
     """Return the system with the β and ρ that follow from its `lipschitz`, unless it already has its own.
 
     If the statement is refuted, or the system is not stationary, the system gets a note instead. That is no error,
-    since a plug-in may hold an unrelated parameter of that name. `probed` is a setup that simulates the system.
+    since a plug-in may hold an unrelated parameter of that name. `setup` serves to simulate the system.
     """
     assert system.lipschitz is not None
-    drifting = not system.is_stationary and f"{system.name} states lipschitz, but is not stationary"
-    if problem := drifting or refutation(probed):
+    problem = refutation(setup) if system.is_stationary else f"{system.name} states lipschitz, but is not stationary"
+    if problem:
         return replace(system, notes=(*system.notes, f"{problem}, so it gives no β."))
-    beta = partial(_of_pairs, system.lipschitz, _state_size(probed))
+    beta = partial(_beta, system.lipschitz, _state_size(setup))
     return replace(system, beta=system.beta or beta, correlation=system.correlation or partial(_rho, system.lipschitz))
 
 
@@ -48,10 +48,11 @@ def refutation(setup: Setup) -> str | None:
 
     A true statement is refuted less than once in 10⁵.
     """
-    constant, size = setup.system.lipschitz or 0, _state_size(setup)
+    constant = setup.system.lipschitz or 0
+    size = _state_size(setup)
     stated = f"{setup.system.name} states lipschitz = {constant:g}, but"
-    if not 0 < size <= _MOST_SIZE:
-        return f"{stated} its state is not 1 to {_MOST_SIZE} floats"
+    if not 0 < size <= _MOST_STATE_SIZE:
+        return f"{stated} its state is not 1 to {_MOST_STATE_SIZE} floats"
     if noise_has_memory(setup):
         return f"{stated} its {NOISE_HAS_MEMORY}"
     shocks, non_additive, expansion = map(np.asarray, on_host(is_float64=True).call(_probe, setup))
@@ -70,7 +71,7 @@ def refutation(setup: Setup) -> str | None:
     return None
 
 
-def _of_pairs(constant: float, size: int, lag: int) -> float:
+def _beta(constant: float, size: int, lag: int) -> float:
     """Return β(lag) of the pairs, which is the state's at lag − 1, since a pair depends on the state before it."""
     return lipschitz_beta(constant, size, lag - 1)
 
@@ -83,7 +84,7 @@ def _rho(constant: float, lag: int) -> float:
 def _state_size(setup: Setup) -> int:
     """Return how many numbers the state holds, or 0 if any of them is not a float."""
     leaves = jax.tree.leaves(jax.eval_shape(lambda: setup.stepped.first_state(fast_key(seed_words(0)))))
-    return sum(leaf.size for leaf in leaves) * all(map(is_float, leaves))
+    return sum(leaf.size for leaf in leaves) if all(map(is_float, leaves)) else 0
 
 
 def _probe(setup: Setup) -> PyTree:
@@ -95,18 +96,20 @@ def _probe(setup: Setup) -> PyTree:
         which the step expands distances: the Jacobian's norm at each point, and the slopes of the secants between
         successive points.
     """
-    system, (start_key, noise_key, point_key) = setup.stepped, jax.random.split(fast_key(seed_words(0)), 3)
-    start, unravel = ravel_pytree(entry(system.burnt_in(*jax.vmap(system.start)(start_key[None])), 0))
+    system = setup.stepped
+    start_key, noise_key, point_key = jax.random.split(fast_key(seed_words(0)), 3)
+    state = entry(system.burnt_in(*jax.vmap(system.start)(start_key[None])), 0)
+    start, advance = system.flattened(state)
     noise = system.noise_between(noise_key, 0, _POINTS)
-
-    def advance(state: Array, noise: PyTree) -> Array:
-        return ravel_pytree(system.step(unravel(state), noise)[0])[0]
-
     shocks = jax.vmap(advance, (None, 0))(start, noise)
     scales = shocks.std(0).max() * jnp.logspace(-2, 3, _POINTS)[:, None]
-    visited = jax.lax.scan(lambda state, noise: (advance(state, noise), state), start, noise)[1]
+    _, (_, _, states) = system.rollout(state, noise, keep_states=True)
+    visited = jax.vmap(lambda state: ravel_pytree(state)[0])(states)
     points = visited + scales * jax.random.normal(point_key, shocks.shape, np.float32)
-    with_fixed_noise = partial(advance, noise=entry(noise, 0))
+
+    def with_fixed_noise(point: jax.Array) -> jax.Array:
+        return advance(point, entry(noise, 0))
+
     moved = jax.vmap(with_fixed_noise)(points)
     non_additive = abs(jax.vmap(advance)(points, noise) - moved - (shocks - shocks[0])).max(1)
     # A derivative misses a jump in the step, but the secant between two points may span it.

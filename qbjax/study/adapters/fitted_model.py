@@ -73,7 +73,10 @@ def held_out_models(
         refitted: fits a model on the whole record, within a given box.
         epsilon: the half-width of that box, whose centre is the quantized `trained` model.
     """
-    return {HELD_OUT: trained} | ({ENVELOPE: refitted(Box(trained.params, epsilon))} if ENVELOPE in kinds else {})
+    models = {HELD_OUT: trained}
+    if ENVELOPE in kinds:
+        models[ENVELOPE] = refitted(Box(trained.params, epsilon))
+    return models
 
 
 def in_box(setup: Setup, refitted: PyTree, box: Box) -> FittedModel:
@@ -83,7 +86,7 @@ def in_box(setup: Setup, refitted: PyTree, box: Box) -> FittedModel:
     is used in its place.
     """
 
-    def inside(leaf: Array, centre: Array) -> Array:
+    def inside(leaf: jax.Array, centre: jax.Array) -> jax.Array:
         if not is_float(centre):
             return centre
         chosen = centre
@@ -91,7 +94,7 @@ def in_box(setup: Setup, refitted: PyTree, box: Box) -> FittedModel:
         # therefore safe, and clipping to ε is preferred wherever the rounded value stays in the box.
         for reach in (box.epsilon / 2, box.epsilon):
             rounded = setup.quantizer(jnp.clip(leaf, centre - reach, centre + reach))
-            chosen = jnp.where(abs(rounded - centre) <= box.epsilon, rounded, chosen)
+            chosen = jnp.where(jnp.abs(rounded - centre) <= box.epsilon, rounded, chosen)
         return chosen
 
     params = jax.tree.map(inside, refitted, box.centre)

@@ -4,7 +4,7 @@ So a system or a model with other float attributes reuses the same program.
 """
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -14,50 +14,61 @@ from qbjax._xla.sampler import stock_key
 from qbjax.arrays import Array
 
 
-def floats_of(thing: Any) -> list[Array]:
+def floats_of(component: Any) -> list[np.ndarray]:
     """Return the object's attributes that are floats or float arrays, at any depth of pytrees, as float64 arrays."""
-    return [np.asarray(leaf, float) for leaf in _flatten(thing)[0] if _is_float(leaf)]
+    return [np.asarray(leaf, float) for leaf in _flatten(component)[0] if _is_float(leaf)]
 
 
-def with_floats(thing: Any, floats: list[Array]) -> Any:
+def float_bytes(component: Any) -> tuple[bytes, ...]:
+    """Return the values of the object's floats as a hashable key."""
+    return tuple(array.tobytes() for array in floats_of(component))
+
+
+def with_floats(component: Any, floats: Sequence[Array]) -> Any:
     """Return a shallow copy of the object that holds `floats`, which may be traced, in place of its `floats_of`."""
     if not floats:
-        return thing
-    leaves, treedef = _flatten(thing)
-    replacements, clone = iter(floats), copy.copy(thing)
+        return component
+    leaves, treedef = _flatten(component)
+    replacements = iter(floats)
+    clone = copy.copy(component)
     vars(clone).update(
         jax.tree.unflatten(treedef, [next(replacements) if _is_float(leaf) else leaf for leaf in leaves])
     )
     return clone
 
 
-def in_float32(thing: Any) -> Any:
+def in_float32(component: Any) -> Any:
     """Return the object with its traced floats cast to float32, for float32 code within a float64 program.
 
     The object is copied if anything has to be cast.
     """
-    floats = [leaf for leaf in _flatten(thing)[0] if _is_float(leaf)]
+    floats = [leaf for leaf in _flatten(component)[0] if _is_float(leaf)]
     if not any(isinstance(leaf, jax.Array) and leaf.dtype == float for leaf in floats):
-        return thing
-    return with_floats(thing, [leaf.astype(np.float32) if isinstance(leaf, jax.Array) else leaf for leaf in floats])
+        return component
+    return with_floats(component, [leaf.astype(np.float32) if isinstance(leaf, jax.Array) else leaf for leaf in floats])
 
 
-def structure(thing: Any) -> tuple[Any, ...]:
+def structure(component: Any) -> tuple[Any, ...]:
     """Return a hashable key that is equal for objects that differ only in the values of their floats.
 
     The key of a user's object may hold ids, so it is valid only while that object lives.
     """
     # Programs take the burn-in as an argument, so that of a built-in system is no part of its structure.
-    leaves, treedef = _flatten(thing, "burn_in" if is_built_in(thing) else None)
+    leaves, treedef = _flatten(component, "burn_in" if is_built_in(component) else None)
     leaf_keys = tuple(np.shape(leaf) if _is_float(leaf) else _by_value(leaf) for leaf in leaves)
-    return type(thing), treedef, leaf_keys, None if thing is None or hasattr(thing, "__dict__") else _address(thing)
+    return (
+        type(component),
+        treedef,
+        leaf_keys,
+        None if component is None or hasattr(component, "__dict__") else _address(component),
+    )
 
 
-def is_built_in(thing: Any) -> bool:
+def is_built_in(component: Any) -> bool:
     """Whether the object holds none of a user's code: it is None, or of a qbjax class with no callable attribute."""
-    if thing is None:
+    if component is None:
         return True
-    return type(thing).__module__.startswith("qbjax.") and not any(map(callable, _flatten(thing)[0]))
+    return type(component).__module__.startswith("qbjax.") and not any(map(callable, _flatten(component)[0]))
 
 
 def key_for(plugin: Any, key: Array) -> Array:
@@ -65,9 +76,11 @@ def key_for(plugin: Any, key: Array) -> Array:
     return key if plugin.__module__.startswith("qbjax.") else stock_key(key)
 
 
-def _flatten(thing: Any, without: str | None = None) -> tuple[list[Any], Any]:
+def _flatten(component: Any, without: str | None = None) -> tuple[list[Any], Any]:
     """Flatten the object's attributes as a pytree, leaving out the one named `without`."""
-    return jax.tree.flatten({name: value for name, value in getattr(thing, "__dict__", {}).items() if name != without})
+    return jax.tree.flatten(
+        {name: value for name, value in getattr(component, "__dict__", {}).items() if name != without}
+    )
 
 
 def _is_float(leaf: Any) -> bool:
@@ -83,10 +96,10 @@ def _by_value(leaf: Any) -> Any:
     return (type(leaf), leaf) if isinstance(leaf, str | int) else _address(leaf)
 
 
-def _address(thing: Any) -> Hashable:
+def _address(component: Any) -> Hashable:
     """Return a key that identifies the object within this process alone.
 
     The id is wrapped in a set, for which the cache of traces on disk has no stable name. Another process could
     otherwise mistake it for an ordinary integer.
     """
-    return frozenset([id(thing)])
+    return frozenset([id(component)])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from qbjax.arrays import Array
 from qbjax.errors import InputError
@@ -15,27 +16,29 @@ from qbjax.study.adapters.hooks import read_hooks
 from qbjax.study.adapters.system import SystemAdapter
 from qbjax.study.record import Record
 
+COLUMNS_VARY = "the simulator returned x or y with different numbers of columns; keep d and q the same in every call"
+
 
 @dataclass(frozen=True, kw_only=True)
 class FunctionSystem(SystemAdapter):
     """A simulator that is a function, and runs on the host.
 
-    `simulate(rng, n, **arguments)` takes a NumPy generator, and returns x of shape (n, d) and y of shape (n,) or (n,
-    q).
+    `simulate(rng, n, **arguments)` takes a NumPy generator. It returns x, of shape (n, d), and y, of shape (n,) or
+    (n, q).
     """
 
     simulate: Callable[..., tuple[Array, Array]]
     arguments: Mapping[str, Any]
     name: str = "a simulator given as a function"
 
-    def record(self, seed: int, stream: Stream, index: int, n: int, dtype: Any = np.float32) -> Record:
+    def record(self, seed: int, stream: Stream, index: int, n: int, dtype: DTypeLike = np.float32) -> Record:
         """Simulate record number `index` of a random stream: n pairs, after a burn-in that is dropped."""
         # The runs of a reference sample are short, so any transient at their start would weigh heavily.
         dropped = max(self.burn_in, DEFAULT_BURN_IN if stream == Stream.REFERENCE else 0)
         x, y = self._pairs(stream_generator(seed, stream, index), dropped + n, dtype)
         return Record(x[dropped:].T, y[dropped:].T)
 
-    def _pairs(self, rng: np.random.Generator, n: int, dtype: Any) -> tuple[Array, Array]:
+    def _pairs(self, rng: np.random.Generator, n: int, dtype: DTypeLike) -> tuple[np.ndarray, np.ndarray]:
         """Call the user's function for n pairs, and refuse a result of the wrong form.
 
         The pairs are on the first axis.

@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 from qbjax.errors import InputError
 from qbjax.interfaces import Hook, as_scalar
 
-_LIKENESS = 0.8
+_LEAST_SIMILARITY = 0.8
 """The similarity ratio from which a member's name is taken for a misspelt hook."""
-_TELLING_LENGTH = 6
+_DISTINCTIVE_LENGTH = 6
 """A hook's name of at least this many letters is also recognised inside a longer name."""
 
 
@@ -23,7 +23,7 @@ _TELLING_LENGTH = 6
 class Hooks:
     """The hooks that a plug-in offers, by name. A hook that is None counts as absent."""
 
-    own: Mapping[str, Any]
+    trusted: Mapping[str, Any]
     """The hooks that describe the plug-in's code as it is."""
     inherited: Mapping[str, Any]
     """Hooks that a parent class stated about methods which the plug-in has overridden, so they may be false of it."""
@@ -32,7 +32,7 @@ class Hooks:
 
     @property
     def stated(self) -> dict[str, Any]:
-        return {**self.own, **self.inherited}
+        return {**self.trusted, **self.inherited}
 
 
 def read_hooks(plugin: Any, declared: Mapping[str, Hook]) -> Hooks:
@@ -41,7 +41,10 @@ def read_hooks(plugin: Any, declared: Mapping[str, Hook]) -> Hooks:
     A member with a hook's name but another form is taken for the user's own parameter, or raises `InputError` if the
     hook `is_required_form`.
     """
-    owner, own, inherited, notes = type(plugin).__name__, dict[str, Any](), dict[str, Any](), []
+    owner = type(plugin).__name__
+    trusted: dict[str, Any] = {}
+    inherited: dict[str, Any] = {}
+    notes = []
     for name, hook in declared.items():
         value = getattr(plugin, name, None)
         if value is None:
@@ -50,7 +53,7 @@ def read_hooks(plugin: Any, declared: Mapping[str, Hook]) -> Hooks:
                 for misspelt in _near_misses(plugin, name, declared)
             ]
         elif hook.has_form(value):
-            destination = inherited if replaced_under(plugin, name, hook.rests_on) else own
+            destination = inherited if overridden_since(plugin, name, hook.rests_on) else trusted
             destination[name] = as_scalar(value)
         elif hook.is_required_form:
             raise InputError(f"{owner}.{name} is {reprlib.repr(value)}; give {hook.form}")
@@ -59,18 +62,18 @@ def read_hooks(plugin: Any, declared: Mapping[str, Hook]) -> Hooks:
                 f"{owner}.{name} is {reprlib.repr(value)}, so it is taken for a parameter: "
                 f"this is not {hook.meaning}, which would be {hook.form}."
             )
-    return Hooks(own, inherited, tuple(notes))
+    return Hooks(trusted, inherited, tuple(notes))
 
 
-def replaced_under(plugin: Any, hook: str, methods: Iterable[str]) -> list[str]:
+def overridden_since(plugin: Any, hook: str, methods: Iterable[str]) -> list[str]:
     """Return those of `methods` that the plug-in has overridden since a parent class stated this hook."""
     mro = type(plugin).__mro__
     # An attribute of the instance is credited to the constructor that will have set it.
     member = "__init__" if hook in getattr(plugin, "__dict__", {}) else hook
-    author = next((cls for cls in mro if member in vars(cls)), object)
-    if author is object:
+    declaring_class = next((cls for cls in mro if member in vars(cls)), object)
+    if declaring_class is object:
         return []
-    parents = [cls for cls in mro[1:] if author in cls.__mro__]
+    parents = [cls for cls in mro[1:] if declaring_class in cls.__mro__]
 
     def differs(parent: type, method: str) -> bool:
         parent_method = inspect.getattr_static(parent, method, None) if method in dir(parent) else None
@@ -106,13 +109,15 @@ class _Untouchable:
 
 def _near_misses(plugin: Any, name: str, declared: Mapping[str, Hook]) -> Iterator[str]:
     """Yield the names of members that are spelt nearly as the absent hook `name`, and have its form."""
-    hook_letters, hook = name.replace("_", ""), declared[name]
-    for member in () if hook.is_quiet else dir(plugin):
+    hook = declared[name]
+    if hook.is_quiet:
+        return
+    hook_letters = name.replace("_", "")
+    for member in dir(plugin):
         if member.startswith("_") or member in declared:
             continue
         letters = member.lower().replace("_", "")
-        is_near = difflib.SequenceMatcher(None, letters, hook_letters).ratio() >= _LIKENESS
-        if (is_near or (len(hook_letters) >= _TELLING_LENGTH and hook_letters in letters)) and hook.has_form(
-            getattr(plugin, member, None)
-        ):
+        is_similar = difflib.SequenceMatcher(None, letters, hook_letters).ratio() >= _LEAST_SIMILARITY
+        contains_name = len(hook_letters) >= _DISTINCTIVE_LENGTH and hook_letters in letters
+        if (is_similar or contains_name) and hook.has_form(getattr(plugin, member, None)):
             yield member

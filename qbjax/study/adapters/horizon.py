@@ -56,10 +56,12 @@ class Horizon:
         def advance(step: Array, state: PyTree) -> PyTree:
             carry, _, recent = state  # `recent` holds the latest predictions, newest first
             carry, pairs = next_pairs(carry, step)
-            rows = [
-                jnp.where(step >= own.lag, jnp.atleast_2d(recent[own.lag - 1])[own.coordinate], row) if own else row
-                for row, own in zip(pairs.x, self.sources, strict=True)
-            ]
+            rows = []
+            for row, source in zip(pairs.x, self.sources, strict=True):
+                if source:
+                    fed_back = jnp.atleast_2d(recent[source.lag - 1])[source.coordinate]
+                    row = jnp.where(step >= source.lag, fed_back, row)
+                rows.append(row)
             predicted = jax.vmap(predict, -1, -1)(jnp.stack(rows)).reshape(y_like.shape).astype(float)
             return carry, pairs.y.astype(float), (predicted, *recent[:-1])
 

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from qbjax._xla.sampler import stock_key
 from qbjax.arrays import Array, PyTree
@@ -22,8 +21,8 @@ from qbjax.study.adapters.parameters import is_float, outline
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
 
-_COMPARED = 64
-_NARROWED = {"float64": np.float32, "int64": np.int32, "uint64": np.uint32}
+_COMPARED_POINTS = 64
+_32_BIT_TYPES = {"float64": np.float32, "int64": np.int32, "uint64": np.uint32}
 
 
 def with_host_fit(setup: Setup, d: int, n: int) -> ModelAdapter:
@@ -32,9 +31,11 @@ def with_host_fit(setup: Setup, d: int, n: int) -> ModelAdapter:
     The parameter's name is not enough, since JAX code may call its key `rng` too. A host fit is run once here, on a
     record of n pairs, to learn the shapes of its parameters and to check that it is stateless.
     """
-    model, key = setup.model, stream_key(seed_words(0), Stream.RECORD, np.uint32(0))
+    model = setup.model
     if model.fits_by != "fit" or next(iter(inspect.signature(model.plugin.fit).parameters), None) != "rng":
         return model
+
+    key = stream_key(seed_words(0), Stream.RECORD, np.zeros((), np.uint32))
 
     def trace(key: jax.Array) -> None:
         record = setup.blank_record(d, n)
@@ -47,9 +48,9 @@ def with_host_fit(setup: Setup, d: int, n: int) -> ModelAdapter:
         record = setup.system.record(0, Stream.RECORD, 0, n)
     else:
         state, burn_in_noise, record_noise = setup.stepped.randomness(key, setup.system.burn_in, n)
-        x, y, _ = lax.scan(setup.stepped.step, lax.scan(setup.stepped.step, state, burn_in_noise)[0], record_noise)[1]
+        _, (x, y, _) = setup.stepped.rollout(state, record_noise, burn_in_noise)
         record = Record(x.T, y.T)
-    learner, params = _fitted(model, 0, 0, record)
+    learner, params = _fit_a_copy(model, 0, 0, record)
     _require_stateless(model, learner, params, record)
     return replace(model, fits_by="numpy", outline=outline(params))
 
@@ -63,12 +64,12 @@ def fit_on_host(model: ModelAdapter, seed: int, trial: int, record: Record) -> P
         return jax.tree.map(
             lambda spec: np.full(spec.shape, np.nan if is_float(spec) else 0, spec.dtype), model.outline
         )
-    params = _fitted(model, seed, trial, record)[1]
+    params = _fit_a_copy(model, seed, trial, record)[1]
     if outline(params) != model.outline:
-        shapes = (jax.tree.map(lambda leaf: f"{leaf.dtype}{leaf.shape}", tree) for tree in (model.outline, params))
+        expected, actual = jax.tree.map(lambda leaf: f"{leaf.dtype}{leaf.shape}", (model.outline, params))
         raise InputError(
-            "{}.fit gave parameters {} at first, and {} in trial {}; ".format(model.name, *shapes, trial)
-            + "a class of 2^K models needs the same shapes and types in every trial"
+            f"{model.name}.fit gave parameters {expected} at first, and {actual} in trial {trial}; "
+            "a class of 2^K models needs the same shapes and types in every trial"
         )
     return params
 
@@ -81,7 +82,7 @@ def _require_stateless(model: ModelAdapter, learner: Any, params: PyTree, record
     """
 
     def predictions(plugin: Any) -> Array:
-        return jax.vmap(plugin.predict, (None, 1))(jax.tree.map(jnp.asarray, params), record.x[:, :_COMPARED])
+        return jax.vmap(plugin.predict, (None, 1))(jax.tree.map(jnp.asarray, params), record.x[:, :_COMPARED_POINTS])
 
     after_fit = predictions(learner)
     with suppress(Exception):
@@ -93,7 +94,7 @@ def _require_stateless(model: ModelAdapter, learner: Any, params: PyTree, record
     )
 
 
-def _fitted(model: ModelAdapter, seed: int, trial: int, record: Record) -> tuple[Any, PyTree]:
+def _fit_a_copy(model: ModelAdapter, seed: int, trial: int, record: Record) -> tuple[Any, PyTree]:
     """Fit a deep copy of the learner. Returns that copy, and the parameters with 64-bit types cast to 32 bits."""
     rng = stream_generator(seed, Stream.FIT, trial)
     x, y = (np.array(np.transpose(part), float, order="C") for part in (record.x, record.y))
@@ -106,4 +107,4 @@ def _fitted(model: ModelAdapter, seed: int, trial: int, record: Record) -> tuple
             "that predict needs, such as an estimator's coef_ and intercept_"
         )
     with np.errstate(over="ignore"):  # what float32 cannot hold is infinite, and fails its trial
-        return learner, jax.tree.map(lambda leaf: leaf.astype(_NARROWED.get(leaf.dtype.name, leaf.dtype)), params)
+        return learner, jax.tree.map(lambda leaf: leaf.astype(_32_BIT_TYPES.get(leaf.dtype.name, leaf.dtype)), params)

@@ -19,7 +19,7 @@ _ROUNDING = 2.0**-20
 """The share of the maximum by which rounding may take a loss outside its range."""
 
 
-class OwnLoss(Loss):
+class UserLoss(Loss):
     """A user's loss `function(y, prediction, **arguments)`, where `function` may be a callable object.
 
     The floats among the arguments and the object's attributes are arguments of the compiled program.
@@ -32,9 +32,11 @@ class OwnLoss(Loss):
         self._maximum: float = as_scalar(maximum)
         if not (isinstance(self._maximum, float) and self._maximum == math.inf):
             self._maximum = number(f"the maximum of {name}", self._maximum, least=1e-24, most=1e24)
-        self._name, self._arguments, self.__module__ = name, dict(arguments), getattr(function, "__module__", "")
+        self._name = name
+        self._arguments = dict(arguments)
+        self.__module__ = getattr(function, "__module__", "")
         self._floats = [] if inspect.isroutine(function) else floats_of(function)
-        self._holding = partial(with_floats, function)
+        self._with_floats = partial(with_floats, function)
 
     @property
     def maximum(self) -> float:
@@ -42,9 +44,9 @@ class OwnLoss(Loss):
 
     def _of_mode(self, y: Array, prediction: Array) -> Array:
         """Return the loss of one mode's prediction at each point, by mapping the user's function over the points."""
-        function = self._holding(self._floats)
+        function = self._with_floats(self._floats)
 
-        def of_pair(y: Array, prediction: Array) -> Array:
+        def pair_loss(y: Array, prediction: Array) -> Array:
             value = function(y, prediction, **self._arguments)
             if value is None or jnp.shape(value) != ():
                 shape = value if value is None else f"the shape {jnp.shape(value)}"
@@ -53,16 +55,15 @@ class OwnLoss(Loss):
 
         y, prediction = jnp.broadcast_arrays(y, prediction)
         for _ in range(y.ndim - bool(self._outputs)):
-            of_pair = jax.vmap(of_pair, -1, -1)
-        return enforced(of_pair(y, prediction), self._maximum)
+            pair_loss = jax.vmap(pair_loss, -1, -1)
+        return nan_outside_range(pair_loss(y, prediction), self._maximum)
 
 
-def enforced(losses: Array, maximum: Array) -> Array:
+def nan_outside_range(losses: Array, maximum: Array | float) -> jax.Array:
     """Replace each loss outside [0, M] by NaN, which fails its trial, since every bound rests on that range.
 
     M is `maximum`. A loss that is outside by no more than rounding is clipped.
     """
-    is_inside = (losses >= -_ROUNDING * jnp.where(jnp.isinf(maximum), 0, maximum)) & (
-        losses <= (1 + _ROUNDING) * maximum
-    )
+    lowest = -_ROUNDING * jnp.where(jnp.isinf(maximum), 0, maximum)
+    is_inside = (losses >= lowest) & (losses <= (1 + _ROUNDING) * maximum)
     return jnp.where(is_inside, jnp.clip(losses, 0, maximum), jnp.nan)

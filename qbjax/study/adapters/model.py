@@ -35,6 +35,7 @@ class ModelAdapter:
     ignores_order: bool
     total_bits: float | None
     norm_bound: Any
+    """The radius of a ball that holds the parameters, or None. Inside a program it is traced."""
     modes: float | None
     has_intercept: bool
     linearity: str | None
@@ -81,7 +82,8 @@ class ModelAdapter:
         # `init` and `fit_shuffled` need no sorted record: they are told where each time is stored.
         if self.fits_by == "fit" and not self.ignores_order:
             record = record.ordered()
-        key, x, y = key_for(self.plugin, key), record.x.T, record.y.T
+        key = key_for(self.plugin, key)
+        x, y = record.x.T, record.y.T
         if self.fits_by == "init":
             return gradient_fit(self.plugin, key, x, y, position=record.position)
         if self.fits_by == "fit_shuffled":
@@ -96,15 +98,16 @@ class ModelAdapter:
 
 def adapt_model(plugin: Any) -> ModelAdapter:
     """Check that a plug-in follows the `Model` protocol, read its hooks, and wrap it."""
-    name, hooks = type(plugin).__name__, read_hooks(plugin, MODEL_HOOKS)
-    trusted_hooks = hooks.own
-    fits_by = next((way for way in _WAYS_TO_FIT if way in trusted_hooks), None)
+    name = type(plugin).__name__
+    hooks = read_hooks(plugin, MODEL_HOOKS)
+    trusted = hooks.trusted
+    fits_by = next((way for way in _WAYS_TO_FIT if way in trusted), None)
     if fits_by is None or not callable(getattr(plugin, "predict", None)):
         problem = f"{name} is no model: it needs predict(params, x), and one of fit, init and members."
         raise InputError(" ".join([problem, *hooks.notes]))
 
     def checked(hook: str, **limits: float) -> float | None:
-        return number(f"the model's {hook}", trusted_hooks[hook], **limits) if hook in trusted_hooks else None
+        return number(f"the model's {hook}", trusted[hook], **limits) if hook in trusted else None
 
     linearity = None
     if isinstance(plugin, LinearModes):
@@ -113,12 +116,12 @@ def adapt_model(plugin: Any) -> ModelAdapter:
         name=name,
         plugin=plugin,
         fits_by=fits_by,
-        has_members="members" in trusted_hooks,
-        ignores_order=bool(trusted_hooks.get("ignores_order")),
+        has_members="members" in trusted,
+        ignores_order=bool(trusted.get("ignores_order")),
         total_bits=checked("total_bits", least=0),
-        norm_bound=None if trusted_hooks.get("norm_bound") == float("inf") else checked("norm_bound", least=0),
-        modes=trusted_hooks.get("modes"),
-        has_intercept=bool(trusted_hooks.get("intercept")),
+        norm_bound=None if trusted.get("norm_bound") == float("inf") else checked("norm_bound", least=0),
+        modes=trusted.get("modes"),
+        has_intercept=bool(trusted.get("intercept")),
         linearity=linearity,
         notes=hooks.notes,
     )

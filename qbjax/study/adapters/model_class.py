@@ -80,7 +80,8 @@ def list_members(setup: Setup, shape: ClassShape) -> PyTree:
         members = map_floats(lambda leaf: setup.quantizer(leaf).astype(leaf.dtype), listed)
     else:
         leaves, treedef = jax.tree.flatten(shape.params)
-        grid, sizes = setup.quantizer.grid().astype(np.float32), [leaf.size for leaf in leaves]
+        grid = setup.quantizer.grid().astype(np.float32)
+        sizes = [leaf.size for leaf in leaves]
         rows = np.stack(np.meshgrid(*[grid] * sum(sizes), indexing="ij"), -1).reshape(-1, sum(sizes))
         columns = np.split(rows, np.cumsum(sizes)[:-1], 1)
         members = jax.tree.unflatten(

@@ -17,7 +17,7 @@ from qbjax.study.adapters.floats import is_built_in
 from qbjax.study.adapters.model import ModelAdapter
 from qbjax.study.adapters.setup import Setup
 
-GIVEN_BY_THE_STUDY = ("key", "d", "q")
+SUPPLIED_ARGUMENTS = ("key", "d", "q")
 """The arguments that a study passes to a module's constructor, if the constructor names them."""
 
 
@@ -38,7 +38,7 @@ def as_model(module: Any, arguments: Mapping[str, Any]) -> EquinoxModel:
     def init(key: Array, d: int, q: int | None = None) -> PyTree:
         if not isinstance(module, type):
             return module
-        offered = zip(GIVEN_BY_THE_STUDY, (key, d, q), strict=True)
+        offered = zip(SUPPLIED_ARGUMENTS, (key, d, q), strict=True)
         parameters = inspect.signature(module).parameters
         return module(
             **{name: value for name, value in offered if name in parameters and value is not None} | dict(arguments)
@@ -47,40 +47,42 @@ def as_model(module: Any, arguments: Mapping[str, Any]) -> EquinoxModel:
     return EquinoxModel(init=init, predict=lambda module, x: module(x), __module__=module.__module__)
 
 
-def with_arrays_alone(setup: Setup, d: int, n: int) -> ModelAdapter:
+def with_array_parameters(setup: Setup, d: int, n: int) -> ModelAdapter:
     """Return the setup's model, wrapped if need be so that its parameters are arrays alone.
 
     Parameters that hold Equinox modules with functions or settings in them cannot pass through a compiled program. The
     wrapper's parameters are a list of their arrays, and its `predict` rebuilds the modules.
     """
-    model, plugin, rebuilders = setup.model, setup.model.plugin, []
+    model, plugin = setup.model, setup.model.plugin
+    rebuilders = []
     if "equinox" not in sys.modules or is_built_in(plugin) or model.fits_by == "numpy":
         return model
-    makers: dict[str, Callable[..., PyTree]] = {
+    constructors: dict[str, Callable[..., PyTree]] = {
         "init": partial(started, plugin, y_shape=setup.y_shape),
         "fit": lambda *arguments: plugin.fit(*arguments),
         "fit_shuffled": lambda *arguments: plugin.fit_shuffled(*arguments),
         "members": lambda *arguments: plugin.members(*arguments),
     }
 
-    def make(key: Array) -> None:
+    def trace(key: Array) -> None:
         """Make parameters once, under tracing, to learn how to rebuild them from their arrays."""
         record = setup.blank_record(d, n)
         pairs = key, record.x.T, record.y.T
         arguments_of = {"init": (key, d), "fit": pairs, "fit_shuffled": (*pairs, record.position), "members": ()}
-        rebuilders.append(split(makers[model.fits_by](*arguments_of[model.fits_by]))[1])
+        rebuilders.append(split(constructors[model.fits_by](*arguments_of[model.fits_by]))[1])
 
-    jax.eval_shape(make, jax.random.key(0))
-    if not (rebuild := rebuilders[0]):
+    jax.eval_shape(trace, jax.random.key(0))
+    (rebuild,) = rebuilders
+    if not rebuild:
         return model
 
-    def flat(maker: Callable[..., PyTree]) -> Callable[..., PyTree]:
-        return lambda *arguments: split(maker(*arguments))[0]
+    def flat(constructor: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        return lambda *arguments: split(constructor(*arguments))[0]
 
     def predict(params: PyTree, x: Array) -> Array:
         return plugin.predict(rebuild(params), x)
 
-    methods = {name: flat(maker) for name, maker in makers.items()}
+    methods = {name: flat(constructor) for name, constructor in constructors.items()}
     return replace(
         model, plugin=EquinoxModel(**methods, predict=predict, __module__=plugin.__module__), rebuild=rebuild
     )

@@ -10,6 +10,7 @@ from qbjax._xla.programs import on_host
 from qbjax.arrays import Array, PyTree
 from qbjax.random import BLOCK, Stream, seed_words, stream_keys
 from qbjax.study.adapters.floats import is_built_in
+from qbjax.study.adapters.parameters import is_key
 from qbjax.study.adapters.setup import Setup
 
 RUNS = 64
@@ -38,11 +39,7 @@ def draw_noise(setup: Setup, first_block: int) -> PyTree:
     return on_host(is_float64=setup.is_float64).call(_blocks, setup, np.int32(first_block))
 
 
-def is_key(leaf: Array) -> bool:
-    return bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
-
-
-def columns_of(noise: PyTree) -> list[Array]:
+def columns_of(noise: PyTree) -> list[np.ndarray]:
     """Return the noise's numeric leaves, each cut to its first few columns, of shape (steps, runs, columns).
 
     Leaves that hold PRNG keys are left out.
@@ -66,7 +63,7 @@ def fault_of_noise(setup: Setup) -> str | None:
     noise is accused less than once in 10⁵.
     """
     arrays = [array.astype(float) for array in columns_of(draw_noise(setup, 0))]
-    if any(((array == array[:, :1]).all((0, 1)) & (array != array[0, 0]).any((0, 1))).any() for array in arrays):
+    if any(map(_ignores_key, arrays)):
         return "noise gives the same draws for different keys, so it ignores its key; pass that key to jax.random"
     if any(map(_has_memory, arrays)):
         return NOISE_HAS_MEMORY
@@ -77,7 +74,14 @@ def fault_of_noise(setup: Setup) -> str | None:
     return None
 
 
-def _has_memory(array: Array) -> bool:
+def _ignores_key(array: np.ndarray) -> bool:
+    """Whether some column varies in time but is the same in every run, in an array of shape (steps, runs, columns)."""
+    is_same_in_every_run = (array == array[:, :1]).all((0, 1))
+    varies = (array != array[0, 0]).any((0, 1))
+    return bool((is_same_in_every_run & varies).any())
+
+
+def _has_memory(array: np.ndarray) -> bool:
     """Whether successive draws within a block are correlated, in an array of shape (steps, runs, columns).
 
     The test is on indicators: whether a draw is above the median, below it, or far from it.
@@ -94,7 +98,7 @@ def _has_memory(array: Array) -> bool:
     return bool((abs(products.mean(sample_axes)) > allowed)[is_common].any())
 
 
-def _blocks(setup: Setup, first_block: Array) -> PyTree:
+def _blocks(setup: Setup, first_block: jax.Array) -> PyTree:
     """Draw the noise that `draw_noise` returns, inside a compiled program."""
     system, keys = setup.stepped, run_keys()
     numbers_per_step = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(system.block, keys[0], 0))) // BLOCK

@@ -1,4 +1,4 @@
-"""Helpers for a model's parameters, which are any pytree. Its floats are quantized, and its integers are kept."""
+"""Helpers for pytrees of arrays, such as a model's parameters, a simulator's state or its noise."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,8 +10,17 @@ import numpy as np
 from qbjax.arrays import Array, PyTree, namespace
 
 
-def is_float(leaf: Any) -> bool:
+def is_float(leaf: Array | jax.ShapeDtypeStruct) -> bool:
     return bool(jnp.issubdtype(leaf.dtype, jnp.floating))
+
+
+def is_key(leaf: Array | jax.ShapeDtypeStruct) -> bool:
+    return bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+
+
+def without_keys(tree: PyTree) -> PyTree:
+    """Replace each PRNG key by its raw words, which NumPy can hold."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, tree)
 
 
 def float_leaves(params: PyTree) -> list[Array]:

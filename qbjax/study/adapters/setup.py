@@ -19,7 +19,7 @@ from qbjax.quantizers import Quantizer
 from qbjax.study.adapters.floats import floats_of, is_built_in, with_floats
 from qbjax.study.adapters.hooks import read_hooks
 from qbjax.study.adapters.horizon import Horizon
-from qbjax.study.adapters.loss import enforced
+from qbjax.study.adapters.loss import nan_outside_range
 from qbjax.study.adapters.model import ModelAdapter, adapt_model
 from qbjax.study.adapters.parameters import entry, float_leaves, map_floats, norm
 from qbjax.study.adapters.system import SteppedSystem, SystemAdapter, adapt_stepped
@@ -66,7 +66,7 @@ class Setup:
         return {name for name, applies in conditions.items() if applies}
 
     @property
-    def finite_maximum(self) -> Array:
+    def finite_maximum(self) -> float:
         """The largest loss M, or 0 if the loss is unbounded.
 
         It sizes the allowances for rounding and for a loss that a sample missed, so with no M there are none.
@@ -74,7 +74,7 @@ class Setup:
         return self.loss.maximum if self.is_bounded else 0.0
 
     @property
-    def loss_unit(self) -> Array:
+    def loss_unit(self) -> float:
         """The scale by which losses are divided before they are squared, to stay within float32's range."""
         return self.loss.maximum if self.is_bounded else 1.0
 
@@ -176,7 +176,8 @@ class Setup:
         If the result exceeds the model's `norm_bound`, the parameters are instead shrunk into that ball and rounded
         toward zero.
         """
-        rounded, radius = map_floats(self.quantizer, params), self.model.norm_bound
+        rounded = map_floats(self.quantizer, params)
+        radius = self.model.norm_bound
         if radius is None:
             return rounded
         xp = namespace(*jax.tree.leaves(params))
@@ -196,20 +197,21 @@ class Setup:
     def loss_of(self, y: Array, predicted: Array) -> Array:
         """Return the loss of each prediction. Where a user's loss is outside [0, M], it becomes NaN."""
         losses = self.loss(y, predicted)
-        return losses if is_built_in(self.loss) else enforced(losses, self.loss.maximum)
+        return losses if is_built_in(self.loss) else nan_outside_range(losses, self.loss.maximum)
 
     def squared_norms(self, record: Record) -> Array:
         """Return ‖x‖² at each point, of shape (n,), counting the constant regressor if there is one."""
-        return sum(row**2 for row in record.x) + self.model.has_intercept
+        first, *others = (row**2 for row in record.x)
+        return sum(others, first) + self.model.has_intercept
 
-    def exact_risk(self, params: PyTree, is_muted: Array = False) -> Array:
+    def exact_risk(self, params: PyTree, predicts_zero: Array | bool = False) -> Array:
         """Return a model's stationary risk, from the system's `risk` hook.
 
-        With `is_muted` it is the risk of predicting zero. That flag may be traced, so one program gives both.
+        With `predicts_zero` it is the risk of predicting zero. That flag may be traced, so one program gives both.
         """
 
         def predict(x: Array) -> Array:
-            return jnp.where(is_muted, 0, self.model.predictor(params)(x))
+            return jnp.where(predicts_zero, 0, self.model.predictor(params)(x))
 
         return jnp.asarray(self.system.plugin.risk(predict, self.loss), float)
 
@@ -220,12 +222,10 @@ class Setup:
 
     def conditional_risk(self, params: PyTree, state: PyTree) -> Array:
         """Return the exact expected loss of the forecast that the model makes from this state."""
-        arguments, plugin = (state, self.model.predictor(params), self.loss), self.system.plugin
-        return (
-            plugin.forecast_risk(*arguments, self.horizon.steps)
-            if self.horizon
-            else plugin.conditional_risk(*arguments)
-        )
+        arguments = state, self.model.predictor(params), self.loss
+        if self.horizon:
+            return self.system.plugin.forecast_risk(*arguments, self.horizon.steps)
+        return self.system.plugin.conditional_risk(*arguments)
 
 
 def adapt(system: Any, model: Any, quantizer: Quantizer, loss: Loss) -> Setup:
@@ -243,4 +243,4 @@ def adapt_system(system: Any) -> SystemAdapter:
 
 def _has_closed_form(loss: Loss) -> bool:
     """Whether the loss has a `gaussian_mean` that is its own, and not that of a parent whose loss it overrides."""
-    return "gaussian_mean" in read_hooks(loss, LOSS_HOOKS).own
+    return "gaussian_mean" in read_hooks(loss, LOSS_HOOKS).trusted

@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
 
-from qbjax._xla.barriers import materialize
+from qbjax._xla.barriers import as_among_many, materialize
+from qbjax._xla.batching import row_at
 from qbjax._xla.steps import states_after
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.errors import InputError, choice, integer, number
 from qbjax.interfaces import DEFAULT_BURN_IN, MOST_BURN_IN, SYSTEM_HOOKS
 from qbjax.mixing.spacing import Beta, Correlation
 from qbjax.random import BLOCK
-from qbjax.study.adapters.floats import in_float32, key_for
-from qbjax.study.adapters.hooks import Hooks, read_hooks, replaced_under
-from qbjax.study.adapters.parameters import entry
-from qbjax.study.adapters.state_types import in_lasting_types, in_type_of, narrowed
+from qbjax.study.adapters.floats import in_float32, is_built_in, key_for
+from qbjax.study.adapters.hooks import Hooks, overridden_since, read_hooks
+from qbjax.study.adapters.parameters import count_of, entry
+from qbjax.study.adapters.state_types import in_type_of, to_float32, with_stable_dtypes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +90,7 @@ class SteppedSystem(SystemAdapter):
         state_key, noise_key = jax.random.split(key)
         return self.first_state(state_key), noise_key
 
-    def block(self, noise_key: Array, index: Array) -> PyTree:
+    def block(self, noise_key: Array, index: Numeric) -> PyTree:
         """Return the noise of block `index`, which may be negative, with leaves of shape (BLOCK, …)."""
         return self.noise(jax.random.fold_in(noise_key, jnp.asarray(index, jnp.int32).astype(jnp.uint32)), BLOCK)
 
@@ -94,7 +98,7 @@ class SteppedSystem(SystemAdapter):
         """Return one block of noise for each trial's key, with leaves of shape (BLOCK, trials, …)."""
         return materialize(jax.vmap(self.block, (0, None), 1)(noise_keys, index))
 
-    def burnt_in(self, states: PyTree, noise_keys: Array, last_block: Array = 0) -> PyTree:
+    def burnt_in(self, states: PyTree, noise_keys: Array, last_block: Array | int = 0) -> PyTree:
         """Step many trials through the burn-in, and return their states at the start of block `last_block`.
 
         `states` and `noise_keys` are what `start` gives, with the trials on the leading axis.
@@ -105,9 +109,9 @@ class SteppedSystem(SystemAdapter):
             # The burn-in may begin inside its first block, whose earlier steps are then skipped.
             return states_after(jax.vmap(self.step), states, noise, jnp.maximum(-self.burn_in - index * BLOCK, 0))
 
-        return jax.lax.fori_loop(-self.burn_in // BLOCK, last_block, run_block, states)
+        return lax.fori_loop(-self.burn_in // BLOCK, last_block, run_block, states)
 
-    def noise_between(self, noise_key: Array, start: int, stop: int, origin: Array = 0) -> PyTree:
+    def noise_between(self, noise_key: Array, start: int, stop: int, origin: Array | int = 0) -> PyTree:
         """Return the noise of times `origin + start` to `origin + stop − 1` in order, on the leading axis.
 
         `origin` may be traced, and must be a multiple of `BLOCK`.
@@ -122,9 +126,48 @@ class SteppedSystem(SystemAdapter):
         noise = self.noise_between(noise_key, -burn_in, n)
         return state, entry(noise, slice(burn_in)), entry(noise, slice(burn_in, None))
 
-    def fresh_noise(self, key: Array, n: int, origin: Array = 0) -> PyTree:
-        """Return noise for one more step from each of a record's n states from time `origin` on, in time order."""
-        return self.noise_between(key, 0, n, origin)
+    def rollout(
+        self,
+        state: PyTree,
+        noise: PyTree,
+        burn_in_noise: PyTree = None,
+        skipped: Array | int = 0,
+        *,
+        keep_states: bool = False,
+    ) -> tuple[PyTree, PyTree]:
+        """Simulate one trajectory from `state`, one step after another.
+
+        This is the plain counterpart of the engine's loops. For several trajectories, call it under `jax.vmap`.
+
+        Args:
+            state: the first state.
+            noise: the noise of the recorded steps, with time on the leading axis.
+            burn_in_noise: the noise of steps that come before those, and are not recorded.
+            skipped: how many leading rows of `burn_in_noise` to leave out. It may be traced.
+            keep_states: whether to record the state before each step.
+
+        Returns:
+            The last state, and the points (x, y, states or None), with time on the leading axis.
+        """
+        step: Callable[..., PyTree] = partial(self.step, keep_state=keep_states)
+        # Without this, a user's step may round otherwise than in the engine, and a chaotic system then takes another
+        # course. Built-in systems forget their rounding, and are far quicker without it.
+        if not is_built_in(self.plugin):
+            step = as_among_many(step)
+        if burn_in_noise is not None and count_of(burn_in_noise):
+            state = lax.fori_loop(
+                skipped, count_of(burn_in_noise), lambda t, state: step(state, row_at(burn_in_noise, t))[0], state
+            )
+        return lax.scan(step, state, noise)
+
+    def example_inputs(self, key: Array) -> tuple[PyTree, PyTree]:
+        """Return a first state and one row of noise, with which `step` can be traced."""
+        return self.first_state(key), entry(self.noise(key, BLOCK), 0)
+
+    def flattened(self, state: PyTree) -> tuple[jax.Array, Callable[[jax.Array, PyTree], jax.Array]]:
+        """Return `state` as one vector, and the map from such a vector and a row of noise to the next vector."""
+        vector, unravel = ravel_pytree(state)
+        return vector, lambda vector, noise: ravel_pytree(self.step(unravel(vector), noise)[0])[0]
 
     def initial(self, key: Array) -> PyTree:
         return self._in_float32(lambda plugin: plugin.initial(key_for(plugin, key)))
@@ -137,7 +180,7 @@ class SteppedSystem(SystemAdapter):
 
         def typed(plugin: Any) -> PyTree:
             noise = jax.eval_shape(lambda: entry(self.noise(key, BLOCK), 0))
-            return in_lasting_types(self.initial(key), lambda state: jax.eval_shape(plugin.step, state, noise)[0])
+            return with_stable_dtypes(self.initial(key), lambda state: jax.eval_shape(plugin.step, state, noise)[0])
 
         return self._in_float32(typed)
 
@@ -147,7 +190,7 @@ class SteppedSystem(SystemAdapter):
         That last entry is None unless `keep_state` is set.
         """
         if self.keeps_float32:
-            next_state, (x, y) = self._in_float32(lambda plugin: plugin.step(*narrowed((state, noise))))
+            next_state, (x, y) = self._in_float32(lambda plugin: plugin.step(*to_float32((state, noise))))
         else:
             next_state, (x, y) = self.plugin.step(state, noise)
         point = jnp.asarray(x, float), jnp.asarray(y, float), state if keep_state else None
@@ -184,11 +227,11 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
     A hook that a parent class stated about methods which the plug-in overrides is dropped, or counted as assumed.
     """
     hooks = _system_hooks(plugin)
-    trusted_hooks, stated = hooks.own, hooks.stated
+    trusted, stated = hooks.trusted, hooks.stated
     needs = {"independence": "independent", "decoupling": "decoupling"}
-    lipschitz = None if "beta" in stated else trusted_hooks.get("lipschitz")
-    provenance = trusted_hooks.get("mixing", "assumed")
-    mixing = provenance if "beta" in trusted_hooks or lipschitz is not None else "assumed"
+    lipschitz = None if "beta" in stated else trusted.get("lipschitz")
+    provenance = trusted.get("mixing", "assumed")
+    mixing = provenance if "beta" in trusted or lipschitz is not None else "assumed"
     is_stationary = bool(stated.get("stationary", True))
     return SteppedSystem(
         name=type(plugin).__name__,
@@ -196,24 +239,20 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
         burn_in=max(_stated_burn_in(hooks), DEFAULT_BURN_IN if "burn_in" in hooks.inherited else 0),
         beta=stated.get("beta"),
         mixing=choice("the system's mixing", mixing, ("exact", "estimated", "assumed")),
-        proved_beta=trusted_hooks.get("proved_beta") if "beta" in trusted_hooks else None,
+        proved_beta=trusted.get("proved_beta") if "beta" in trusted else None,
         lipschitz=lipschitz,
         decoupling=number("decoupling", stated["decoupling"]) if "decoupling" in stated else None,
-        correlation=trusted_hooks.get(
-            "maximal_correlation", _uncorrelated if trusted_hooks.get("independent") else None
-        ),
-        noise_kurtosis=number("noise_kurtosis", trusted_hooks["noise_kurtosis"])
-        if "noise_kurtosis" in trusted_hooks
-        else None,
+        correlation=trusted.get("maximal_correlation", _uncorrelated if trusted.get("independent") else None),
+        noise_kurtosis=number("noise_kurtosis", trusted["noise_kurtosis"]) if "noise_kurtosis" in trusted else None,
         provenance="exact" if provenance == "exact" else "assumed",
         is_stationary=is_stationary,
         provenances={
-            need: "exact" if hook in trusted_hooks else "assumed" for need, hook in needs.items() if stated.get(hook)
+            need: "exact" if hook in trusted else "assumed" for need, hook in needs.items() if stated.get(hook)
         },
-        is_affine=bool(trusted_hooks.get("affine")),
-        has_risk="risk" in trusted_hooks and is_stationary,
-        has_conditional_risk="conditional_risk" in trusted_hooks,
-        has_forecast_risk="forecast_risk" in trusted_hooks,
+        is_affine=bool(trusted.get("affine")),
+        has_risk="risk" in trusted and is_stationary,
+        has_conditional_risk="conditional_risk" in trusted,
+        has_forecast_risk="forecast_risk" in trusted,
         notes=hooks.notes + _inheritance_note(plugin, hooks),
     )
 
@@ -234,7 +273,7 @@ def _inheritance_note(plugin: Any, hooks: Hooks) -> tuple[str, ...]:
     effects = [f"{', '.join(f'`{name}`' for name in names)} {outcome}" for outcome, names in affected.items() if names]
     if not effects:
         return ()
-    replaced = {method for name in doubted for method in replaced_under(plugin, name, ("step", "noise"))}
+    replaced = {method for name in doubted for method in overridden_since(plugin, name, ("step", "noise"))}
     return (
         f"{type(plugin).__name__} replaces {' and '.join(sorted(replaced))}, so what its parent states is not proved "
         f"of it: {'; '.join(effects)}. State again in the class whatever still holds.",

@@ -30,12 +30,12 @@ from qbjax.models.gradient import started
 from qbjax.random import BLOCK, Stream, seed_words
 from qbjax.study.adapters.affinity import require_affine
 from qbjax.study.adapters.bound import BoundAdapter, as_traced
-from qbjax.study.adapters.floats import floats_of, is_built_in, key_for, structure
+from qbjax.study.adapters.floats import float_bytes, is_built_in, key_for, structure
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.learner import with_host_fit
 from qbjax.study.adapters.model import ModelAdapter
 from qbjax.study.adapters.model_class import ClassShape
-from qbjax.study.adapters.modules import with_arrays_alone
+from qbjax.study.adapters.modules import with_array_parameters
 from qbjax.study.adapters.parameters import entry, outline
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.state_types import FLOAT_INTO_INTEGERS
@@ -44,12 +44,12 @@ from qbjax.study.adapters.view import TrialData
 
 MOST_RECORD_VALUES = 10**9
 
-_OF_BUILT_INS = Cache()
+_BUILT_IN_CACHE = Cache()
 """What tracing has shown of built-in objects. Their code never changes, so it is kept from run to run."""
 
 
 @dataclass(frozen=True)
-class Use:
+class Usage:
     """How a study will use a setup, which decides the parts of its code that are traced."""
 
     n: int
@@ -87,7 +87,7 @@ class Validator:
     """
 
     def __init__(self) -> None:
-        self._found = Cache(most=None)
+        self._cache = Cache(most=None)
 
     def shaped(self, setup: Setup, n: int) -> Setup:
         """Return the setup with the shape of its y filled in, and with a user's model adapted to its way of fitting.
@@ -105,41 +105,45 @@ class Validator:
         def adapted() -> tuple[ModelAdapter, Any]:
             """Return the adapted model, and the plug-in, which the cache keeps alive so that its id is not reused."""
             with trial_settings():
-                return with_arrays_alone(replace(setup, model=with_host_fit(setup, d, n)), d, n), setup.model.plugin
+                model = with_host_fit(setup, d, n)
+                return with_array_parameters(replace(setup, model=model), d, n), setup.model.plugin
 
         if is_built_in(setup.model.plugin):
             return setup
-        return replace(setup, model=self._found.get(("model", id(setup.model.plugin), d, y_shape, n), adapted)[0])
+        return replace(setup, model=self._cache.get(("model", id(setup.model.plugin), d, y_shape, n), adapted)[0])
 
-    def validate(self, setup: Setup, use: Use) -> Validated:
+    def validate(self, setup: Setup, usage: Usage) -> Validated:
         """Validate a setup that `shaped` has returned, and give it its `identity`.
 
         If the system's exact risks need a closed form that the loss lacks, they are dropped, and risks are simulated.
         """
         try:
-            return self._validated(setup, use)
+            return self._validated(setup, usage)
         except NoClosedFormError:
-            return self._validated(replace(setup, system=setup.system.without_exact_risks()), use)
+            return self._validated(replace(setup, system=setup.system.without_exact_risks()), usage)
 
-    def _validated(self, setup: Setup, use: Use) -> Validated:
+    def _validated(self, setup: Setup, usage: Usage) -> Validated:
         with trial_settings():
-            system, d = setup.system, self._pair_shape(setup.system, use.n).d
-            signatures, structures = setup.signature, tuple(map(structure, setup.objects))
-            key = use, d, signatures, structures
+            system, signatures = setup.system, setup.signature
+            d = self._pair_shape(system, usage.n).d
+            structures = tuple(map(structure, setup.objects))
+            key = usage, d, signatures, structures
             if all(map(is_built_in, setup.objects)):
-                traced = _OF_BUILT_INS.get(key, lambda: _trace(setup, use, d))
+                traced = _BUILT_IN_CACHE.get(key, lambda: _trace(setup, usage, d))
                 return Validated(replace(setup, identity=(signatures, structures)), d, traced.shape)
 
-            setup, traced = self._trace_plugins(setup, use, d, key)
-            built_in_structures = tuple(structure(thing) if is_built_in(thing) else None for thing in setup.objects)
+            setup, traced = self._trace_plugins(setup, usage, d, key)
+            built_in_structures = tuple(
+                structure(component) if is_built_in(component) else None for component in setup.objects
+            )
             setup = replace(setup, identity=(signatures, built_in_structures, traced.fingerprint))
             if system.has_states and not is_built_in(system.plugin):
                 float32_key = "float32", structures[0], setup.traces_plugins
-                if self._found.get(float32_key, lambda: _fails_in_float64(setup)):
+                if self._cache.get(float32_key, lambda: _fails_in_float64(setup)):
                     float32_system = replace(system, keeps_float32=True)
                     setup = replace(setup, system=float32_system, identity=(setup.identity, "float32"))
             if system.is_affine and not is_built_in(system.plugin):
-                self._found.get(("affine", id(system.plugin)), lambda: require_affine(setup))
+                self._cache.get(("affine", id(system.plugin)), lambda: require_affine(setup))
             return Validated(setup, d, traced.shape)
 
     def validate_bound(self, bound: Bound, validated: Validated, terms: Terms) -> BoundAdapter:
@@ -147,27 +151,31 @@ class Validator:
         for name, listed in BOUNDS.items():
             if bound is listed:
                 return BoundAdapter(bound, name, is_built_in=True)
-        adapter, (setup, d, shape) = BoundAdapter(bound, None, is_built_in=False), validated
+        adapter = BoundAdapter(bound, None, is_built_in=False)
+        setup, d, shape = validated
+        n = int(terms.n)
 
-        def evaluate(numbers: PyTree, values: Array, terms: Terms, seen: TrialData | None) -> PyTree:
+        def evaluate(numbers: PyTree, values: Array, terms: Terms, trial: TrialData | None) -> PyTree:
             traced = setup.with_numbers(numbers)
-            return adapter.on(traced, values, values > 0, terms._replace(loss_max=traced.loss.maximum), seen)
+            return adapter.ends_from_mask(
+                traced, values, values > 0, terms._replace(loss_max=traced.loss.maximum), trial
+            )
 
         with trial_settings():
-            seen = TrialData(jax.eval_shape(lambda: setup.blank_record(d, terms.n)), shape.params, shape.params)
-            values = jax.ShapeDtypeStruct((terms.n,), np.float32)
-            inputs = setup.numbers(), values, as_traced(terms), seen if bound.sees_trial else None
+            trial = TrialData(jax.eval_shape(lambda: setup.blank_record(d, n)), shape.params, shape.params)
+            values = jax.ShapeDtypeStruct((n,), np.float32)
+            inputs = setup.numbers(), values, as_traced(terms), trial if bound.sees_trial else None
             # A claim may read any attribute of the system, so the system is part of its key. The objects whose ids
             # are in the key are cached with the result, or Python could give those ids to other objects.
             referents = bound.function, type(bound), setup.system if bound.is_claim else None
-            key = "bound", *map(id, referents), bound.points, bound.is_claim, terms.n, setup.identity
-            code_fingerprint, _ = self._found.get(key, lambda: (fingerprint(evaluate, *inputs), referents))
+            key = "bound", *map(id, referents), bound.points, bound.is_claim, n, setup.identity
+            code_fingerprint, _ = self._cache.get(key, lambda: (fingerprint(evaluate, *inputs), referents))
         return replace(adapter, identity=(bound.points, code_fingerprint))
 
     def _pair_shape(self, system: SystemAdapter, n: int) -> PairShape:
         """Return the shape of a pair: by tracing one step, or by a short run of a simulator that is a function."""
 
-        def find() -> PairShape:
+        def measure() -> PairShape:
             with trial_settings():
                 if isinstance(system, FunctionSystem):
                     record = system.record(0, Stream.RECORD, 0, min(n, 1000))
@@ -176,9 +184,10 @@ class Validator:
                 return PairShape(len(x), y.shape)
 
         key = "pair", structure(system.plugin) if system.has_states else id(system)
-        return (_OF_BUILT_INS if system.has_states and is_built_in(system.plugin) else self._found).get(key, find)
+        cache = _BUILT_IN_CACHE if system.has_states and is_built_in(system.plugin) else self._cache
+        return cache.get(key, measure)
 
-    def _trace_plugins(self, setup: Setup, use: Use, d: int, key: Hashable) -> tuple[Setup, _Traced]:
+    def _trace_plugins(self, setup: Setup, usage: Usage, d: int, key: Hashable) -> tuple[Setup, _Traced]:
         """Trace a setup that holds users' code. Returns the setup to use, and what the trace showed.
 
         If the code runs with its float attributes traced, one trace serves any values of them. If not, they are
@@ -189,27 +198,20 @@ class Validator:
         def with_any_floats() -> _Traced | None:
             # The code may branch on a traced float. Any other error is raised again below, and more plainly.
             with suppress(Exception):
-                return _trace(setup, use, d)
+                return _trace(setup, usage, d)
             return None
 
-        if traced := self._found.get(key, with_any_floats):
+        if traced := self._cache.get(key, with_any_floats):
             return setup, traced
         frozen = replace(setup, traces_plugins=False)
-        float_bytes = tuple(
-            array.tobytes() for part in setup.objects if not is_built_in(part) for array in floats_of(part)
-        )
-        return frozen, self._found.get((key, float_bytes), lambda: _trace(frozen, use, d))
+        floats = tuple(float_bytes(component) for component in setup.objects if not is_built_in(component))
+        return frozen, self._cache.get((key, floats), lambda: _trace(frozen, usage, d))
 
 
 def constants_of_system(system: SteppedSystem) -> list[np.ndarray]:
     """Return the constants that the system's `initial`, `noise` and `step` compute with when traced now."""
-
-    def call() -> PyTree:
-        key = fast_key(seed_words(0))
-        return system.step(system.first_state(key), entry(system.noise(key, BLOCK), 0))
-
     with trial_settings():
-        return constants_of(call)
+        return constants_of(lambda: system.step(*system.example_inputs(fast_key(seed_words(0)))))
 
 
 def _fails_in_float64(setup: Setup) -> bool:
@@ -219,8 +221,8 @@ def _fails_in_float64(setup: Setup) -> bool:
     """
 
     def take_a_step(numbers: PyTree, seed: Array) -> PyTree:
-        system, key = setup.with_numbers(numbers).stepped, fast_key(seed)
-        return system.step(system.first_state(key), entry(system.noise(key, BLOCK), 0))
+        system = setup.with_numbers(numbers).stepped
+        return system.step(*system.example_inputs(fast_key(seed)))
 
     inputs = setup.numbers(), seed_words(0)
     with suppress(Exception), trial_settings(is_float64=True):
@@ -229,7 +231,7 @@ def _fails_in_float64(setup: Setup) -> bool:
     return True
 
 
-def _trace(setup: Setup, use: Use, d: int) -> _Traced:
+def _trace(setup: Setup, usage: Usage, d: int) -> _Traced:
     """Trace the setup's code as a study will call it, and return its fingerprint and the shape of the class."""
     shapes: list[Any] = []
 
@@ -241,12 +243,12 @@ def _trace(setup: Setup, use: Use, d: int) -> _Traced:
             step_results = _call_system(traced.stepped, key, state)
         if is_built_in(setup.model.plugin):  # its fit is slow to trace, and its structure identifies it
             shape_key = structure(setup.model.plugin), d, setup.y_shape
-            shape = _OF_BUILT_INS.get(shape_key, lambda: _shape_of_fit(setup, d, use.n))
+            shape = _BUILT_IN_CACHE.get(shape_key, lambda: _shape_of_fit(setup, d, usage.n))
             params, fitted = jax.tree.map(jnp.zeros_like, shape.params), None
         else:
-            shape, params, fitted = _call_model(traced, key, d, use)
+            shape, params, fitted = _call_model(traced, key, d, usage)
         shapes.append(shape)
-        return state, step_results, fitted, _call_with_model(traced, params, state, d, use)
+        return state, step_results, fitted, _call_with_model(traced, params, state, d, usage)
 
     return _Traced(fingerprint(call_everything, setup.numbers(), seed_words(0)), *shapes)
 
@@ -262,7 +264,8 @@ def _first_pair(system: SteppedSystem) -> tuple[Array, Array]:
 
 def _call_system(system: SteppedSystem, key: Array, state: PyTree) -> tuple[PyTree, PyTree, PyTree]:
     """Call `noise` and `step`, and refuse wrong shapes. Returns the state, the noise and what `step` gave."""
-    name, noise = system.name, system.noise(key, BLOCK)
+    name = system.name
+    noise = system.noise(key, BLOCK)
     # A second length exposes an array whose leading axis is right by chance.
     for steps, drawn in ((7, jax.eval_shape(lambda: system.noise(key, 7))), (BLOCK, noise)):
         if not jax.tree.leaves(drawn) or any(leaf.shape[:1] != (steps,) for leaf in jax.tree.leaves(drawn)):
@@ -272,10 +275,12 @@ def _call_system(system: SteppedSystem, key: Array, state: PyTree) -> tuple[PyTr
             )
     returned = system.plugin.step(state, entry(noise, 0))
     match jax.eval_shape(lambda: returned):
-        case (following, (jax.ShapeDtypeStruct(ndim=1) as x, jax.ShapeDtypeStruct(ndim=0 | 1) as y)) if x.size * y.size:
-            if _shapes(following) != _shapes(state):
+        case (next_state, (jax.ShapeDtypeStruct(ndim=1) as x, jax.ShapeDtypeStruct(ndim=0 | 1) as y)) if (
+            x.size * y.size
+        ):
+            if _shapes(next_state) != _shapes(state):
                 raise InputError(
-                    f"{name}.step turns a state of shape {_shapes(state)} into one of shape {_shapes(following)}; "
+                    f"{name}.step turns a state of shape {_shapes(state)} into one of shape {_shapes(next_state)}; "
                     "it must keep the structure and shapes that initial gives"
                 )
             return state, noise, returned
@@ -285,30 +290,33 @@ def _call_system(system: SteppedSystem, key: Array, state: PyTree) -> tuple[PyTr
     )
 
 
-def _call_model(setup: Setup, key: Array, d: int, use: Use) -> tuple[ClassShape, PyTree, PyTree]:
+def _call_model(setup: Setup, key: Array, d: int, usage: Usage) -> tuple[ClassShape, PyTree, PyTree]:
     """Call a user's model as the study will, and refuse wrong shapes.
 
     Returns the shape of the class, the parameters of one model, and all that was computed, for the fingerprint.
     """
-    model, listed, computed = setup.model, None, None
-    if model.has_members and (use.is_uniform or model.fits_by == "members"):
+    model = setup.model
+    listed = computed = None
+    if model.has_members and (usage.is_uniform or model.fits_by == "members"):
         computed = model.members()
         counts = {leaf.shape[:1] for leaf in jax.tree.leaves(computed)}
         if len(counts) != 1 or counts & {(), (0,)}:
             raise InputError(
                 f"{model.name}.members() must give arrays that share a leading axis, one entry for each model"
             )
-        listed, params = counts.pop()[0], entry(computed, 0)
+        (listed,) = counts.pop()
+        params = entry(computed, 0)
     elif model.fits_by == "numpy":
         params = jax.tree.map(jnp.zeros_like, model.outline)
     elif model.fits_by == "init":
         start = started(model.plugin, key_for(model.plugin, key), d, setup.y_shape)
         params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), start)
     else:
-        params = model.fit(key, setup.blank_record(d, use.n))
+        params = model.fit(key, setup.blank_record(d, usage.n))
     if not jax.tree.leaves(params):
         raise InputError(f"{model.name}'s fit gave no parameters; it must return them")
-    predicted, y_shape = jax.eval_shape(model.predictor(params), jnp.zeros(d)), setup.y_shape
+    predicted = jax.eval_shape(model.predictor(params), jnp.zeros(d))
+    y_shape = setup.y_shape
     if not isinstance(predicted, jax.ShapeDtypeStruct) or y_shape not in (predicted.shape, predicted.shape[1:]):
         wanted = "a scalar, or a vector with one value a mode"
         if y_shape:
@@ -320,12 +328,13 @@ def _call_model(setup: Setup, key: Array, d: int, use: Use) -> tuple[ClassShape,
     return ClassShape(outline(params), listed, modes), params, (params, computed)
 
 
-def _call_with_model(setup: Setup, params: PyTree, state: PyTree, d: int, use: Use) -> PyTree:
+def _call_with_model(setup: Setup, params: PyTree, state: PyTree, d: int, usage: Usage) -> PyTree:
     """Call and validate the rest of what users may have written: `predict`, the loss, the quantizer and exact risks.
 
     Returns all that was computed, for the fingerprint.
     """
-    system, computed = setup.system, [setup.losses(params, setup.blank_record(d, 7)), setup.loss.maximum]
+    system = setup.system
+    computed: list[PyTree] = [setup.losses(params, setup.blank_record(d, 7)), setup.loss.maximum]
     if jnp.shape(computed[0]) != (7,):
         raise InputError(f"the loss must give one number for each pair; for 7 it gave the shape {_shapes(computed[0])}")
     if not is_built_in(setup.quantizer):
@@ -335,10 +344,11 @@ def _call_with_model(setup: Setup, params: PyTree, state: PyTree, d: int, use: U
     hooks: dict[str, Callable[[], Array]] = {}
     if system.has_risk:
         hooks["risk"] = lambda: setup.exact_risk(params)
-    if setup.has_conditional_risk and use.needs_states:
+    if setup.has_conditional_risk and usage.needs_states:
         hooks["forecast_risk" if setup.horizon else "conditional_risk"] = lambda: setup.conditional_risk(params, state)
     for name, hook in hooks.items():
-        computed.append(risk := hook())
+        risk = hook()
+        computed.append(risk)
         if risk is None or np.shape(risk) != ():
             raise InputError(f"{system.name}.{name} must return one number; it returned {_shapes(risk)}")
     return computed

@@ -1,11 +1,16 @@
 """The view of a trial that is passed to a claim, or to a bound with a parameter named `trial`."""
 
+# Ruff takes the shapes in jaxtyping's annotations for forward references.
+# ruff: noqa: F722, F821, UP037
+
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +23,9 @@ from qbjax.models.modules import split
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 
 class TrialData(NamedTuple):
@@ -35,9 +43,9 @@ class TrialView:
     For the uniform event, `fitted` and `quantized` are both the member of the class that is being judged.
     """
 
-    x: Array
+    x: Float[Array, "n d"]
     """The regressors, of shape (n, d), in time order."""
-    y: Array
+    y: Float[Array, "n *q"]
     """The outputs, of shape (n,) or (n, q), in time order."""
     fitted: PyTree
     """The model's parameters before quantization."""
@@ -48,7 +56,7 @@ class TrialView:
     _predictor: Callable[[PyTree], Predict] = field(repr=False)
     _system: Any = field(repr=False)
 
-    def predict(self, x: Array, params: PyTree = None) -> Array:
+    def predict(self, x: Float[Array, "*points d"], params: PyTree = None) -> Float[Array, "..."]:
         """Predict y with the trial's model.
 
         Args:
@@ -64,7 +72,7 @@ class TrialView:
         predicted = self._predictor(self.quantized if params is None else params)(jnp.asarray(x))
         return predicted[0] if jnp.shape(predicted) == (1, *self.y.shape[1:]) else predicted
 
-    def losses(self, params: PyTree = None) -> Array:
+    def losses(self, params: PyTree = None) -> Float[Array, "n"]:
         """Return the model's loss at each pair of the record.
 
         Args:
@@ -83,14 +91,14 @@ class TrialView:
         return self._system
 
 
-def view_of(setup: Setup, seen: TrialData, *, with_system: bool) -> TrialView:
+def view_of(setup: Setup, data: TrialData, *, with_system: bool) -> TrialView:
     """Build the view of a trial, with its record in time order and its parameters in the user's own form."""
-    record, rebuild = (
-        Record(seen.record.x, seen.record.y, lane_steps=seen.record.lane_steps).ordered(),
-        setup.model.rebuild,
-    )
-    fitted, quantized = map(rebuild, seen[1:]) if rebuild else seen[1:]
-    system = _as_written(setup) if with_system else None
+    record = Record(data.record.x, data.record.y, lane_steps=data.record.lane_steps).ordered()
+    fitted, quantized = data.fitted, data.quantized
+    rebuild = setup.model.rebuild
+    if rebuild:
+        fitted, quantized = rebuild(fitted), rebuild(quantized)
+    system = _user_system(setup) if with_system else None
 
     def predictor(params: PyTree) -> Predict:
         return setup.model.predictor(split(params)[0] if rebuild else params)
@@ -98,9 +106,10 @@ def view_of(setup: Setup, seen: TrialData, *, with_system: bool) -> TrialView:
     return TrialView(record.x.T, record.y.T, fitted, quantized, setup.loss, predictor, system)
 
 
-def _as_written(setup: Setup) -> Any:
+def _user_system(setup: Setup) -> Any:
     """Return the user's simulator object, or for a function, a namespace of its arguments and their defaults."""
-    if not isinstance(system := setup.system, FunctionSystem):
+    system = setup.system
+    if not isinstance(system, FunctionSystem):
         return system.plugin
     defaults = {
         parameter.name: parameter.default

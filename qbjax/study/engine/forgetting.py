@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from qbjax._xla.batching import row_at
 from qbjax._xla.programs import on_host
 from qbjax._xla.steps import TURN, states_after
 from qbjax.arrays import Array, PyTree
 from qbjax.random import Stream, seed_words, stream_keys
+from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.setup import Setup
 
 _PAIRS = 64
@@ -31,7 +31,7 @@ _FORGOTTEN = 2.0**-16
 class Forgetting(NamedTuple):
     """How soon, and how closely, two copies of a system come to agree. Lanes take it as their warm-up."""
 
-    steps: Array
+    steps: Array | np.int32
     """The number of steps after which the copies agree."""
     slack: Array
     """The gap that rounding may keep up in each component of a state. It is zero if the copies become equal."""
@@ -56,20 +56,20 @@ def measure_forgetting(setup: Setup) -> Forgetting | None:
     return Forgetting(np.int32(TURN * (apart.max(initial=0) + 1)), 4 * floor)
 
 
-def gaps_between(states: PyTree, others: PyTree) -> Array:
+def gaps_between(states: PyTree, others: PyTree) -> jax.Array:
     """Return the absolute differences between two stacks of states, of shape (components, items).
 
     Integers and keys are 0 apart if they are equal, and otherwise 1.
     """
 
-    def gap(one: Array, other: Array) -> Array:
+    def gap(one: jax.Array, other: jax.Array) -> jax.Array:
         is_float = jnp.issubdtype(one.dtype, jnp.inexact)
         return jnp.where(one == other, 0.0, abs(one - other) if is_float else 1.0).reshape(len(one), -1).T
 
     return jnp.concatenate(jax.tree.leaves(jax.tree.map(gap, states, others)))
 
 
-def _gaps_of_pairs(setup: Setup) -> Array:
+def _gaps_of_pairs(setup: Setup) -> jax.Array:
     """Return the largest gap in any pair of copies, every `TURN` steps from when the second copies resume.
 
     The shape is (times, components). The result is empty if the state is empty or too large.
@@ -80,18 +80,18 @@ def _gaps_of_pairs(setup: Setup) -> Array:
         return jnp.zeros(0)
     step = jax.vmap(jax.vmap(system.step), (0, None))
 
-    def run_turn(copies: PyTree, noise: PyTree) -> tuple[PyTree, Array]:
-        return states_after(step, copies, noise), gaps_between(row_at(copies, 0), row_at(copies, 1)).max(1)
+    def run_turn(copies: PyTree, noise: PyTree) -> tuple[PyTree, jax.Array]:
+        return states_after(step, copies, noise), gaps_between(entry(copies, 0), entry(copies, 1)).max(1)
 
-    def run_block(copies: PyTree, index: Array) -> tuple[PyTree, Array]:
+    def run_block(copies: PyTree, index: Array) -> tuple[PyTree, jax.Array]:
         noise = system.block_of_each(noise_keys, index)
-        moved, gaps = lax.scan(
-            run_turn, copies, jax.tree.map(lambda leaf: leaf.reshape(-1, TURN, *leaf.shape[1:]), noise)
-        )
+        turns = jax.tree.map(lambda leaf: leaf.reshape(-1, TURN, *leaf.shape[1:]), noise)
+        moved, gaps = lax.scan(run_turn, copies, turns)
         is_stopped = (index >= _TOGETHER) & (index < _TOGETHER + _STOPPED)
-        return jax.tree.map(
+        copies = jax.tree.map(
             lambda new, old: jnp.stack([new[0], jnp.where(is_stopped, old[1], new[1])]), moved, copies
-        ), gaps
+        )
+        return copies, gaps
 
     copies = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), states)
     gaps = lax.scan(run_block, copies, jnp.arange(_TOGETHER + _STOPPED + _FOLLOWING))[1]

@@ -11,8 +11,8 @@ from qbjax.mixing import Geometric
 from qbjax.models.modules import is_module
 from qbjax.quantizers import FLOAT_FORMATS, Quantizer, fixed_point, floating_point
 from qbjax.study.adapters.function import adapt_function
-from qbjax.study.adapters.loss import OwnLoss
-from qbjax.study.adapters.modules import GIVEN_BY_THE_STUDY, as_model
+from qbjax.study.adapters.loss import UserLoss
+from qbjax.study.adapters.modules import SUPPLIED_ARGUMENTS, as_model
 from qbjax.study.spec.mixing_sources import IgnoredMixing, MeasuredMixing, ProvedMixing
 from qbjax.study.spec.plugins import Plugins, is_plugin
 from qbjax.study.spec.study_file import KEYS
@@ -20,6 +20,7 @@ from qbjax.systems.heavy_tails import any_ar1
 
 
 def _float_format(name: str) -> Callable[[], Quantizer]:
+    """Return a factory for this format. Unlike a `partial`, it shows no parameter that a table could set."""
     return lambda: floating_point(name)
 
 
@@ -54,58 +55,58 @@ _REQUIRED_TYPES: dict[str, Any] = {
 _TAKE_PLUGINS = ("system", "model", "loss")
 
 
-def build(table: str, given: Any, plugins: Plugins, rival_kinds: Iterable[Any] = ()) -> Any:
+def build(table: str, entry: Any, plugins: Plugins, swept_kinds: Iterable[Any] = ()) -> Any:
     """Build the object that one table of a study describes.
 
     Args:
         table: the table's name, a key of `KINDS`.
-        given: the study's value for it: a mapping with a `kind` and arguments, a bare kind, or the object itself.
+        entry: the study's value for it: a mapping with a `kind` and arguments, a bare kind, or the object itself.
         plugins: loads a kind such as "my.py:Name".
-        rival_kinds: the kinds that a sweep gives this table. Keys that belong only to another of them are ignored.
+        swept_kinds: the kinds that a sweep gives this table. Keys that belong only to another of them are ignored.
     """
-    component = _made(table, given, plugins, rival_kinds)
+    component = _construct(table, entry, plugins, swept_kinds)
     if table == "loss" and not isinstance(component, losses.Loss):
-        return OwnLoss(component, getattr(component, "maximum", None), {})
+        return UserLoss(component, getattr(component, "maximum", None), {})
     return as_model(component, {}) if table == "model" and _is_bare_module(component) else component
 
 
-def _made(table: str, given: Any, plugins: Plugins, rival_kinds: Iterable[Any]) -> Any:
+def _construct(table: str, entry: Any, plugins: Plugins, swept_kinds: Iterable[Any]) -> Any:
     """Construct a table's object from its kind and arguments, wrap a function, or pass a finished object through."""
-    arguments = dict(given) if isinstance(given, Mapping) else {"kind": given}
+    arguments = dict(entry) if isinstance(entry, Mapping) else {"kind": entry}
     kind = arguments.pop("kind", next(iter(KINDS[table])))
-    maker = _maker(table, kind, plugins)
+    factory = _resolve_kind(table, kind, plugins)
     where = f"[{table}] of kind {getattr(kind, '__name__', kind)!r}"
 
-    makers = filter(callable, (_maker(table, rival, plugins) for rival in rival_kinds))
-    rival_keys = {key for rival in makers for key in inspect.signature(rival).parameters}
-    if table == "loss" and rival_kinds:
-        rival_keys.add("maximum")
+    factories = filter(callable, (_resolve_kind(table, other, plugins) for other in swept_kinds))
+    swept_keys = {key for other in factories for key in inspect.signature(other).parameters}
+    if table == "loss" and swept_kinds:
+        swept_keys.add("maximum")
 
-    is_ready_made = not (isinstance(maker, type) or (isinstance(kind, str) and not is_plugin(kind)))
-    if table == "system" and is_ready_made and callable(maker) and not hasattr(maker, "step"):
-        remaining_signature = _after_two(where, maker, "(rng, n, …) and return (x, y)")
-        return adapt_function(maker, _accepted(where, remaining_signature, arguments, rival_keys))
-    if table == "loss" and is_ready_made and (inspect.isroutine(maker) or "maximum" in arguments) and callable(maker):
-        remaining_signature = _after_two(where, maker, "(y, prediction, …) and return a number")
-        loss_arguments = _accepted(where, remaining_signature, arguments, rival_keys | {"maximum"})
+    is_instance = not (isinstance(factory, type) or (isinstance(kind, str) and not is_plugin(kind)))
+    if table == "system" and is_instance and callable(factory) and not hasattr(factory, "step"):
+        remainder = _bind_first_two(where, factory, "(rng, n, …) and return (x, y)")
+        return adapt_function(factory, _checked_arguments(where, remainder, arguments, swept_keys))
+    if table == "loss" and is_instance and (inspect.isroutine(factory) or "maximum" in arguments) and callable(factory):
+        remainder = _bind_first_two(where, factory, "(y, prediction, …) and return a number")
+        loss_arguments = _checked_arguments(where, remainder, arguments, swept_keys | {"maximum"})
         loss_arguments = {
             key: value
             for key, value in loss_arguments.items()
-            if key != "maximum" or key in inspect.signature(maker).parameters
+            if key != "maximum" or key in inspect.signature(factory).parameters
         }
-        return OwnLoss(maker, arguments.get("maximum", getattr(maker, "maximum", None)), loss_arguments)
-    if is_ready_made:
-        is_object = not isinstance(maker, int | float | list | None)
-        if arguments or not is_object or not isinstance(maker, _REQUIRED_TYPES.get(table, object)):
-            raise InputError(f"{table} is {given!r}; give a table whose kind is one of {', '.join(KINDS[table])}")
-        return maker
+        return UserLoss(factory, arguments.get("maximum", getattr(factory, "maximum", None)), loss_arguments)
+    if is_instance:
+        is_object = not isinstance(factory, int | float | list | None)
+        if arguments or not is_object or not isinstance(factory, _REQUIRED_TYPES.get(table, object)):
+            raise InputError(f"{table} is {entry!r}; give a table whose kind is one of {', '.join(KINDS[table])}")
+        return factory
 
-    if table == "model" and _is_bare_module(maker):
-        return as_model(maker, _accepted(where, maker, arguments, rival_keys, supplied=GIVEN_BY_THE_STUDY))
-    arguments = _accepted(where, maker, arguments, rival_keys)
+    if table == "model" and _is_bare_module(factory):
+        return as_model(factory, _checked_arguments(where, factory, arguments, swept_keys, supplied=SUPPLIED_ARGUMENTS))
+    arguments = _checked_arguments(where, factory, arguments, swept_keys)
     try:
         with blaming_plugins():
-            component = maker(**arguments)
+            component = factory(**arguments)
     except PluginError:
         raise
     except InputError as error:
@@ -115,24 +116,24 @@ def _made(table: str, given: Any, plugins: Plugins, rival_kinds: Iterable[Any]) 
     return component
 
 
-def with_defaults(table: str, given: dict[str, Any]) -> dict[str, Any]:
+def with_defaults(table: str, entry: dict[str, Any]) -> dict[str, Any]:
     """Return the table with its kind, and every default argument of a built-in kind, written out."""
-    kind = given.get("kind", next(iter(KINDS[table])))
-    maker = KINDS[table].get(kind) if isinstance(kind, str) else None
-    parameters = inspect.signature(maker).parameters.values() if maker else ()
+    kind = entry.get("kind", next(iter(KINDS[table])))
+    factory = KINDS[table].get(kind) if isinstance(kind, str) else None
+    parameters = inspect.signature(factory).parameters.values() if factory else ()
     return (
         {parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty}
         | {"kind": kind}
-        | given
+        | entry
     )
 
 
-def _is_bare_module(thing: Any) -> bool:
+def _is_bare_module(candidate: Any) -> bool:
     """Whether this is an Equinox module, or a class of them, that predicts by its call and has no `predict`."""
-    return is_module(thing) and not hasattr(thing, "predict")
+    return is_module(candidate) and not hasattr(candidate, "predict")
 
 
-def _after_two(where: str, function: Callable[..., Any], form: str) -> Callable[..., Any]:
+def _bind_first_two(where: str, function: Callable[..., Any], form: str) -> Callable[..., Any]:
     """Bind the two arguments that qbjax passes to a user's function, so that its signature shows only the rest.
 
     The result is for inspection, and is never called. `where` and `form` word the error if it takes fewer than two.
@@ -144,7 +145,7 @@ def _after_two(where: str, function: Callable[..., Any], form: str) -> Callable[
     return partial(function, None, None)
 
 
-def _maker(table: str, kind: Any, plugins: Plugins) -> Any:
+def _resolve_kind(table: str, kind: Any, plugins: Plugins) -> Any:
     """Return what a kind names: a built-in constructor or a plug-in. A kind that is not a string is returned as is."""
     if is_plugin(kind) and table in _TAKE_PLUGINS:
         return plugins.find(kind)
@@ -156,20 +157,24 @@ def _maker(table: str, kind: Any, plugins: Plugins) -> Any:
     return KINDS[table][kind]
 
 
-def _accepted(
-    where: str, maker: Callable[..., Any], arguments: dict[str, Any], ignored: set[str], supplied: Collection[str] = ()
+def _checked_arguments(
+    where: str,
+    factory: Callable[..., Any],
+    arguments: dict[str, Any],
+    ignored: set[str],
+    supplied: Collection[str] = (),
 ) -> dict[str, Any]:
-    """Return the arguments to pass to `maker`, and raise `InputError` if one is unknown or missing.
+    """Return the arguments to pass to `factory`, and raise `InputError` if one is unknown or missing.
 
     Args:
         where: names the table in messages.
-        maker: the class or function whose signature is checked. If it takes `**kwargs`, no key is unknown or dropped.
+        factory: the class or function whose signature is checked. If it takes `**kwargs`, no key is unknown or dropped.
         arguments: the keys of the table, besides its kind.
-        ignored: keys that are dropped without an error if `maker` does not take them.
+        ignored: keys that are dropped without an error if `factory` does not take them.
         supplied: parameters that qbjax fills in itself.
     """
     try:
-        parameters = inspect.signature(maker).parameters.values()
+        parameters = inspect.signature(factory).parameters.values()
     except ValueError:
         raise InputError(f"{where} is one of Python's own types; give a kind's name, or a class of yours") from None
     named = {

@@ -14,10 +14,10 @@ from qbjax.quantizers import floating_point
 from qbjax.study.adapters.contraction import with_contraction
 from qbjax.study.adapters.floats import is_built_in
 from qbjax.study.adapters.model_class import ClassShape, require_enumerable, total_bits
-from qbjax.study.adapters.past_outputs import horizon_of, note_on
+from qbjax.study.adapters.past_outputs import horizon_of, note_on_horizon
 from qbjax.study.adapters.setup import Setup, adapt, adapt_system
 from qbjax.study.adapters.system import SystemAdapter
-from qbjax.study.adapters.validation import Use, Validated, Validator
+from qbjax.study.adapters.validation import Usage, Validated, Validator
 from qbjax.study.record import Record
 from qbjax.study.spec.components import build
 from qbjax.study.spec.effort import Effort
@@ -27,7 +27,7 @@ from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.study_file import Study, sweep_point, sweep_points
 from qbjax.study.targets import ModelTarget, Sampling, Target, TargetContext
 from qbjax.study.truth.diagnosis import diagnose, needs_longer_burn_in, needs_runs, note_on_burn_in, with_stated_memory
-from qbjax.study.truth.forgetting import Forgetting, Problem
+from qbjax.study.truth.forgetting import Diagnosis, Problem
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Condition:
     @property
     def training(self) -> int:
         """The number of pairs n₀ in the training part of the record, or 0 if no bound holds a part out."""
-        return max((planned.terms.training for planned in self.bounds), default=0)
+        return max((int(planned.terms.training) for planned in self.bounds), default=0)
 
     @property
     def baseline_target(self) -> Target:
@@ -90,8 +90,8 @@ class Condition:
         """
         is_stated = self.setup.has_conditional_risk
         return tuple(
-            place
-            for place, planned in enumerate(self.bounds)
+            index
+            for index, planned in enumerate(self.bounds)
             if needs_runs(self.setup.system)
             and (isinstance(planned.target, ModelTarget) or (planned.target.needs_states and is_stated))
         )
@@ -124,7 +124,8 @@ def resolve(study: Study, plugins: Plugins, only: Mapping[int, Effort] | None = 
         plugins: loads the users' code that it names.
         only: maps the number of each wanted condition to its effort. By default all are built, with no extra effort.
     """
-    builder, points = _Builder(study, plugins), sweep_points(study)
+    builder = _Builder(study, plugins)
+    points = sweep_points(study)
     efforts = dict.fromkeys(range(len(points)), Effort()) if only is None else only
     with trial_settings():
         return [
@@ -138,22 +139,26 @@ def simulating_setup(study: Study, plugins: Plugins, index: int) -> Setup:
 
     It has the burn-in that the study would use, and needs no bound and no β.
     """
-    builder, point = _Builder(study, plugins), sweep_point(study, index)[1]
+    builder = _Builder(study, plugins)
+    _, point = sweep_point(study, index)
     with trial_settings():
         system = adapt_system(builder.component("system", point))
         if system.has_risk and needs_runs(system):  # its start is trusted only if the study can use that risk
             assert point.n is not None
-            system = builder.validator.validate(builder.setup(point, Effort()), Use(point.n)).setup.system
-        probed = builder.simulating(system, point, point.precision == "float64").setup
-        burn_in = _burn_in(system, builder.forgetting(system, point, probed.is_float64))
-    return replace(probed, system=replace(probed.system, burn_in=burn_in))
+            system = builder.validator.validate(builder.setup(point, Effort()), Usage(point.n)).setup.system
+        simulating = builder.simulating(system, point, point.precision == "float64").setup
+        burn_in = _burn_in(system, builder.diagnosis(system, point, simulating.is_float64))
+    return replace(simulating, system=replace(simulating.system, burn_in=burn_in))
 
 
 class _Builder:
     """Builds the conditions of one study. Those that name the same object share it, and what is learnt of it."""
 
     def __init__(self, study: Study, plugins: Plugins) -> None:
-        self._study, self._plugins, self.validator, self._built = study, plugins, Validator(), Cache(most=None)
+        self._study = study
+        self._plugins = plugins
+        self._built = Cache(most=None)
+        self.validator = Validator()
 
     def component(self, table: str, point: Study) -> Any:
         """Return the object of one table at this point of the sweep, building it only once for the same values."""
@@ -189,14 +194,14 @@ class _Builder:
             setup = replace(setup, horizon=horizon_of(self.simulating(setup.system, point).setup, point.horizon))
         return self.validator.shaped(setup, point.n)
 
-    def forgetting(self, system: SystemAdapter, point: Study, is_float64: bool) -> Forgetting:
+    def diagnosis(self, system: SystemAdapter, point: Study, is_float64: bool) -> Diagnosis:
         """Return how the system forgets its start. A user's simulator is tested for that, and the result is cached."""
 
-        def tested() -> Forgetting:
+        def tested() -> Diagnosis:
             if not needs_runs(system):
-                return with_stated_memory(Forgetting(), system)
-            probed = self.simulating(system, point, is_float64)
-            return with_stated_memory(diagnose(probed, trusts_start=system.has_risk), system)
+                return with_stated_memory(Diagnosis(), system)
+            simulating = self.simulating(system, point, is_float64)
+            return with_stated_memory(diagnose(simulating, trusts_start=system.has_risk), system)
 
         return self._built.get((id(self.component("system", point)), system.has_risk, is_float64), tested)
 
@@ -205,35 +210,37 @@ class _Builder:
         assert point.n is not None
         setup = self.setup(point, effort)
         mixing = mixing_of(setup.system, self.component("mixing", point))
-        chosen, remarks = choose_bounds(point, setup, mixing, self._plugins)
-        use = Use(point.n, point.event == "uniform", any(entry.target.needs_states for entry in chosen))
-        setup, d, shape = self.validator.validate(setup, use)
-        if use.is_uniform:
+        chosen, condition_notes = choose_bounds(point, setup, mixing, self._plugins)
+        usage = Usage(point.n, point.event == "uniform", any(entry.target.needs_states for entry in chosen))
+        setup, d, shape = self.validator.validate(setup, usage)
+        if usage.is_uniform:
             require_enumerable(setup, shape)
-        remarks += _notes_on_forecasts(setup, shape)
+        condition_notes += _notes_on_forecasts(setup, shape)
 
-        forgetting = self.forgetting(setup.system, point, setup.is_float64)
-        stated_burn_in, burn_in = setup.system.burn_in, _burn_in(setup.system, forgetting)
-        if burn_in > stated_burn_in:
-            remarks.append(note_on_burn_in(setup.system, burn_in))
+        diagnosis = self.diagnosis(setup.system, point, setup.is_float64)
+        burn_in = _burn_in(setup.system, diagnosis)
+        is_burn_in_raised = burn_in > setup.system.burn_in
+        if is_burn_in_raised:
+            condition_notes.append(note_on_burn_in(setup.system, burn_in))
         setup = replace(setup, system=replace(setup.system, burn_in=burn_in))
-        sampling = Sampling(point.reference_points, forgetting.memory, forgetting.far_points)
+        sampling = Sampling(point.reference_points, diagnosis.memory, diagnosis.far_points)
         if effort.is_enlarged:  # the tests of the simulator missed something, so their findings are not relied on
             sampling = Sampling(point.reference_points, math.inf, is_enlarged=True)
         if mixing.measured:
-            mixing = mixing._replace(closest=forgetting.memory if burn_in > stated_burn_in else 0)
+            mixing = mixing._replace(closest=diagnosis.memory if is_burn_in_raised else 0)
 
-        bits, validated = total_bits(setup, shape), Validated(setup, d, shape)
+        bits = total_bits(setup, shape)
+        validated = Validated(setup, d, shape)
         bounds = tuple(plan_bound(entry, point, validated, bits, mixing, self.validator) for entry in chosen)
         target_notes = [
             plan.target.note.replace("{bound}", plan.name) for plan in bounds if plan.target.note and plan.is_admissible
         ]
         # What was measured of the mixing means nothing without a stationary law.
-        bound_notes = [] if forgetting.problem else [note for planned in bounds for note in planned.notes]
+        bound_notes = [] if diagnosis.problem else [note for planned in bounds for note in planned.notes]
         notes = (
             *setup.system.notes,
             *setup.model.notes,
-            *remarks,
+            *condition_notes,
             *target_notes,
             *dict.fromkeys(bound_notes),
             *effort.notes,
@@ -252,16 +259,16 @@ class _Builder:
             mixing=mixing,
             bounds=bounds,
             notes=notes,
-            problem=forgetting.problem,
-            is_burn_in_raised=burn_in > stated_burn_in,
+            problem=diagnosis.problem,
+            is_burn_in_raised=is_burn_in_raised,
             effort=effort,
             may_widen=point.precision == "auto" and not setup.is_float64,
         )
 
 
-def _burn_in(system: SystemAdapter, forgetting: Forgetting) -> int:
+def _burn_in(system: SystemAdapter, diagnosis: Diagnosis) -> int:
     """Return the burn-in to use: the system's own, unless its tests showed that it needs a longer one."""
-    return forgetting.burn_in if needs_longer_burn_in(system, forgetting) else int(system.burn_in)
+    return diagnosis.burn_in if needs_longer_burn_in(system, diagnosis) else int(system.burn_in)
 
 
 def _notes_on_forecasts(setup: Setup, shape: ClassShape) -> list[str]:
@@ -272,7 +279,7 @@ def _notes_on_forecasts(setup: Setup, shape: ClassShape) -> list[str]:
             f"horizon = {setup.horizon.steps} needs a model of one mode: a forecast cannot know the next ones"
         )
     if setup.horizon:
-        notes.append(note_on(setup.horizon))
+        notes.append(note_on_horizon(setup.horizon))
     if shape.modes > 1 and setup.model.modes is None:
         notes.append(
             f"{setup.model.name}.predict gives {shape.modes} predictions for each y. They are taken for modes, so "
@@ -305,4 +312,4 @@ def setup_to_simulate(system: Any, point: Study, validator: Validator | None = N
     setup = adapt(system, Linear(), floating_point(), Squared())
     plain = replace(setup.system.without_exact_risks(), is_affine=False)
     validator = validator or Validator()
-    return validator.validate(validator.shaped(replace(setup, system=plain), point.n), Use(point.n))
+    return validator.validate(validator.shaped(replace(setup, system=plain), point.n), Usage(point.n))

@@ -30,22 +30,22 @@ def named_bound(entry: Any, plugins: Plugins, role: str = "an entry of bounds") 
     arguments = dict(entry) if isinstance(entry, Mapping) else {"kind": entry}
     if "kind" not in arguments:
         raise InputError(f'{role} is {entry!r}; a table needs a kind, such as kind = "my.py:occam"')
-    kind, given_name = arguments.pop("kind"), arguments.pop("name", None)
-    name, bound = _of_kind(kind, plugins, role)
+    kind, stated_name = arguments.pop("kind"), arguments.pop("name", None)
+    name, bound = _resolve_kind(kind, plugins, role)
     _require_arguments(name, bound, arguments, f"{role} is {entry!r}")
     if arguments:
-        name += f"({', '.join(f'{key}={_shown(value)}' for key, value in sorted(arguments.items()))})"
+        name += f"({', '.join(f'{key}={_label(value)}' for key, value in sorted(arguments.items()))})"
         bound = replace(
             bound, function=update_wrapper(partial(bound.function, **arguments), bound.function, updated=())
         )
-    if given_name is None:
+    if stated_name is None:
         return name, bound
-    if instance("the name of a bound", given_name, str, "text") in ("", *BOUNDS) and given_name != name:
-        raise InputError(f"{name} may not be named {given_name!r}; give a name that no built-in bound has")
-    return given_name, bound
+    if instance("the name of a bound", stated_name, str, "text") in ("", *BOUNDS) and stated_name != name:
+        raise InputError(f"{name} may not be named {stated_name!r}; give a name that no built-in bound has")
+    return stated_name, bound
 
 
-def _of_kind(kind: Any, plugins: Plugins, role: str) -> tuple[str, Bound]:
+def _resolve_kind(kind: Any, plugins: Plugins, role: str) -> tuple[str, Bound]:
     """Return the default name and the `Bound` for a built-in name, a plug-in's reference or an object."""
     if isinstance(kind, str) and not is_plugin(kind):
         return kind, BOUNDS[choice("an entry of bounds", kind, BOUNDS)]
@@ -68,8 +68,9 @@ def _require_arguments(name: str, bound: Bound, arguments: Mapping[str, Any], wh
         signature = inspect.signature(bound.function)
     except ValueError:  # compiled code may have no signature
         return
-    place = None if bound.is_claim else place_of_trial(bound.function)
-    positional, by_name = [None] * (2 + (place in (0, 1))), {"trial": None} if place and place > 1 else {}
+    position = None if bound.is_claim else place_of_trial(bound.function)
+    positional = [None] * (3 if position in (0, 1) else 2)
+    by_name = {"trial": None} if position and position > 1 else {}
     try:
         supplied = signature.bind_partial(*positional, **by_name).arguments
     except TypeError:
@@ -86,12 +87,12 @@ def _require_arguments(name: str, bound: Bound, arguments: Mapping[str, Any], wh
         )
 
 
-def _shown(value: Any) -> str:
+def _label(value: Any) -> str:
     """Return an argument's value as it appears in the bound's name: its JSON, or a short hash if that is long."""
 
-    def plain(other: Any) -> Any:
+    def jsonable(other: Any) -> Any:
         return other.tolist() if hasattr(other, "tolist") else getattr(other, "__name__", type(other).__name__)
 
-    text = json.dumps(value, default=plain)
+    text = json.dumps(value, default=jsonable)
     text = text.removesuffix(".0") if isinstance(value, float) else text  # a file may say 1 for 1.0
     return text if len(text) <= _LONGEST_VALUE else f"#{hashlib.sha256(text.encode()).hexdigest()[:6]}"

@@ -76,7 +76,8 @@ def mixing_of(system: SystemAdapter, stated: Beta | ProvedMixing | MeasuredMixin
             raise InputError('mixing of kind "measured" restarts a simulator, so write it as a class, not a function')
         return Mixing(None, "measured", stated)
     if isinstance(stated, ProvedMixing):
-        if not (proved := system.proved_beta or (system.mixing == "exact" and system.beta)):
+        proved = system.proved_beta or (system.beta if system.mixing == "exact" else None)
+        if not proved:
             raise InputError(f'mixing is "proved", but {system.name} has no proved β; try kind = "measured"')
         return Mixing(_checked(proved), "exact")
     source = stated or system.beta
@@ -89,16 +90,16 @@ def missing_beta(system: SystemAdapter) -> str:
     return f"{system.name} says nothing of its mixing β; {system.ways_to_state_beta}{table}"
 
 
-def spacing_from_beta(bound: Bound, beta: Beta, given: int | str, *, n: int, bits: float, delta: float) -> Spacing:
-    """Return the `given` spacing, or the best one if that is "auto", with its β or else marked as inadmissible."""
-    steps = given if isinstance(given, int) else best_spacing(bound, beta, n=n, bits=bits, delta=delta)
+def spacing_from_beta(bound: Bound, beta: Beta, requested: int | str, *, n: int, bits: float, delta: float) -> Spacing:
+    """Return the `requested` spacing, or the best one if that is "auto", with its β or else marked as inadmissible."""
+    steps = requested if isinstance(requested, int) else best_spacing(bound, beta, n=n, bits=bits, delta=delta)
     if bound.mixing_cost(n, steps, beta(steps)) < delta:
         return Spacing(steps, beta(steps))
     return Spacing(steps, 0.0, first_admissible_spacing(bound, beta, n=n, delta=delta))
 
 
-def lag_from_correlation(source: Correlation, given: int | str, n: int) -> tuple[Spacing, float]:
-    """Return the `given` lag, or the best one if that is "auto", and the maximal correlation ρ at that lag.
+def lag_from_correlation(source: Correlation, requested: int | str, n: int) -> tuple[Spacing, float]:
+    """Return the `requested` lag, or the best one if that is "auto", and the maximal correlation ρ at that lag.
 
     If ρ is 1 there, the lag is marked as inadmissible, and 0 is returned for ρ.
     """
@@ -109,7 +110,7 @@ def lag_from_correlation(source: Correlation, given: int | str, n: int) -> tuple
         nearest = np.float32(stated(lag))
         return float(nearest if float(nearest) >= stated(lag) else np.nextafter(nearest, np.float32(1)))
 
-    steps = given if isinstance(given, int) else best_lag(correlation, n)
+    steps = requested if isinstance(requested, int) else best_lag(correlation, n)
     if correlation(steps) < 1:
         return Spacing(steps, 0.0), correlation(steps)
     return Spacing(steps, 0.0, first_uncorrelated_lag(correlation, n)), 0.0
@@ -117,13 +118,13 @@ def lag_from_correlation(source: Correlation, given: int | str, n: int) -> tuple
 
 def _checked(source: Beta, name: str = "beta") -> Beta:
     """Wrap a function of the lag so that its values are checked to be numbers from 0 up, capped at 1, and cached."""
-    known: dict[int, float] = {}  # every bound's search for a spacing asks for the same lags
+    cache: dict[int, float] = {}  # every bound's search for a spacing asks for the same lags
 
     def beta(lag: int) -> float:
-        if lag not in known:
+        if lag not in cache:
             with blaming_plugins():
                 value = source(lag)
-            known[lag] = min(1.0, number(f"{name}({lag})", value.item() if hasattr(value, "item") else value, least=0))
-        return known[lag]
+            cache[lag] = min(1.0, number(f"{name}({lag})", value.item() if hasattr(value, "item") else value, least=0))
+        return cache[lag]
 
     return beta

@@ -67,8 +67,8 @@ def choose_bounds(study: Study, setup: Setup, mixing: Mixing, plugins: Plugins) 
 
     A listed bound that does not apply raises `InputError`, with the reason.
     """
-    met = setup.provenances | ({} if study.kappa is None else {"kappa": "assumed"})
-    listed, notes = (study.bounds, []) if study.bounds else _by_default(setup, mixing, met)
+    provenances = setup.provenances | ({} if study.kappa is None else {"kappa": "assumed"})
+    listed, notes = (study.bounds, []) if study.bounds else _default_bounds(setup, mixing, provenances)
     named = [named_bound(entry, plugins) for entry in listed]
     if not (mixing.is_known or setup.system.has_states or all(bound.is_claim for _, bound in named)):
         raise InputError(missing_beta(setup.system))
@@ -77,7 +77,7 @@ def choose_bounds(study: Study, setup: Setup, mixing: Mixing, plugins: Plugins) 
         target = risk_of(setup) if bound.target == stationary.TARGET.name else find_target(bound.target)
         if name in chosen:
             raise InputError(f"bounds lists {name!r} twice; name each bound once")
-        if problem := _misfit(bound, study, setup, met):
+        if problem := _why_inapplicable(bound, study, setup, provenances):
             chosen_by = "bounds lists" if study.bounds else "the only bound that could apply is"
             raise InputError(f"{chosen_by} {name!r}, which {problem}")
         if obstacle := target.obstacle(setup):
@@ -86,7 +86,7 @@ def choose_bounds(study: Study, setup: Setup, mixing: Mixing, plugins: Plugins) 
             raise InputError(
                 " ".join([f"bounds lists {name!r}, but {missing_beta(setup.system)}.", *setup.system.notes])
             )
-        chosen[name] = ChosenBound(name, bound, target, _provenance(bound, mixing, met))
+        chosen[name] = ChosenBound(name, bound, target, _provenance(bound, mixing, provenances))
     return list(chosen.values()), notes
 
 
@@ -103,7 +103,9 @@ def plan_bound(
     delta, bound, setup = study.delta, chosen.bound, validated.setup
     training = training_pairs(study.training, study.n) if bound.is_held_out else 0
     # The bound's n counts only the forecasts that follow any training part.
-    n, spacing, correlation = study.n - training - (study.horizon - 1), Spacing(1, 0.0), math.nan
+    n = study.n - training - (study.horizon - 1)
+    spacing = Spacing(1, 0.0)
+    correlation = math.nan
     if bound.needs_mixing and mixing.measured:
         restarts = Restarts(setup, n, delta, mixing.measured.confidence, bound.is_held_out, mixing.closest)
         spacing = restarts.spacing(bound, study.spacing)
@@ -133,25 +135,27 @@ def plan_bound(
     return PlannedBound(chosen.name, adapter, target, terms, chosen.mixing, spacing.first_admissible, notes)
 
 
-def _by_default(setup: Setup, mixing: Mixing, met: dict[str, str]) -> tuple[Sequence[str], list[str]]:
+def _default_bounds(setup: Setup, mixing: Mixing, provenances: dict[str, str]) -> tuple[Sequence[str], list[str]]:
     """Return the names of the bounds for a study that lists none, and notes that say why others are left out.
 
-    `met` maps each need of a bound that the setup meets to `exact` or `assumed`.
+    `provenances` maps each need of a bound that the setup meets to `exact` or `assumed`.
     """
-    if not (departures := setup.departures) and mixing.is_known:
-        proved = {need for need, provenance in met.items() if provenance == "exact"}
+    departures = setup.departures
+    if not departures and mixing.is_known:
+        proved = {need for need, provenance in provenances.items() if provenance == "exact"}
         return [name for name, bound in BOUNDS.items() if bound.by_default and proved.issuperset(bound.needs)], []
-    if not (candidates := allowing(departures)):
+    candidates = allowing(departures)
+    if not candidates:
         raise InputError(f"no built-in bound holds with {_in_words(departures)} together; list one of your own")
     if WITHOUT_MIXING in candidates and not mixing.is_known:
         return [WITHOUT_MIXING], [f"Only `{WITHOUT_MIXING}`, on the path risk, applies: {missing_beta(setup.system)}."]
-    usable = [name for name in candidates if met.keys() >= set(BOUNDS[name].needs)]
+    usable = [name for name in candidates if provenances.keys() >= set(BOUNDS[name].needs)]
     listed = [name for name in usable if name != WITHOUT_MIXING] or usable or candidates
     reasons = " or ".join(DEPARTURES[name].excuse for name in sorted(departures))
     return listed, [f"Only {', '.join(f'`{name}`' for name in candidates)} can apply: each other bound {reasons}."]
 
 
-def _misfit(bound: Bound, study: Study, setup: Setup, met: dict[str, str]) -> str | None:
+def _why_inapplicable(bound: Bound, study: Study, setup: Setup, provenances: dict[str, str]) -> str | None:
     """Return why the bound does not apply to this study, or None if it does.
 
     A user's own bound may be tried beyond the settings that it declares. The exception is a horizon, at which it must
@@ -159,7 +163,8 @@ def _misfit(bound: Bound, study: Study, setup: Setup, met: dict[str, str]) -> st
     """
     beyond = setup.departures - set(bound.allows)
     if not any(bound is listed for listed in BOUNDS.values()):
-        beyond &= set() if bound.is_claim or (bound.target == "path" and not bound.needs_mixing) else {HORIZON}
+        holds_at_any_horizon = bound.is_claim or (bound.target == "path" and not bound.needs_mixing)
+        beyond = set() if holds_at_any_horizon else beyond & {HORIZON}
     if beyond:
         others = f"{_in_words(setup.departures)}: {', '.join(allowing(setup.departures)) or 'none'}"
         return f"does not apply: it {DEPARTURES[min(beyond)].excuse}. The bounds for {others}"
@@ -167,7 +172,7 @@ def _misfit(bound: Bound, study: Study, setup: Setup, met: dict[str, str]) -> st
         return 'covers one fitted model, and no class; use event = "fitted"'
     if bound.covers == ENVELOPE and study.epsilon and not has_envelope(setup):
         return "needs a linear or switched model and a built-in loss, for which the largest loss in a box is known"
-    return next((NEEDS[need] for need in bound.needs if need not in met and NEEDS[need]), None)
+    return next((NEEDS[need] for need in bound.needs if need not in provenances and NEEDS[need]), None)
 
 
 def _in_words(departures: set[str]) -> str:
@@ -192,9 +197,9 @@ def _notes_on(name: str, bound: Bound, terms: Terms, study: Study, setup: Setup)
     return notes
 
 
-def _provenance(bound: Bound, mixing: Mixing, met: dict[str, str]) -> str:
+def _provenance(bound: Bound, mixing: Mixing, provenances: dict[str, str]) -> str:
     """Return the provenance of what a bound rests on. It is `assumed` if any of its needs is not proved."""
-    if any(met.get(need) != "exact" for need in bound.needs):
+    if any(provenances.get(need) != "exact" for need in bound.needs):
         return "assumed"
     if bound.needs_mixing:
         return mixing.provenance

@@ -38,7 +38,7 @@ class Plugins:
     """The study's folder, to which the paths of plug-ins are relative."""
     _sources: dict[str, Source] = field(default_factory=dict)
     _modules: dict[str, ModuleType] = field(default_factory=dict)
-    _homes: list[Path] = field(default_factory=list)
+    _plugin_folders: list[Path] = field(default_factory=list)
     """The folders that hold the loaded plug-ins."""
     _added_paths: list[str] = field(default_factory=list)
     _earlier_modules: set[str] = field(default_factory=lambda: set(sys.modules))
@@ -48,7 +48,7 @@ class Plugins:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._take_neighbours()
+        self._unload_neighbours()
         for entry in self._added_paths:
             if entry in sys.path:
                 sys.path.remove(entry)
@@ -59,7 +59,7 @@ class Plugins:
         """The source files of the plug-ins, and of the neighbours that they have imported so far, by name."""
         for name, module in self._neighbours():
             if name not in self._sources:
-                self._remember(name, module)
+                self._keep_source(name, module)
         return self._sources
 
     def find(self, reference: str) -> Any:
@@ -73,55 +73,59 @@ class Plugins:
             raise InputError(f"{location} defines no {name!r}; {suggestion(name, defined)}")
         return members[name]
 
-    def _load(self, home: str) -> ModuleType:
-        """Run the file or import the module that `home` names, with its folder first on `sys.path` meanwhile."""
-        path = self.folder / home
-        is_file = home.endswith(".py")
+    def _load(self, location: str) -> ModuleType:
+        """Run the file or import the module that `location` names, with its folder first on `sys.path` meanwhile."""
+        path = self.folder / location
+        is_file = location.endswith(".py")
         if is_file and not path.is_file():
             raise InputError(f"there is no plug-in file {path}; its path is relative to the study file")
-        directory, earlier_path = (path.parent if is_file else self.folder).resolve(), list(sys.path)
-        self._homes.append(directory)
+        directory = (path.parent if is_file else self.folder).resolve()
+        earlier_path = list(sys.path)
+        self._plugin_folders.append(directory)
         sys.path.insert(0, str(directory))
         importlib.invalidate_caches()
         try:
             with blaming_plugins():
-                module = _run_file(path) if is_file else importlib.import_module(home)
+                module = _run_file(path) if is_file else importlib.import_module(location)
         except SyntaxError as error:
             raise PluginError(f"{error.filename}, line {error.lineno}: SyntaxError: {error.msg}") from error
         except (ImportError, ValueError, TypeError) as error:
             if isinstance(error, InputError):
                 raise
-            raise InputError(f"cannot import {home!r} ({error}); write file.py:Name or package.module:Name") from None
+            raise InputError(
+                f"cannot import {location!r} ({error}); write file.py:Name or package.module:Name"
+            ) from None
         finally:
             sys.path.remove(str(directory))
             if str(directory) not in sys.path:
                 sys.path.append(str(directory))  # last, where it hides no library
             self._added_paths += [entry for entry in sys.path if entry not in earlier_path]
-            self._take_neighbours()
-        self._remember(home, module)
+            self._unload_neighbours()
+        self._keep_source(location, module)
         return module
 
     def _neighbours(self) -> Iterator[tuple[str, ModuleType]]:
         """Yield the relative path and the module of each import from a plug-in's folder, libraries aside."""
-        for name in sys.modules.keys() - self._earlier_modules if self._homes else ():
-            source = Path(getattr(module := sys.modules[name], "__file__", None) or "").resolve()
-            is_library = "site-packages" in source.parts or name.partition(".")[0] in (
-                "qbjax",
-                *sys.stdlib_module_names,
-            )
-            home = next((home for home in reversed(self._homes) if source.is_relative_to(home)), None)
-            if source.suffix == ".py" and home and not is_library:
-                yield source.relative_to(home).as_posix(), module
+        if not self._plugin_folders:
+            return
+        for name in sys.modules.keys() - self._earlier_modules:
+            module = sys.modules[name]
+            source = Path(getattr(module, "__file__", None) or "").resolve()
+            package = name.partition(".")[0]
+            is_library = "site-packages" in source.parts or package == "qbjax" or package in sys.stdlib_module_names
+            folder = next(filter(source.is_relative_to, reversed(self._plugin_folders)), None)
+            if source.suffix == ".py" and folder and not is_library:
+                yield source.relative_to(folder).as_posix(), module
             else:
                 self._earlier_modules.add(name)
 
-    def _take_neighbours(self) -> None:
+    def _unload_neighbours(self) -> None:
         """Keep the source of each imported neighbour, and remove it from `sys.modules`."""
         for name, module in list(self._neighbours()):
-            self._remember(name, module)
+            self._keep_source(name, module)
             sys.modules.pop(module.__name__, None)
 
-    def _remember(self, name: str, module: ModuleType) -> None:
+    def _keep_source(self, name: str, module: ModuleType) -> None:
         if source := getattr(module, "__file__", None):
             self._sources[name] = Source(Path(source).read_bytes(), is_python=source.endswith(".py"))
 

@@ -20,9 +20,16 @@ from typing import Any
 
 from qbjax.errors import LIBRARIES
 
-_NO_DATA = ("/proc", "/sys", "/dev", "/etc", "/usr/share", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_SYSTEM_FOLDERS = (
+    "/proc",
+    "/sys",
+    "/dev",
+    "/etc",
+    "/usr/share",
+    *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+)
 """Folders of the operating system and of Python, whose files are not counted as a plug-in's data."""
-_WRITING = os.O_WRONLY | os.O_TRUNC | os.O_APPEND
+_WRITE_FLAGS = os.O_WRONLY | os.O_TRUNC | os.O_APPEND
 _WATCHING: list["Reads"] = []
 
 
@@ -61,8 +68,8 @@ class Reads:
         """Return a file's name and hash, or None if it is unreadable, Python code, the store's or the system's."""
         path = path.parent.resolve() / path.name  # a link keeps its own name, since it may later point elsewhere
         is_within = path.is_relative_to(self._folder)
-        is_of_store = path.is_relative_to(self._out) and (path.name == "manifest.json" or path.parent.name == "trials")
-        if is_of_store or path.suffix in (".py", ".pyc") or any(map(path.is_relative_to, _NO_DATA)):
+        is_in_store = path.is_relative_to(self._out) and (path.name == "manifest.json" or path.parent.name == "trials")
+        if is_in_store or path.suffix in (".py", ".pyc") or any(map(path.is_relative_to, _SYSTEM_FOLDERS)):
             return None
         digest = file_digest(path)
         return ((path.relative_to(self._folder) if is_within else path).as_posix(), digest) if digest else None
@@ -97,7 +104,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     """Pass on to the active `Reads` each file that a plug-in opens. This is the audit hook."""
     if _WATCHING and event == "open" and not isinstance(arguments[0], int) and _is_called_by_a_plugin():
         for reads in _WATCHING:
-            reads.note(os.fsdecode(arguments[0]), is_written=bool(arguments[2] & _WRITING))
+            reads.note(os.fsdecode(arguments[0]), is_written=bool(arguments[2] & _WRITE_FLAGS))
 
 
 def _is_called_by_a_plugin() -> bool:

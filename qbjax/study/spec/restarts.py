@@ -31,14 +31,14 @@ from jax import lax
 from scipy.special import betaincinv
 
 from qbjax._xla.barriers import materialize
-from qbjax._xla.batching import row_at
 from qbjax._xla.programs import Cache, on_host
+from qbjax._xla.steps import states_after
 from qbjax.arrays import Array, PyTree
 from qbjax.bounds import Bound
 from qbjax.errors import InputError
 from qbjax.mixing.spacing import too_near_its_training
 from qbjax.random import BLOCK, Stream, seed_words, stream_keys
-from qbjax.study.adapters.floats import floats_of
+from qbjax.study.adapters.floats import float_bytes
 from qbjax.study.adapters.noise_sample import NOISE_HAS_MEMORY, noise_has_memory
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.system import SteppedSystem
@@ -47,7 +47,7 @@ from qbjax.study.spec.mixing_sources import Spacing
 MOST_STEPS = 10**11
 """The most steps of the simulator that measuring one spacing may take."""
 
-_RUNGS = sorted({round(2 ** (third / 3)) for third in range(81)})
+_SPACINGS = sorted({round(2 ** (third / 3)) for third in range(81)})
 """The spacings that `auto` tries, each about a quarter wider than the one before."""
 _USUAL_STEPS = 10**10
 _STEPS_OF_A_CALL = 2**26
@@ -82,17 +82,17 @@ class Restarts:
     closest: float = 0
     """`auto` tries only spacings that are wider than this."""
 
-    def spacing(self, bound: Bound, given: int | str) -> Spacing:
+    def spacing(self, bound: Bound, requested: int | str) -> Spacing:
         """Return the bound's spacing with its measured cost.
 
         For "auto" it is the first of `rungs` that leaves half of δ. A given spacing that leaves no δ is marked as
         inadmissible, with the first wider one that "auto" would take.
         """
-        if isinstance(given, int):
-            if affordable := self._paid(bound, given, self.delta):
+        if isinstance(requested, int):
+            if affordable := self._if_affordable(bound, requested, self.delta):
                 return affordable
-            return Spacing(given, 0.0, self._first(bound, above=given).steps)
-        return self._first(bound, above=0)
+            return Spacing(requested, 0.0, self._first_affordable(bound, above=requested).steps)
+        return self._first_affordable(bound, above=0)
 
     def measure(self, spacing: int, most_cost: float) -> Measurement:
         """Measure the cost η at this spacing, giving up once it reaches `most_cost`. The result is cached."""
@@ -101,10 +101,10 @@ class Restarts:
                 f"measuring the mixing at spacing {spacing:,} would take {steps:.1e} steps of the simulator, and the "
                 f"limit is {MOST_STEPS:.0e}; lower n or its burn_in, or raise δ or the spacing"
             )
-        floats = tuple(values.tobytes() for values in floats_of(self.setup.system.plugin))
+        floats = float_bytes(self.setup.system.plugin)
         system = self.setup.identity, floats, self.setup.system.burn_in, self.setup.is_float64
         key = system, self.n, self.follows_training, self.delta, self.confidence, spacing, most_cost
-        return _MEASURED.get(key, partial(self._measured, spacing, most_cost))
+        return _MEASURED.get(key, partial(self._run_coupling, spacing, most_cost))
 
     def rungs(self, above: int = 0) -> Iterator[int]:
         """Yield the spacings to try, in rising order, that are wider than `above` and at most n/2.
@@ -112,17 +112,17 @@ class Restarts:
         Close spacings are passed over where their many burn-ins would take minutes.
         """
         affordable = max(_USUAL_STEPS, 2 * self._steps(self.n))
-        fitting = (spacing for spacing in _RUNGS if max(above, self.closest) < spacing <= self.n // 2)
+        fitting = (spacing for spacing in _SPACINGS if max(above, self.closest) < spacing <= self.n // 2)
         return (spacing for spacing in fitting if self._steps(spacing) <= affordable)
 
-    def _first(self, bound: Bound, above: int) -> Spacing:
+    def _first_affordable(self, bound: Bound, above: int) -> Spacing:
         """Return the first spacing wider than `above` whose cost is under δ/2.
 
         If there is none, the bound is left with a single point, or is refused if it is held out.
         """
         widest = bound.widest_spacing(self.n)
         for spacing in self.rungs(above):
-            if bound.size(self.n, spacing) > 1 and (affordable := self._paid(bound, spacing, self.delta / 2)):
+            if bound.size(self.n, spacing) > 1 and (affordable := self._if_affordable(bound, spacing, self.delta / 2)):
                 return affordable
         if bound.is_held_out:
             raise too_near_its_training(self.n)
@@ -132,66 +132,72 @@ class Restarts:
         )
         return Spacing(widest, 0.0, note=note)
 
-    def _paid(self, bound: Bound, spacing: int, most_cost: float) -> Spacing | None:
+    def _if_affordable(self, bound: Bound, spacing: int, most_cost: float) -> Spacing | None:
         """Return the spacing with its measured cost, or None if that cost reaches `most_cost`.
 
         η is the probability of one event for the whole record, so the bound is charged exactly η. It is expressed as
         the β that would cost the bound as much.
         """
-        if not (couplings := bound.mixing_cost(self.n, spacing, 1.0)):
+        couplings = bound.mixing_cost(self.n, spacing, 1.0)
+        if not couplings:
             return Spacing(spacing, 0.0)
-        tally = self.measure(spacing, most_cost)
-        if tally.failures is None:
+        measurement = self.measure(spacing, most_cost)
+        if measurement.failures is None:
             return None
         note = (
-            f"Mixing was measured, not proved: at spacing {spacing:,}, a restarted copy differed in {tally.failures:,} "
-            f"of {tally.records:,} records. That takes {tally.cost:.2g} from δ, with confidence {self.confidence:g}."
+            f"Mixing was measured, not proved: at spacing {spacing:,}, a restarted copy differed in "
+            f"{measurement.failures:,} of {measurement.records:,} records. That takes {measurement.cost:.2g} from δ, "
+            f"with confidence {self.confidence:g}."
         )
-        return Spacing(spacing, tally.cost / couplings, note=note)
+        return Spacing(spacing, measurement.cost / couplings, note=note)
 
     @property
-    def _error(self) -> float:
-        """The chance that one measurement is wrong: 1 − confidence, split over the rungs and a given spacing."""
-        return (1 - self.confidence) / (1 + sum(spacing <= self.n // 2 for spacing in _RUNGS))
+    def _error_chance(self) -> float:
+        """The chance that one measurement is wrong: 1 − confidence, split over all spacings that may be tried."""
+        return (1 - self.confidence) / (1 + sum(spacing <= self.n // 2 for spacing in _SPACINGS))
 
     @property
     def _records(self) -> int:
         """The number of records to simulate: enough that, if none fails, η is at most a quarter of δ."""
-        return math.ceil(-math.log(self._error) / (self.delta / 4) / _SIDE_BY_SIDE) * _SIDE_BY_SIDE
+        return math.ceil(-math.log(self._error_chance) / (self.delta / 4) / _SIDE_BY_SIDE) * _SIDE_BY_SIDE
 
     def _steps(self, spacing: int) -> float:
         """Return the simulator steps that measuring this spacing takes: three trajectories, and the burn-ins."""
         return float(self._records * self.n * (3 + self.setup.system.burn_in / spacing))
 
-    def _measured(self, spacing: int, most_cost: float) -> Measurement:
+    def _run_coupling(self, spacing: int, most_cost: float) -> Measurement:
         """Run the coupling on groups of records in threads, and count the failures after each span of blocks."""
         if noise_has_memory(self.setup):
             raise InputError(f"the mixing of {self.setup.system.name} cannot be measured: its {NOISE_HAS_MEMORY}")
-        records, steps = self._records, self.n + self.follows_training
+        records = self._records
+        steps = self.n + self.follows_training
         blocks = -(-steps // BLOCK)
         most_blocks = max(1, int(_STEPS_OF_A_CALL * blocks * records / _SIDE_BY_SIDE / self._steps(spacing)))
         groups = np.arange(records, dtype=np.uint32).reshape(-1, _SIDE_BY_SIDE)
         host = on_host(is_float64=self.setup.is_float64)
-        copies, done = [host.call(_begin, self.setup, group) for group in groups], 0
+        couplings = [host.call(_begin, self.setup, group) for group in groups]
 
-        def advance(span: Array, group: Array, own: _Copies) -> _Copies:
-            return jax.block_until_ready(host.call(_advance, self.setup, group, own, span))
+        def advance(span: Array, group: Array, coupling: _Coupling) -> _Coupling:
+            return jax.block_until_ready(host.call(_advance, self.setup, group, coupling, span))
 
+        first_block = 0
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            while done < blocks:
+            while first_block < blocks:
                 # Short calls at first, since a spacing that is too close shows at once.
-                span = np.array(
-                    [done, done := min(blocks, done + min(done + 1, most_blocks)), spacing, steps], np.int32
-                )
-                copies = list(pool.map(partial(advance, span), groups, copies))
-                failures = sum(int(np.sum(group_copies.has_failed)) for group_copies in copies)
-                cost = float(betaincinv(failures + 1, records - failures, 1 - self._error)) if failures < records else 1
+                end_block = min(blocks, first_block + min(first_block + 1, most_blocks))
+                span = np.array([first_block, end_block, spacing, steps], np.int32)
+                couplings = list(pool.map(partial(advance, span), groups, couplings))
+                first_block = end_block
+                failures = sum(int(np.sum(coupling.has_failed)) for coupling in couplings)
+                cost = 1.0
+                if failures < records:
+                    cost = float(betaincinv(failures + 1, records - failures, 1 - self._error_chance))
                 if cost >= most_cost:
                     return Measurement(spacing, records, None, 1.0)
         return Measurement(spacing, records, failures, cost)
 
 
-class _Copies(NamedTuple):
+class _Coupling(NamedTuple):
     """The state of the coupling for a group of records."""
 
     states: PyTree
@@ -200,50 +206,56 @@ class _Copies(NamedTuple):
     """Whether a compared copy's pair has differed from the record's, of shape (records,)."""
 
 
-def _begin(setup: Setup, records: Array) -> _Copies:
+def _begin(setup: Setup, records: Array) -> _Coupling:
     """Return the coupling at time 0 for the records of these numbers, with both copies equal to the record."""
     states = _burnt_in(setup.stepped, records, 0)
-    return _Copies(jax.tree.map(lambda leaf: jnp.stack([leaf] * 3), states), jnp.zeros(len(records), bool))
+    return _Coupling(jax.tree.map(lambda leaf: jnp.stack([leaf] * 3), states), jnp.zeros(len(records), bool))
 
 
-def _advance(setup: Setup, records: Array, copies: _Copies, span: Array) -> _Copies:
+def _advance(setup: Setup, records: Array, coupling: _Coupling, span: Array) -> _Coupling:
     """Step the coupling through some blocks of noise. `span` is (first block, end block, spacing a, record length).
 
     Copy j starts at time (j − 1)a + 1, and is compared with the record from ja to (j + 1)a − 1. Comparing at all those
     times serves bounds on blocks too, as well as those on spaced points.
     """
-    system, (first_block, last_block, spacing, n) = setup.stepped, span
-    noise_keys = _started(system, records, 0)[1]
+    system = setup.stepped
+    first_block, end_block, spacing, n = span
+    noise_keys = _starts(system, records, 0)[1]
     step = jax.vmap(jax.vmap(system.step), (0, None))
 
     def restart(states: PyTree, time: Array) -> PyTree:
         fresh = _burnt_in(system, records, (time - 1) // spacing + 1)
         return jax.tree.map(lambda all_three, new: all_three.at[2].set(new), states, fresh)
 
-    def hand_over(states: PyTree, _: Array) -> PyTree:
+    def hand_over(states: PyTree, time: Array) -> PyTree:
         return jax.tree.map(lambda all_three: all_three.at[1].set(all_three[2]), states)
 
-    def run_block(block: Array, copies: _Copies) -> _Copies:
-        noise = system.block_of_each(noise_keys, block)
+    def keep(states: PyTree, time: Array) -> PyTree:
+        return states
 
-        def run_step(time: Array, copies: _Copies) -> _Copies:
-            states = copies.states
-            for change, is_due in (restart, (time > 0) & ((time - 1) % spacing == 0)), (hand_over, time % spacing == 0):
-                states = lax.cond(is_due, change, lambda states, _: states, states, time)
-            states, (x, y, _) = materialize(step(states, row_at(noise, time - block * BLOCK)))
-            differs = [(part[0] != part[1]).reshape(len(records), -1).any(1) for part in (x, y)]
-            return _Copies(states, copies.has_failed | differs[0] | differs[1])
+    def coupled_step(coupling: _Coupling, noise_and_time: PyTree) -> tuple[_Coupling, None]:
+        noise, time = noise_and_time
+        is_in_record = time < n  # the last block may run past the record's end
+        must_restart = is_in_record & (time > 0) & ((time - 1) % spacing == 0)
+        states = lax.cond(must_restart, restart, keep, coupling.states, time)
+        states = lax.cond(time % spacing == 0, hand_over, keep, states, time)
+        # Without this barrier XLA may take the step twice: once for the states, and once for the comparison.
+        states, (x, y, _) = materialize(step(states, noise))
+        x_differs, y_differs = ((part[0] != part[1]).reshape(len(records), -1).any(1) for part in (x, y))
+        return _Coupling(states, coupling.has_failed | (is_in_record & (x_differs | y_differs))), None
 
-        return lax.fori_loop(block * BLOCK, jnp.minimum((block + 1) * BLOCK, n), run_step, copies)
+    def run_block(block: Array, coupling: _Coupling) -> _Coupling:
+        times = block * BLOCK + jnp.arange(BLOCK, dtype=jnp.int32)
+        return states_after(coupled_step, coupling, (system.block_of_each(noise_keys, block), times))
 
-    return lax.fori_loop(first_block, last_block, run_block, copies)
+    return lax.fori_loop(first_block, end_block, run_block, coupling)
 
 
-def _started(system: SteppedSystem, records: Array, copy: Array) -> tuple[PyTree, Array]:
+def _starts(system: SteppedSystem, records: Array, copy: Array | int) -> tuple[PyTree, Array]:
     """Return the first states and the noise keys of copy number `copy` of each record. Copy 0 is the record itself."""
     keys = stream_keys(seed_words(0), Stream.RESTART, records)
     return jax.vmap(lambda key: system.start(jax.random.fold_in(key, copy)))(keys)
 
 
-def _burnt_in(system: SteppedSystem, records: Array, copy: Array) -> PyTree:
-    return system.burnt_in(*_started(system, records, copy))
+def _burnt_in(system: SteppedSystem, records: Array, copy: Array | int) -> PyTree:
+    return system.burnt_in(*_starts(system, records, copy))

@@ -45,11 +45,9 @@ class Source:
 
     def texts_in_assignments(self) -> list[str]:
         """Return the string literals in top-level assignments and `with` statements, where a module reads its data."""
-        assignments = (
-            [statement for statement in self._statements if isinstance(statement, _ASSIGNMENTS)]
-            if self.is_python
-            else []
-        )
+        if not self.is_python:
+            return []
+        assignments = [statement for statement in self._statements if isinstance(statement, _ASSIGNMENTS)]
         constants = (
             node.value for statement in assignments for node in ast.walk(statement) if isinstance(node, ast.Constant)
         )
@@ -59,7 +57,7 @@ class Source:
     def _statements(self) -> list[ast.stmt]:
         """The top-level statements, without docstrings, and with one import statement for each imported name."""
         statements: list[ast.stmt] = []
-        for statement in _WithoutProse().visit(ast.parse(self.content)).body:
+        for statement in _DocstringRemover().visit(ast.parse(self.content)).body:
             # Each imported name on its own, so that adding one to a line is an addition.
             if isinstance(statement, ast.Import):
                 statements += [ast.Import([name]) for name in statement.names]
@@ -70,7 +68,7 @@ class Source:
         return statements
 
 
-class _WithoutProse(ast.NodeTransformer):
+class _DocstringRemover(ast.NodeTransformer):
     """Removes docstrings, other bare constants and `pass` from a syntax tree."""
 
     def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:

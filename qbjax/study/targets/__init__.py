@@ -60,7 +60,7 @@ class Target:
         """Return why the target has no value for this setup, or None if it has one."""
         return None
 
-    def maximum(self, setup: Setup) -> Array:
+    def maximum(self, setup: Setup) -> float:
         """Return the largest possible value. A value outside [0, maximum] fails its trial.
 
         If the maximum is infinite, the value may have either sign.
@@ -105,12 +105,12 @@ class MeanTarget(RecordTarget, ABC):
 
     @abstractmethod
     def along_segment(
-        self, setup: Setup, params: PyTree, segment: Record, key: Array, enlargements: Array, origin: Array
+        self, setup: Setup, params: PyTree, segment: Record, key: Array, enlargements: Array, origin: Array | int
     ) -> Estimate:
         """Return the mean over a segment that starts at time `origin`, and the standard error from its scatter."""
 
     @abstractmethod
-    def least_error(self, setup: Setup, n: int, enlargements: Array) -> Array:
+    def least_error(self, setup: Setup, n: int, enlargements: Array) -> Array | float:
         """Return a floor for the standard error over a whole record of n pairs, however little scatter it shows."""
 
     def along(self, setup: Setup, params: PyTree, record: Record, key: Array, enlargements: Array) -> Estimate:
@@ -172,7 +172,7 @@ class TargetContext:
         group_size = math.gcd(capacity, len(numbers))
         for start in numbers[::group_size]:
             records = jax.device_get(self.records(Stream.WHOLE_RECORDS, np.arange(start, start + group_size), n))
-            yield from (entry(records, place) for place in range(group_size))
+            yield from (entry(records, index) for index in range(group_size))
 
     def estimator(self, target: ModelTarget) -> Estimator:
         return self._estimators.get(target, lambda: target.estimator(self))

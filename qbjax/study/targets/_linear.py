@@ -38,7 +38,7 @@ class LinearRisks:
     lost_stretches: int = 0
     """Always 0, as there is no reference sample to lose a part of."""
 
-    def of(self, models: PyTree, enlargements: int) -> tuple[Array, Array]:
+    def of(self, models: PyTree, enlargements: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the risk of each stacked model, and its standard error, which is zero. Both have shape (models,)."""
         weights = np.asarray(models, float).reshape(len(models), self._outputs, -1)
         pieces = np.array_split(weights, 1 + len(weights) * self._outputs * self._root.shape[1] // _MOST_VALUES)
@@ -50,7 +50,7 @@ class LinearRisks:
         """The risk of predicting zero."""
         return float(self._risks(np.zeros((1, self._outputs, len(self._root) - self._outputs)))[0])
 
-    def _risks(self, weights: Array) -> Array:
+    def _risks(self, weights: np.ndarray) -> Array:
         """Return the risks for weights of shape (models, q, d), or (models, q, d + 1) with the intercept last."""
         d = len(self._root) - self._outputs
         with np.errstate(all="ignore"):  # a model that is not finite fails its trial
@@ -61,7 +61,7 @@ class LinearRisks:
             return self.setup.loss.gaussian_mean(np.zeros(len(weights)), np.sqrt(variances[:, 0]), intercepts[:, 0])
 
     @cached_property
-    def _root(self) -> Array:
+    def _root(self) -> np.ndarray:
         return self.setup.system.plugin._pair_root()
 
     @property

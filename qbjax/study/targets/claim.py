@@ -2,7 +2,6 @@
 
 import math
 
-from qbjax.arrays import Array
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.targets import Target
 
@@ -10,7 +9,7 @@ from qbjax.study.targets import Target
 class ClaimedValue(Target):
     note = "`{bound}` is a claim: its `risk` is the value that it gives, and its `upper` the limit."
 
-    def maximum(self, setup: Setup) -> Array:
+    def maximum(self, setup: Setup) -> float:
         return math.inf
 
 

@@ -25,7 +25,7 @@ class PathRisk(MeanTarget):
         return None if setup.system.has_states else "a function has no path risk; write the simulator as a class"
 
     def along_segment(
-        self, setup: Setup, params: PyTree, segment: Record, key: Array, enlargements: Array, origin: Array
+        self, setup: Setup, params: PyTree, segment: Record, key: Array, enlargements: Array, origin: Array | int
     ) -> Estimate:
         """Return the path risk over a segment's states, and its standard error.
 
@@ -34,25 +34,26 @@ class PathRisk(MeanTarget):
         """
         n = segment.n - (setup.horizon.steps - 1 if setup.horizon else 0)
         if setup.has_conditional_risk:
-            risks = jax.vmap(partial(setup.conditional_risk, params), -1, axis_size=n)(
-                entry(segment.states, (..., slice(n)))
-            )
+            states = entry(segment.states, (..., slice(n)))
+            risks = jax.vmap(partial(setup.conditional_risk, params), -1, axis_size=n)(states)
             return total(materialize(risks)) / n, jnp.zeros(())
 
-        system, states = setup.stepped, materialize(entry(segment.ordered().states, (..., slice(n))))
+        system = setup.stepped
+        states = materialize(entry(segment.ordered().states, (..., slice(n))))
 
-        def stepped(states: PyTree, key: Array) -> tuple[PyTree, Record]:
-            next_states, points = jax.vmap(system.step, (-1, 0), -1)(states, system.fresh_noise(key, n, origin))
+        def step_afresh(states: PyTree, key: Array) -> tuple[PyTree, Record]:
+            noise = system.noise_between(key, 0, n, origin)
+            next_states, points = jax.vmap(system.step, (-1, 0), -1)(states, noise)
             return next_states, Record(*points)
 
         def redrawn_losses(index: Array) -> Array:
             """Return the loss from each state, of shape (n,), under draw number `index` of fresh noise."""
             draw_key = jax.random.fold_in(key, index)
             if not setup.horizon:
-                return materialize(setup.losses(params, stepped(states, draw_key)[1]))
+                return materialize(setup.losses(params, step_afresh(states, draw_key)[1]))
             y_and_forecast = setup.horizon.forecasts(
                 setup.model.predictor(params),
-                lambda current, step: stepped(current, jax.random.fold_in(draw_key, step)),
+                lambda current, step: step_afresh(current, jax.random.fold_in(draw_key, step)),
                 states,
             )
             return materialize(setup.loss_of(*y_and_forecast))
@@ -66,7 +67,7 @@ class PathRisk(MeanTarget):
         summed, scatter = jax.lax.fori_loop(0, _pairs(enlargements), add_pair, jnp.zeros(2))
         return summed / _draws(n, enlargements), setup.loss_unit * jnp.sqrt(scatter) / _draws(n, enlargements)
 
-    def least_error(self, setup: Setup, n: int, enlargements: Array) -> Array:
+    def least_error(self, setup: Setup, n: int, enlargements: Array) -> Array | float:
         """Return M over the number of draws, or 0 if the risk is exact.
 
         A sample that saw no loss has no scatter, yet cannot rule out one loss of the largest size M.

@@ -62,13 +62,13 @@ class ExactRisks:
     """Always 0, as there is no reference sample to lose a part of."""
 
     def of(self, models: PyTree, enlargements: int) -> Estimate:
-        risks = _for_each(self.context, Setup.exact_risk, models, np.False_)
+        risks = _map_over_models(self.context, Setup.exact_risk, models, np.False_)
         return risks, np.zeros_like(risks)
 
     @cached_property
     def baseline(self) -> float:
         """The risk of predicting zero."""
-        return float(_for_each(self.context, Setup.exact_risk, stacked([self.context.shape.blank]), np.True_)[0])
+        return float(_map_over_models(self.context, Setup.exact_risk, stacked([self.context.shape.blank]), np.True_)[0])
 
 
 @dataclass(frozen=True)
@@ -84,13 +84,18 @@ class SampledRisks:
         Stretches that are not finite are left out. If over half are, the results are NaN.
         """
         sampling, loss_max = self.context.sampling, self.context.setup.finite_maximum
-        sums = squares = stretches = drawn = 0
+        sums = squares = np.zeros(count_of(models))
+        stretches = drawn = 0
         for sample, is_finite in self._samples(enlargements):
             with self._needing_memory():
-                values = _for_each(self.context, _stretch_means, models, (sample, sampling.far_points)).astype(float)
+                values = _map_over_models(self.context, _stretch_means, models, (sample, sampling.far_points)).astype(
+                    float
+                )
             means, far_loss = values[:, :-1][:, is_finite], values[:, -1]
-            sums, squares = sums + means.sum(1), squares + (means**2).sum(1)
-            stretches, drawn = stretches + means.shape[1], drawn + STRETCHES
+            sums = sums + means.sum(1)
+            squares = squares + (means**2).sum(1)
+            stretches += means.shape[1]
+            drawn += STRETCHES
         if 2 * stretches < drawn:
             return np.full(len(means), np.nan), np.full(len(means), np.nan)
         risks = sums / stretches
@@ -110,7 +115,8 @@ class SampledRisks:
             with self._needing_memory():
                 y = np.asarray(sample.y, float).reshape(*sample.y.shape[:-1], STRETCHES, -1)[..., is_finite, :]
                 losses = self.context.setup.loss(y, np.zeros_like(y)) if y.size else np.zeros(0)
-            total_loss, points = total_loss + float(losses.sum()), points + losses.size
+            total_loss += float(losses.sum())
+            points += losses.size
         return total_loss / points if points else np.nan
 
     @property
@@ -138,20 +144,17 @@ class SampledRisks:
         """The number of points in one stretch."""
         return -(-self.context.sampling.points // STRETCHES)
 
-    def _samples(self, enlargements: int) -> Iterator[tuple[Record, Array]]:
+    def _samples(self, enlargements: int) -> Iterator[tuple[Record, np.ndarray]]:
         """Yield the pieces of the reference sample, of 64 stretches each, as `_sample` gives them.
 
         As many as fit in a fixed budget are cached, since simulating them again may take a long burn-in.
         """
         values = self.context.sampling.points * self.context.setup.pair_size(self.context.d)
         for index in range(4 ** max(enlargements, self.context.sampling.least_enlargements)):
+            simulate = partial(self._sample, index)
+            is_cached = index * values < _MOST_KEPT_VALUES
             with self._needing_memory():
-                make = partial(self._sample, index)
-                sample = (
-                    self.context.samples.get((self.target, index), make)
-                    if index * values < _MOST_KEPT_VALUES
-                    else make()
-                )
+                sample = self.context.samples.get((self.target, index), simulate) if is_cached else simulate()
             yield sample
 
     def _needing_memory(self) -> AbstractContextManager[None]:
@@ -159,11 +162,10 @@ class SampledRisks:
 
     def _stretches(self, index: int) -> Record:
         """Simulate the 64 stretches of piece number `index`, stacked on a leading axis."""
-        return self.context.records(
-            Stream.REFERENCE, np.arange(index * STRETCHES, (index + 1) * STRETCHES), self._length
-        )
+        indices = np.arange(index * STRETCHES, (index + 1) * STRETCHES)
+        return self.context.records(Stream.REFERENCE, indices, self._length)
 
-    def _sample(self, index: int) -> tuple[Record, Array]:
+    def _sample(self, index: int) -> tuple[Record, np.ndarray]:
         """Return one piece's stretches joined into one record on the device, and a (64,) mask of the finite ones."""
         stretches = self._stretches(index)
         parts = np.asarray(stretches.x), np.asarray(stretches.y)
@@ -172,7 +174,7 @@ class SampledRisks:
         return self.context.programs.put(Record(x, y)), is_finite[0] & is_finite[1]
 
 
-_OfOneModel = Callable[[Setup, PyTree, PyTree], Array]
+_ModelFunction = Callable[[Setup, PyTree, PyTree], Array]
 """A function of a setup, one model's parameters, and an argument that is the same for all models."""
 
 
@@ -188,7 +190,7 @@ def _stretch_means(setup: Setup, params: PyTree, points: tuple[Record, Record | 
     return jnp.append(total(losses) / losses.shape[1], far_loss)
 
 
-def _for_each(context: TargetContext, value: _OfOneModel, models: PyTree, shared: PyTree) -> Array:
+def _map_over_models(context: TargetContext, value: _ModelFunction, models: PyTree, shared: PyTree) -> np.ndarray:
     """Return `value(setup, params, shared)` for each stacked model, as a NumPy array with the models on its first axis.
 
     The models are padded to a fixed count in each call, so that one compiled program serves any number of them.
@@ -197,7 +199,8 @@ def _for_each(context: TargetContext, value: _OfOneModel, models: PyTree, shared
         context.sampling.points * context.setup.pair_size(context.d) if isinstance(shared, tuple) else 2**15
     )
     capacity = (2**15 if context.programs.device.platform == "cpu" else _ACCELERATOR_VALUES) // values_per_model
-    width, results = min(_MODELS_PER_CALL, power_of_two_within(capacity)), []
+    width = min(_MODELS_PER_CALL, power_of_two_within(capacity))
+    results = []
     for start in range(0, count_of(models), _MODELS_PER_CALL):
         chunk = entry(models, slice(start, start + _MODELS_PER_CALL))
         inputs = padded(chunk, _MODELS_PER_CALL), np.int32(count_of(chunk)), shared
@@ -206,10 +209,12 @@ def _for_each(context: TargetContext, value: _OfOneModel, models: PyTree, shared
     return np.concatenate(results)
 
 
-def _in_groups(setup: Setup, models: PyTree, count: Array, shared: PyTree, *, value: _OfOneModel, width: int) -> Array:
+def _in_groups(
+    setup: Setup, models: PyTree, count: Array, shared: PyTree, *, value: _ModelFunction, width: int
+) -> Array:
     """Apply `value` to the first `count` of the stacked models, `width` at a time, which limits the memory in use."""
 
-    def of_group(group: PyTree, _: None) -> tuple[Array, None]:
+    def evaluate_group(group: PyTree, _: None) -> tuple[Array, None]:
         return side_by_side(lambda params: value(setup, params, shared), materialize(group)), None
 
-    return map_in_groups(of_group, models, count, width)
+    return map_in_groups(evaluate_group, models, count, width)

@@ -8,6 +8,7 @@ from typing import cast
 
 import numpy as np
 
+from qbjax.arrays import Array
 from qbjax.random import Stream, stream_generator
 from qbjax.study.record import Record
 from qbjax.study.targets import STRETCHES, ModelTarget, TargetContext
@@ -45,26 +46,27 @@ class _AveragedRisks(SampledRisks):
 
     @property
     def _length(self) -> int:
-        return self._records * self._points
+        return self._records_per_stretch * self._points_per_record
 
     def _stretches(self, index: int) -> Record:
-        first, count = index * STRETCHES * self._records, STRETCHES * self._records
+        first, count = index * STRETCHES * self._records_per_stretch, STRETCHES * self._records_per_stretch
         records = self.context.whole_records(range(first, first + count), cast(TimeAveragedRisk, self.target).n)
         picked = [self._picked(record, number) for number, record in enumerate(records, first)]
         x, y = (
-            np.stack(parts).reshape(STRETCHES, self._records, *parts[0].shape) for parts in zip(*picked, strict=True)
+            np.stack(parts).reshape(STRETCHES, self._records_per_stretch, *parts[0].shape)
+            for parts in zip(*picked, strict=True)
         )
         x, y = (np.moveaxis(part, 1, -2).reshape(STRETCHES, *part.shape[2:-1], -1) for part in (x, y))
         return Record(x, y)
 
-    def _picked(self, record: Record, number: int) -> tuple[np.ndarray, np.ndarray]:
+    def _picked(self, record: Record, number: int) -> tuple[Array, Array]:
         """Return x and y of record `number` at evenly spread times among the bound's.
 
         They start from a random offset, so that each time is as likely to be picked as any other.
         """
         offset = stream_generator(0, Stream.REFERENCE, number).integers(len(self._times))
-        places = (offset + len(self._times) * np.arange(self._points)) // self._points
-        times = self._times.start + self._times.step * places
+        positions = (offset + len(self._times) * np.arange(self._points_per_record)) // self._points_per_record
+        times = self._times.start + self._times.step * positions
         return record.x[..., times], record.y[..., times]
 
     @property
@@ -72,12 +74,12 @@ class _AveragedRisks(SampledRisks):
         return cast(TimeAveragedRisk, self.target).times
 
     @property
-    def _points(self) -> int:
+    def _points_per_record(self) -> int:
         """The number of points that are picked from each record."""
         return min(len(self._times), super()._length)
 
     @property
-    def _records(self) -> int:
+    def _records_per_stretch(self) -> int:
         """The number of records that make up one stretch."""
         affordable = _MOST_STEPS_FOR_A_POINT * super()._length // self._times.stop
-        return max(1, min(super()._length // self._points, affordable))
+        return max(1, min(super()._length // self._points_per_record, affordable))

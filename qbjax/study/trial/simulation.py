@@ -1,28 +1,23 @@
 """The plain simulation: draw a trial's noise, then take one step after another, on the host."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 
 import jax
 import numpy as np
-from jax import lax
 
-from qbjax._xla.barriers import as_among_many
-from qbjax._xla.batching import row_at
 from qbjax._xla.programs import on_host
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError
 from qbjax.interfaces import MOST_BURN_IN
 from qbjax.random import Stream, seed_words, stream_key
-from qbjax.study.adapters.floats import is_built_in
-from qbjax.study.adapters.function import FunctionSystem
-from qbjax.study.adapters.parameters import count_of, entry, stacked
+from qbjax.study.adapters.function import COLUMNS_VARY, FunctionSystem
+from qbjax.study.adapters.parameters import entry, stacked
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
 
 _COMPARED_STEPS = 4096
 _DRAWN_BURN_INS = (0, 2**12, 2**17, 2**20, MOST_BURN_IN)
-"""The lengths that a burn-in's noise is drawn in: see `_drawn_burn_in`."""
+"""A burn-in's noise is drawn in the first of these lengths that holds it, so that nearby systems share a program."""
 
 
 def simulate(
@@ -34,8 +29,8 @@ def simulate(
     """
     if isinstance(setup.system, FunctionSystem):
         return setup.system.record(seed, stream, index, n, float if is_float64 else np.float32)
-    drawn = _drawn(setup, seed, stream, index, n)
-    x, y, states = on_host(is_float64=is_float64).call(_run, setup, *drawn, keep_states=keep_states)
+    drawn = _randomness(setup, seed, stream, index, n)
+    x, y, states = on_host(is_float64=is_float64).call(_rollout, setup, *drawn, keep_states=keep_states)
     return Record(*jax.tree.map(lambda leaf: np.moveaxis(np.asarray(leaf), 0, -1), (x, y, states)))
 
 
@@ -43,7 +38,7 @@ def simulate_each(setup: Setup, seed: int, stream: Stream, indices: Iterable[int
     """Simulate a record for each index, and stack them on a leading axis. `options` are passed to `simulate`."""
     records = [simulate(setup, seed, stream, index, n, **options) for index in indices]
     if len({(record.x.shape, record.y.shape) for record in records}) > 1:
-        raise InputError("the simulator returned x or y with different numbers of columns; keep d fixed, and q")
+        raise InputError(COLUMNS_VARY)
     return Record(*stacked([(record.x, record.y, record.states) for record in records]))
 
 
@@ -53,10 +48,10 @@ def have_parted(rounded: Record, precise: Record) -> bool:
     It has if some y differs by over a tenth of the standard deviation of y.
     """
     spread = precise.y.std(-1)
-    return bool(((abs(rounded.y - precise.y).max(-1) > 0.1 * spread) & (spread > 0)).any())
+    return bool(((np.abs(rounded.y - precise.y).max(-1) > 0.1 * spread) & (spread > 0)).any())
 
 
-def rounding_of_steps(setup: Setup, seed: int, trial: int, n: int) -> Array | None:
+def rounding_of_steps(setup: Setup, seed: int, trial: int, n: int) -> np.ndarray | None:
     """Return, for a record's first steps, y in float32 less the y that float64 gives from the same state.
 
     The shape is (steps,) or (steps, q).
@@ -65,42 +60,33 @@ def rounding_of_steps(setup: Setup, seed: int, trial: int, n: int) -> Array | No
     """
     if not setup.system.has_states:
         return None
-    state, burn_in_noise, noise, unused = _drawn(setup, seed, Stream.RECORD, trial, n)
+    state, burn_in_noise, noise, skipped = _randomness(setup, seed, Stream.RECORD, trial, n)
     if any(leaf.dtype == np.uint32 or not isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves((state, noise))):
         return None
     noise = entry(noise, slice(_COMPARED_STEPS))
-    _, y, states = jax.device_get(on_host().call(_run, setup, state, burn_in_noise, noise, unused, keep_states=True))
+    _, y, states = jax.device_get(
+        on_host().call(_rollout, setup, state, burn_in_noise, noise, skipped, keep_states=True)
+    )
     return y - np.asarray(on_host(is_float64=True).call(_step_each, setup, states, noise))
 
 
-def _drawn(setup: Setup, seed: int, stream: Stream, index: int, n: int) -> tuple[PyTree, PyTree, PyTree, Array]:
+def _randomness(setup: Setup, seed: int, stream: Stream, index: int, n: int) -> tuple[PyTree, PyTree, PyTree, np.int32]:
     """Return the first state, the burn-in's noise, the record's, and how many leading burn-in steps to skip."""
-    address, steps = (seed_words(seed), np.uint32(stream), np.uint32(index)), _drawn_burn_in(setup)
+    address = seed_words(seed), np.uint32(stream), np.uint32(index)
+    steps = next(length for length in _DRAWN_BURN_INS if length >= setup.system.burn_in)
     state, burn_in_noise, noise = jax.device_get(on_host().call(_draw, setup, *address, burn_in=steps, n=n))
     return state, burn_in_noise, noise, np.int32(steps - setup.system.burn_in)
-
-
-def _drawn_burn_in(setup: Setup) -> int:
-    """Return how many steps of burn-in noise to draw. It is rounded up, so that nearby systems share a program."""
-    return next(steps for steps in _DRAWN_BURN_INS if steps >= setup.system.burn_in)
 
 
 def _draw(setup: Setup, seed: Array, stream: Array, index: Array, *, burn_in: int, n: int) -> PyTree:
     return setup.stepped.randomness(stream_key(seed, stream, index), burn_in, n)
 
 
-def _run(
-    setup: Setup, state: PyTree, burn_in_noise: PyTree, noise: PyTree, unused: Array, *, keep_states: bool
+def _rollout(
+    setup: Setup, state: PyTree, burn_in_noise: PyTree, noise: PyTree, skipped: Array, *, keep_states: bool
 ) -> PyTree:
-    """Run the burn-in from step `unused` on, then the record. Return x, y and the states, with time on axis 0."""
-    step: Callable[..., PyTree] = partial(setup.stepped.step, keep_state=keep_states)
-    # A user's step must round as it does in the engine. Built-in systems forget their rounding, and are far quicker
-    # without this.
-    if not is_built_in(setup.system.plugin):
-        step = as_among_many(step)
-    if steps := count_of(burn_in_noise):
-        state = lax.fori_loop(unused, steps, lambda t, state: step(state, row_at(burn_in_noise, t))[0], state)
-    return lax.scan(step, state, noise)[1]
+    """Return the points of `SteppedSystem.rollout`, with the signature that `Programs.call` needs."""
+    return setup.stepped.rollout(state, noise, burn_in_noise, skipped, keep_states=keep_states)[1]
 
 
 def _step_each(setup: Setup, states: PyTree, noise: PyTree) -> Array:

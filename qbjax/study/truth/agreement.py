@@ -13,18 +13,18 @@ NEGLIGIBLE = 0.01
 """A difference of this share of a signal's spread counts as none."""
 
 _MOST_REGRESSORS, _MOST_OUTPUTS = 16, 4
-_CRITICAL = 17
+_CRITICAL_VALUE = 17
 """The critical value of Chen and Qin's statistic. Chance passes it less than once in a million tests."""
 _LASTING_SHARE = 0.1
 _OVERFLOWING = 1e150
 
 
-def watched(values: Array, *, is_output: bool) -> Array:
+def tested_columns(values: Array, *, is_output: bool) -> Array:
     """Return the columns that the tests look at: up to 4 outputs or 16 regressors, evenly spread over the last axis."""
     return values[..., :: -(-values.shape[-1] // (_MOST_OUTPUTS if is_output else _MOST_REGRESSORS))]
 
 
-class Units(NamedTuple):
+class Scaler(NamedTuple):
     """A map that puts points on one scale, and adds the error of a linear predictor as a last column.
 
     That error stands in for a model's loss. It shows a change of regime that is small beside the output itself.
@@ -35,13 +35,13 @@ class Units(NamedTuple):
         spread: their mean absolute deviations, of the same shape, kept above the level of rounding.
     """
 
-    weights: Array
-    centre: Array
-    spread: Array
+    weights: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
 
     @classmethod
-    def of(cls, points: Array, regressors: int, widest: Array = 0.0) -> "Units":
-        """Fit the units to ordinary points, of shape (…, columns). Points that overflow are left out.
+    def fit(cls, points: np.ndarray, regressors: int, widest: np.ndarray | float = 0.0) -> "Scaler":
+        """Fit the scaler to ordinary points, of shape (…, columns). Points that overflow are left out.
 
         Args:
             regressors: how many of the columns are regressors.
@@ -56,7 +56,8 @@ class Units(NamedTuple):
         scaled = offsets / np.where(sizes > 0, sizes, 1)
         slopes = np.linalg.lstsq(scaled[:, :regressors], scaled[:, -1], rcond=1e-6)[0]
         weights = np.zeros(len(sizes))
-        weights[:regressors], weights[-1] = -slopes * sizes[-1] / np.where(sizes > 0, sizes, 1)[:regressors], 1
+        weights[:regressors] = -slopes * sizes[-1] / np.where(sizes > 0, sizes, 1)[:regressors]
+        weights[-1] = 1
         columns = np.column_stack([rows, rows @ weights])
         centre = np.median(columns, 0)
         # Below these, a difference is the rounding of float32.
@@ -64,13 +65,13 @@ class Units(NamedTuple):
         spread = np.maximum(abs(columns - centre).mean(0), np.maximum(rounding, 1e-4 * widest))
         return cls(weights, centre, np.maximum(spread, 1e-30))
 
-    def __call__(self, points: Array) -> Array:
+    def __call__(self, points: np.ndarray) -> np.ndarray:
         """Centre and scale points of shape (…, columns). The result has the shape (…, columns + 1)."""
         points = points.astype(float)
         return (np.concatenate([points, (points @ self.weights)[..., None]], -1) - self.centre) / self.spread
 
 
-def features(scaled: Array) -> Array:
+def features(scaled: np.ndarray) -> np.ndarray:
     """Return bounded functions of each scaled point: each column's level, its size, and its product with the output.
 
     The output is the last one, and levels are squashed into (−1, 1). The last axis becomes three times as long.
@@ -79,7 +80,7 @@ def features(scaled: Array) -> Array:
     return np.concatenate([level, abs(level), level * level[..., -2:-1]], -1)
 
 
-def means_differ(differences: Array) -> bool:
+def means_differ(differences: np.ndarray) -> bool:
     """Whether the differences of paired runs have a mean other than zero, at some times or on average over time.
 
     `differences` has the shape (runs, times, features), and each feature is tested alone. If the mean is zero, the
@@ -92,12 +93,12 @@ def means_differ(differences: Array) -> bool:
         products = by_feature @ by_feature.mT * (1 - np.eye(runs)) / series.shape[1]
         total, scatter = products.sum((1, 2)), np.sqrt(2 * (products**2).sum((1, 2)))
         # The squashing in `features` about halves a difference, so the negligible size is halved too.
-        if ((total > _CRITICAL * scatter) & (total > runs * (runs - 1) * (NEGLIGIBLE / 2) ** 2)).any():
+        if ((total > _CRITICAL_VALUE * scatter) & (total > runs * (runs - 1) * (NEGLIGIBLE / 2) ** 2)).any():
             return True
     return False
 
 
-def differences_last(differences: Array) -> bool:
+def differences_persist(differences: np.ndarray) -> bool:
     """Whether some pairs of runs keep a lasting difference. `differences` has the shape (runs, times, features).
 
     They do not if they have merged, or if they wander about each other as chaotic ones do.
@@ -107,7 +108,7 @@ def differences_last(differences: Array) -> bool:
     return bool((is_visible & ((means**2).mean(0) > _LASTING_SHARE * (differences**2).mean((0, 1)))).any())
 
 
-def period_of(runs: Array) -> int | None:
+def period_of(runs: np.ndarray) -> int | None:
     """Return the period of the mean over the runs, in steps, or None if it does not clearly repeat.
 
     `runs` has the shape (runs, times, features). The period is the first high peak of the autocovariance after that has
@@ -115,16 +116,17 @@ def period_of(runs: Array) -> int | None:
     """
     halves = [half.mean(0) - half.mean((0, 1)) for half in np.array_split(np.nan_to_num(runs), 2)]
 
-    def likeness(shift: int) -> float:
+    def covariance(shift: int) -> float:
         """Return the covariance at this shift between the means of two halves of the runs.
 
         Their noises are independent, so only what all the runs share is left.
         """
         return float((halves[0][shift:] * halves[1][: len(halves[1]) - shift]).mean())
 
-    likenesses = np.array([likeness(shift) for shift in range(runs.shape[1] // 2)])
-    if likenesses[0] <= 0 or not (is_low := likenesses < 0.5 * likenesses[0]).any():
+    covariances = np.array([covariance(shift) for shift in range(runs.shape[1] // 2)])
+    is_low = covariances < 0.5 * covariances[0]
+    if covariances[0] <= 0 or not is_low.any():
         return None
-    later = np.where(np.maximum.accumulate(is_low), likenesses, 0)
-    is_peak = (later > 0.7 * max(later.max(), 0.8 * likenesses[0])) & (later >= np.roll(later, -1))
+    later = np.where(np.maximum.accumulate(is_low), covariances, 0)
+    is_peak = (later > 0.7 * max(later.max(), 0.8 * covariances[0])) & (later >= np.roll(later, -1))
     return int(is_peak.argmax()) if is_peak.any() else None

@@ -5,20 +5,21 @@ from contextlib import suppress
 from dataclasses import replace
 
 from qbjax._xla.programs import Cache
-from qbjax.study.adapters.floats import floats_of, is_built_in
+from qbjax.study.adapters.floats import float_bytes, is_built_in
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.noise_sample import fault_of_noise
 from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
 from qbjax.study.adapters.validation import Validated, constants_of_system
 from qbjax.study.truth.copies import Copies
-from qbjax.study.truth.far_starts import forgetting_of_class
-from qbjax.study.truth.forgetting import RANDOMNESS, Forgetting, not_random
-from qbjax.study.truth.function_runs import fault_of_function, forgetting_of_function
+from qbjax.study.truth.far_starts import diagnose_from_far_starts
+from qbjax.study.truth.forgetting import RANDOMNESS, Diagnosis, not_random
+from qbjax.study.truth.function_runs import diagnose_function, randomness_problem
 
-_SHORT_LOOK = 2**14
+_SHORT_TEST_STEPS = 2**14
 """How many steps are run where only the memory is wanted. A stretch of the reference sample is seldom longer."""
-_FAINT, _LAGS_OF_BETA = 1e-6, [2**power for power in range(10, 18)]
-_OF_CLASSES = Cache()
+_NEGLIGIBLE_BETA = 1e-6
+_LAGS_OF_BETA = [2**power for power in range(10, 18)]
+_CACHE = Cache()
 
 
 def needs_runs(system: SystemAdapter) -> bool:
@@ -29,51 +30,52 @@ def needs_runs(system: SystemAdapter) -> bool:
     return not (system.has_states and is_built_in(system.plugin))
 
 
-def diagnose(probed: Validated, *, trusts_start: bool) -> Forgetting:
+def diagnose(validated: Validated, *, trusts_start: bool) -> Diagnosis:
     """Test that a user's simulator is random and reaches one stationary law, and measure how soon it does.
 
     The result follows from the simulator alone, and not from the study's seed. That of a class is cached.
 
     Args:
-        probed: the validated setup whose system is to be tested.
+        validated: the validated setup whose system is to be tested.
         trusts_start: the simulator gives an exact risk, which says what its law is. Far starts then matter only if its
             own start is seen not to be stationary. The trials' own records test that risk.
     """
-    setup, system = probed.setup, probed.setup.system
+    setup, system = validated.setup, validated.setup.system
     if isinstance(system, FunctionSystem):
-        fault = fault_of_function(system)
-        return forgetting_of_function(system) if system.is_stationary and not fault else Forgetting(problem=fault)
-    if _OF_CLASSES.get(setup.identity, lambda: _traces_differ(setup.stepped)):
+        problem = randomness_problem(system)
+        return diagnose_function(system) if system.is_stationary and not problem else Diagnosis(problem=problem)
+    if _CACHE.get(setup.identity, lambda: _traces_differ(setup.stepped)):
         detail = (
             "initial, noise or step has randomness that ignores the key, such as NumPy's, and compiling freezes it; "
             "draw everything from the key, in noise or initial"
         )
-        return Forgetting(problem=not_random(detail))
-    floats = tuple(values.tobytes() for values in floats_of(system.plugin))
+        return Diagnosis(problem=not_random(detail))
+    floats = float_bytes(system.plugin)
     key = setup.identity, floats, system.burn_in, system.is_stationary, setup.is_float64, trusts_start
-    return _OF_CLASSES.get(key, lambda: _of_class(probed, trusts_start))
+    return _CACHE.get(key, lambda: _diagnose_class(validated, trusts_start))
 
 
-def with_stated_memory(result: Forgetting, system: SystemAdapter) -> Forgetting:
-    """Return `result` with the memory that the system's own mixing coefficient β implies, if that is far longer.
+def with_stated_memory(diagnosis: Diagnosis, system: SystemAdapter) -> Diagnosis:
+    """Return `diagnosis` with the memory that the system's own mixing coefficient β implies, if that is far longer.
 
     The test may have missed the cause of so long a memory, since no push need have reached it.
     """
     if system.beta is None or system.mixing == "estimated" or system.noise_kurtosis:  # a linear system has no regimes
-        return result
+        return diagnosis
     with suppress(Exception):  # a β that fails is named where a bound needs it
-        lag = next((lag for lag in _LAGS_OF_BETA if system.beta(lag) <= _FAINT), math.inf)
-        if lag > _LAGS_OF_BETA[0] and (memory := lag / -math.log(_FAINT)) > 4 * result.memory:
-            return replace(result, memory=memory, far_points=None)
-    return result
+        lag = next((lag for lag in _LAGS_OF_BETA if system.beta(lag) <= _NEGLIGIBLE_BETA), math.inf)
+        memory = lag / -math.log(_NEGLIGIBLE_BETA)
+        if lag > _LAGS_OF_BETA[0] and memory > 4 * diagnosis.memory:
+            return replace(diagnosis, memory=memory, far_points=None)
+    return diagnosis
 
 
-def needs_longer_burn_in(system: SystemAdapter, result: Forgetting) -> bool:
+def needs_longer_burn_in(system: SystemAdapter, diagnosis: Diagnosis) -> bool:
     """Whether the measured burn-in is over 10% longer than the system's own, and no problem was found.
 
     The measured burn-in is a power of two with a margin in it, so 1,000 steps do for 1,024.
     """
-    return not result.problem and result.burn_in > 1.1 * system.burn_in
+    return not diagnosis.problem and diagnosis.burn_in > 1.1 * system.burn_in
 
 
 def note_on_burn_in(system: SystemAdapter, steps: int) -> str:
@@ -88,22 +90,23 @@ def note_on_burn_in(system: SystemAdapter, steps: int) -> str:
     )
 
 
-def _of_class(probed: Validated, trusts_start: bool) -> Forgetting:
+def _diagnose_class(validated: Validated, trusts_start: bool) -> Diagnosis:
     """Test a simulator that is a class: first its noise, and then how it forgets far starts.
 
     A short test is enough if the system is declared not stationary, or if its start is trusted and settles within its
     burn-in.
     """
-    copies, system = Copies(probed.setup), probed.setup.system
-    if fault := fault_of_noise(probed.setup):
-        return Forgetting(problem=not_random(fault))
+    system = validated.setup.system
+    copies = Copies(validated.setup)
+    if fault := fault_of_noise(validated.setup):
+        return Diagnosis(problem=not_random(fault))
     if trusts_start or not system.is_stationary:
-        look = forgetting_of_class(copies, probed.d, _SHORT_LOOK)
-        if look.problem and look.problem.check == RANDOMNESS:
-            return look
-        if not system.is_stationary or look.transient <= system.burn_in:
-            return Forgetting(memory=look.memory, far_points=look.far_points)
-    return forgetting_of_class(copies, probed.d)
+        short_test = diagnose_from_far_starts(copies, validated.d, _SHORT_TEST_STEPS)
+        if short_test.problem and short_test.problem.check == RANDOMNESS:
+            return short_test
+        if not system.is_stationary or short_test.transient <= system.burn_in:
+            return Diagnosis(memory=short_test.memory, far_points=short_test.far_points)
+    return diagnose_from_far_starts(copies, validated.d)
 
 
 def _traces_differ(system: SteppedSystem) -> bool:

@@ -21,8 +21,8 @@ class Problem(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Forgetting:
-    """How a simulator forgets its start. The defaults are for one that forgets it at once."""
+class Diagnosis:
+    """What the tests of a simulator found. The defaults are for a sound one that forgets its start at once."""
 
     burn_in: int = 0
     """How many steps are enough to forget the start, with a margin."""

@@ -9,15 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.interfaces import DEFAULT_BURN_IN
 from qbjax.random import Stream
-from qbjax.study.adapters.function import FunctionSystem
+from qbjax.study.adapters.function import COLUMNS_VARY, FunctionSystem
 from qbjax.study.adapters.noise_sample import RUNS
 from qbjax.study.truth import forgetting
-from qbjax.study.truth.agreement import Units, features, means_differ, period_of, watched
-from qbjax.study.truth.forgetting import Forgetting, Problem
+from qbjax.study.truth.agreement import Scaler, features, means_differ, period_of, tested_columns
+from qbjax.study.truth.forgetting import Diagnosis, Problem
 
 _LAGS = (61, 2039, 32_749, 131_071)
 """The steps between an early pair and the later one that it is compared with. A run is twice as long.
@@ -31,10 +30,10 @@ _SLOW = 64
 _RANDOMNESS_STEPS = 1000
 
 
-def fault_of_function(system: FunctionSystem) -> Problem | None:
+def randomness_problem(system: FunctionSystem) -> Problem | None:
     """Return a problem if the function has randomness outside `rng`, or gives one record whatever `rng` is."""
 
-    def pairs(index: int) -> Array:
+    def pairs(index: int) -> np.ndarray:
         record = system.record(0, Stream.DIAGNOSIS, index, _RANDOMNESS_STEPS, float)
         return np.vstack([record.x, record.y])
 
@@ -50,13 +49,13 @@ def fault_of_function(system: FunctionSystem) -> Problem | None:
     return None
 
 
-def forgetting_of_function(system: FunctionSystem) -> Forgetting:
+def diagnose_function(system: FunctionSystem) -> Diagnosis:
     """Measure the function's burn-in and memory, on longer and longer runs until the result is final."""
-    result = Forgetting()
+    result = Diagnosis()
     for lag in _LAGS:
         try:
             with np.errstate(all="ignore"):  # a run that overflows is left out
-                result, is_final = _of_runs(system, lag)
+                result, is_final = _diagnose_at_lag(system, lag)
         except InputError:
             if lag == _LAGS[0]:
                 raise
@@ -66,7 +65,7 @@ def forgetting_of_function(system: FunctionSystem) -> Forgetting:
     return result
 
 
-def _of_runs(system: FunctionSystem, lag: int) -> tuple[Forgetting, bool]:
+def _diagnose_at_lag(system: FunctionSystem, lag: int) -> tuple[Diagnosis, bool]:
     """Return what runs of 2 · `lag` steps show, and whether that is final, so that no longer runs are needed.
 
     The transient is the end of the last early window whose law differs from that `lag` steps later. The memory is twice
@@ -82,18 +81,18 @@ def _of_runs(system: FunctionSystem, lag: int) -> tuple[Forgetting, bool]:
 
     is_finite = np.isfinite(points).all((1, 2))
     if 2 * is_finite.sum() < RUNS:
-        return Forgetting(problem=forgetting.not_finite(RUNS - int(is_finite.sum()), RUNS)), True
+        return Diagnosis(problem=forgetting.not_finite(RUNS - int(is_finite.sum()), RUNS)), True
     points = points[is_finite]
-    units = Units.of(points[:, times >= lag], regressors)
-    values = features(units(points))
+    scaler = Scaler.fit(points[:, times >= lag], regressors)
+    values = features(scaler(points))
 
-    def at(wanted: Array) -> Array:
+    def at(wanted: np.ndarray) -> np.ndarray:
         return values[:, np.searchsorted(times, wanted)]
 
     differing = [end for end, window in zip(ends, windows, strict=True) if means_differ(at(window) - at(window + lag))]
     transient = max(differing, default=int(_has_fixed_start(points)))
     memory = max((2 * shift for shift in shifts[1:] if _are_correlated(at(bases), at(bases + shift))), default=1)
-    settled = Forgetting(0, transient, memory)
+    settled = Diagnosis(0, transient, memory)
     if transient or memory > _SLOW:
         settled = replace(settled, burn_in=max(DEFAULT_BURN_IN, 4 * transient, 8 * memory))
     if 4 * transient <= lag and 2 * memory <= lag:
@@ -103,24 +102,29 @@ def _of_runs(system: FunctionSystem, lag: int) -> tuple[Forgetting, bool]:
     if 4 * transient > lag:
         problem = forgetting.drifts(lag, period_of(at(tail)))
     elif transient:
-        has_grown = units.spread > 1.5 * Units.of(points[:, (times >= lag / 4) & (times < lag / 2)], regressors).spread
+        has_grown = (
+            scaler.spread > 1.5 * Scaler.fit(points[:, (times >= lag / 4) & (times < lag / 2)], regressors).spread
+        )
         problem = forgetting.grows(2 * lag) if has_grown.any() else forgetting.out_of_reach(lag)
-    return Forgetting(0, transient, math.inf, problem=problem), False
+    return Diagnosis(0, transient, math.inf, problem=problem), False
 
 
-def _points(system: FunctionSystem, steps: int, times: Array) -> tuple[Array, int]:
+def _points(system: FunctionSystem, steps: int, times: np.ndarray) -> tuple[np.ndarray, int]:
     """Return each run's points at these times, of shape (runs, times, columns), and the number of regressors."""
     runs = []
     for index in range(RUNS):
         record = system.record(0, Stream.DIAGNOSIS, index, steps, float)
-        x, y = watched(record.x.T, is_output=False), watched(record.y.T.reshape(steps, -1), is_output=True)
+        x, y = (
+            tested_columns(record.x.T, is_output=False),
+            tested_columns(record.y.T.reshape(steps, -1), is_output=True),
+        )
         runs.append(np.hstack([x[times], y[times]]))
     if len({run.shape for run in runs}) > 1:
-        raise InputError("the simulator returned x or y with different numbers of columns; keep d fixed, and q")
+        raise InputError(COLUMNS_VARY)
     return np.stack(runs), x.shape[1]
 
 
-def _has_fixed_start(points: Array) -> bool:
+def _has_fixed_start(points: np.ndarray) -> bool:
     """Whether some column is the same in every run at first, and not at the end.
 
     This detects a start that is not stationary even where the means hardly move.
@@ -130,7 +134,7 @@ def _has_fixed_start(points: Array) -> bool:
     return bool(((first == first[0]).all(0) & (unlike_the_first >= RUNS / 8)).any())
 
 
-def _are_correlated(earlier: Array, later: Array) -> bool:
+def _are_correlated(earlier: np.ndarray, later: np.ndarray) -> bool:
     """Whether earlier and later points are correlated in any feature. The shapes are (runs, times, features)."""
     earlier, later = earlier - earlier.mean(0), later - later.mean(0)
     variances = (earlier**2 + later**2).mean((0, 1)) / 2

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.study.adapters.noise_sample import RUNS
-from qbjax.study.truth.agreement import NEGLIGIBLE, Units, features
+from qbjax.study.truth.agreement import NEGLIGIBLE, Scaler, features
 from qbjax.study.truth.copies import CHUNK, Copies, Starts
 
 _HOLDS = np.array([1, 2, 8, 32, 128, 512, 1024])
@@ -26,26 +25,26 @@ class Pushes(NamedTuple):
 
     holds: tuple[int, ...]
     draws: tuple[int, ...]
-    turns: Array
+    turns: np.ndarray
     """For each column that winds as an angle does, the size of one turn, and for the others infinity."""
-    moves: bool
+    is_random: bool
     """Whether any noise or any first state changed the pairs at all."""
 
 
 class _Gaps(NamedTuple):
     """The distances between each pushed copy and its ordinary one. The arrays have the shape (holds, draws, …)."""
 
-    early: Array
+    early: np.ndarray
     """The mean distance just after the push, in the feature where it is largest."""
-    late: Array
+    late: np.ndarray
     """The distance between the two copies' means at the end, in the feature where it is largest."""
-    halfway: Array
+    halfway: np.ndarray
     """The mean distance in each column halfway through the run, of shape (holds, draws, columns)."""
-    last: Array
+    last: np.ndarray
     """The same distance at the end of the run."""
-    spread: Array
+    spread: np.ndarray
     """The spread of each column of the ordinary copies."""
-    moves: Array
+    is_random: np.ndarray
     """Whether a copy's points differ from those of the first ordinary copy.
 
     This has a row for the ordinary group too.
@@ -61,11 +60,11 @@ def slowest_pushes(copies: Copies, regressors: int, steps: int, count: int) -> P
     gaps = _Gaps(*(np.concatenate(arrays, 1) for arrays in zip(*parts, strict=True)))
     turns = _turns(gaps)
     escapes = ~np.isfinite(gaps.last) | ((gaps.last > 1.5 * gaps.halfway) & (gaps.last > _FAR * gaps.spread))
-    says_nothing = (escapes | (gaps.last > turns / 2)).any(-1)
-    scores = np.where(says_nothing, -1, np.nan_to_num(gaps.late + NEGLIGIBLE * gaps.early))
+    is_passed_over = (escapes | (gaps.last > turns / 2)).any(-1)
+    scores = np.where(is_passed_over, -1, np.nan_to_num(gaps.late + NEGLIGIBLE * gaps.early))
     draws = np.argsort(-scores.max(0), kind="stable")[:count]
     holds = np.where(scores.max(0) < 0, 0, _HOLDS[scores.argmax(0)])[draws]
-    return Pushes(tuple(holds.tolist()), tuple(draws.tolist()), turns, bool(gaps.moves.any()))
+    return Pushes(tuple(holds.tolist()), tuple(draws.tolist()), turns, bool(gaps.is_random.any()))
 
 
 def _gaps(copies: Copies, regressors: int, steps: int, first_draw: int) -> _Gaps:
@@ -77,10 +76,10 @@ def _gaps(copies: Copies, regressors: int, steps: int, first_draw: int) -> _Gaps
             if start < end <= start + CHUNK:
                 windows[end] = chunk.points[end - start - _WINDOW : end - start : 2]
     early, halfway, last = windows.values()
-    units = Units.of(np.concatenate([halfway, last])[:, 0], regressors)
-    early_features, last_features = features(units(early)), features(units(last))
+    scaler = Scaler.fit(np.concatenate([halfway, last])[:, 0], regressors)
+    early_features, last_features = features(scaler(early)), features(scaler(last))
 
-    def distance(points: Array) -> Array:
+    def distance(points: np.ndarray) -> np.ndarray:
         return abs(points[:, 1:].astype(float) - points[:, :1]).mean(0)
 
     return _Gaps(
@@ -88,12 +87,12 @@ def _gaps(copies: Copies, regressors: int, steps: int, first_draw: int) -> _Gaps
         late=abs((last_features[:, 1:] - last_features[:, :1]).mean(0)).max(-1),
         halfway=distance(halfway),
         last=distance(last),
-        spread=np.broadcast_to(units.spread[:-1], (len(_HOLDS), RUNS, last.shape[-1])),
-        moves=np.stack([(points != points[:, :1, :1]).any((0, -1)) for points in (early, last)]).any(0),
+        spread=np.broadcast_to(scaler.spread[:-1], (len(_HOLDS), RUNS, last.shape[-1])),
+        is_random=np.logical_or(*((points != points[:, :1, :1]).any((0, -1)) for points in (early, last))),
     )
 
 
-def _turns(gaps: _Gaps) -> Array:
+def _turns(gaps: _Gaps) -> np.ndarray:
     """Return the size of one turn for each column that winds as an angle does, and infinity for the others.
 
     A column winds if a small push is forgotten, while a longer one leaves it ever further off, there to stay. Its
