@@ -1,81 +1,20 @@
-"""One attempt on a bound: a process of losses, the numbers that the bound is given, and how often it fails there.
-
-Throughout this package n is the length of a record, M the largest possible loss, K the bits of a class of 2ᴷ models,
-and δ the probability with which the bound may fail. Losses, risks and the bound's values are shares of M, unless a
-docstring says otherwise. A bound's *width* is its value less the empirical risk.
-"""
+"""One attempt on a bound: a process of losses, a `Setting`, and how often the bound fails there."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qbjax.arrays import Array
-from qbjax.bounds import Bound, Terms
+from qbjax.falsification.bound_under_test import BoundUnderTest
+from qbjax.falsification.setting import Setting
 from qbjax.study.trial.verdict import clopper_pearson
-
-if TYPE_CHECKING:
-    from qbjax.falsification.suspect import Suspect
 
 # A risk must clear a bound by these shares of itself and of M, which is far more than float32 can lose.
 _RELATIVE_MARGIN, _ABSOLUTE_MARGIN = 1e-4, 1e-6
-
-
-class Setting(NamedTuple):
-    """The numbers that a bound is given in one attempt: n, the spacing, K, δ, M and the `Terms` made from them."""
-
-    n: int
-    spacing: int
-    bits: int
-    delta: float
-    loss_max: float
-    terms: Terms
-    used: slice
-    """Selects the points of a record that the bound sees."""
-
-    @classmethod
-    def of(
-        cls,
-        bound: Bound,
-        *,
-        size: int,
-        bits: int,
-        delta: float,
-        loss_max: float,
-        spacing: int = 1,
-        beta: float = 0,
-        leftover: bool = False,
-        **known: float,
-    ) -> Self:
-        """Build the setting with the shortest record that gives the bound the effective sample size `size`.
-
-        Args:
-            beta: the mixing coefficient β of the process at the lag `spacing`.
-            leftover: take the longest such record instead, which ends in points that the bound cannot use.
-            known: any further fields of `Terms` that are true of the process, such as `kappa`.
-        """
-        n = record_length(bound, size + leftover, spacing) - leftover
-        terms = bound.terms(n=n, bits=bits, loss_max=loss_max, delta=delta, spacing=spacing, beta=beta)
-        terms = terms._replace(**known)
-        return cls(n, terms.spacing, bits, delta, loss_max, terms, bound.selection(n, spacing))
-
-    @property
-    def points(self) -> int:
-        """How many losses the bound sees."""
-        return len(range(self.n)[self.used])
-
-    @property
-    def oddness(self) -> tuple[float, ...]:
-        """A sort key that is least for the numbers that a reader would try first: spacing 1, M = 1, K = 0, δ = 0.05."""
-        return self.spacing, abs(math.log(self.loss_max)), self.bits, abs(math.log(self.delta / 0.05))
-
-
-def record_length(bound: Bound, size: int, spacing: int) -> int:
-    """Return the least n that gives the bound `size` points, or `size` pairs of blocks, at this spacing."""
-    return size * {"all": 1, "blocks": 2 * spacing}.get(bound.points, spacing)
 
 
 class Chance(NamedTuple):
@@ -106,7 +45,7 @@ class Process(ABC):
     """
 
     @abstractmethod
-    def chance(self, suspect: "Suspect", setting: Setting, rng: np.random.Generator, care: int = 1) -> Chance:
+    def chance(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator, care: int = 1) -> Chance:
         """Return the probability that the bound fails for one model, computed exactly or estimated on fresh draws.
 
         `care` multiplies the number of draws.
@@ -120,7 +59,7 @@ class Process(ABC):
     def table(self, loss_max: float) -> dict[str, Any]:
         """Return a study's `system` table: the class in `loss_processes.py`, as `kind`, and its arguments."""
 
-    def rounded(self, suspect: "Suspect", setting: Setting, rng: np.random.Generator) -> "Process":
+    def rounded(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator) -> "Process":
         """Return this process with fewer digits in its parameters, if it then breaks the bound about as often."""
         return self
 

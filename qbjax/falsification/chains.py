@@ -11,16 +11,16 @@ import numpy as np
 
 from qbjax.arrays import Array
 from qbjax.bounds import Bound
-from qbjax.falsification.attempt import Setting, record_length
-from qbjax.falsification.simulation import Countable
-from qbjax.falsification.suspect import Suspect
+from qbjax.falsification.bound_under_test import BoundUnderTest
+from qbjax.falsification.setting import Setting, record_length
+from qbjax.falsification.simulation import CountableProcess
 from qbjax.mixing.coefficients import chain_beta, chain_correlation, stationary_law
 
 _WIDEST_SPACING = 10**4
 
 
 @dataclass(frozen=True)
-class Chain(Countable):
+class ChainProcess(CountableProcess):
     """Losses of two values, whose probabilities depend on the state of a Markov chain in its stationary law.
 
     With a `lag` above 1, that many independent chains take turns, so a loss depends only on those a multiple of `lag`
@@ -72,9 +72,9 @@ class Chain(Countable):
         expected = (np.array(self.transition) @ heads)[path[:, :n]].mean(1)
         return np.where(is_high, self.values[1], self.values[0]), self.mean_loss(expected)
 
-    def is_countable(self, suspect: Suspect) -> bool:
+    def is_countable(self, under_test: BoundUnderTest) -> bool:
         """Whether the rate can be exact. A path risk depends on the states visited, so it must be simulated."""
-        return super().is_countable(suspect) and suspect.bound.target == "stationary"
+        return super().is_countable(under_test) and under_test.bound.target == "stationary"
 
     def masses(self, setting: Setting) -> Array:
         return self.count_law(setting.points, setting.used.step or 1)
@@ -100,7 +100,7 @@ class Chain(Countable):
         return {"kind": "Chain", "values": [v * loss_max for v in self.values], "heads": list(self.heads), **chain}
 
 
-def spacing_for(bound: Bound, chain: Chain, *, size: int, bits: int, delta: float, paid: float) -> int | None:
+def spacing_for(bound: Bound, chain: ChainProcess, *, size: int, bits: int, delta: float, paid: float) -> int | None:
     """Return the least spacing at which mixing costs no more than the share `paid` of δ.
 
     If the bound needs the maximal correlation ρ, that must be at most `paid` too. Returns None if no spacing below
@@ -115,17 +115,17 @@ def spacing_for(bound: Bound, chain: Chain, *, size: int, bits: int, delta: floa
     return spacing if spacing < _WIDEST_SPACING else None
 
 
-def sticky(values: tuple[float, float], speed: float, share: float) -> Chain:
+def sticky(values: tuple[float, float], speed: float, share: float) -> ChainProcess:
     """Return a chain whose loss is redrawn with probability `speed` at each step, and is otherwise kept.
 
     A redrawn loss is high with probability `share`.
     """
     up, down = round(speed * share, 12), round(speed * (1 - share), 12)
     story = f"the loss switches from {{low}} to {{high}} with probability {up:g} at each step, and back with {down:g}"
-    return Chain(_two_states(up, down), (0.0, 1.0), values, story)
+    return ChainProcess(_two_states(up, down), (0.0, 1.0), values, story)
 
 
-def bursts(values: tuple[float, float], length: int, rarity: int, background: float) -> Chain:
+def bursts(values: tuple[float, float], length: int, rarity: int, background: float) -> ChainProcess:
     """Return a chain with bursts of high losses that last `length` steps on average.
 
     The calm spells between them are `rarity` times as long, and in those a loss is high with probability `background`.
@@ -134,10 +134,10 @@ def bursts(values: tuple[float, float], length: int, rarity: int, background: fl
         f"the loss is {_coin(background)}, except in bursts of {{high}} that last {length:,} steps on average "
         f"and start with probability {1 / (length * rarity):g} at each step"
     )
-    return Chain(_two_states(1 / (length * rarity), 1 / length), (background, 1.0), values, story)
+    return ChainProcess(_two_states(1 / (length * rarity), 1 / length), (background, 1.0), values, story)
 
 
-def periodic(values: tuple[float, float], period: int, slip: float, chances: tuple[float, float]) -> Chain:
+def periodic(values: tuple[float, float], period: int, slip: float, chances: tuple[float, float]) -> ChainProcess:
     """Return a chain that cycles through `period` phases, and misses a tick with probability `slip`.
 
     The loss is high with probability chances[1] in the first phase, and chances[0] in the others.
@@ -147,10 +147,12 @@ def periodic(values: tuple[float, float], period: int, slip: float, chances: tup
         f"the loss is {_coin(chances[1])} in the first phase of a clock of period {period} and {_coin(chances[0])} "
         f"in any other, and the clock misses a tick with probability {slip:g}"
     )
-    return Chain(tuple(map(tuple, transition.tolist())), (chances[1],) + (chances[0],) * (period - 1), values, story)
+    return ChainProcess(
+        tuple(map(tuple, transition.tolist())), (chances[1],) + (chances[0],) * (period - 1), values, story
+    )
 
 
-def hidden(values: tuple[float, float], flip: float, disguise: tuple[tuple[float, float], int]) -> Chain:
+def hidden(values: tuple[float, float], flip: float, disguise: tuple[tuple[float, float], int]) -> ChainProcess:
     """Return a chain of two slow regimes, whose correlation is masked by coin tosses or moved out to a long lag.
 
     `flip` is the probability that the regime changes. `disguise` holds each regime's probability of a high loss, and
@@ -162,10 +164,10 @@ def hidden(values: tuple[float, float], flip: float, disguise: tuple[tuple[float
         f"the loss is {_coin(chances[0])} in one regime and {_coin(chances[1])} in the other, "
         f"and the regime {regime} with probability {flip:g}"
     )
-    return Chain(_two_states(flip, flip), chances, values, story, lag)
+    return ChainProcess(_two_states(flip, flip), chances, values, story, lag)
 
 
-def windows(values: tuple[float, float], width: int, heads: float) -> Chain:
+def windows(values: tuple[float, float], width: int, heads: float) -> ChainProcess:
     """Return a chain whose loss is high if any of the last `width` tosses of a coin showed heads.
 
     β is 0 from the lag `width` on. The state is the age of the last head, up to `width`.
@@ -176,7 +178,7 @@ def windows(values: tuple[float, float], width: int, heads: float) -> Chain:
         f"a coin shows heads with probability {heads:g} at each step, and the loss is {{high}} if any of its last "
         f"{width} tosses did, and else {{low}}"
     )
-    return Chain(tuple(map(tuple, transition.tolist())), (1.0,) * width + (0.0,), values, story)
+    return ChainProcess(tuple(map(tuple, transition.tolist())), (1.0,) * width + (0.0,), values, story)
 
 
 def _coin(heads: float) -> str:

@@ -10,12 +10,12 @@ import numpy as np
 from scipy.stats import binom
 
 from qbjax.arrays import Array
-from qbjax.falsification.attempt import Setting
-from qbjax.falsification.simulation import Countable
+from qbjax.falsification.setting import Setting
+from qbjax.falsification.simulation import CountableProcess
 
 
 @dataclass(frozen=True)
-class Drifting(Countable):
+class DriftingProcess(CountableProcess):
     """Independent losses, which are high with probability heads[0] before the time `change`, and heads[1] after.
 
     Its `risk` is the average over `times`.
@@ -57,7 +57,7 @@ class Drifting(Countable):
 
 
 @dataclass(frozen=True)
-class Held(Countable):
+class HeldProcess(CountableProcess):
     """Losses in runs of `steps` equal values, each run being high with probability `heads`.
 
     To a forecast made `steps` steps earlier, each loss is a fresh toss of the coin.

@@ -15,11 +15,12 @@ import numpy as np
 
 from qbjax.bounds.needs import HORIZON, NOT_STATIONARY
 from qbjax.falsification import chains
-from qbjax.falsification.attempt import Probe, Setting
-from qbjax.falsification.departures import Drifting, Held
-from qbjax.falsification.independent import Skewed, probe_finite
+from qbjax.falsification.attempt import Probe
+from qbjax.falsification.bound_under_test import BoundUnderTest
+from qbjax.falsification.departures import DriftingProcess, HeldProcess
+from qbjax.falsification.independent import SkewedProcess, probe_finite
+from qbjax.falsification.setting import Setting
 from qbjax.falsification.stopping import probe_stopping
-from qbjax.falsification.suspect import Suspect
 
 Axes = Mapping[str, Sequence[Any]]
 """For each choice that the search makes, or *axis*, its options, with the plainest first."""
@@ -85,30 +86,30 @@ class Family:
     departure: str | None = None
     """If set, the family is tried only on a bound that allows this departure from the paper's setting."""
 
-    def cases_for(self, suspect: Suspect, effort: float) -> int:
+    def cases_for(self, under_test: BoundUnderTest, effort: float) -> int:
         """Return how many cases to draw. On independent losses, a bound that reads the array gets a third as many."""
-        return math.ceil(effort * self.cases / (3 if suspect.reads_array and self.is_independent else 1))
+        return math.ceil(effort * self.cases / (3 if under_test.reads_array and self.is_independent else 1))
 
-    def axes_for(self, suspect: Suspect, delta: float | None) -> Axes:
+    def axes_for(self, under_test: BoundUnderTest, delta: float | None) -> Axes:
         """Return the axes as they apply to this bound, with δ fixed if `delta` is given.
 
         Sizes that the bound cannot be shown are dropped, and an axis that it does not use keeps its first option.
         """
         axes = dict(self.axes) | ({} if delta is None else {"delta": (delta,)})
-        sizes = [size for size in axes["size"] if size in _ARRAY_SIZES or not suspect.reads_array]
-        is_blocks = suspect.bound.points == "blocks"
-        axes["size"] = [size for size in sizes if size * (1 + is_blocks) <= suspect.most_points]
+        sizes = [size for size in axes["size"] if size in _ARRAY_SIZES or not under_test.reads_array]
+        is_blocks = under_test.bound.points == "blocks"
+        axes["size"] = [size for size in sizes if size * (1 + is_blocks) <= under_test.most_points]
         if is_blocks and not self.is_independent:  # one pair of blocks pays nothing for mixing, however slow
             axes["size"] = [*axes["size"], 1]
-        if "kappa" in suspect.bound.needs and self.probe is _finite:  # the other processes state their true κ
+        if "kappa" in under_test.bound.needs and self.probe is _finite:  # the other processes state their true κ
             axes["kappa"] = _KAPPAS
-        unused: tuple[str, ...] = () if suspect.bound.has_spacing else ("spacing", "leftover", "paid")
-        unused += ("bits",) * suspect.bound.is_held_out
+        unused: tuple[str, ...] = () if under_test.bound.has_spacing else ("spacing", "leftover", "paid")
+        unused += ("bits",) * under_test.bound.is_held_out
         return {name: options[:1] if name in unused else options for name, options in axes.items()}
 
 
 def _finite(
-    suspect: Suspect,
+    under_test: BoundUnderTest,
     rng: np.random.Generator,
     *,
     values: tuple[float, ...],
@@ -116,25 +117,25 @@ def _finite(
     **numbers: Any,
 ) -> Probe | None:
     """Probe independent losses on two or three `values`. Returns None if the record would be too long."""
-    setting = Setting.of(suspect.bound, **numbers)
-    most_points = suspect.most_points if len(values) == 2 else 200 if suspect.is_compiled else 100
+    setting = Setting.of(under_test.bound, **numbers)
+    most_points = under_test.most_points if len(values) == 2 else 200 if under_test.is_compiled else 100
     return (
-        probe_finite(suspect, setting, rng, values, centre)
+        probe_finite(under_test, setting, rng, values, centre)
         if setting.points <= most_points and setting.n <= 2e6
         else None
     )
 
 
 def _skewed(
-    suspect: Suspect, rng: np.random.Generator, *, values: tuple[float, float], power: int, **numbers: Any
+    under_test: BoundUnderTest, rng: np.random.Generator, *, values: tuple[float, float], power: int, **numbers: Any
 ) -> Probe:
-    process = Skewed(*values, power)
-    return process.simulated(suspect, Setting.of(suspect.bound, kappa=process.kappa, **numbers), rng)
+    process = SkewedProcess(*values, power)
+    return process.simulated(under_test, Setting.of(under_test.bound, kappa=process.kappa, **numbers), rng)
 
 
 def _chain(
-    make: Callable[..., chains.Chain],
-    suspect: Suspect,
+    make: Callable[..., chains.ChainProcess],
+    under_test: BoundUnderTest,
     rng: np.random.Generator,
     *,
     size: int,
@@ -149,17 +150,17 @@ def _chain(
     The spacing is the least at which mixing takes at most the share `paid` of δ. Returns None if there is no such
     spacing, or if the record would be too long.
     """
-    chain, bound = make(**shape), suspect.bound
+    chain, bound = make(**shape), under_test.bound
     numbers: dict[str, Any] = {"size": size, "bits": bits, "delta": delta}
     spacing = chains.spacing_for(bound, chain, paid=paid, **numbers) if bound.has_spacing else 1
     if spacing is None:
         return None
     numbers |= {"beta": chain.beta(spacing, bits), "correlation": chain.correlation(spacing), "kappa": chain.kappa}
-    return chain.probe(suspect, Setting.of(bound, loss_max=loss_max, spacing=spacing, **numbers), rng)
+    return chain.probe(under_test, Setting.of(bound, loss_max=loss_max, spacing=spacing, **numbers), rng)
 
 
 def _drifting(
-    suspect: Suspect,
+    under_test: BoundUnderTest,
     rng: np.random.Generator,
     *,
     values: tuple[float, float],
@@ -169,13 +170,13 @@ def _drifting(
     **numbers: Any,
 ) -> Probe | None:
     """Probe a coin whose bias goes from `before` to `after`, once the share `change` of the record has passed."""
-    setting = Setting.of(suspect.bound, **numbers)
+    setting = Setting.of(under_test.bound, **numbers)
     times = range(setting.n)[setting.used]
-    return Drifting(values, (before, after), round(change * times.stop), times).probe(suspect, setting, rng)
+    return DriftingProcess(values, (before, after), round(change * times.stop), times).probe(under_test, setting, rng)
 
 
 def _held(
-    suspect: Suspect,
+    under_test: BoundUnderTest,
     rng: np.random.Generator,
     *,
     values: tuple[float, float],
@@ -185,12 +186,14 @@ def _held(
     **numbers: Any,
 ) -> Probe | None:
     """Probe `size` tosses of a coin, each of which settles `horizon` losses in a row."""
-    setting = Setting.of(suspect.bound, size=size * horizon, horizon=horizon, **numbers)
-    return Held(values, heads, horizon).probe(suspect, setting, rng)
+    setting = Setting.of(under_test.bound, size=size * horizon, horizon=horizon, **numbers)
+    return HeldProcess(values, heads, horizon).probe(under_test, setting, rng)
 
 
-def _stopping(suspect: Suspect, rng: np.random.Generator, *, high: float, heads: float, **numbers: Any) -> Probe:
-    return probe_stopping(suspect, Setting.of(suspect.bound, **numbers), rng, high, heads)
+def _stopping(
+    under_test: BoundUnderTest, rng: np.random.Generator, *, high: float, heads: float, **numbers: Any
+) -> Probe:
+    return probe_stopping(under_test, Setting.of(under_test.bound, **numbers), rng, high, heads)
 
 
 _FAMILIES = (

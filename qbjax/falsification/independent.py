@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import gammaln, xlogy
 
 from qbjax.arrays import Array
-from qbjax.falsification.attempt import Attempt, Chance, Probe, Process, Setting, any_model, harmless_risk
-from qbjax.falsification.simulation import Simulated, confirming_draws
-from qbjax.falsification.suspect import BATCH, Suspect
+from qbjax.falsification.attempt import Attempt, Chance, Probe, Process, any_model, harmless_risk
+from qbjax.falsification.bound_under_test import BATCH, BoundUnderTest
+from qbjax.falsification.setting import Setting
+from qbjax.falsification.simulation import SimulatedProcess, confirming_draws
 
 _LIKELIEST, _EVENLY_SPREAD = 8, 16
 _ORDERS = 4
@@ -19,7 +20,7 @@ _NEGLIGIBLE = 1e-13
 
 
 @dataclass(frozen=True)
-class Finite(Process):
+class FiniteProcess(Process):
     """Independent losses that take the ascending `values` with the probabilities `law`.
 
     A sample is given by its *counts*: how often each value occurs in it. Their law is multinomial.
@@ -28,29 +29,31 @@ class Finite(Process):
     values: tuple[float, ...]
     law: tuple[float, ...]
 
-    def chance(self, suspect: Suspect, setting: Setting, rng: np.random.Generator, care: int = 1) -> Chance:
+    def chance(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator, care: int = 1) -> Chance:
         """Sum the probabilities of the samples that violate. If the bound reads the array, test fresh orders too."""
-        counts, harmless = self._table(suspect, setting, rng)
+        counts, harmless = self._table(under_test, setting, rng)
         masses, violates = self._masses(counts), self._risk > harmless
         computed = Chance(min(1.0, float(masses[violates].sum())), is_exact=True)
-        if not suspect.reads_array:
+        if not under_test.reads_array:
             return computed
 
         # The table saw each sample in one order. Fresh orders are drawn: of any sample, or of the few that matter.
-        draws, is_rare = care * confirming_draws(suspect, setting), 0 < computed.value < 1e-3
-        if computed.value and (is_rare or suspect.ignores_order):
+        draws, is_rare = care * confirming_draws(under_test, setting), 0 < computed.value < 1e-3
+        if computed.value and (is_rare or under_test.ignores_order):
             drawn = rng.choice(counts[violates], draws, p=masses[violates] / masses[violates].sum())
             scope = computed.value
         else:
             drawn, scope = rng.multinomial(setting.points, self.law, draws), 1.0
-        share = (self._risk > harmless_risk(suspect.on_counts(np.array(self.values), drawn, setting, rng))).mean()
-        return Chance(scope * share, draws, scope, is_exact=suspect.ignores_order and scope * share == computed.value)
+        share = (self._risk > harmless_risk(under_test.on_counts(np.array(self.values), drawn, setting, rng))).mean()
+        return Chance(
+            scope * share, draws, scope, is_exact=under_test.ignores_order and scope * share == computed.value
+        )
 
-    def rounded(self, suspect: Suspect, setting: Setting, rng: np.random.Generator) -> "Finite":
+    def rounded(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator) -> "FiniteProcess":
         """Round the probabilities to the fewest decimals that keep 60% of the rate's excess over δ."""
-        counts, harmless = self._table(suspect, setting, rng)
+        counts, harmless = self._table(under_test, setting, rng)
 
-        def excess(process: Finite) -> float:
+        def excess(process: FiniteProcess) -> float:
             chance = process._masses(counts)[process._risk > harmless].sum()
             return any_model(chance, setting.bits) - setting.delta
 
@@ -79,26 +82,30 @@ class Finite(Process):
         """Return the multinomial probability of each row of `counts`, which has the shape (samples, values)."""
         return np.exp(_log_ways(counts) + xlogy(counts, self.law).sum(1))
 
-    def _table(self, suspect: Suspect, setting: Setting, rng: np.random.Generator) -> tuple[Array, Array]:
+    def _table(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return every sample that is likely enough to matter, and the largest risk that the bound covers on each.
 
         The shapes are (samples, values), of counts, and (samples,).
         """
         counts = _samples(setting.points, [np.arange(setting.points + 1)] * (len(self.values) - 1))
         counts = counts[self._masses(counts) > _NEGLIGIBLE * setting.delta / 2.0**setting.bits]
-        return counts, harmless_risk(suspect.on_counts(np.array(self.values), counts, setting, rng))
+        return counts, harmless_risk(under_test.on_counts(np.array(self.values), counts, setting, rng))
 
 
 def probe_finite(
-    suspect: Suspect, setting: Setting, rng: np.random.Generator, values: tuple[float, ...], centre: tuple[float, ...]
+    under_test: BoundUnderTest,
+    setting: Setting,
+    rng: np.random.Generator,
+    values: tuple[float, ...],
+    centre: tuple[float, ...],
 ) -> Probe:
     """Return a probe that finds the law on `values` under which the bound fails most often.
 
     The bound is evaluated once, on a window of samples in which the values above the lowest have about the shares
     `centre`. Samples outside that window count as covered, so the rate can only be too low.
     """
-    points, levels, orders = setting.points, np.array(values), 1 if suspect.ignores_order else _ORDERS
-    window_size = BATCH // (_ORDERS if suspect.reads_array and points > 100 else orders)
+    points, levels, orders = setting.points, np.array(values), 1 if under_test.ignores_order else _ORDERS
+    window_size = BATCH // (_ORDERS if under_test.reads_array and points > 100 else orders)
     widths = [window_size] if len(values) == 2 else [window_size // 8, 8]
     starts = [
         np.clip(round(at * points) - w // 2, 0, max(0, points + 1 - w)) for at, w in zip(centre, widths, strict=True)
@@ -107,10 +114,10 @@ def probe_finite(
     if orders > 1 and len(values) == 2 and points <= 20:  # short samples are cheap, and their order matters most
         orders = 8 * BATCH // len(counts)
     counts = np.repeat(counts, orders, 0)
-    upper, empirical = suspect.on_counts(levels, counts, setting, rng), counts @ levels / points
+    upper, empirical = under_test.on_counts(levels, counts, setting, rng), counts @ levels / points
     log_ways = _log_ways(counts) - np.log(orders)
     # E loss² is at most the highest value times the risk, so from this risk up the bound's κ is true.
-    least_risk = levels[-1] / setting.terms.kappa if "kappa" in suspect.bound.needs else 0
+    least_risk = levels[-1] / setting.terms.kappa if "kappa" in under_test.bound.needs else 0
 
     def worst(share: float) -> Attempt:
         harmless = harmless_risk(upper, empirical, share)
@@ -125,13 +132,15 @@ def probe_finite(
         masses = np.exp(log_ways + np.einsum("lv,sv->ls", np.log(np.maximum(laws, 1e-300)), counts))
         chances = (masses * ((laws @ levels)[:, None] > harmless)).sum(1)
         best = chances.argmax()
-        return Attempt(Finite(values, tuple(laws[best].tolist())), setting, Chance(min(1.0, float(chances[best]))))
+        return Attempt(
+            FiniteProcess(values, tuple(laws[best].tolist())), setting, Chance(min(1.0, float(chances[best])))
+        )
 
     return worst
 
 
 @dataclass(frozen=True)
-class Skewed(Simulated):
+class SkewedProcess(SimulatedProcess):
     """Independent continuous losses, each usual + (rare − usual) · U^power for a U that is uniform on [0, 1]."""
 
     usual: float

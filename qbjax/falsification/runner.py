@@ -12,9 +12,9 @@ from rich.console import Console
 from qbjax.bounds import BOUNDS, Bound
 from qbjax.errors import InputError, choice, instance, integer, number, path_of, suggestion
 from qbjax.falsification.budget import Budget
+from qbjax.falsification.falsify_bound import falsify_bound
+from qbjax.falsification.falsify_study import falsify_study
 from qbjax.falsification.families import FAMILIES
-from qbjax.falsification.of_bound import falsify_bound
-from qbjax.falsification.of_study import falsify_study
 from qbjax.falsification.outcome import Falsification
 from qbjax.study.run.schedule import Clock
 from qbjax.study.spec.plugins import Plugins, is_plugin

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from qbjax.arrays import Array
-from qbjax.falsification.attempt import Attempt, Chance, Probe, Setting, harmless_risk
-from qbjax.falsification.simulation import TwoValued, upper_by_count
-from qbjax.falsification.suspect import Suspect
+from qbjax.falsification.attempt import Attempt, Chance, Probe, harmless_risk
+from qbjax.falsification.bound_under_test import BoundUnderTest
+from qbjax.falsification.setting import Setting
+from qbjax.falsification.simulation import TwoValuedProcess, upper_by_count
 
 
 @dataclass(frozen=True)
-class Stopping(TwoValued):
+class StoppingProcess(TwoValuedProcess):
     """Losses that are high with probability `heads` until a stopping rule fires, and 0 from then on.
 
     The path risk is heads · high · tosses / n, where `tosses` counts the steps before the stop.
@@ -34,9 +35,9 @@ class Stopping(TwoValued):
         tosses = np.where(stops_now, times, n).min(1)
         return self.values[1] * (is_high & (times <= tosses[:, None])), self.values[1] * self.heads * tosses / n
 
-    def chance(self, suspect: Suspect, setting: Setting, rng: np.random.Generator, care: int = 1) -> Chance:
-        if suspect.reads_array:
-            return super().chance(suspect, setting, rng, care)
+    def chance(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator, care: int = 1) -> Chance:
+        if under_test.reads_array:
+            return super().chance(under_test, setting, rng, care)
         return Chance(self.chance_of_stopping(setting.n), is_exact=True)
 
     def chance_of_stopping(self, n: int) -> float:
@@ -60,7 +61,9 @@ class Stopping(TwoValued):
         return {"kind": "Stopping", "high": self.values[1] * loss_max, "heads": self.heads, "stops": list(self.stops)}
 
 
-def probe_stopping(suspect: Suspect, setting: Setting, rng: np.random.Generator, high: float, heads: float) -> Probe:
+def probe_stopping(
+    under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator, high: float, heads: float
+) -> Probe:
     """Return a probe that builds the worst stopping rule for this bound, on losses of 0 and `high`.
 
     For each count of high losses, the rule stops at the first toss that takes the path risk over the bound. So the
@@ -68,12 +71,14 @@ def probe_stopping(suspect: Suspect, setting: Setting, rng: np.random.Generator,
     """
     n, values = setting.n, (0.0, high)
     highs = np.arange(min(n, int(n * heads) + 1) + 1)
-    upper = upper_by_count(suspect, values, highs, setting, rng)
+    upper = upper_by_count(under_test, values, highs, setting, rng)
 
     def worst(share: float) -> Attempt:
         harmless_tosses = harmless_risk(upper, high * highs / n, share) * n / (high * heads)
         stops = np.clip(harmless_tosses, 0, n).astype(int) + 1
-        process = Stopping(values, heads, tuple(stops[: np.flatnonzero(stops <= n).max(initial=-1) + 1].tolist()))
+        process = StoppingProcess(
+            values, heads, tuple(stops[: np.flatnonzero(stops <= n).max(initial=-1) + 1].tolist())
+        )
         return Attempt(process, setting, Chance(process.chance_of_stopping(n)))
 
     return worst

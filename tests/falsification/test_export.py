@@ -9,8 +9,9 @@ from scipy import stats
 import qbjax
 from qbjax.bounds import BOUNDS
 from qbjax.falsification import chains
-from qbjax.falsification.attempt import Attempt, Chance, Setting
-from qbjax.falsification.rerun import study_table
+from qbjax.falsification.attempt import Attempt, Chance
+from qbjax.falsification.reproduction import study_table
+from qbjax.falsification.setting import Setting
 from qbjax.study.spec.conditions import resolve_one
 from tests.support import FALSE_ALARM, SUSPECTS, cli, contents
 

@@ -9,10 +9,11 @@ from scipy import stats
 
 from qbjax.bounds import Bound
 from qbjax.falsification import chains
-from qbjax.falsification.attempt import Attempt, Chance, Setting
-from qbjax.falsification.independent import Finite, probe_finite
+from qbjax.falsification.attempt import Attempt, Chance
+from qbjax.falsification.bound_under_test import BoundUnderTest
+from qbjax.falsification.independent import FiniteProcess, probe_finite
+from qbjax.falsification.setting import Setting
 from qbjax.falsification.stopping import probe_stopping
-from qbjax.falsification.suspect import Suspect
 from qbjax.study.spec.listed_bounds import named_bound
 from qbjax.study.spec.plugins import Plugins
 from tests.support import FALSE_ALARM, SUSPECTS, assert_mean
@@ -25,14 +26,14 @@ def rng():
     return np.random.default_rng(0)
 
 
-def suspect_of(entry):
+def bound_under_test(entry):
     name, bound = named_bound(entry, Plugins(SUSPECTS))
-    return Suspect(bound, name)
+    return BoundUnderTest(bound, name)
 
 
-def measured(suspect, process, rng, **numbers):
-    setting = Setting.of(suspect.bound, **{"bits": 0, "delta": 0.05, "loss_max": 1.0} | numbers)
-    return Attempt(process, setting, process.chance(suspect, setting, rng))
+def measured(under_test, process, rng, **numbers):
+    setting = Setting.of(under_test.bound, **{"bits": 0, "delta": 0.05, "loss_max": 1.0} | numbers)
+    return Attempt(process, setting, process.chance(under_test, setting, rng))
 
 
 def narrow(losses, terms):
@@ -54,7 +55,7 @@ def narrow(losses, terms):
 )
 def test_exact_rates_on_coins(rng, name, size, spacing, bits, delta, loss_max, heads, expected):
     numbers = {"size": size, "spacing": spacing, "bits": bits, "delta": delta, "loss_max": float(loss_max)}
-    attempt = measured(suspect_of(name), Finite(COIN, (1 - heads, heads)), rng, **numbers)
+    attempt = measured(bound_under_test(name), FiniteProcess(COIN, (1 - heads, heads)), rng, **numbers)
     assert attempt.chance.is_exact and attempt.rate == pytest.approx(expected, rel=2e-5)
 
 
@@ -62,26 +63,28 @@ def test_three_values_equal_the_sum_over_every_sequence(rng):
     values, law = np.array([0, 0.25, 1]), np.array([0.5, 0.3, 0.2])
     sequences = np.array(list(product(range(3), repeat=7)))
     expected = law[sequences].prod(1)[values[sequences].mean(1) + 0.3 / 7**0.5 < law @ values].sum()
-    assert measured(suspect_of(narrow), Finite(tuple(values), tuple(law)), rng, size=7).rate == pytest.approx(expected)
+    assert measured(
+        bound_under_test(narrow), FiniteProcess(tuple(values), tuple(law)), rng, size=7
+    ).rate == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("values", "centre"), [(COIN, (0,)), ((0.0, 0.25, 1.0), (0, 0))])
 def test_the_worst_law_is_as_bad_as_any_on_a_grid(rng, values, centre):
-    suspect = suspect_of(narrow)
-    setting = Setting.of(suspect.bound, size=5, bits=0, delta=0.05, loss_max=1.0)
+    under_test = bound_under_test(narrow)
+    setting = Setting.of(under_test.bound, size=5, bits=0, delta=0.05, loss_max=1.0)
     laws = np.array([law for law in product(range(41), repeat=len(values)) if sum(law) == 40]) / 40
     sequences = np.array(list(product(range(len(values)), repeat=5)))
     violates = np.array(values)[sequences].mean(1) + 0.3 / 5**0.5 < (laws @ values)[:, None] * (1 - 2e-4)
     on_grid = (laws[:, sequences].prod(2) * violates).sum(1).max()
-    found = probe_finite(suspect, setting, rng, values, centre)(1)
+    found = probe_finite(under_test, setting, rng, values, centre)(1)
     assert found.rate >= 0.97 * on_grid
-    assert found.rate == pytest.approx(found.process.chance(suspect, setting, rng).value)
+    assert found.rate == pytest.approx(found.process.chance(under_test, setting, rng).value)
 
 
 @pytest.mark.parametrize(("lag", "points", "stride"), [(1, 6, 1), (1, 3, 3), (2, 7, 1), (4, 4, 2), (3, 4, 2)])
 def test_a_chains_count_has_the_law_that_every_path_gives(lag, points, stride):
     transition, law, heads = np.array([[0.9, 0.1], [0.3, 0.7]]), np.array([0.75, 0.25]), np.array([0.2, 0.9])
-    chain = chains.Chain(tuple(map(tuple, transition)), tuple(heads), COIN, "", lag)
+    chain = chains.ChainProcess(tuple(map(tuple, transition)), tuple(heads), COIN, "", lag)
     expected = np.zeros(points + 1)
     for path in map(np.array, product((0, 1), repeat=(points - 1) * stride + 1)):
         count = [1]
@@ -96,17 +99,17 @@ def test_a_chains_count_has_the_law_that_every_path_gives(lag, points, stride):
 
 def test_a_bound_that_pays_for_mixing_is_given_the_true_beta(rng):
     """The control whose uniform rate over two opposite models is 0.008170."""
-    suspect, chain = suspect_of("kl"), chains.sticky(COIN, speed=0.02, share=0.5)
+    under_test, chain = bound_under_test("kl"), chains.sticky(COIN, speed=0.02, share=0.5)
     assert chain.beta(250, bits=0) == pytest.approx(0.98**250 / 2)
-    attempt = measured(suspect, chain, rng, size=8, spacing=250, bits=1, beta=0.98**250 / 2)
+    attempt = measured(under_test, chain, rng, size=8, spacing=250, bits=1, beta=0.98**250 / 2)
     assert 2 * attempt.chance.value == pytest.approx(0.008170, rel=1e-3)
-    spacing = chains.spacing_for(suspect.bound, chain, size=8, bits=2, delta=0.05, paid=0.5)
+    spacing = chains.spacing_for(under_test.bound, chain, size=8, bits=2, delta=0.05, paid=0.5)
     assert 7 * 4 * 0.98**spacing / 2 <= 0.025 < 7 * 4 * 0.98 ** (spacing - 1) / 2
 
 
 def test_a_masked_regime_fools_the_lag_1_correlation(rng):
     chain = chains.hidden(COIN, 0.01, ((0.0, 0.5), 1))
-    attempt = measured(suspect_of("false.py:effective_sample_size"), chain, rng, size=1000)
+    attempt = measured(bound_under_test("false.py:effective_sample_size"), chain, rng, size=1000)
     low, high = attempt.limits(FALSE_ALARM)
     assert not attempt.chance.is_exact and low < 0.23 < high < low + 0.05
 
@@ -118,14 +121,14 @@ def test_an_echo_shows_no_correlation_before_its_lag(rng):
 
 
 def test_losses_that_stop_do_the_harm_that_every_sequence_gives(rng):
-    suspect, n, heads, expected = suspect_of(Bound(narrow, target="path")), 10, 0.4, 0
+    under_test, n, heads, expected = bound_under_test(Bound(narrow, target="path")), 10, 0.4, 0
     for tosses in map(np.array, product((0, 1), repeat=n)):
         ever_fails = (heads * np.arange(1, n + 1) / n > tosses.cumsum() / n + 0.3 / n**0.5).any()
         expected += ever_fails * np.where(tosses, heads, 1 - heads).prod()
-    setting = Setting.of(suspect.bound, size=n, bits=0, delta=0.05, loss_max=1.0)
-    found = probe_stopping(suspect, setting, rng, 1.0, heads)(1)
+    setting = Setting.of(under_test.bound, size=n, bits=0, delta=0.05, loss_max=1.0)
+    found = probe_stopping(under_test, setting, rng, 1.0, heads)(1)
     assert found.rate == pytest.approx(expected)
-    low, high = found.process.simulated(suspect, setting, rng, 20_000)(1).limits(FALSE_ALARM)
+    low, high = found.process.simulated(under_test, setting, rng, 20_000)(1).limits(FALSE_ALARM)
     assert low < expected < high
 
 
@@ -137,7 +140,9 @@ def test_a_bound_that_heeds_order_is_not_judged_by_one_order(rng, heads, size):
 
     expected = heads * stats.binom.cdf(int(0.22 * size) - 1, size - 1, heads)
     for _ in range(8):
-        attempt = measured(suspect_of(first_loss_decides), Finite(COIN, (1 - heads, heads)), rng, size=size)
+        attempt = measured(
+            bound_under_test(first_loss_decides), FiniteProcess(COIN, (1 - heads, heads)), rng, size=size
+        )
         low, high = attempt.limits(FALSE_ALARM / 16)
         assert not attempt.chance.is_exact and low <= expected <= high
 

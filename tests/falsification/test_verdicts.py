@@ -13,7 +13,7 @@ from scipy import stats
 import qbjax
 from qbjax.bounds import BOUNDS, Bound
 from qbjax.falsification.families import FAMILIES
-from qbjax.falsification.hunt import CONVICTING_TAIL, MOST_CONFIRMATIONS
+from qbjax.falsification.family_search import CONVICTING_TAIL, MOST_CONFIRMATIONS
 from tests.support import SUSPECTS
 
 FALSE = [

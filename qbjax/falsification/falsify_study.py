@@ -13,7 +13,7 @@ from qbjax.falsification.budget import Budget
 from qbjax.falsification.export import REGION_FILES, Export
 from qbjax.falsification.outcome import Case, Falsification, FamilyOutcome, how_often, verdict_of
 from qbjax.falsification.region import Region
-from qbjax.falsification.survey import Row, Survey, Visit
+from qbjax.falsification.region_search import RegionSearch, Row, Visit
 from qbjax.study.results.labels import condition_label
 from qbjax.study.spec.conditions import resolve
 from qbjax.study.spec.plugins import Plugins
@@ -32,24 +32,24 @@ def falsify_study(study: Study, name: str, budget: Budget, folder: Path | None) 
 
     With a `folder`, the study is written there, fixed at the point that is reported.
     """
-    survey = Survey(study, Region.of(study), budget)
-    export = folder and Export(folder, stated_values(study), _sources(survey), {}, REGION_FILES)
-    survey.run()
-    if survey.refusals and not survey.visits:
-        raise type(error := survey.refusals[0][1])(_refusal(survey)) from error
+    search = RegionSearch(study, Region.of(study), budget)
+    export = folder and Export(folder, stated_values(study), _sources(search), {}, REGION_FILES)
+    search.run()
+    if search.refusals and not search.visits:
+        raise type(error := search.refusals[0][1])(_refusal(search)) from error
 
     by_bound: dict[str, list[Visit]] = {}
-    for visit in sorted(survey.visits, key=lambda visit: visit.harm, reverse=True):
+    for visit in sorted(search.visits, key=lambda visit: visit.harm, reverse=True):
         if visit.is_judged or visit.without_number:
             by_bound.setdefault(visit.row["bound"], []).append(visit)
     if not by_bound:
-        raise InputError(" ".join(["no point of [search] gave a trial that could be judged.", *_notes(survey, [])]))
+        raise InputError(" ".join(["no point of [search] gave a trial that could be judged.", *_notes(search, [])]))
     budget.announce("confirming on fresh trials")
-    judged = [_judged(survey, visits, _FALSE_CONVICTION / len(by_bound)) for visits in by_bound.values()]
+    judged = [_judged(search, visits, _FALSE_CONVICTION / len(by_bound)) for visits in by_bound.values()]
     outcomes = [outcome for outcome, _ in judged]
 
     worst, shown = max(judged, key=lambda pair: (bool(pair[0].counterexample), pair[0].worst_ratio))
-    failing = max(survey.visits, key=lambda visit: len(visit.without_number))
+    failing = max(search.visits, key=lambda visit: len(visit.without_number))
     if export:
         export.write(stated_values(shown.study), [(worst.counterexample or worst.worst).description])
     return Falsification(
@@ -60,20 +60,20 @@ def falsify_study(study: Study, name: str, budget: Budget, folder: Path | None) 
         closest=None if worst.counterexample else worst.worst,
         needed_share=None if worst.counterexample else _largest(family.needed_share for family in outcomes),
         failure=_failure(failing) if failing.without_number else None,
-        notes=list(dict.fromkeys([*survey.notes, *_notes(survey, outcomes)])),
-        points=[{key: visit.row[key] for key in _COUNTS + _MEASURES} for visit in survey.visits if visit.is_judged],
-        ranges=survey.region.ranges,
+        notes=list(dict.fromkeys([*search.notes, *_notes(search, outcomes)])),
+        points=[{key: visit.row[key] for key in _COUNTS + _MEASURES} for visit in search.visits if visit.is_judged],
+        ranges=search.region.ranges,
         study=shown.study,
     )
 
 
-def _judged(survey: Survey, visits: list[Visit], tail: float) -> tuple[FamilyOutcome, Visit]:
+def _judged(search: RegionSearch, visits: list[Visit], tail: float) -> tuple[FamilyOutcome, Visit]:
     """Return the outcome for one bound, and the visit that shows it. `visits` are that bound's, the worst first.
 
     The bound is broken if, at the error probability `tail`, it is violated on fresh trials more often than δ, or gives
     no number more often than δ.
     """
-    shown = survey.confirmed(visits[0])
+    shown = search.confirmed(visits[0])
     failing = max(visits, key=lambda visit: len(visit.without_number))
     row, worst, counterexample = shown.row, _case(shown.row), None
     # The row's verdict is checked too, since it is not `violated` where the study has a reason to withhold it.
@@ -126,28 +126,28 @@ def _failure(visit: Visit) -> dict[str, Any]:
     return {"problem": problem, "bound": row["bound"], "condition": row["condition"], "trial": trials[0]}
 
 
-def _sources(survey: Survey) -> dict[str, Source]:
+def _sources(search: RegionSearch) -> dict[str, Source]:
     """Return the study's plug-in files, by name.
 
     Building a condition loads them. A point may be refused before the last file is loaded, so points are tried until
     one is accepted.
     """
-    with Plugins(survey.study.folder) as plugins:
-        for place in survey.region.spread(32, np.random.default_rng(0)):
+    with Plugins(search.study.folder) as plugins:
+        for place in search.region.spread(32, np.random.default_rng(0)):
             with suppress(InputError):
-                resolve(survey.study_at(survey.region.at(place)), plugins)
+                resolve(search.study_at(search.region.at(place)), plugins)
                 break
     return plugins.sources
 
 
-def _refusal(survey: Survey) -> str:
+def _refusal(search: RegionSearch) -> str:
     """Return why the first refused point was refused, with a hint if a range seems to be meant for integers."""
-    are_whole = any(low.is_integer() and high.is_integer() and high > 2 for low, high in survey.region.ranges.values())
-    return f"{survey.refusals[0][1]}{' (a range gives floats, so whole numbers go in [sweep])' if are_whole else ''}"
+    are_whole = any(low.is_integer() and high.is_integer() and high > 2 for low, high in search.region.ranges.values())
+    return f"{search.refusals[0][1]}{' (a range gives floats, so whole numbers go in [sweep])' if are_whole else ''}"
 
 
-def _notes(survey: Survey, outcomes: list[FamilyOutcome]) -> Iterator[str]:
-    """Yield the notes on a survey: close calls, assumptions, and points that were refused or gave no result."""
+def _notes(search: RegionSearch, outcomes: list[FamilyOutcome]) -> Iterator[str]:
+    """Yield the notes on a search: close calls, assumptions, and points that were refused or gave no result."""
 
     def where(rows: list[Row]) -> str:
         places = list(dict.fromkeys(condition_label(row["condition"]) for row in rows))
@@ -156,17 +156,17 @@ def _notes(survey: Survey, outcomes: list[FamilyOutcome]) -> Iterator[str]:
     for outcome in outcomes:
         if not outcome.counterexample and outcome.worst_ratio > 1:
             yield f"`{outcome.name}` failed more often than δ on the fresh trials, but too few were run to be sure."
-    for name in dict.fromkeys(visit.row["bound"] for visit in survey.visits if visit.row["mixing"] == "assumed"):
+    for name in dict.fromkeys(visit.row["bound"] for visit in search.visits if visit.row["mixing"] == "assumed"):
         yield f"`{name}` rests on a β, an independence or a constant that was assumed, and may fail for that reason."
-    if survey.refusals:
-        refused = where([{"condition": values} for values, _ in survey.refusals])
-        yield f"{refused}, the study was refused: {_refusal(survey)}"
-    for name in dict.fromkeys(row["bound"] for row in survey.inadmissible):
-        bound_rows = [row for row in survey.inadmissible if row["bound"] == name]
+    if search.refusals:
+        refused = where([{"condition": values} for values, _ in search.refusals])
+        yield f"{refused}, the study was refused: {_refusal(search)}"
+    for name in dict.fromkeys(row["bound"] for row in search.inadmissible):
+        bound_rows = [row for row in search.inadmissible if row["bound"] == name]
         yield f"{where(bound_rows)}, `{name}` was not tried, since mixing leaves it no δ."
-    if diverging := [visit.row for visit in survey.visits if visit.row["failed"] > len(visit.without_number)]:
+    if diverging := [visit.row for visit in search.visits if visit.row["failed"] > len(visit.without_number)]:
         yield f"{where(diverging)}, trials met a value that is not finite. They test no bound."
-    if failing := [visit for visit in survey.visits if visit.without_number]:
+    if failing := [visit for visit in search.visits if visit.without_number]:
         yield f"{where([visit.row for visit in failing])}, `{failing[0].row['bound']}` gave no number on sound data."
-    if survey.was_cut_short:
-        yield survey.budget.note_on_stopping("the region")
+    if search.was_cut_short:
+        yield search.budget.note_on_stopping("the region")

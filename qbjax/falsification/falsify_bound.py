@@ -8,14 +8,15 @@ import numpy as np
 from qbjax.bounds import BOUNDS, Bound
 from qbjax.bounds.needs import OF_THE_LOSSES
 from qbjax.errors import InputError
-from qbjax.falsification.attempt import Attempt, Setting
+from qbjax.falsification.attempt import Attempt
+from qbjax.falsification.bound_under_test import BoundUnderTest, Failure, describe_sample, needs_a_study
 from qbjax.falsification.budget import Budget
 from qbjax.falsification.export import Export
 from qbjax.falsification.families import FAMILIES, Family
-from qbjax.falsification.hunt import Hunt, complexity, harm, in_turns
+from qbjax.falsification.family_search import FamilySearch, complexity, harm, run_in_turns
 from qbjax.falsification.outcome import Case, Falsification, FamilyOutcome, how_often, verdict_of
-from qbjax.falsification.rerun import PLUGIN, plan_rerun, study_table
-from qbjax.falsification.suspect import Failure, Suspect, describe_sample, needs_a_study
+from qbjax.falsification.reproduction import PLUGIN, plan_reproduction, study_table
+from qbjax.falsification.setting import Setting
 from qbjax.study.spec.listed_bounds import named_bound
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.study_file import Study
@@ -45,34 +46,34 @@ def falsify_bound(
     families = _lawful(families, name, bound, assumes_independence or "independence" in bound.needs)
     export = folder and Export(folder, {"bounds": [entry]}, plugins.sources, {PLUGIN.name: PLUGIN.read_bytes()})
 
-    suspect = Suspect(bound, name)
+    under_test = BoundUnderTest(bound, name)
     # Each family has its own generator, so its draws do not depend on which other families are tried.
     generators = dict(zip(FAMILIES, np.random.default_rng(seed).spawn(len(FAMILIES)), strict=True))
-    hunts = [
-        Hunt(family, family.axes_for(suspect, delta), suspect, generators[family.name], budget.deadline)
+    searches = [
+        FamilySearch(family, family.axes_for(under_test, delta), under_test, generators[family.name], budget.deadline)
         for family in families
     ]
-    in_turns(hunts, budget.effort, budget.announce)
+    run_in_turns(searches, budget.effort, budget.announce)
 
     # Among those that a study can show, an earlier family is the simpler.
-    breaking = [hunt.counterexample for hunt in hunts if hunt.counterexample]
+    breaking = [search.counterexample for search in searches if search.counterexample]
     simplest = min(breaking, key=lambda attempt: max(1, complexity(attempt)[0]), default=None)
-    shown = simplest or max((hunt.worst for hunt in hunts if hunt.worst), key=harm)
-    failure = suspect.failure and _failure_case(suspect.failure)
-    is_failing = suspect.failure and not suspect.failure.is_rounding
+    shown = simplest or max((search.worst for search in searches if search.worst), key=harm)
+    failure = under_test.failure and _failure_case(under_test.failure)
+    is_failing = under_test.failure and not under_test.failure.is_rounding
     counterexample = _case(simplest) if simplest else failure if is_failing else None
-    notes = _notes(suspect, hunts, budget, simplest, failure)
+    notes = _notes(under_test, searches, budget, simplest, failure)
     if export:
-        caution = [] if plan_rerun(shown).is_measurable or not simplest else [_TOO_RARE]
+        caution = [] if plan_reproduction(shown).is_measurable or not simplest else [_TOO_RARE]
         export.write(study_table(shown, entry, bound), [_case(shown).description, *caution])
     return Falsification(
         subject=name,
         verdict=verdict_of(counterexample),
-        families=[_outcome(hunt, hunt.worst) for hunt in hunts if hunt.worst],
+        families=[_outcome(search, search.worst) for search in searches if search.worst],
         counterexample=counterexample,
         closest=None if counterexample else _case(shown),
-        needed_share=None if counterexample else max(hunt.breaking_share for hunt in hunts),
-        failure=suspect.failure and _failure_document(suspect.failure),
+        needed_share=None if counterexample else max(search.breaking_share for search in searches),
+        failure=under_test.failure and _failure_document(under_test.failure),
         notes=notes,
         study=Study(**study_table(shown, entry, bound)),
     )
@@ -104,17 +105,17 @@ def _lawful(families: list[Family], name: str, bound: Bound, is_independent: boo
     return lawful
 
 
-def _outcome(hunt: Hunt, worst: Attempt) -> FamilyOutcome:
-    counterexample = _case(hunt.counterexample) if hunt.counterexample else None
+def _outcome(search: FamilySearch, worst: Attempt) -> FamilyOutcome:
+    counterexample = _case(search.counterexample) if search.counterexample else None
     return FamilyOutcome(
-        name=hunt.family.name,
-        independent=hunt.family.is_independent,
+        name=search.family.name,
+        independent=search.family.is_independent,
         verdict=verdict_of(counterexample),
-        cases=hunt.cases,
+        cases=search.cases,
         worst_ratio=worst.ratio,
         worst=_case(worst),
         counterexample=counterexample,
-        needed_share=None if counterexample else hunt.breaking_share,
+        needed_share=None if counterexample else search.breaking_share,
     )
 
 
@@ -161,17 +162,21 @@ def _in_words(setting: Setting) -> str:
 
 
 def _notes(
-    suspect: Suspect, hunts: list[Hunt], budget: Budget, simplest: Attempt | None, failure: Case | None
+    under_test: BoundUnderTest,
+    searches: list[FamilySearch],
+    budget: Budget,
+    simplest: Attempt | None,
+    failure: Case | None,
 ) -> list[str]:
     """Return the notes of a `Falsification`: what qualifies the verdict, and what limited the search."""
-    notes, bound = [], suspect.bound
-    broken = [hunt.family for hunt in hunts if hunt.counterexample]
-    if broken and not any(family.is_independent for family in broken) and hunts[0].family.is_independent:
+    notes, bound = [], under_test.bound
+    broken = [search.family for search in searches if search.counterexample]
+    if broken and not any(family.is_independent for family in broken) and searches[0].family.is_independent:
         remedy = "" if bound.has_spacing or bound.target == "path" else ", and it pays nothing for mixing"
         notes.append(f"Only dependent losses broke it{remedy}. `--assume independent` leaves those out.")
-    if simplest and not plan_rerun(simplest).is_measurable:
+    if simplest and not plan_reproduction(simplest).is_measurable:
         notes.append(_TOO_RARE)
-    if failure and suspect.failure and suspect.failure.is_rounding:
+    if failure and under_test.failure and under_test.failure.is_rounding:
         notes.append(f"Rounding can upset it, on losses that differ only in their last digits. {failure.description}")
     elif failure and simplest:
         notes.append(f"It can also give no number at all. {failure.description}")
@@ -180,15 +185,15 @@ def _notes(
             "No violation was found, but a bound that gives no number does not cover. "
             "Where it does not apply, let it return +∞."
         )
-    if doubtful := [hunt.family.name for hunt in hunts if hunt.is_in_doubt]:
+    if doubtful := [search.family.name for search in searches if search.is_in_doubt]:
         notes.append(f"In {', '.join(doubtful)} it failed more often than δ, but on too few draws to be sure.")
-    if not suspect.is_compiled:
+    if not under_test.is_compiled:
         notes.append("JAX cannot trace it, so it ran call by call. `coverage` needs it written in jax.numpy.")
-    if suspect.rounds_to_float32:
+    if under_test.rounds_to_float32:
         notes.append(
-            f"It computes in float32, so it was shown at most {suspect.most_points:,} losses, "
+            f"It computes in float32, so it was shown at most {under_test.most_points:,} losses, "
             "and a rate just over δ is put down to rounding."
         )
-    if cut := [hunt.family.name for hunt in hunts if hunt.was_cut_short and not hunt.counterexample]:
+    if cut := [search.family.name for search in searches if search.was_cut_short and not search.counterexample]:
         notes.append(budget.note_on_stopping(", ".join(cut)))
     return notes

@@ -8,9 +8,9 @@ from itertools import chain, islice
 import numpy as np
 
 from qbjax.falsification.attempt import Attempt, Probe
+from qbjax.falsification.bound_under_test import BoundUnderTest
 from qbjax.falsification.families import USUALLY_PLAIN, Axes, Family
-from qbjax.falsification.rerun import plan_rerun
-from qbjax.falsification.suspect import Suspect
+from qbjax.falsification.reproduction import plan_reproduction
 
 _ROUNDS = 4
 _SECOND_LOOK = 10
@@ -34,14 +34,14 @@ Point = tuple[int, ...]
 
 
 @dataclass
-class Hunt:
+class FamilySearch:
     """The state of the search through one family of processes.
 
     Two cases lead the search: `_highest`, with the largest rate over δ, and `_neediest`, which set `breaking_share`.
     Cases that seem to break the bound wait in `_suspicious` until they are confirmed on fresh draws.
 
     Attributes:
-        suspect: the bound under test.
+        under_test: the bound under test.
         deadline: when to stop trying new cases, on the clock of `time.monotonic`.
         worst: of the attempts that were measured afresh, the one with the largest rate over δ.
         counterexample: the first attempt that was confirmed to break the bound.
@@ -50,7 +50,7 @@ class Hunt:
 
     family: Family
     axes: Axes
-    suspect: Suspect
+    under_test: BoundUnderTest
     rng: np.random.Generator
     deadline: float
     breaking_share: float = 0.0
@@ -143,7 +143,7 @@ class Hunt:
         if point in self._tried:
             return
         chosen = {axis: options[index] for (axis, options), index in zip(self.axes.items(), point, strict=True)}
-        probe = self.family.probe(self.suspect, self.rng, **chosen)
+        probe = self.family.probe(self.under_test, self.rng, **chosen)
         self._tried[point] = attempt = probe and probe(1)
         if probe is None or attempt is None:
             return
@@ -186,7 +186,7 @@ class Hunt:
             for axis in range(len(self.axes)):
                 here = best()
                 # Less plain options are worth trying only if no quick study could show the present case.
-                reach = here[axis] if plan_rerun(self._attempt(here)).is_quick else None
+                reach = here[axis] if plan_reproduction(self._attempt(here)).is_quick else None
                 for point in self._line(here, axis)[:reach]:
                     if time.monotonic() > self.deadline + _SECONDS_TO_SHRINK:
                         return best()
@@ -202,7 +202,7 @@ class Hunt:
         `is_rounded`, the process is first given rounder parameters.
         """
         searched = self._attempt(point)
-        inputs = self.suspect, searched.setting, self.rng
+        inputs = self.under_test, searched.setting, self.rng
         process = searched.process.rounded(*inputs) if is_rounded else searched.process
         attempt = replace(searched, process=process, chance=process.chance(*inputs))
         is_doubtful = self._exceeds(attempt, 0.025) and not self._exceeds(attempt, CONVICTING_TAIL)
@@ -216,7 +216,7 @@ class Hunt:
 
     def _exceeds(self, attempt: Attempt, tail: float) -> bool:
         """Whether the rate's lower confidence limit, at the error probability `tail`, is over the tolerated rate."""
-        return attempt.limits(tail)[0] > self.suspect.tolerated_rate(attempt.setting)
+        return attempt.limits(tail)[0] > self.under_test.tolerated_rate(attempt.setting)
 
     def _attempt(self, point: Point) -> Attempt:
         attempt = self._tried[point]
@@ -228,19 +228,21 @@ class Hunt:
         return self.was_cut_short
 
 
-def in_turns(hunts: list[Hunt], effort: float, announce: Callable[[str], None]) -> None:
+def run_in_turns(searches: list[FamilySearch], effort: float, announce: Callable[[str], None]) -> None:
     """Run all the searches a case at a time, so that a slow bound meets every family before the deadline.
 
     The next turn goes to the search that has used least time for its family's `time_share`.
     """
-    running = {index: hunt.steps(hunt.family.cases_for(hunt.suspect, effort)) for index, hunt in enumerate(hunts)}
+    running = {
+        index: search.steps(search.family.cases_for(search.under_test, effort)) for index, search in enumerate(searches)
+    }
     spent = dict.fromkeys(running, 0.0)
     while running:
         index, began = min(running, key=spent.__getitem__), time.monotonic()
         if next(running[index], _DONE) is _DONE:
             del running[index]
-            announce(f"{len(hunts) - len(running)} of {len(hunts)} families done")
-        spent[index] += (time.monotonic() - began) / hunts[index].family.time_share
+            announce(f"{len(searches) - len(running)} of {len(searches)} families done")
+        spent[index] += (time.monotonic() - began) / searches[index].family.time_share
 
 
 def harm(attempt: Attempt) -> tuple[float, ...]:
@@ -254,6 +256,6 @@ def complexity(attempt: Attempt) -> tuple[float, ...]:
     It ranks first by how hard the violation is to see in a study, and then by how far the numbers are from the
     plainest.
     """
-    rerun = plan_rerun(attempt)
+    reproduction = plan_reproduction(attempt)
     spacing, *oddness = attempt.setting.oddness
-    return rerun.difficulty, *oddness, attempt.setting.n, spacing
+    return reproduction.difficulty, *oddness, attempt.setting.n, spacing

@@ -1,4 +1,4 @@
-"""The bound under test, or *suspect*, evaluated on samples that are made up for it."""
+"""The bound under test, evaluated on samples that are made up for it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from qbjax._xla.settings import trial_settings
 from qbjax.arrays import Array, namespace
 from qbjax.bounds import ArrayLosses, Bound, Losses, Terms
 from qbjax.errors import InputError, PluginError
-from qbjax.falsification.attempt import Setting
+from qbjax.falsification.setting import Setting
 from qbjax.study.adapters.bound import BoundAdapter
 
 BATCH = 256
@@ -70,7 +70,7 @@ class _Counted(Losses):
 
 
 @dataclass(eq=False)
-class Suspect:
+class BoundUnderTest:
     """The bound under test, with the means to evaluate it on many samples. Losses and its values are shares of M.
 
     It runs compiled in float64 if it can, else in float32 as a study would run it, else call by call in Python.
@@ -228,13 +228,13 @@ class Suspect:
         view = ArrayLosses(losses) if self.reads_array else _Counted(losses, weights)
         return BoundAdapter(self.bound, None, is_built_in=False)(view, terms)
 
-    # These three are the `Subject` protocol of xla/programs.py. A bound has no parameters to pass to its program.
+    # These three are the `Subject` protocol of _xla/programs.py. A bound has no parameters to pass to its program.
     identity = property(lambda self: (self, self.reads_array))
 
     def numbers(self) -> tuple[()]:
         return ()
 
-    def with_numbers(self, numbers: Any) -> "Suspect":
+    def with_numbers(self, numbers: Any) -> "BoundUnderTest":
         return self
 
 
@@ -267,14 +267,14 @@ def _packed(terms: Terms) -> tuple[Array, Array]:
     return np.array(terms[:3], np.int64), np.array(terms[3:], np.float64)
 
 
-def _of_batch(suspect: Suspect, losses: Array, weights: Array, integers: Array, floats: Array) -> Array:
+def _of_batch(under_test: BoundUnderTest, losses: Array, weights: Array, integers: Array, floats: Array) -> Array:
     """Evaluate the bound on each row of `losses` and `weights`, with the terms from `_packed`. This is compiled."""
     terms = Terms(*integers, *floats)
 
     def upper(sample: tuple[Array, Array]) -> Array:
-        return jnp.asarray(suspect._upper(*sample, terms), float)
+        return jnp.asarray(under_test._upper(*sample, terms), float)
 
-    return (jax.vmap(upper) if suspect._is_float64 else lambda rows: jax.lax.map(upper, rows))((losses, weights))
+    return (jax.vmap(upper) if under_test._is_float64 else lambda rows: jax.lax.map(upper, rows))((losses, weights))
 
 
 def _spelt_out(values: Array, counts: Array) -> Array:

@@ -15,7 +15,7 @@ _QUICK_VALUES, _MOST_VALUES = 10**8, 4 * 10**9
 _SURE_ERRORS = 4.5
 
 
-class Rerun(NamedTuple):
+class Reproduction(NamedTuple):
     """The size of a study that would show an attempt's violation rate."""
 
     models: int
@@ -33,7 +33,7 @@ class Rerun(NamedTuple):
         return self.difficulty < 3
 
 
-def plan_rerun(attempt: Attempt) -> Rerun:
+def plan_reproduction(attempt: Attempt) -> Reproduction:
     """Plan a study with enough trials that its verdict is `violated` on all but about one seed in 100,000.
 
     If no practical study has so many, the plan is a small one of difficulty 3.
@@ -44,9 +44,9 @@ def plan_rerun(attempt: Attempt) -> Rerun:
     needed = trials_to_tell(rate, delta, errors_at_delta=2)
     values = max(needed, _LEAST_TRIALS) * max(setting.n, 128) * 2**bits
     if needed > _MOST_TRIALS or values > _MOST_VALUES:
-        return Rerun(1 if setting.n > 1000 else 2**bits, _LEAST_TRIALS, 3)
+        return Reproduction(1 if setting.n > 1000 else 2**bits, _LEAST_TRIALS, 3)
     difficulty = 2 if values > _QUICK_VALUES else 1 if needed > 2 * _LEAST_TRIALS else 0
-    return Rerun(2**bits, math.ceil(max(needed, 1) / _LEAST_TRIALS) * _LEAST_TRIALS, difficulty)
+    return Reproduction(2**bits, math.ceil(max(needed, 1) / _LEAST_TRIALS) * _LEAST_TRIALS, difficulty)
 
 
 def trials_to_tell(rate: float, delta: float, *, errors_at_delta: float) -> float:
@@ -64,16 +64,20 @@ def study_table(attempt: Attempt, entry: Any, bound: Bound) -> dict[str, Any]:
     Model j predicts coordinate j of x, and y is 0. So its squared error is its own copy of the process. `entry` is the
     bound as the study is to list it.
     """
-    setting, rerun, system = attempt.setting, plan_rerun(attempt), attempt.process.table(attempt.setting.loss_max)
+    setting, reproduction, system = (
+        attempt.setting,
+        plan_reproduction(attempt),
+        attempt.process.table(attempt.setting.loss_max),
+    )
     table: dict[str, Any] = {
         "n": setting.n,
         "delta": setting.delta,
-        "trials": rerun.trials,
+        "trials": reproduction.trials,
         "bounds": [entry],
         "spacing": setting.spacing,
         "event": "uniform",
-        "system": system | {"kind": f"{PLUGIN}:{system['kind']}", "models": rerun.models},
-        "model": {"kind": f"{PLUGIN}:Readers", "models": rerun.models, "total_bits": setting.bits},
+        "system": system | {"kind": f"{PLUGIN}:{system['kind']}", "models": reproduction.models},
+        "model": {"kind": f"{PLUGIN}:Readers", "models": reproduction.models, "total_bits": setting.bits},
         "loss": {"kind": "truncated", "tolerance": math.sqrt(setting.loss_max)},
     }
     if bound.is_held_out:  # one pair is enough to choose the only model

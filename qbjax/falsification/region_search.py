@@ -21,7 +21,7 @@ from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.falsification.budget import Budget
 from qbjax.falsification.region import Region
-from qbjax.falsification.rerun import trials_to_tell
+from qbjax.falsification.reproduction import trials_to_tell
 from qbjax.study.results.result import Result, doubts_of
 from qbjax.study.run.runner import run
 from qbjax.study.spec.study_file import Study, sweep_points, with_values
@@ -62,7 +62,7 @@ class Visit(NamedTuple):
 
 
 @dataclass
-class Survey:
+class RegionSearch:
     """The state of the search through a study's region.
 
     Attributes:
@@ -152,7 +152,7 @@ class Survey:
                 self.was_cut_short = True
 
     def _keep_notes(self, result: Result) -> None:
-        """Keep the result's notes on its plug-ins, and the first note of the survey on a withheld verdict."""
+        """Keep the result's notes on its plug-ins, and the first note of the search on a withheld verdict."""
         self.notes += [note for condition in result.manifest["conditions"] for note in condition["notes"]]
         withheld = [doubt.note for doubts in doubts_of(result) for doubt in doubts]
         if withheld and not self._has_doubted:
