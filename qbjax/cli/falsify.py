@@ -60,7 +60,7 @@ def falsify(
         raise typer.Exit(_BROKEN)
 
 
-def _show(found: "Falsification") -> None:
+def _show(falsification: "Falsification") -> None:
     """Print the result of a search as text, ending with the counterexample or else the closest case.
 
     The table has a row for each family of loss processes. If a study was searched, it has a row for each bound instead,
@@ -68,7 +68,8 @@ def _show(found: "Falsification") -> None:
     """
     from qbjax.falsification.outcome import ratio_text
 
-    header = ["bound" if found.ranges else "family", "losses", "verdict", "cases", "worst rate/δ", "width needed"]
+    first_column = "bound" if falsification.ranges else "family"
+    header = [first_column, "losses", "verdict", "cases", "worst rate/δ", "width needed"]
     kinds = {True: "independent", False: "dependent", None: "simulated"}
     rows = [
         [
@@ -79,24 +80,28 @@ def _show(found: "Falsification") -> None:
             ("" if family.worst.exact else "≈ ") + ratio_text(family.worst_ratio),
             None if family.needed_share is None else f"{family.needed_share:.1%}",
         ]
-        for family in found.families
+        for family in falsification.families
     ]
     print_table(header, rows)
-    for key in found.ranges:
-        _show_profile(found, key)
-    if found.counterexample:
-        _say(f"BROKEN: {found.subject}. {found.counterexample.description}")
-    elif found.closest:
-        _say(f"SURVIVED: {found.subject}, which is no proof. The closest case: {found.closest.description}")
-        if share := found.needed_share:
-            _say(f"With {share:.2%} of its width it would be broken, so it could shrink by at most {1 - share:.2%}.")
+    for key in falsification.ranges:
+        _show_profile(falsification, key)
+    if falsification.counterexample:
+        _say_paragraph(f"BROKEN: {falsification.subject}. {falsification.counterexample.description}")
+    elif falsification.closest:
+        closest = falsification.closest.description
+        _say_paragraph(f"SURVIVED: {falsification.subject}, which is no proof. The closest case: {closest}")
+        share = falsification.needed_share
+        if share:
+            _say_paragraph(
+                f"With {share:.2%} of its width it would be broken, so it could shrink by at most {1 - share:.2%}."
+            )
         elif share is None:
-            _say("No point had the 1/δ trials that show how much of its width it needs.")
+            _say_paragraph("No point had the 1/δ trials that show how much of its width it needs.")
         else:
-            _say("No case broke it even with a thousandth of its width, so it may be vacuous.")
+            _say_paragraph("No case broke it even with a thousandth of its width, so it may be vacuous.")
 
 
-def _show_profile(found: "Falsification", key: str) -> None:
+def _show_profile(falsification: "Falsification", key: str) -> None:
     """Print a bar chart of how near the bounds came to failing along the searched range of `key`.
 
     Each bar is the highest value, over all bounds and all points in its bin, of the violation rate over δ. If no trial
@@ -104,14 +109,14 @@ def _show_profile(found: "Falsification", key: str) -> None:
     """
     import numpy as np
 
-    from qbjax.falsification.outcome import heights
+    from qbjax.falsification.outcome import plotted_quantity
     from qbjax.falsification.region import is_logarithmic
 
-    ends = found.ranges[key]
+    ends = falsification.ranges[key]
     edges = (np.geomspace if is_logarithmic(*ends) else np.linspace)(*ends, _BINS + 1)
     highest: dict[int, float] = {}
-    quantity, values = heights(found.points)
-    for point, height in zip(found.points, values, strict=True):
+    quantity, values = plotted_quantity(falsification.points)
+    for point, height in zip(falsification.points, values, strict=True):
         bin_index = int(np.searchsorted(edges[1:-1], point["condition"][key], "right"))
         highest[bin_index] = max(highest.get(bin_index, 0), height)
     scale = _BAR / (max(highest.values(), default=0) or 1)
@@ -129,6 +134,6 @@ def _show_profile(found: "Falsification", key: str) -> None:
     )
 
 
-def _say(text: str) -> None:
+def _say_paragraph(text: str) -> None:
     """Print a wrapped paragraph after a blank line. No word is broken, so paths and numbers stay whole."""
     say("\n" + textwrap.fill(text, 110, break_on_hyphens=False, break_long_words=False))

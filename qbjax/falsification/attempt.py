@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.falsification.bound_under_test import BoundUnderTest
 from qbjax.falsification.setting import Setting
 from qbjax.study.trial.verdict import clopper_pearson
 
 # A risk must clear a bound by these shares of itself and of M, which is far more than float32 can lose.
 _RELATIVE_MARGIN, _ABSOLUTE_MARGIN = 1e-4, 1e-6
+INTERVAL_TAIL = 0.025
+"""The error probability of each end of a 95% interval."""
 
 
 class Chance(NamedTuple):
@@ -45,10 +46,12 @@ class Process(ABC):
     """
 
     @abstractmethod
-    def chance(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator, care: int = 1) -> Chance:
+    def chance(
+        self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator, draws_factor: int = 1
+    ) -> Chance:
         """Return the probability that the bound fails for one model, computed exactly or estimated on fresh draws.
 
-        `care` multiplies the number of draws.
+        `draws_factor` multiplies the number of draws.
         """
 
     @abstractmethod
@@ -56,7 +59,7 @@ class Process(ABC):
         """Describe the process in a clause that can follow "when", with the losses scaled to M = `loss_max`."""
 
     @abstractmethod
-    def table(self, loss_max: float) -> dict[str, Any]:
+    def system_table(self, loss_max: float) -> dict[str, Any]:
         """Return a study's `system` table: the class in `loss_processes.py`, as `kind`, and its arguments."""
 
     def rounded(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator) -> "Process":
@@ -101,10 +104,14 @@ def any_model(chance: float, bits: float) -> float:
     return 1.0 if chance >= 1 else -math.expm1(2.0**bits * math.log1p(-chance))
 
 
-def harmless_risk(upper: Array, empirical: Array = 0.0, share: float = 1.0) -> Array:
+def largest_covered_risk(upper: np.ndarray, empirical: np.ndarray | float = 0.0, share: float = 1.0) -> np.ndarray:
     """Return the largest risk that does not count as a violation of the bound `upper`, allowing for rounding.
 
     With a `share` below 1, the bound is first narrowed to empirical + share · (upper − empirical).
+
+    A study's `judge` takes a risk and returns an outcome. The search needs the inverse, since it chooses the risk that
+    lies just over the bound. Its margin is wider than that of `judge`, so that a float32 study of a counterexample
+    counts every violation that the search did.
     """
-    kept = upper if share == 1 else empirical + share * (upper - empirical)
-    return (kept + _ABSOLUTE_MARGIN) / (1 - _RELATIVE_MARGIN)
+    narrowed = upper if share == 1 else empirical + share * (upper - empirical)
+    return (narrowed + _ABSOLUTE_MARGIN) / (1 - _RELATIVE_MARGIN)

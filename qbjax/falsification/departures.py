@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from scipy.stats import binom
 
-from qbjax.arrays import Array
 from qbjax.falsification.setting import Setting
 from qbjax.falsification.simulation import CountableProcess
 
@@ -31,10 +30,11 @@ class DriftingProcess(CountableProcess):
     def risk(self) -> float:
         return float(self.mean_loss(np.dot(self._tosses, self.heads) / len(self.times)))
 
-    def masses(self, setting: Setting) -> Array:
-        return np.convolve(*map(_binomial, self._tosses, self.heads))
+    def masses(self, setting: Setting) -> np.ndarray:
+        before, after = map(_binomial, self._tosses, self.heads)
+        return np.convolve(before, after)
 
-    def draw(self, rng: np.random.Generator, count: int, n: int) -> tuple[Array, Array]:
+    def draw(self, rng: np.random.Generator, count: int, n: int) -> tuple[np.ndarray, np.ndarray | float]:
         heads = np.where(np.arange(n) < self.change, *self.heads)
         return np.where(rng.random((count, n)) < heads, self.values[1], self.values[0]), self.mean_loss(heads.mean())
 
@@ -45,7 +45,7 @@ class DriftingProcess(CountableProcess):
             f"and {self.heads[1]:g} from then on, and else {low:g}"
         )
 
-    def table(self, loss_max: float) -> dict[str, Any]:
+    def system_table(self, loss_max: float) -> dict[str, Any]:
         values = [value * loss_max for value in self.values]
         return {"kind": "Drifting", "values": values, "heads": list(self.heads), "change": self.change}
 
@@ -71,12 +71,12 @@ class HeldProcess(CountableProcess):
     def risk(self) -> float:
         return float(self.mean_loss(self.heads))
 
-    def masses(self, setting: Setting) -> Array:
+    def masses(self, setting: Setting) -> np.ndarray:
         masses = np.zeros(setting.points + 1)
         masses[:: self.steps] = _binomial(setting.points // self.steps, self.heads)
         return masses
 
-    def draw(self, rng: np.random.Generator, count: int, n: int) -> tuple[Array, Array]:
+    def draw(self, rng: np.random.Generator, count: int, n: int) -> tuple[np.ndarray, np.ndarray | float]:
         is_high = np.repeat(rng.random((count, n // self.steps)) < self.heads, self.steps, 1)
         return np.where(is_high, self.values[1], self.values[0]), self.risk
 
@@ -87,10 +87,10 @@ class HeldProcess(CountableProcess):
             f"{high:g} with probability {self.heads:g}, and else {low:g}"
         )
 
-    def table(self, loss_max: float) -> dict[str, Any]:
+    def system_table(self, loss_max: float) -> dict[str, Any]:
         values = [value * loss_max for value in self.values]
         return {"kind": "Held", "values": values, "heads": self.heads, "steps": self.steps}
 
 
-def _binomial(tosses: int, heads: float) -> Array:
+def _binomial(tosses: int, heads: float) -> np.ndarray:
     return binom.pmf(np.arange(tosses + 1), tosses, heads)

@@ -19,7 +19,7 @@ _STAMP = b"# qbjax falsify may replace these files for as long as they keep thei
 
 
 class Export:
-    """The writer of `falsify --out`. It is made before a search, so that it refuses at once what it could not write.
+    """The writer of `falsify --out`. It is built before a search, so that it refuses at once what it could not write.
 
     The study file ends with a *stamp*: a comment that holds the hash of each file written. A later search may replace a
     file whose hash is still in the stamp, since no user has edited it.
@@ -30,7 +30,7 @@ class Export:
         folder: Path,
         table: Mapping[str, Any],
         sources: Mapping[str, Source],
-        own: Mapping[str, bytes],
+        extra_files: Mapping[str, bytes],
         redrawn: Sequence[str] = (),
     ) -> None:
         """Collect the files to copy, and raise `InputError` if they cannot be written safely.
@@ -38,11 +38,13 @@ class Export:
         Args:
             table: what is known of the study so far.
             sources: the study's plug-in files, by name.
-            own: the contents of any further files to write, by name.
+            extra_files: the contents of any further files to write, by name.
             redrawn: the names of files that the caller will write itself.
         """
+        self._folder = folder
+        self._files = dict(extra_files)
         self._redrawn = redrawn
-        self._folder, self._files, self._homes = folder, dict(own), set[str]()
+        self._original_paths: set[str] = set()
         try:
             as_toml(self._relocated(table))
         except TypeError:
@@ -51,9 +53,12 @@ class Export:
                 "or leave it out, and run the result's `study`"
             ) from None
         for name, source in sources.items():
-            copy = Path(name).name if name in self._homes else name
-            if copy.endswith(".py") and self._files.setdefault(copy, source.content) != source.content:
+            copy = Path(name).name if name in self._original_paths else name
+            if not copy.endswith(".py"):
+                continue
+            if self._files.get(copy, source.content) != source.content:
                 raise InputError(f"two plug-in files would both be copied to {folder / copy}; rename one")
+            self._files[copy] = source.content
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file; give a folder for --out")
         self._require_nothing_lost()
@@ -72,7 +77,8 @@ class Export:
 
     def _require_nothing_lost(self) -> None:
         """Raise `InputError` if writing would replace a file that a user wrote or edited."""
-        existing = {n: path.read_bytes() for n in (STUDY_FILE, *self._files) if (path := self._folder / n).exists()}
+        paths = {name: self._folder / name for name in (STUDY_FILE, *self._files)}
+        existing = {name: path.read_bytes() for name, path in paths.items() if path.exists()}
         if not existing.get(STUDY_FILE):  # an earlier search's drawings lie beside its study file
             existing |= {name: b"" for name in self._redrawn if (self._folder / name).exists()}
         body, _, rest = existing.get(STUDY_FILE, b"").partition(_STAMP)
@@ -85,17 +91,19 @@ class Export:
     def _relocated(self, value: Any) -> Any:
         """Return `value` with each "folder/my.py:name" changed to "my.py:name", the name of the file's copy.
 
-        The original paths are added to `_homes`.
+        The original paths are added to `_original_paths`.
         """
         if isinstance(value, Mapping):
             return {key: self._relocated(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return list(map(self._relocated, value))
-        home, _, name = value.rpartition(":") if is_plugin(value) else ("", "", "")
-        if not home.endswith(".py"):
+        if not is_plugin(value):
             return value
-        self._homes.add(home)
-        return f"{Path(home).name}:{name}"
+        path, _, name = value.rpartition(":")
+        if not path.endswith(".py"):
+            return value
+        self._original_paths.add(path)
+        return f"{Path(path).name}:{name}"
 
 
 def _hash(content: bytes) -> bytes:

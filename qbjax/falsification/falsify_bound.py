@@ -8,14 +8,14 @@ import numpy as np
 from qbjax.bounds import BOUNDS, Bound
 from qbjax.bounds.needs import OF_THE_LOSSES
 from qbjax.errors import InputError
-from qbjax.falsification.attempt import Attempt
+from qbjax.falsification.attempt import INTERVAL_TAIL, Attempt
 from qbjax.falsification.bound_under_test import BoundUnderTest, Failure, describe_sample, needs_a_study
 from qbjax.falsification.budget import Budget
 from qbjax.falsification.export import Export
 from qbjax.falsification.families import FAMILIES, Family
-from qbjax.falsification.family_search import FamilySearch, complexity, harm, run_in_turns
+from qbjax.falsification.family_search import FamilySearch, run_in_turns, severity
 from qbjax.falsification.outcome import Case, Falsification, FamilyOutcome, how_often, verdict_of
-from qbjax.falsification.reproduction import PLUGIN, plan_reproduction, study_table
+from qbjax.falsification.reproduction import PLUGIN, Difficulty, plan_reproduction, study_table
 from qbjax.falsification.setting import Setting
 from qbjax.study.spec.listed_bounds import named_bound
 from qbjax.study.spec.plugins import Plugins
@@ -23,6 +23,7 @@ from qbjax.study.spec.study_file import Study
 from qbjax.study.targets import find_target
 
 _MOST_LISTED_LOSSES = 10**4
+_TOO_RARE = "No study of a practical size can measure this rate, so `coverage` will not show it."
 
 
 def falsify_bound(
@@ -43,8 +44,10 @@ def falsify_bound(
     """
     entry = next((name for name, listed in BOUNDS.items() if entry is listed or entry is listed.function), entry)
     name, bound = named_bound(entry, plugins, "the bound to falsify")
-    families = _lawful(families, name, bound, assumes_independence or "independence" in bound.needs)
-    export = folder and Export(folder, {"bounds": [entry]}, plugins.sources, {PLUGIN.name: PLUGIN.read_bytes()})
+    families = _within_assumptions(families, name, bound, assumes_independence or "independence" in bound.needs)
+    export = None
+    if folder:
+        export = Export(folder, {"bounds": [entry]}, plugins.sources, {PLUGIN.name: PLUGIN.read_bytes()})
 
     under_test = BoundUnderTest(bound, name)
     # Each family has its own generator, so its draws do not depend on which other families are tried.
@@ -55,34 +58,36 @@ def falsify_bound(
     ]
     run_in_turns(searches, budget.effort, budget.announce)
 
-    # Among those that a study can show, an earlier family is the simpler.
     breaking = [search.counterexample for search in searches if search.counterexample]
-    simplest = min(breaking, key=lambda attempt: max(1, complexity(attempt)[0]), default=None)
-    shown = simplest or max((search.worst for search in searches if search.worst), key=harm)
-    failure = under_test.failure and _failure_case(under_test.failure)
-    is_failing = under_test.failure and not under_test.failure.is_rounding
-    counterexample = _case(simplest) if simplest else failure if is_failing else None
-    notes = _notes(under_test, searches, budget, simplest, failure)
+    # Among the counterexamples that a study can show in seconds, that of the earliest family is the simplest.
+    simplest = min(
+        breaking, key=lambda attempt: max(Difficulty.MANY_TRIALS, plan_reproduction(attempt).difficulty), default=None
+    )
+    reported = simplest or max((search.worst for search in searches if search.worst), key=severity)
+    failure = under_test.failure
+    counterexample = None
+    if simplest:
+        counterexample = _case(simplest)
+    elif failure and not failure.is_rounding:
+        counterexample = _failure_case(failure)
+    table = study_table(reported, entry, bound)
     if export:
-        caution = [] if plan_reproduction(shown).is_measurable or not simplest else [_TOO_RARE]
-        export.write(study_table(shown, entry, bound), [_case(shown).description, *caution])
+        caution = [] if plan_reproduction(reported).is_measurable or not simplest else [_TOO_RARE]
+        export.write(table, [_case(reported).description, *caution])
     return Falsification(
         subject=name,
         verdict=verdict_of(counterexample),
         families=[_outcome(search, search.worst) for search in searches if search.worst],
         counterexample=counterexample,
-        closest=None if counterexample else _case(shown),
+        closest=None if counterexample else _case(reported),
         needed_share=None if counterexample else max(search.breaking_share for search in searches),
-        failure=under_test.failure and _failure_document(under_test.failure),
-        notes=notes,
-        study=Study(**study_table(shown, entry, bound)),
+        failure=_failure_document(failure) if failure else None,
+        notes=_notes(under_test, searches, budget, simplest),
+        study=Study(**table),
     )
 
 
-_TOO_RARE = "No study of a practical size can measure this rate, so `coverage` will not show it."
-
-
-def _lawful(families: list[Family], name: str, bound: Bound, is_independent: bool) -> list[Family]:
+def _within_assumptions(families: list[Family], name: str, bound: Bound, is_independent: bool) -> list[Family]:
     """Return the families whose processes meet the bound's assumptions, so that a violation there refutes it.
 
     Raises `InputError` if there are none, or if the bound needs more than losses.
@@ -93,16 +98,16 @@ def _lawful(families: list[Family], name: str, bound: Bound, is_independent: boo
     needs_no_constant = set(bound.needs) <= {"independence"}
     takes_any_process = bound.target == "path" and not bound.needs_mixing and needs_no_constant  # no β, ρ or κ
     departures = (None, *(bound.allows if needs_no_constant else ()))
-    lawful = [
+    allowed = [
         family
         for family in families
         if (family.is_independent or not is_independent)
         and (takes_any_process or not family.needs_path)
         and family.departure in departures
     ]
-    if not lawful:
+    if not allowed:
         raise InputError(f"families names none that is within the assumptions of {name}; leave it out")
-    return lawful
+    return allowed
 
 
 def _outcome(search: FamilySearch, worst: Attempt) -> FamilyOutcome:
@@ -121,12 +126,12 @@ def _outcome(search: FamilySearch, worst: Attempt) -> FamilyOutcome:
 
 def _case(attempt: Attempt) -> Case:
     setting, is_exact = attempt.setting, attempt.chance.is_exact
-    low, high = (attempt.rate, attempt.rate) if is_exact else attempt.limits(0.025)
-    often = how_often(attempt.rate, setting.delta, None if is_exact else (low, high))
+    low, high = (attempt.rate, attempt.rate) if is_exact else attempt.limits(INTERVAL_TAIL)
+    frequency = how_often(attempt.rate, setting.delta, None if is_exact else (low, high))
     models = f"2^{setting.bits}" if setting.bits > 10 else f"{2**setting.bits:,}"
     each = f", for each of {models} models on its own" if setting.bits else ""
     description = (
-        f"With {_in_words(setting)}, it fails {often}, when {attempt.process.describe(setting.loss_max)}{each}."
+        f"With {_in_words(setting)}, it fails {frequency}, when {attempt.process.describe(setting.loss_max)}{each}."
     )
     return Case(
         description=description, **_numbers(setting), rate=attempt.rate, exact=is_exact, ci_low=low, ci_high=high
@@ -152,8 +157,8 @@ def _failure_document(failure: Failure) -> dict[str, Any]:
 
 def _numbers(setting: Setting) -> dict[str, Any]:
     """Return the fields of a `Case` that come from the setting."""
-    shared = {key: getattr(setting, key) for key in ("n", "delta", "loss_max", "spacing")}
-    return shared | {"total_bits": setting.bits}
+    numbers = {key: getattr(setting, key) for key in ("n", "delta", "loss_max", "spacing")}
+    return numbers | {"total_bits": setting.bits}
 
 
 def _in_words(setting: Setting) -> str:
@@ -162,30 +167,29 @@ def _in_words(setting: Setting) -> str:
 
 
 def _notes(
-    under_test: BoundUnderTest,
-    searches: list[FamilySearch],
-    budget: Budget,
-    simplest: Attempt | None,
-    failure: Case | None,
+    under_test: BoundUnderTest, searches: list[FamilySearch], budget: Budget, simplest: Attempt | None
 ) -> list[str]:
     """Return the notes of a `Falsification`: what qualifies the verdict, and what limited the search."""
-    notes, bound = [], under_test.bound
+    notes = []
+    bound, failure = under_test.bound, under_test.failure
     broken = [search.family for search in searches if search.counterexample]
     if broken and not any(family.is_independent for family in broken) and searches[0].family.is_independent:
         remedy = "" if bound.has_spacing or bound.target == "path" else ", and it pays nothing for mixing"
         notes.append(f"Only dependent losses broke it{remedy}. `--assume independent` leaves those out.")
     if simplest and not plan_reproduction(simplest).is_measurable:
         notes.append(_TOO_RARE)
-    if failure and under_test.failure and under_test.failure.is_rounding:
-        notes.append(f"Rounding can upset it, on losses that differ only in their last digits. {failure.description}")
+    if failure and failure.is_rounding:
+        description = _failure_case(failure).description
+        notes.append(f"Rounding can upset it, on losses that differ only in their last digits. {description}")
     elif failure and simplest:
-        notes.append(f"It can also give no number at all. {failure.description}")
+        notes.append(f"It can also give no number at all. {_failure_case(failure).description}")
     elif failure:
         notes.append(
             "No violation was found, but a bound that gives no number does not cover. "
             "Where it does not apply, let it return +∞."
         )
-    if doubtful := [search.family.name for search in searches if search.is_in_doubt]:
+    doubtful = [search.family.name for search in searches if search.is_in_doubt]
+    if doubtful:
         notes.append(f"In {', '.join(doubtful)} it failed more often than δ, but on too few draws to be sure.")
     if not under_test.is_compiled:
         notes.append("JAX cannot trace it, so it ran call by call. `coverage` needs it written in jax.numpy.")
@@ -194,6 +198,7 @@ def _notes(
             f"It computes in float32, so it was shown at most {under_test.most_points:,} losses, "
             "and a rate just over δ is put down to rounding."
         )
-    if cut := [search.family.name for search in searches if search.was_cut_short and not search.counterexample]:
-        notes.append(budget.note_on_stopping(", ".join(cut)))
+    unfinished = [search.family.name for search in searches if search.was_cut_short and not search.counterexample]
+    if unfinished:
+        notes.append(budget.note_on_stopping(", ".join(unfinished)))
     return notes

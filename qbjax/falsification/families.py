@@ -22,7 +22,7 @@ from qbjax.falsification.independent import SkewedProcess, probe_finite
 from qbjax.falsification.setting import Setting
 from qbjax.falsification.stopping import probe_stopping
 
-Axes = Mapping[str, Sequence[Any]]
+SearchAxes = Mapping[str, Sequence[Any]]
 """For each choice that the search makes, or *axis*, its options, with the plainest first."""
 
 USUALLY_PLAIN = ("loss_max", "spacing", "leftover", "values", "high")
@@ -35,19 +35,19 @@ _MAXIMA = (1.0, 36.0, 0.25, 4.0, 10_000.0, 1 / 64, 2.0**-12)
 _ARRAY_SIZES = (2, 5, 20, 100, 1000, 10_000)
 """The only sizes for a bound that calls `losses.array()`, since it is compiled anew for each length."""
 
-_EXACT: Axes = {
+_EXACT: SearchAxes = {
     "bits": (0, 1, 2, 4, 8, 16, 32, 64),
     "delta": (0.05, 0.01, 0.2, 0.5, 1e-3, 1e-6, 1e-9),
     "loss_max": _MAXIMA,
     "spacing": (1, 2, 10, 100),
     "leftover": (False, True),
 }
-_SIMULATED: Axes = {"size": (5, 20, 100, 1000), "bits": (0, 4), "delta": (0.05, 0.01, 0.2), "loss_max": _MAXIMA}
-_CHAINS: Axes = {
+_SIMULATED: SearchAxes = {"size": (5, 20, 100, 1000), "bits": (0, 4), "delta": (0.05, 0.01, 0.2), "loss_max": _MAXIMA}
+_CHAINS: SearchAxes = {
     **_SIMULATED,
     "size": (2, 5, 20, 100, 1000),
     "bits": (0, 2),
-    "paid": (0.5, 0.1, 0.9),  # the share of δ that mixing may take, which sets the spacing
+    "mixing_share": (0.5, 0.1, 0.9),  # the share of δ that mixing may take, which sets the spacing
     "values": [*_PAIRS[:4], (0.25, 1.0), (0.5625, 1.0), (0.25, 0.5625)],
 }
 _SHARES = (0.5, 0.1, 0.9, 0.01, 0.02, 0.03, 0.05, 0.07, 0.15, 0.2, 0.3, 0.4, 0.6, 0.7, 0.75, 0.79, 0.85, 0.94, 0.98)
@@ -68,7 +68,7 @@ class Family:
     """
 
     name: str
-    axes: Axes
+    axes: SearchAxes
     probe: Callable[..., Probe | None]
     """Takes the bound under test, a random generator, and an option for each axis as keywords.
 
@@ -76,7 +76,7 @@ class Family:
     """
     cases: int
     time_share: int = 1
-    rows: Sequence[tuple[Mapping[str, int], str]] = ()
+    fixed_lines: Sequence[tuple[Mapping[str, int], str]] = ()
     """Lines of cases that are always tried. Each fixes the option's index on some axes, and names an axis to run along.
 
     The other axes keep their first option.
@@ -90,7 +90,7 @@ class Family:
         """Return how many cases to draw. On independent losses, a bound that reads the array gets a third as many."""
         return math.ceil(effort * self.cases / (3 if under_test.reads_array and self.is_independent else 1))
 
-    def axes_for(self, under_test: BoundUnderTest, delta: float | None) -> Axes:
+    def axes_for(self, under_test: BoundUnderTest, delta: float | None) -> SearchAxes:
         """Return the axes as they apply to this bound, with δ fixed if `delta` is given.
 
         Sizes that the bound cannot be shown are dropped, and an axis that it does not use keeps its first option.
@@ -98,17 +98,19 @@ class Family:
         axes = dict(self.axes) | ({} if delta is None else {"delta": (delta,)})
         sizes = [size for size in axes["size"] if size in _ARRAY_SIZES or not under_test.reads_array]
         is_blocks = under_test.bound.points == "blocks"
-        axes["size"] = [size for size in sizes if size * (1 + is_blocks) <= under_test.most_points]
+        largest_size = under_test.most_points / 2 if is_blocks else under_test.most_points
+        axes["size"] = [size for size in sizes if size <= largest_size]
         if is_blocks and not self.is_independent:  # one pair of blocks pays nothing for mixing, however slow
             axes["size"] = [*axes["size"], 1]
-        if "kappa" in under_test.bound.needs and self.probe is _finite:  # the other processes state their true κ
+        if "kappa" in under_test.bound.needs and self.probe is _probe_finite:  # the other processes state their true κ
             axes["kappa"] = _KAPPAS
-        unused: tuple[str, ...] = () if under_test.bound.has_spacing else ("spacing", "leftover", "paid")
-        unused += ("bits",) * under_test.bound.is_held_out
+        unused = [] if under_test.bound.has_spacing else ["spacing", "leftover", "mixing_share"]
+        if under_test.bound.is_held_out:
+            unused.append("bits")
         return {name: options[:1] if name in unused else options for name, options in axes.items()}
 
 
-def _finite(
+def _probe_finite(
     under_test: BoundUnderTest,
     rng: np.random.Generator,
     *,
@@ -118,23 +120,23 @@ def _finite(
 ) -> Probe | None:
     """Probe independent losses on two or three `values`. Returns None if the record would be too long."""
     setting = Setting.of(under_test.bound, **numbers)
-    most_points = under_test.most_points if len(values) == 2 else 200 if under_test.is_compiled else 100
-    return (
-        probe_finite(under_test, setting, rng, values, centre)
-        if setting.points <= most_points and setting.n <= 2e6
-        else None
-    )
+    most_points = under_test.most_points
+    if len(values) == 3:  # the number of samples to sum over grows with the square of the points
+        most_points = 200 if under_test.is_compiled else 100
+    if setting.points > most_points or setting.n > 2e6:
+        return None
+    return probe_finite(under_test, setting, rng, values, centre)
 
 
-def _skewed(
+def _probe_skewed(
     under_test: BoundUnderTest, rng: np.random.Generator, *, values: tuple[float, float], power: int, **numbers: Any
 ) -> Probe:
     process = SkewedProcess(*values, power)
-    return process.simulated(under_test, Setting.of(under_test.bound, kappa=process.kappa, **numbers), rng)
+    return process.simulated_probe(under_test, Setting.of(under_test.bound, kappa=process.kappa, **numbers), rng)
 
 
-def _chain(
-    make: Callable[..., chains.ChainProcess],
+def _probe_chain(
+    make_chain: Callable[..., chains.ChainProcess],
     under_test: BoundUnderTest,
     rng: np.random.Generator,
     *,
@@ -142,24 +144,25 @@ def _chain(
     bits: int,
     delta: float,
     loss_max: float,
-    paid: float,
+    mixing_share: float,
     **shape: Any,
 ) -> Probe | None:
-    """Probe the chain `make(**shape)`, giving the bound the chain's true β, ρ and κ.
+    """Probe the chain `make_chain(**shape)`, giving the bound the chain's true β, ρ and κ.
 
-    The spacing is the least at which mixing takes at most the share `paid` of δ. Returns None if there is no such
+    The spacing is the least at which mixing takes at most `mixing_share` of δ. Returns None if there is no such
     spacing, or if the record would be too long.
     """
-    chain, bound = make(**shape), under_test.bound
+    chain = make_chain(**shape)
+    bound = under_test.bound
     numbers: dict[str, Any] = {"size": size, "bits": bits, "delta": delta}
-    spacing = chains.spacing_for(bound, chain, paid=paid, **numbers) if bound.has_spacing else 1
+    spacing = chains.spacing_for(bound, chain, mixing_share=mixing_share, **numbers) if bound.has_spacing else 1
     if spacing is None:
         return None
     numbers |= {"beta": chain.beta(spacing, bits), "correlation": chain.correlation(spacing), "kappa": chain.kappa}
     return chain.probe(under_test, Setting.of(bound, loss_max=loss_max, spacing=spacing, **numbers), rng)
 
 
-def _drifting(
+def _probe_drifting(
     under_test: BoundUnderTest,
     rng: np.random.Generator,
     *,
@@ -172,10 +175,11 @@ def _drifting(
     """Probe a coin whose bias goes from `before` to `after`, once the share `change` of the record has passed."""
     setting = Setting.of(under_test.bound, **numbers)
     times = range(setting.n)[setting.used]
-    return DriftingProcess(values, (before, after), round(change * times.stop), times).probe(under_test, setting, rng)
+    process = DriftingProcess(values, (before, after), round(change * times.stop), times)
+    return process.probe(under_test, setting, rng)
 
 
-def _held(
+def _probe_held(
     under_test: BoundUnderTest,
     rng: np.random.Generator,
     *,
@@ -190,7 +194,7 @@ def _held(
     return HeldProcess(values, heads, horizon).probe(under_test, setting, rng)
 
 
-def _stopping(
+def _probe_stopping(
     under_test: BoundUnderTest, rng: np.random.Generator, *, high: float, heads: float, **numbers: Any
 ) -> Probe:
     return probe_stopping(under_test, Setting.of(under_test.bound, **numbers), rng, high, heads)
@@ -205,11 +209,11 @@ _FAMILIES = (
             "values": _PAIRS,
             "centre": [(share,) for share in (0, *_SHARES, 1)],
         },
-        _finite,
+        _probe_finite,
         cases=2400,
         time_share=6,
         # The longest records, where a wrong constant, rate in n or rounding of the losses has least slack.
-        rows=(
+        fixed_lines=(
             ({"size": -1, "bits": -1, "delta": -1}, "centre"),
             ({"size": -1}, "centre"),
             ({"size": -1, "centre": -1}, "values"),
@@ -224,7 +228,7 @@ _FAMILIES = (
             "values": _TRIPLES,
             "centre": ((0, 0), (0.5, 0), (1, 0), (0.2, 0.1), (0.7, 0.1), (0.3, 0.3), (0.1, 0.7)),
         },
-        _finite,
+        _probe_finite,
         cases=1200,
         time_share=3,
         is_independent=True,
@@ -236,39 +240,39 @@ _FAMILIES = (
             "values": ((0.0, 1.0), (1.0, 0.0), (0.25, 1.0), (0.0, 0.25), (0.5625, 0.0)),
             "power": (1, 3, 10, 30, 100, 1000),
         },
-        _skewed,
+        _probe_skewed,
         cases=100,
         is_independent=True,
     ),
     Family(
         "sticky chains",
         {**_CHAINS, "speed": (0.02, 0.2, 0.002, 0.5, 0.0002), "share": _SHARES},
-        partial(_chain, chains.sticky),
-        rows=(({"size": -1, "speed": -1, "delta": -1}, "share"),),  # a record that is all but frozen
+        partial(_probe_chain, chains.sticky),
+        fixed_lines=(({"size": -1, "speed": -1, "delta": -1}, "share"),),  # a record that is all but frozen
         cases=150,
     ),
     Family(
         "rare bursts",
         {**_CHAINS, "length": (100, 10, 1000), "rarity": (10, 2, 100), "background": (0, 0.5, 0.1, 0.01)},
-        partial(_chain, chains.bursts),
+        partial(_probe_chain, chains.bursts),
         cases=120,
     ),
     Family(
         "periodic chains",
         {**_CHAINS, "period": (2, 3, 4, 8), "slip": (0.01, 0.1, 0.001), "chances": (*_CHANCES, (1.0, 0.0))},
-        partial(_chain, chains.periodic),
+        partial(_probe_chain, chains.periodic),
         cases=150,
     ),
     Family(
         "moving windows",
-        {**_CHAINS, "paid": (0.001,), "width": (2, 3, 5, 8), "heads": _SHARES[:12]},
-        partial(_chain, chains.windows),
+        {**_CHAINS, "mixing_share": (0.001,), "width": (2, 3, 5, 8), "heads": _SHARES[:12]},
+        partial(_probe_chain, chains.windows),
         cases=80,
     ),
     Family(
         "hidden dependence",
         {**_CHAINS, "flip": (0.01, 0.1, 0.001, 0.0001), "disguise": _DISGUISES},
-        partial(_chain, chains.hidden),
+        partial(_probe_chain, chains.hidden),
         cases=150,
     ),
     Family(
@@ -279,7 +283,7 @@ _FAMILIES = (
             "high": _LEVELS[1:5],
             "heads": (0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.9),
         },
-        _stopping,
+        _probe_stopping,
         cases=300,
         time_share=2,
         needs_path=True,
@@ -294,8 +298,11 @@ _FAMILIES = (
             "after": _SHARES,
             "change": (0.5, 0.1, 0.9),
         },
-        _drifting,
-        rows=(({"size": -1}, "after"), ({"size": -1, "before": 1}, "after")),  # the largest rise, and the largest fall
+        _probe_drifting,
+        fixed_lines=(
+            ({"size": -1}, "after"),
+            ({"size": -1, "before": 1}, "after"),
+        ),  # the largest rise, and the largest fall
         cases=200,
         is_independent=True,
         departure=NOT_STATIONARY,
@@ -309,7 +316,7 @@ _FAMILIES = (
             "heads": _SHARES,
             "horizon": (2, 5, 10),
         },
-        _held,
+        _probe_held,
         cases=200,
         needs_path=True,
         departure=HORIZON,

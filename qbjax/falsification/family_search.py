@@ -7,19 +7,19 @@ from itertools import chain, islice
 
 import numpy as np
 
-from qbjax.falsification.attempt import Attempt, Probe
+from qbjax.falsification.attempt import INTERVAL_TAIL, Attempt, Probe
 from qbjax.falsification.bound_under_test import BoundUnderTest
-from qbjax.falsification.families import USUALLY_PLAIN, Axes, Family
+from qbjax.falsification.families import USUALLY_PLAIN, Family, SearchAxes
 from qbjax.falsification.reproduction import plan_reproduction
 
 _ROUNDS = 4
-_SECOND_LOOK = 10
+_CLOSE_CALL_DRAWS_FACTOR = 10
 MOST_CONFIRMATIONS = 2 * (2 * _ROUNDS + 1)
 """The most tests on fresh draws in one family: two cases a round and one at the end, each measured up to twice."""
-CONVICTING_TAIL = 5e-9
+CONFIRMING_TAIL = 5e-9
 """The error probability of the confidence limit that declares a bound broken.
 
-It is so small that all the families' confirmations together convict a true bound with probability under 10⁻⁶.
+It is so small that all the families' confirmations together call a true bound broken with probability under 10⁻⁶.
 """
 
 _SUSPICIOUS_TAIL = 1e-3
@@ -29,7 +29,7 @@ _LEAST_SHARE = 1e-3
 _SECONDS_TO_SHRINK = 2
 _DONE = object()
 
-Point = tuple[int, ...]
+CaseIndex = tuple[int, ...]
 """One case of a family: the index of the option chosen on each axis."""
 
 
@@ -49,7 +49,7 @@ class FamilySearch:
     """
 
     family: Family
-    axes: Axes
+    axes: SearchAxes
     under_test: BoundUnderTest
     rng: np.random.Generator
     deadline: float
@@ -58,174 +58,183 @@ class FamilySearch:
     worst: Attempt | None = None
     counterexample: Attempt | None = None
     was_cut_short: bool = False
-    _tried: dict[Point, Attempt | None] = field(default_factory=dict)
-    _highest: Point | None = None
-    _neediest: Point | None = None
-    _suspicious: list[Point] = field(default_factory=list)
+    _tried: dict[CaseIndex, Attempt | None] = field(default_factory=dict)
+    _highest: CaseIndex | None = None
+    _neediest: CaseIndex | None = None
+    _suspicious: list[CaseIndex] = field(default_factory=list)
 
     @property
     def cases(self) -> int:
+        """How many cases have been evaluated."""
         return sum(attempt is not None for attempt in self._tried.values())
 
     @property
     def is_in_doubt(self) -> bool:
         """Whether the worst rate is over δ at ordinary confidence, but not surely enough to be a counterexample."""
-        return bool(self.worst and not self.counterexample and self._exceeds(self.worst, 0.025))
+        if self.worst is None or self.counterexample:
+            return False
+        return self._exceeds_delta(self.worst, INTERVAL_TAIL)
 
-    def steps(self, cases: int) -> Iterator[None]:
+    def steps(self, count: int) -> Iterator[None]:
         """Run the search, yielding after each case so that families can take turns. It ends at a counterexample.
 
-        Each round gathers suspicious cases, and then measures the simplest and the strongest again on fresh draws.
-        Cases that those draws do not confirm are dropped.
+        `count` is the number of random cases. Each round gathers suspicious cases, and then measures the simplest and
+        the strongest again on fresh draws. Cases that those draws do not confirm are dropped.
         """
-        points = self._points(cases)
+        candidates = self._candidates(count)
         for rounds_left in reversed(range(_ROUNDS)):
-            for point in points:
-                self._try(point)
+            for case in candidates:
+                self._try(case)
                 yield
                 if rounds_left and len(self._suspicious) >= _ENOUGH_SUSPICIOUS:
                     break
             if self._suspicious:
-                strongest = max(self._suspicious, key=lambda point: self._attempt(point).limits(0.025)[0])
-                any(map(self._confirm, dict.fromkeys([self._simplest(), strongest])))
+                strongest = max(self._suspicious, key=lambda case: self._attempt(case).limits(INTERVAL_TAIL)[0])
+                simplest = self._shrink()
+                self._confirm(simplest)
+                if not self.counterexample and strongest != simplest:
+                    self._confirm(strongest)
                 self._suspicious.clear()
             if self.counterexample:
                 break
         if self._highest is not None:  # measured afresh, since the highest of many estimates is too high
             self._confirm(self._highest, is_rounded=False)
 
-    def _points(self, cases: int) -> Iterator[Point]:
-        """Yield the cases to try until the deadline: the family's fixed rows, random cases, and then a climb."""
-        for point in chain(self._rows(), self._drawn(cases), islice(self._climb(), cases // 2)):
-            if self._highest is not None and self._is_late():
+    def _candidates(self, count: int) -> Iterator[CaseIndex]:
+        """Yield the cases to try until the deadline: the family's fixed lines, random cases, and then a climb."""
+        for case in chain(self._fixed_lines(), self._random_cases(count), islice(self._climb(), count // 2)):
+            if self._highest is not None and time.monotonic() > self.deadline:
+                self.was_cut_short = True
                 return
-            yield point
+            yield case
 
-    def _rows(self) -> Iterator[Point]:
-        """Yield the cases that `Family.rows` says are always tried."""
-        for fixed, axis in self.family.rows:
+    def _fixed_lines(self) -> Iterator[CaseIndex]:
+        """Yield the cases that `Family.fixed_lines` says are always tried."""
+        for fixed, axis in self.family.fixed_lines:
             for index in range(min(len(self.axes[axis]), _PLAINEST_OPTIONS)):
                 chosen = {**fixed, axis: index}
                 yield tuple(chosen.get(name, 0) % len(options) for name, options in self.axes.items())
 
-    def _drawn(self, cases: int) -> Iterator[Point]:
+    def _random_cases(self, count: int) -> Iterator[CaseIndex]:
         """Yield random cases. Two in three are drawn afresh, and the others differ from a leader on up to two axes."""
-        for index in range(cases + 100):  # up to 100 more, for as long as no case could be tried
-            if index >= cases and self._highest is not None:
+        for index in range(count + 100):  # up to 100 more, for as long as no case could be tried
+            if index >= count and self._highest is not None:
                 return
-            point = [self._option(axis) for axis in self.axes]
+            case = [self._random_option(axis) for axis in self.axes]
             leader = {2: self._highest, 5: self._neediest}.get(index % 6)
             if leader is not None:
-                changed = self.rng.choice(len(point), 2)
-                point = [point[axis] if axis in changed else kept for axis, kept in enumerate(leader)]
-            yield tuple(point)
+                changed = self.rng.choice(len(case), 2)
+                case = [case[axis] if axis in changed else kept for axis, kept in enumerate(leader)]
+            yield tuple(case)
 
-    def _climb(self) -> Iterator[Point]:
+    def _climb(self) -> Iterator[CaseIndex]:
         """Yield the untried cases along each axis from the two leading cases, until the leaders stop changing."""
         leaders = None
-        while leaders != (leaders := (self._neediest, self._highest)):
+        while leaders != (self._neediest, self._highest):
+            leaders = self._neediest, self._highest
             for leader in filter(None, leaders):
                 for axis in range(len(leader)):
-                    yield from (point for point in self._line(leader, axis) if point not in self._tried)
+                    yield from (case for case in self._line(leader, axis) if case not in self._tried)
 
-    def _line(self, point: Point, axis: int) -> list[Point]:
-        """Return the cases that equal `point` on every other axis, and take the plainest options on this one."""
+    def _line(self, case: CaseIndex, axis: int) -> list[CaseIndex]:
+        """Return the cases that equal `case` on every other axis, and take the plainest options on this one."""
         count = min(len(list(self.axes.values())[axis]), _PLAINEST_OPTIONS)
-        return [(*point[:axis], index, *point[axis + 1 :]) for index in range(count)]
+        return [(*case[:axis], index, *case[axis + 1 :]) for index in range(count)]
 
-    def _option(self, axis: str) -> int:
+    def _random_option(self, axis: str) -> int:
         """Draw the index of an option: uniformly, or with a bias to the first ones on the `USUALLY_PLAIN` axes."""
         place = max(0, self.rng.uniform(-0.7, 1)) ** 1.5 if axis in USUALLY_PLAIN else self.rng.random()
         return int(place * len(self.axes[axis]))
 
-    def _try(self, point: Point) -> None:
+    def _try(self, case: CaseIndex) -> None:
         """Evaluate a case, unless it has been tried, and update the leaders and the list of suspicious cases."""
-        if point in self._tried:
+        if case in self._tried:
             return
-        chosen = {axis: options[index] for (axis, options), index in zip(self.axes.items(), point, strict=True)}
+        chosen = {axis: options[index] for (axis, options), index in zip(self.axes.items(), case, strict=True)}
         probe = self.family.probe(self.under_test, self.rng, **chosen)
-        self._tried[point] = attempt = probe and probe(1)
-        if probe is None or attempt is None:
+        if probe is None:
+            self._tried[case] = None
             return
-        if self._highest is None or harm(attempt) > harm(self._attempt(self._highest)):
-            self._highest = point
-        if self._exceeds(attempt, _SUSPICIOUS_TAIL):
-            self._suspicious.append(point)
-        elif not self._suspicious and self._raises_share(probe):
-            self._neediest = point
+        attempt = probe(1)
+        self._tried[case] = attempt
+        if self._highest is None or severity(attempt) > severity(self._attempt(self._highest)):
+            self._highest = case
+        if self._exceeds_delta(attempt, _SUSPICIOUS_TAIL):
+            self._suspicious.append(case)
+        elif not self._suspicious and self._raise_breaking_share(probe):
+            self._neediest = case
 
-    def _raises_share(self, probe: Probe) -> bool:
-        """Return whether this case breaks the bound at a larger share of its width than any case before.
+    def _raise_breaking_share(self, probe: Probe) -> bool:
+        """Raise `breaking_share` if this case breaks the bound at a larger share of its width, and say if it does.
 
-        If so, that share is found by bisection, to 0.1%, and becomes `breaking_share`.
+        The new share is found by bisection, to 0.1%.
         """
 
         def breaks(share: float) -> bool:
-            return self._exceeds(probe(share), 1e-6)
+            return self._exceeds_delta(probe(share), 1e-6)
 
         low, high = max(self.breaking_share * 1.001, _LEAST_SHARE), 1.0
         if low >= high or not breaks(low):
             return False
         while high > 1.001 * low:
             middle = (low * high) ** 0.5
-            low, high = (middle, high) if breaks(middle) else (low, middle)
+            if breaks(middle):
+                low = middle
+            else:
+                high = middle
         self.breaking_share = low
         return True
 
-    def _simplest(self) -> Point:
+    def _shrink(self) -> CaseIndex:
         """Shrink the suspicious cases to the simplest one that still seems to break the bound, and return it.
 
         It moves along one axis at a time, for as long as that gives a simpler case.
         """
 
-        def best() -> Point:
-            return min(self._suspicious, key=lambda point: (*complexity(self._attempt(point)), point))
+        def simplest() -> CaseIndex:
+            return min(self._suspicious, key=lambda case: (*complexity(self._attempt(case)), case))
 
         start = None
-        while start != (start := best()):
+        while start != simplest():
+            start = simplest()
             for axis in range(len(self.axes)):
-                here = best()
+                here = simplest()
                 # Less plain options are worth trying only if no quick study could show the present case.
                 reach = here[axis] if plan_reproduction(self._attempt(here)).is_quick else None
-                for point in self._line(here, axis)[:reach]:
+                for case in self._line(here, axis)[:reach]:
                     if time.monotonic() > self.deadline + _SECONDS_TO_SHRINK:
-                        return best()
-                    self._try(point)
-                    if best() != here:
+                        return simplest()
+                    self._try(case)
+                    if simplest() != here:
                         break
-        return best()
+        return simplest()
 
-    def _confirm(self, point: Point, *, is_rounded: bool = True) -> bool:
-        """Measure a case again, exactly or on fresh draws, and return whether the search now has a counterexample.
+    def _confirm(self, case: CaseIndex, *, is_rounded: bool = True) -> None:
+        """Measure a case again, exactly or on fresh draws, and update `worst` and `counterexample`.
 
-        This updates `worst` and `counterexample`. A close call is measured once more, on ten times the draws. With
-        `is_rounded`, the process is first given rounder parameters.
+        A close call is measured once more, on ten times the draws. With `is_rounded`, the process is first given
+        rounder parameters.
         """
-        searched = self._attempt(point)
+        searched = self._attempt(case)
         inputs = self.under_test, searched.setting, self.rng
         process = searched.process.rounded(*inputs) if is_rounded else searched.process
         attempt = replace(searched, process=process, chance=process.chance(*inputs))
-        is_doubtful = self._exceeds(attempt, 0.025) and not self._exceeds(attempt, CONVICTING_TAIL)
+        is_doubtful = self._exceeds_delta(attempt, INTERVAL_TAIL) and not self._exceeds_delta(attempt, CONFIRMING_TAIL)
         if is_doubtful and not self.counterexample and time.monotonic() < self.deadline:
-            attempt = replace(attempt, chance=process.chance(*inputs, care=_SECOND_LOOK))
-        if self.worst is None or harm(attempt) > harm(self.worst):
+            attempt = replace(attempt, chance=process.chance(*inputs, draws_factor=_CLOSE_CALL_DRAWS_FACTOR))
+        if self.worst is None or severity(attempt) > severity(self.worst):
             self.worst = attempt
-        if self.counterexample is None and self._exceeds(attempt, CONVICTING_TAIL):
+        if self.counterexample is None and self._exceeds_delta(attempt, CONFIRMING_TAIL):
             self.counterexample = attempt
-        return self.counterexample is not None
 
-    def _exceeds(self, attempt: Attempt, tail: float) -> bool:
+    def _exceeds_delta(self, attempt: Attempt, tail: float) -> bool:
         """Whether the rate's lower confidence limit, at the error probability `tail`, is over the tolerated rate."""
         return attempt.limits(tail)[0] > self.under_test.tolerated_rate(attempt.setting)
 
-    def _attempt(self, point: Point) -> Attempt:
-        attempt = self._tried[point]
+    def _attempt(self, case: CaseIndex) -> Attempt:
+        attempt = self._tried[case]
         assert attempt is not None
         return attempt
-
-    def _is_late(self) -> bool:
-        self.was_cut_short |= time.monotonic() > self.deadline
-        return self.was_cut_short
 
 
 def run_in_turns(searches: list[FamilySearch], effort: float, announce: Callable[[str], None]) -> None:
@@ -238,16 +247,17 @@ def run_in_turns(searches: list[FamilySearch], effort: float, announce: Callable
     }
     spent = dict.fromkeys(running, 0.0)
     while running:
-        index, began = min(running, key=spent.__getitem__), time.monotonic()
+        index = min(running, key=spent.__getitem__)
+        began = time.monotonic()
         if next(running[index], _DONE) is _DONE:
             del running[index]
             announce(f"{len(searches) - len(running)} of {len(searches)} families done")
         spent[index] += (time.monotonic() - began) / searches[index].family.time_share
 
 
-def harm(attempt: Attempt) -> tuple[float, ...]:
+def severity(attempt: Attempt) -> tuple[float, ...]:
     """Return a sort key that is largest for the worst attempt: its rate over δ, with ties going to the plainer."""
-    return float(f"{attempt.ratio:.6g}"), *(-oddness for oddness in attempt.setting.oddness)
+    return float(f"{attempt.ratio:.6g}"), *(-entry for entry in attempt.setting.unusualness)
 
 
 def complexity(attempt: Attempt) -> tuple[float, ...]:
@@ -257,5 +267,5 @@ def complexity(attempt: Attempt) -> tuple[float, ...]:
     plainest.
     """
     reproduction = plan_reproduction(attempt)
-    spacing, *oddness = attempt.setting.oddness
-    return reproduction.difficulty, *oddness, attempt.setting.n, spacing
+    spacing, *unusualness = attempt.setting.unusualness
+    return reproduction.difficulty, *unusualness, attempt.setting.n, spacing

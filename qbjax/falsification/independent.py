@@ -1,13 +1,12 @@
 """Independent losses: two or three values, whose rates are exact, and skewed continuous laws."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from qbjax.arrays import Array
-from qbjax.falsification.attempt import Attempt, Chance, Probe, Process, any_model, harmless_risk
+from qbjax.falsification.attempt import Attempt, Chance, Probe, Process, any_model, largest_covered_risk
 from qbjax.falsification.bound_under_test import BATCH, BoundUnderTest
 from qbjax.falsification.setting import Setting
 from qbjax.falsification.simulation import SimulatedProcess, confirming_draws
@@ -29,38 +28,43 @@ class FiniteProcess(Process):
     values: tuple[float, ...]
     law: tuple[float, ...]
 
-    def chance(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator, care: int = 1) -> Chance:
+    def chance(
+        self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator, draws_factor: int = 1
+    ) -> Chance:
         """Sum the probabilities of the samples that violate. If the bound reads the array, test fresh orders too."""
-        counts, harmless = self._table(under_test, setting, rng)
-        masses, violates = self._masses(counts), self._risk > harmless
+        counts, covered = self._likely_samples(under_test, setting, rng)
+        masses = self._masses(counts)
+        violates = self._risk > covered
         computed = Chance(min(1.0, float(masses[violates].sum())), is_exact=True)
         if not under_test.reads_array:
             return computed
 
-        # The table saw each sample in one order. Fresh orders are drawn: of any sample, or of the few that matter.
-        draws, is_rare = care * confirming_draws(under_test, setting), 0 < computed.value < 1e-3
+        # That sum saw each sample in one order. Fresh orders are drawn: of any sample, or of the few that matter.
+        draws = draws_factor * confirming_draws(under_test, setting)
+        is_rare = 0 < computed.value < 1e-3
         if computed.value and (is_rare or under_test.ignores_order):
             drawn = rng.choice(counts[violates], draws, p=masses[violates] / masses[violates].sum())
             scope = computed.value
         else:
-            drawn, scope = rng.multinomial(setting.points, self.law, draws), 1.0
-        share = (self._risk > harmless_risk(under_test.on_counts(np.array(self.values), drawn, setting, rng))).mean()
-        return Chance(
-            scope * share, draws, scope, is_exact=under_test.ignores_order and scope * share == computed.value
-        )
+            drawn = rng.multinomial(setting.points, self.law, draws)
+            scope = 1.0
+        upper = under_test.on_counts(np.array(self.values), drawn, setting, rng)
+        estimate = scope * (self._risk > largest_covered_risk(upper)).mean()
+        return Chance(estimate, draws, scope, is_exact=under_test.ignores_order and estimate == computed.value)
 
-    def rounded(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator) -> "FiniteProcess":
+    def rounded(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator) -> Self:
         """Round the probabilities to the fewest decimals that keep 60% of the rate's excess over δ."""
-        counts, harmless = self._table(under_test, setting, rng)
+        counts, covered = self._likely_samples(under_test, setting, rng)
 
         def excess(process: FiniteProcess) -> float:
-            chance = process._masses(counts)[process._risk > harmless].sum()
+            chance = process._masses(counts)[process._risk > covered].sum()
             return any_model(chance, setting.bits) - setting.delta
 
         for scale in 10.0 ** np.arange(1, 9):
             upper_part = np.ceil(np.array(self.law[1:]) * scale - 1e-6)  # up, so that the risk still violates
             law = np.array([scale - upper_part.sum(), *upper_part]) / scale
-            if law[0] >= 0 and excess(shorter := replace(self, law=tuple(law.tolist()))) >= 0.6 * excess(self):
+            shorter = replace(self, law=tuple(law.tolist()))
+            if law[0] >= 0 and excess(shorter) >= 0.6 * excess(self):
                 return shorter
         return self
 
@@ -71,25 +75,27 @@ class FiniteProcess(Process):
         listed = ", or ".join(f"{value:g} with probability {p:.8g}" for value, p in reversed(others))
         return f"the losses are independent, each {listed}, and else {lowest:g}"
 
-    def table(self, loss_max: float) -> dict[str, Any]:
+    def system_table(self, loss_max: float) -> dict[str, Any]:
         return {"kind": "Finite", "values": [value * loss_max for value in self.values], "law": list(self.law)}
 
     @property
     def _risk(self) -> float:
         return float(np.dot(self.law, self.values))
 
-    def _masses(self, counts: Array) -> Array:
+    def _masses(self, counts: np.ndarray) -> np.ndarray:
         """Return the multinomial probability of each row of `counts`, which has the shape (samples, values)."""
-        return np.exp(_log_ways(counts) + xlogy(counts, self.law).sum(1))
+        return np.exp(_log_orderings(counts) + xlogy(counts, self.law).sum(1))
 
-    def _table(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator) -> tuple[Array, Array]:
+    def _likely_samples(
+        self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return every sample that is likely enough to matter, and the largest risk that the bound covers on each.
 
         The shapes are (samples, values), of counts, and (samples,).
         """
-        counts = _samples(setting.points, [np.arange(setting.points + 1)] * (len(self.values) - 1))
+        counts = _all_counts(setting.points, [np.arange(setting.points + 1)] * (len(self.values) - 1))
         counts = counts[self._masses(counts) > _NEGLIGIBLE * setting.delta / 2.0**setting.bits]
-        return counts, harmless_risk(under_test.on_counts(np.array(self.values), counts, setting, rng))
+        return counts, largest_covered_risk(under_test.on_counts(np.array(self.values), counts, setting, rng))
 
 
 def probe_finite(
@@ -104,39 +110,41 @@ def probe_finite(
     The bound is evaluated once, on a window of samples in which the values above the lowest have about the shares
     `centre`. Samples outside that window count as covered, so the rate can only be too low.
     """
-    points, levels, orders = setting.points, np.array(values), 1 if under_test.ignores_order else _ORDERS
+    points, levels = setting.points, np.array(values)
+    orders = 1 if under_test.ignores_order else _ORDERS
     window_size = BATCH // (_ORDERS if under_test.reads_array and points > 100 else orders)
     widths = [window_size] if len(values) == 2 else [window_size // 8, 8]
     starts = [
-        np.clip(round(at * points) - w // 2, 0, max(0, points + 1 - w)) for at, w in zip(centre, widths, strict=True)
+        np.clip(round(share * points) - width // 2, 0, max(0, points + 1 - width))
+        for share, width in zip(centre, widths, strict=True)
     ]
-    counts = _samples(points, [start + np.arange(width) for start, width in zip(starts, widths, strict=True)])
+    counts = _all_counts(points, [start + np.arange(width) for start, width in zip(starts, widths, strict=True)])
     if orders > 1 and len(values) == 2 and points <= 20:  # short samples are cheap, and their order matters most
         orders = 8 * BATCH // len(counts)
     counts = np.repeat(counts, orders, 0)
-    upper, empirical = under_test.on_counts(levels, counts, setting, rng), counts @ levels / points
-    log_ways = _log_ways(counts) - np.log(orders)
+    upper = under_test.on_counts(levels, counts, setting, rng)
+    empirical = counts @ levels / points
+    log_orderings = _log_orderings(counts) - np.log(orders)
     # E loss² is at most the highest value times the risk, so from this risk up the bound's κ is true.
     least_risk = levels[-1] / setting.terms.kappa if "kappa" in under_test.bound.needs else 0
 
-    def worst(share: float) -> Attempt:
-        harmless = harmless_risk(upper, empirical, share)
+    def probe(share: float) -> Attempt:
+        covered = largest_covered_risk(upper, empirical, share)
         # The worst risk lies just above the bound on some sample.
-        risks = np.clip(harmless * (1 + 1e-9), np.maximum(empirical, least_risk * (1 + 1e-9)), levels[-1])
+        risks = np.clip(covered * (1 + 1e-9), np.maximum(empirical, least_risk * (1 + 1e-9)), levels[-1])
         laws = _likeliest_laws(levels, counts / points, risks)
         laws[laws @ levels < least_risk] = levels == levels[-1]
-        log_likelihoods = np.where(risks > harmless, log_ways + xlogy(counts, laws).sum(1), -np.inf)
+        log_likelihoods = np.where(risks > covered, log_orderings + xlogy(counts, laws).sum(1), -np.inf)
         spread = np.linspace(0, np.flatnonzero(np.isfinite(log_likelihoods)).max(initial=0), _EVENLY_SPREAD, dtype=int)
         # Each sample proposes one law. Only the likeliest proposals, and an even spread of others, are summed in full.
         laws = laws[np.union1d(np.argsort(log_likelihoods)[-_LIKELIEST:], spread)]
-        masses = np.exp(log_ways + np.einsum("lv,sv->ls", np.log(np.maximum(laws, 1e-300)), counts))
-        chances = (masses * ((laws @ levels)[:, None] > harmless)).sum(1)
-        best = chances.argmax()
-        return Attempt(
-            FiniteProcess(values, tuple(laws[best].tolist())), setting, Chance(min(1.0, float(chances[best])))
-        )
+        masses = np.exp(log_orderings + np.einsum("lv,sv->ls", np.log(np.maximum(laws, 1e-300)), counts))
+        chances = (masses * ((laws @ levels)[:, None] > covered)).sum(1)
+        worst = chances.argmax()
+        process = FiniteProcess(values, tuple(laws[worst].tolist()))
+        return Attempt(process, setting, Chance(min(1.0, float(chances[worst]))))
 
-    return worst
+    return probe
 
 
 @dataclass(frozen=True)
@@ -147,7 +155,7 @@ class SkewedProcess(SimulatedProcess):
     rare: float
     power: float
 
-    def draw(self, rng: np.random.Generator, count: int, n: int) -> tuple[Array, Array]:
+    def draw(self, rng: np.random.Generator, count: int, n: int) -> tuple[np.ndarray, float]:
         return self.usual + (self.rare - self.usual) * rng.random((count, n)) ** self.power, self.risk
 
     @property
@@ -165,11 +173,11 @@ class SkewedProcess(SimulatedProcess):
         offset = f"{start:g} {'+' if slope > 0 else '−'} " if start else ""
         return f"the losses are independent, each {offset}{abs(slope):g}·U^{self.power:g} for a U uniform on [0, 1]"
 
-    def table(self, loss_max: float) -> dict[str, Any]:
+    def system_table(self, loss_max: float) -> dict[str, Any]:
         return {"kind": "Skewed", "usual": self.usual * loss_max, "rare": self.rare * loss_max, "power": self.power}
 
 
-def _samples(points: int, higher_counts: list[Array]) -> Array:
+def _all_counts(points: int, higher_counts: list[np.ndarray]) -> np.ndarray:
     """Return the counts, of shape (samples, values), for each way to combine these counts of the higher values.
 
     The lowest value, in column 0, takes the rest of the `points`. Combinations of more than `points` are dropped.
@@ -179,18 +187,19 @@ def _samples(points: int, higher_counts: list[Array]) -> Array:
     return counts[counts[:, 0] >= 0]
 
 
-def _log_ways(counts: Array) -> Array:
+def _log_orderings(counts: np.ndarray) -> np.ndarray:
     """Return the log of the multinomial coefficient of each row of `counts`: the number of its orders."""
     return gammaln(counts.sum(1) + 1) - gammaln(counts + 1).sum(1)
 
 
-def _likeliest_laws(values: Array, shares: Array, risks: Array) -> Array:
+def _likeliest_laws(values: np.ndarray, shares: np.ndarray, risks: np.ndarray) -> np.ndarray:
     """For each sample, return the law on `values` that has the given risk and makes the sample likeliest.
 
     That law is pᵢ = shareᵢ / (1 − λ(vᵢ − risk)). With two values the risk alone fixes it, and with three λ is found by
     bisection. `shares` and the result have the shape (samples, values), and `risks` has the shape (samples,).
     """
-    middle, above_lowest = np.zeros((len(risks), 0)), values - values[0]
+    above_lowest = values - values[0]
+    middle = np.zeros((len(risks), 0))  # the probability of the middle value, if there is one
     if len(values) == 3:
         gaps = values - risks[:, None]
         gaps /= np.maximum(gaps[:, -1:], 1e-12)  # so that λ lies in [0, 1)

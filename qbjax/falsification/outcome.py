@@ -6,7 +6,7 @@ from typing import Any
 
 from qbjax.study.spec.study_file import Study
 
-RATE = "violation rate / δ"
+RATE_LABEL = "violation rate / δ"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,13 +110,15 @@ class Falsification:
         """Return the result as the dict that `--json` prints: every attribute but `study`, and the `condition`."""
         document = {key: value for key, value in vars(self).items() if key != "study"}
         document["families"] = list(map(asdict, self.families))
-        if worst := self.counterexample or self.closest:
+        worst = self.counterexample or self.closest
+        if worst:
             document["counterexample" if self.counterexample else "closest"] = asdict(worst)
             document["condition"] = worst.condition
         return document
 
 
 def verdict_of(counterexample: Case | None) -> str:
+    """Return the verdict of a search. It is never `holds`, since no search can show that."""
     return "broken" if counterexample else "survived"
 
 
@@ -134,14 +136,16 @@ def how_often(rate: float, delta: float, interval: tuple[float, float] | None) -
 
 def ratio_text(ratio: float) -> str:
     """Format a rate over δ, with more digits near 1 so that it can be told from 1."""
-    return f"{ratio:,.0f}" if ratio >= 1000 else f"{ratio:.5g}" if 0.99 < ratio < 1.01 else f"{ratio:.3g}"
+    if ratio >= 1000:
+        return f"{ratio:,.0f}"
+    return f"{ratio:.5g}" if 0.99 < ratio < 1.01 else f"{ratio:.3g}"
 
 
-def heights(points: list[dict[str, Any]]) -> tuple[str, list[float]]:
+def plotted_quantity(points: list[dict[str, Any]]) -> tuple[str, list[float]]:
     """Return the name of the quantity to plot over a study's region, and its value at each point.
 
     Above 1, a bound fails. The quantity is the rate over δ; or the tightness, if no trial violated and all rates are 0.
     """
     if any(point["violations"] for point in points):
-        return RATE, [point["rate"] / point["delta"] for point in points]
+        return RATE_LABEL, [point["rate"] / point["delta"] for point in points]
     return "share of width needed", [math.nan if p["tightness"] is None else max(p["tightness"], 0) for p in points]

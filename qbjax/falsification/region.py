@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError, instance, number, suggestion
 from qbjax.study.spec.study_file import LIST_EACH_VALUE, TABLES, Study, with_dotted_keys
 
@@ -41,23 +40,25 @@ class Region:
             if not isinstance(ends, list | tuple) or len(ends) != 2:
                 raise InputError(f"search.{key} is {ends!r}; give the two ends of a range, such as {_EXAMPLE}")
             low = number(f"the lower end of search.{key}", ends[0])
-            ranges[key] = low, number(f"the upper end of search.{key}", ends[1], above=low)
+            high = number(f"the upper end of search.{key}", ends[1], above=low)
+            ranges[key] = low, high
         return cls(ranges)
 
-    def at(self, place: Array) -> dict[str, float]:
+    def at(self, point: np.ndarray) -> dict[str, float]:
         """Map a point of the unit cube, of shape (ranges,), to a value for each key.
 
         The values are rounded to no more digits than tell them from their neighbours.
         """
         values = {}
-        for (key, (low, high)), share in zip(self.ranges.items(), place.tolist(), strict=True):
+        for (key, (low, high)), share in zip(self.ranges.items(), point.tolist(), strict=True):
             is_wide = is_logarithmic(low, high)
             value = low * (high / low) ** share if is_wide else low + share * (high - low)
-            short = round(value, 3 - math.floor(math.log10(value if is_wide else high - low)))
-            values[key] = {0: low, 1: high}.get(share, min(max(short, low), high))
+            rounded = round(value, 3 - math.floor(math.log10(value if is_wide else high - low)))
+            exact_ends = {0: low, 1: high}
+            values[key] = exact_ends.get(share, min(max(rounded, low), high))
         return values
 
-    def spread(self, count: int, rng: np.random.Generator) -> Array:
+    def spread(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Return points of the unit cube to visit, of shape (points, ranges).
 
         The middle comes first. Then come up to 16 corners, where trouble often is, and then Sobol points, which fill

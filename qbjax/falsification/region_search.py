@@ -17,11 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.falsification.budget import Budget
 from qbjax.falsification.region import Region
-from qbjax.falsification.reproduction import trials_to_tell
+from qbjax.falsification.reproduction import trials_to_detect
 from qbjax.study.results.result import Result, doubts_of
 from qbjax.study.run.runner import run
 from qbjax.study.spec.study_file import Study, sweep_points, with_values
@@ -32,20 +31,21 @@ _SEARCHING_SHARE = 0.7
 _POINTS_FOR_A_RANGE = 16
 _LEAST_TRIALS, _LEAST_CONFIRMING_TRIALS, _MOST_CONFIRMING_TRIALS = 400, 1000, 200_000
 
-Row = dict[str, Any]
+SummaryRow = dict[str, Any]
+"""One bound in one condition, as `Result.rows` gives it."""
 
 
 class Visit(NamedTuple):
     """The result for one bound at one point of the region."""
 
-    place: Array
+    point: np.ndarray
     """The point, in the unit cube, of shape (ranges,)."""
     study: Study
     """The study with its searched and swept values fixed at that point."""
-    row: Row
+    row: SummaryRow
     """The bound's row of the summary, with `n`, `loss_max` and the `share` of its width that the bound needed."""
-    without_number: list[int]
-    """The trials in which the record was sound, and yet the bound gave no number."""
+    nan_trials: list[int]
+    """The trials in which the record was sound, and yet the bound was NaN or −∞."""
 
     @property
     def is_judged(self) -> bool:
@@ -53,7 +53,7 @@ class Visit(NamedTuple):
         return bool(self.row["failed"] < self.row["trials"] and self.row["mean_risk"] is not None)
 
     @property
-    def harm(self) -> tuple[float, float]:
+    def severity(self) -> tuple[float, float]:
         """A sort key that is largest for the worst visit: the rate over δ, and then the share of the width needed.
 
         That share guides the search where there are no violations.
@@ -77,20 +77,22 @@ class RegionSearch:
     budget: Budget
     visits: list[Visit] = field(default_factory=list)
     refusals: list[tuple[dict[str, float], InputError]] = field(default_factory=list)
-    inadmissible: list[Row] = field(default_factory=list)
+    inadmissible: list[SummaryRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     was_cut_short: bool = False
-    _has_doubted: bool = False
-    _seen: set[tuple[float, ...]] = field(default_factory=set)
+    _has_note_on_withholding: bool = False
+    _visited_values: set[tuple[float, ...]] = field(default_factory=set)
 
     def run(self) -> None:
         """Visit points spread over the region, and then random points ever nearer to the worst so far.
 
         Every point meets the same draws, so that differences between them are not noise.
         """
-        rng, size = np.random.default_rng(self.study.seed), len(self.region.ranges)
+        rng = np.random.default_rng(self.study.seed)
+        size = len(self.region.ranges)
         count = math.ceil(_POINTS_FOR_A_RANGE * size * self.budget.effort)
-        deadline, spread = self.budget.deadline_for(_SEARCHING_SHARE), self.region.spread(count + 1, rng)
+        deadline = self.budget.deadline_for(_SEARCHING_SHARE)
+        spread = self.region.spread(count + 1, rng)
         for index in range(len(spread) + count):
             if self.visits and time.monotonic() > deadline:
                 self.was_cut_short = True
@@ -100,10 +102,10 @@ class RegionSearch:
                 self._visit(spread[index])
             elif self.visits:
                 reach = 0.25 * 0.05 ** ((index - len(spread)) / count)
-                leader = max(self.visits, key=lambda visit: visit.harm).place
+                leader = max(self.visits, key=lambda visit: visit.severity).point
                 self._visit(np.clip(leader + reach * rng.standard_normal(size), 0, 1))
 
-    def confirmed(self, visit: Visit) -> Visit:
+    def confirm(self, visit: Visit) -> Visit:
         """Return the visit as measured again on the trials of another seed, which the search never saw.
 
         A visit with no violation is returned as it is. If no fresh trial is run in time, its verdict is `inconclusive`.
@@ -111,13 +113,13 @@ class RegionSearch:
         searched = visit.row
         if not searched["violations"]:
             return visit
-        needed = trials_to_tell(searched["rate"], searched["delta"], errors_at_delta=5.5)
+        needed = trials_to_detect(searched["rate"], searched["delta"], errors_at_delta=5.5)
         wanted = math.ceil(min(needed, _MOST_CONFIRMING_TRIALS)) if needed < math.inf else 0
         trials = max(visit.study.trials, _LEAST_CONFIRMING_TRIALS, wanted)
         study = replace(visit.study, seed=(visit.study.seed + 1) % 2**63, trials=trials)
         result = run(study, progress=False, max_time=max(self.budget.seconds_left / 2, self.budget.seconds / 10))
         self._keep_notes(result)
-        for _, row in _rows(result):
+        for _, row in _summary_rows(result):
             is_same = row["bound"] == searched["bound"] and row["condition"].items() <= searched["condition"].items()
             if is_same and row["trials"]:
                 row |= {"condition": searched["condition"]}
@@ -128,39 +130,42 @@ class RegionSearch:
         """Return the study at these values of the searched keys, each of which becomes a sweep of one value."""
         return replace(self.study, sweep={**self.study.sweep, **{key: [value] for key, value in values.items()}})
 
-    def _visit(self, place: Array) -> None:
+    def _visit(self, point: np.ndarray) -> None:
         """Run the study at one point of the unit cube, unless it has been run there, and record what each bound did."""
-        values = self.region.at(place)
-        if tuple(values.values()) in self._seen:
+        values = self.region.at(point)
+        if tuple(values.values()) in self._visited_values:
             return
-        self._seen.add(tuple(values.values()))
+        self._visited_values.add(tuple(values.values()))
         try:
-            points = sweep_points(study := self.study_at(values))
-            trials = max(_LEAST_TRIALS, min(study.trials, math.ceil(20 / min(point.delta for _, point in points))))
+            study = self.study_at(values)
+            conditions = sweep_points(study)
+            least_delta = min(condition.delta for _, condition in conditions)
+            trials = max(_LEAST_TRIALS, min(study.trials, math.ceil(20 / least_delta)))
             result = run(study, trials=trials, progress=False, max_time=self.budget.seconds_left / 8)
         except InputError as error:
             self.refusals.append((values, error))
             return
         self._keep_notes(result)
-        for index, row in _rows(result):
+        for index, row in _summary_rows(result):
             if row["verdict"] == "inadmissible":
                 self.inadmissible.append(row)
             elif row["trials"]:
-                without_number = _without_number(result, index, row["bound"]) if row["failed"] else []
-                self.visits.append(Visit(place, _fixed(study, points[index][0]), row, without_number))
+                nan_trials = _nan_trials(result, index, row["bound"]) if row["failed"] else []
+                label, _ = conditions[index]
+                self.visits.append(Visit(point, _fixed_at(study, label), row, nan_trials))
             else:
                 self.was_cut_short = True
 
     def _keep_notes(self, result: Result) -> None:
-        """Keep the result's notes on its plug-ins, and the first note of the search on a withheld verdict."""
+        """Keep the result's notes on its plug-ins, and the first note in the whole search on a withheld verdict."""
         self.notes += [note for condition in result.manifest["conditions"] for note in condition["notes"]]
         withheld = [doubt.note for doubts in doubts_of(result) for doubt in doubts]
-        if withheld and not self._has_doubted:
+        if withheld and not self._has_note_on_withholding:
             self.notes.append(next(note for note in result.notes() if note.endswith(withheld[0])))
-            self._has_doubted = True
+            self._has_note_on_withholding = True
 
 
-def _rows(result: Result) -> list[tuple[int, Row]]:
+def _summary_rows(result: Result) -> list[tuple[int, SummaryRow]]:
     """Return the rows of the summary as `Visit.row` holds them, each after the number of its condition."""
     rows = []
     for index, row in zip(result.summary().condition, result.rows(), strict=True):
@@ -170,7 +175,7 @@ def _rows(result: Result) -> list[tuple[int, Row]]:
     return rows
 
 
-def _largest_share(trials: pd.DataFrame, row: Row) -> float:
+def _largest_share(trials: pd.DataFrame, row: SummaryRow) -> float:
     """Return the largest share of its width that the bound needed in any trial.
 
     It guides the search where the trials are too few to give a tightness.
@@ -182,16 +187,15 @@ def _largest_share(trials: pd.DataFrame, row: Row) -> float:
         return float(np.fmax.reduce(needed_share(*ends), initial=-math.inf))
 
 
-def _without_number(result: Result, condition: int, bound: str) -> list[int]:
+def _nan_trials(result: Result, condition: int, bound: str) -> list[int]:
     """Return the trials whose empirical and true risks are finite, but whose bound is NaN or −∞."""
     trials = result.trials()
     is_sound = np.isfinite(trials[[f"{bound}.empirical", f"{bound}.risk"]]).all(axis=1)
-    return list(
-        map(int, trials.trial[(trials.condition == condition) & is_sound & ~(trials[f"{bound}.upper"] > -np.inf)])
-    )
+    has_number = trials[f"{bound}.upper"] > -np.inf
+    return trials.trial[(trials.condition == condition) & is_sound & ~has_number].tolist()
 
 
-def _fixed(study: Study, label: dict[str, Any]) -> Study:
+def _fixed_at(study: Study, label: dict[str, Any]) -> Study:
     """Return the study with the values in `label` fixed, and with no [search] table.
 
     Kinds stay swept, since a table may hold keys that only another of its kinds takes.

@@ -1,6 +1,7 @@
 """Turning a counterexample into a coverage study that reproduces it."""
 
 import math
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +12,17 @@ PLUGIN = Path(__file__).parent / "plugins/loss_processes.py"
 
 _MOST_MODEL_BITS = 10
 _LEAST_TRIALS, _MOST_TRIALS = 1000, 2_000_000
-_QUICK_VALUES, _MOST_VALUES = 10**8, 4 * 10**9
+_QUICK_LOSSES, _MOST_LOSSES = 10**8, 4 * 10**9
 _SURE_ERRORS = 4.5
+
+
+class Difficulty(IntEnum):
+    """How hard it is for a study to show that a rate is over δ."""
+
+    QUICK = 0
+    MANY_TRIALS = 1
+    MINUTES = 2
+    IMPRACTICAL = 3
 
 
 class Reproduction(NamedTuple):
@@ -21,35 +31,39 @@ class Reproduction(NamedTuple):
     models: int
     """How many of the 2ᴷ models are simulated."""
     trials: int
-    difficulty: int
-    """0 if the rate is plainly over δ, 1 if seeing that takes many trials, 2 if it takes minutes, 3 if no study can."""
+    difficulty: Difficulty
 
     @property
     def is_quick(self) -> bool:
-        return self.difficulty == 0
+        return self.difficulty == Difficulty.QUICK
 
     @property
     def is_measurable(self) -> bool:
-        return self.difficulty < 3
+        return self.difficulty < Difficulty.IMPRACTICAL
 
 
 def plan_reproduction(attempt: Attempt) -> Reproduction:
     """Plan a study with enough trials that its verdict is `violated` on all but about one seed in 100,000.
 
-    If no practical study has so many, the plan is a small one of difficulty 3.
+    If no practical study has so many, the plan is a small one, marked `IMPRACTICAL`.
     """
     setting = attempt.setting
-    bits, delta = min(setting.bits, _MOST_MODEL_BITS), setting.delta
+    bits = min(setting.bits, _MOST_MODEL_BITS)
     rate = any_model(attempt.chance.limits(1e-3)[0], bits)
-    needed = trials_to_tell(rate, delta, errors_at_delta=2)
-    values = max(needed, _LEAST_TRIALS) * max(setting.n, 128) * 2**bits
-    if needed > _MOST_TRIALS or values > _MOST_VALUES:
-        return Reproduction(1 if setting.n > 1000 else 2**bits, _LEAST_TRIALS, 3)
-    difficulty = 2 if values > _QUICK_VALUES else 1 if needed > 2 * _LEAST_TRIALS else 0
+    needed = trials_to_detect(rate, setting.delta, errors_at_delta=2)
+    simulated_losses = max(needed, _LEAST_TRIALS) * max(setting.n, 128) * 2**bits
+    if needed > _MOST_TRIALS or simulated_losses > _MOST_LOSSES:
+        return Reproduction(1 if setting.n > 1000 else 2**bits, _LEAST_TRIALS, Difficulty.IMPRACTICAL)
+    if simulated_losses > _QUICK_LOSSES:
+        difficulty = Difficulty.MINUTES
+    elif needed > 2 * _LEAST_TRIALS:
+        difficulty = Difficulty.MANY_TRIALS
+    else:
+        difficulty = Difficulty.QUICK
     return Reproduction(2**bits, math.ceil(max(needed, 1) / _LEAST_TRIALS) * _LEAST_TRIALS, difficulty)
 
 
-def trials_to_tell(rate: float, delta: float, *, errors_at_delta: float) -> float:
+def trials_to_detect(rate: float, delta: float, *, errors_at_delta: float) -> float:
     """Return how many trials make it all but sure that the measured rate is `errors_at_delta` standard errors over δ.
 
     `rate` is the true rate. If it is not over δ, the result is infinite.
@@ -64,11 +78,9 @@ def study_table(attempt: Attempt, entry: Any, bound: Bound) -> dict[str, Any]:
     Model j predicts coordinate j of x, and y is 0. So its squared error is its own copy of the process. `entry` is the
     bound as the study is to list it.
     """
-    setting, reproduction, system = (
-        attempt.setting,
-        plan_reproduction(attempt),
-        attempt.process.table(attempt.setting.loss_max),
-    )
+    setting = attempt.setting
+    reproduction = plan_reproduction(attempt)
+    system = attempt.process.system_table(setting.loss_max)
     table: dict[str, Any] = {
         "n": setting.n,
         "delta": setting.delta,
@@ -82,6 +94,9 @@ def study_table(attempt: Attempt, entry: Any, bound: Bound) -> dict[str, Any]:
     }
     if bound.is_held_out:  # one pair is enough to choose the only model
         table |= {"n": setting.n + 1, "training": 1 / (setting.n + 1), "epsilon": 0, "event": "fitted"}
-    if (horizon := int(setting.terms.horizon)) > 1:
+    horizon = int(setting.terms.horizon)
+    if horizon > 1:
         table |= {"n": setting.n + horizon - 1, "horizon": horizon}
-    return table | ({"kappa": max(1.0, setting.terms.kappa)} if "kappa" in bound.needs else {})
+    if "kappa" in bound.needs:
+        table["kappa"] = max(1.0, float(setting.terms.kappa))
+    return table

@@ -20,7 +20,7 @@ from qbjax.study.run.schedule import Clock
 from qbjax.study.spec.plugins import Plugins, is_plugin
 from qbjax.study.spec.study_file import Study, StudyLike, load_study, with_seed
 
-_SECONDS = 40
+_DEFAULT_SECONDS = 40
 
 
 def falsify(
@@ -79,12 +79,12 @@ def falsify(
 
     >>> def too_narrow(losses, terms):
     ...     return losses.mean() + terms.loss_max * (terms.log_term / (4 * terms.size)) ** 0.5
-    >>> found = falsify(too_narrow, families=["two values"])
-    >>> found.verdict, found.counterexample.exact
+    >>> result = falsify(too_narrow, families=["two values"])
+    >>> result.verdict, result.counterexample.exact
     ('broken', True)
     """
     effort = number("effort", effort, above=0, most=1000)
-    seconds = Clock(max_time).limit or _SECONDS * max(1.0, effort)
+    seconds = Clock(max_time).limit or _DEFAULT_SECONDS * max(1.0, effort)
     folder = None if out is None else path_of("out", out)
     is_file = isinstance(subject, PathLike) or (isinstance(subject, str) and subject.lower().endswith(".toml"))
 
@@ -99,11 +99,13 @@ def falsify(
         if isinstance(subject, str) and not is_plugin(subject) and subject not in BOUNDS:
             raise InputError(f"cannot falsify {subject!r}; {suggestion(subject, BOUNDS)}, my.py:name or STUDY.toml")
         names = FAMILIES if families is None else instance("families", families, list | tuple, "a list of names")
+        if assume is not None:
+            choice("assume", assume, ("independent",))
         return falsify_bound(
             subject,
             plugins,
             [FAMILIES[choice("an entry of families", name, FAMILIES)] for name in dict.fromkeys(map(str, names))],
-            assumes_independence=assume is not None and bool(choice("assume", assume, ("independent",))),
+            assumes_independence=assume is not None,
             delta=None if delta is None else number("delta", delta, least=1e-30, below=1),
             seed=integer("seed", 0 if seed is None else seed, least=0, most=2**64 - 1),
             budget=budget,

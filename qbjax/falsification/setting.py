@@ -35,19 +35,19 @@ class Setting(NamedTuple):
         spacing: int = 1,
         beta: float = 0,
         leftover: bool = False,
-        **known: float,
+        **true_terms: float,
     ) -> Self:
         """Build the setting with the shortest record that gives the bound the effective sample size `size`.
 
         Args:
             beta: the mixing coefficient β of the process at the lag `spacing`.
             leftover: take the longest such record instead, which ends in points that the bound cannot use.
-            known: any further fields of `Terms` that are true of the process, such as `kappa`.
+            true_terms: any further fields of `Terms` that are true of the process, such as `kappa`.
         """
         n = record_length(bound, size + leftover, spacing) - leftover
         terms = bound.terms(n=n, bits=bits, loss_max=loss_max, delta=delta, spacing=spacing, beta=beta)
-        terms = terms._replace(**known)
-        return cls(n, terms.spacing, bits, delta, loss_max, terms, bound.selection(n, spacing))
+        terms = terms._replace(**true_terms)
+        return cls(n, int(terms.spacing), bits, delta, loss_max, terms, bound.selection(n, spacing))
 
     @property
     def points(self) -> int:
@@ -55,8 +55,8 @@ class Setting(NamedTuple):
         return len(range(self.n)[self.used])
 
     @property
-    def oddness(self) -> tuple[float, ...]:
-        """A sort key that is least for the numbers that a reader would try first: spacing 1, M = 1, K = 0, δ = 0.05."""
+    def unusualness(self) -> tuple[float, ...]:
+        """A sort key that is least for the plainest numbers: spacing 1, M = 1, K = 0 and δ = 0.05."""
         return self.spacing, abs(math.log(self.loss_max)), self.bits, abs(math.log(self.delta / 0.05))
 
 

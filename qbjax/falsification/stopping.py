@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qbjax.arrays import Array
-from qbjax.falsification.attempt import Attempt, Chance, Probe, harmless_risk
+from qbjax.falsification.attempt import Attempt, Chance, Probe, largest_covered_risk
 from qbjax.falsification.bound_under_test import BoundUnderTest
 from qbjax.falsification.setting import Setting
 from qbjax.falsification.simulation import TwoValuedProcess, upper_by_count
@@ -29,21 +28,28 @@ class StoppingProcess(TwoValuedProcess):
 
     risk = 0.0
 
-    def draw(self, rng: np.random.Generator, count: int, n: int) -> tuple[Array, Array]:
-        is_high, times = rng.random((count, n)) < self.heads, np.arange(1, n + 1)
+    def draw(self, rng: np.random.Generator, count: int, n: int) -> tuple[np.ndarray, np.ndarray]:
+        is_high = rng.random((count, n)) < self.heads
+        times = np.arange(1, n + 1)
         stops_now = times >= np.array([*self.stops, n])[np.minimum(is_high.cumsum(1), len(self.stops))]
         tosses = np.where(stops_now, times, n).min(1)
         return self.values[1] * (is_high & (times <= tosses[:, None])), self.values[1] * self.heads * tosses / n
 
-    def chance(self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator, care: int = 1) -> Chance:
+    def chance(
+        self, under_test: BoundUnderTest, setting: Setting, rng: np.random.Generator, draws_factor: int = 1
+    ) -> Chance:
         if under_test.reads_array:
-            return super().chance(under_test, setting, rng, care)
+            return super().chance(under_test, setting, rng, draws_factor)
         return Chance(self.chance_of_stopping(setting.n), is_exact=True)
 
     def chance_of_stopping(self, n: int) -> float:
         """Return the exact probability that the rule fires within n tosses, by a recursion on the count of heads."""
-        stops, still_tossing, stopped = np.array(self.stops), np.eye(1, len(self.stops)).ravel(), 0.0
-        for tosses in range(1, n + 1 if self.stops else 0):
+        if not self.stops:
+            return 0.0
+        stops = np.array(self.stops)
+        still_tossing = np.eye(1, len(stops)).ravel()  # the probability of each count of heads, with no stop yet
+        stopped = 0.0
+        for tosses in range(1, n + 1):
             still_tossing = np.convolve(still_tossing, [1 - self.heads, self.heads])[:-1]
             stopped += still_tossing.sum(where=stops <= tosses)
             still_tossing[stops <= tosses] = 0
@@ -52,12 +58,14 @@ class StoppingProcess(TwoValuedProcess):
     def describe(self, loss_max: float) -> str:
         high = f"{self.values[1] * loss_max:g}"
         rules = [f"at step {stop} if {count} have been {high}" for count, stop in enumerate(self.stops[:2])]
-        listed = ", ".join(rules or ["never"]) + ", and so on, as the study's `stops` lists" * (len(self.stops) > 2)
+        listed = ", ".join(rules or ["never"])
+        if len(self.stops) > 2:
+            listed += ", and so on, as the study's `stops` lists"
         return (
             f"each loss is {high} with probability {self.heads:g}, and else 0, until they turn to 0 for good: {listed}"
         )
 
-    def table(self, loss_max: float) -> dict[str, Any]:
+    def system_table(self, loss_max: float) -> dict[str, Any]:
         return {"kind": "Stopping", "high": self.values[1] * loss_max, "heads": self.heads, "stops": list(self.stops)}
 
 
@@ -73,12 +81,11 @@ def probe_stopping(
     highs = np.arange(min(n, int(n * heads) + 1) + 1)
     upper = upper_by_count(under_test, values, highs, setting, rng)
 
-    def worst(share: float) -> Attempt:
-        harmless_tosses = harmless_risk(upper, high * highs / n, share) * n / (high * heads)
-        stops = np.clip(harmless_tosses, 0, n).astype(int) + 1
-        process = StoppingProcess(
-            values, heads, tuple(stops[: np.flatnonzero(stops <= n).max(initial=-1) + 1].tolist())
-        )
+    def probe(share: float) -> Attempt:
+        covered_tosses = largest_covered_risk(upper, high * highs / n, share) * n / (high * heads)
+        stops = np.clip(covered_tosses, 0, n).astype(int) + 1
+        last_reachable = np.flatnonzero(stops <= n).max(initial=-1)
+        process = StoppingProcess(values, heads, tuple(stops[: last_reachable + 1].tolist()))
         return Attempt(process, setting, Chance(process.chance_of_stopping(n)))
 
-    return worst
+    return probe

@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 from qbjax.bounds import BOUNDS
 from qbjax.errors import InputError, instance
 from qbjax.falsification import Falsification
-from qbjax.falsification.outcome import RATE, heights
+from qbjax.falsification.outcome import RATE_LABEL, plotted_quantity
 from qbjax.falsification.region import is_logarithmic
 from qbjax.plots.style import GREY, Width, colours, house_style, inches_of, literal, told_apart, wrapped
 
 _COLUMNS = 3
 
-Point = dict[str, Any]
+PlottedPoint = dict[str, Any]
 """An entry of `Falsification.points`, which is one bound at one point, with the value to plot added as `height`."""
 
 
@@ -37,9 +37,10 @@ def search_figure(found: Falsification, *, width: Width | None = None) -> Figure
     """
     if not instance("found", found, Falsification, "what falsify returned").ranges:
         raise InputError("found is the search of a bound, which has no region; falsify a study")
-    keys, (quantity, values) = list(found.ranges), heights(found.points)
+    keys = list(found.ranges)
+    quantity, values = plotted_quantity(found.points)
     points = [point | {"height": height} for point, height in zip(found.points, values, strict=True)]
-    panels = len(keys) + (len(keys) > 1)
+    panels = len(keys) + 1 if len(keys) > 1 else 1
     inches = 2.6 + 3.2 * min(panels, _COLUMNS) if width is None else inches_of(width)
     columns = min(panels, _COLUMNS, max(1, int(inches / 3)))
     rows = -(-panels // columns)
@@ -52,32 +53,33 @@ def search_figure(found: Falsification, *, width: Width | None = None) -> Figure
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=min(1 + columns, int(inches / 2.8))
     )
-    remark = "" if quantity == RATE else ", with no violation in any trial"
+    remark = "" if quantity == RATE_LABEL else ", with no violation in any trial"
     figure.suptitle(wrapped(f"{Path(found.subject).name}: {found.verdict}{remark}", 0.8 * inches), fontsize=10)
     return figure
 
 
-def _draw_profile(ax: Axes, found: Falsification, points: list[Point], key: str, quantity: str) -> None:
+def _draw_profile(ax: Axes, falsification: Falsification, points: list[PlottedPoint], key: str, quantity: str) -> None:
     """Plot each bound's `quantity` against the searched key `key`, with a star at a confirmed counterexample.
 
     If no other key varies, the points are joined into a curve, and a rate gets its 95% band.
     """
-    # For a study, `found.families` has an entry for each bound. A user's function that has the name of a built-in bound
-    # must not take its colour.
-    user_functions = {getattr(getattr(entry, "function", entry), "__name__", "") for entry in found.study.bounds or ()}
+    bounds = falsification.families  # for a study, there is an entry for each bound
+    # A user's function that has the name of a built-in bound must not take its colour.
+    user_functions = {
+        getattr(getattr(entry, "function", entry), "__name__", "") for entry in falsification.study.bounds or ()
+    }
     shades = colours(
-        {bound.name: bound.name if bound.name in BOUNDS.keys() - user_functions else None for bound in found.families}
+        {bound.name: bound.name if bound.name in BOUNDS.keys() - user_functions else None for bound in bounds}
     )
-    label_inches = max(1.6, ax.figure.bbox.width / ax.figure.dpi / (2 * max(2, len(found.families))) - 0.4)
-    names = told_apart(dict(enumerate(bound.name for bound in found.families)), label_inches)
-    for family, name in zip(found.families, names.values(), strict=True):
-        bound_points = sorted((p for p in points if p["bound"] == family.name), key=lambda p: p["condition"][key])
-        values, is_curve = (
-            [p["condition"][key] for p in bound_points],
-            all(len(p["condition"]) == 1 for p in bound_points),
-        )
+    label_inches = max(1.6, ax.figure.bbox.width / ax.figure.dpi / (2 * max(2, len(bounds))) - 0.4)
+    names = told_apart(dict(enumerate(bound.name for bound in bounds)), label_inches)
+    for bound, name in zip(bounds, names.values(), strict=True):
+        bound_points = sorted((p for p in points if p["bound"] == bound.name), key=lambda p: p["condition"][key])
+        values = [p["condition"][key] for p in bound_points]
+        is_curve = all(len(p["condition"]) == 1 for p in bound_points)
+        shade = shades[bound.name]
         # Matplotlib leaves out of the legend any label that starts with an underscore.
-        shade, label = shades[family.name], f"{name}: {family.verdict}".lstrip("_")
+        label = f"{name}: {bound.verdict}".lstrip("_")
         ax.plot(
             values,
             [p["height"] for p in bound_points],
@@ -87,10 +89,11 @@ def _draw_profile(ax: Axes, found: Falsification, points: list[Point], key: str,
             label=label,
             clip_on=False,
         )
-        if is_curve and quantity == RATE:
+        if is_curve and quantity == RATE_LABEL:
             low, high = ([p[end] / p["delta"] for p in bound_points] for end in ("ci_low", "ci_high"))
             ax.fill_between(values, low, high, color=shade, alpha=0.15, linewidth=0)
-    if (worst := found.counterexample) and worst.condition and worst.rate:
+    worst = falsification.counterexample
+    if worst and worst.condition and worst.rate:
         star: dict[str, Any] = {
             "marker": "*",
             "s": 170,
@@ -101,35 +104,42 @@ def _draw_profile(ax: Axes, found: Falsification, points: list[Point], key: str,
         }
         ax.scatter(worst.condition[key], worst.rate / worst.delta, label="confirmed on fresh trials", **star)
     ax.axhline(1, color="black", linestyle="--", linewidth=1, label="above this a bound fails")
-    ax.set(xlabel=literal(key, 2), ylabel=quantity, xscale=_scale(found, key), ylim=(0, None), xlim=found.ranges[key])
+    ax.set(
+        xlabel=literal(key, 2),
+        ylabel=quantity,
+        xscale=_scale(falsification, key),
+        ylim=(0, None),
+        xlim=falsification.ranges[key],
+    )
     ax.grid()
 
 
-def _draw_map(ax: Axes, found: Falsification, points: list[Point], quantity: str) -> None:
+def _draw_map(ax: Axes, falsification: Falsification, points: list[PlottedPoint], quantity: str) -> None:
     """Scatter the searched points over the first two ranges, each coloured by the highest `quantity` of any bound."""
-    first, second, *_ = found.ranges
+    first, second, *_ = falsification.ranges
     points = sorted(points, key=lambda point: point["height"])  # the worst bound of each point is drawn last
-    point_heights, top = [point["height"] for point in points], max([2, *(point["height"] for point in points)])
+    heights = [point["height"] for point in points]
+    top = max([2, *heights])
     x_values, y_values = ([point["condition"][key] for point in points] for key in (first, second))
     dots = ax.scatter(
         x_values,
         y_values,
-        c=point_heights,
+        c=heights,
         cmap="RdBu_r",
         norm=TwoSlopeNorm(1, 0, top),
         s=45,
         edgecolor=GREY,
         linewidth=0.4,
     )
-    ax.update_datalim(list(zip(found.ranges[first], found.ranges[second], strict=True)))
+    ax.update_datalim(list(zip(falsification.ranges[first], falsification.ranges[second], strict=True)))
     ax.set(
         xlabel=literal(first, 1.8),
         ylabel=literal(second, 1.5),
-        xscale=_scale(found, first),
-        yscale=_scale(found, second),
+        xscale=_scale(falsification, first),
+        yscale=_scale(falsification, second),
     )
     ax.figure.colorbar(dots, ax=ax, label=f"highest {quantity}", ticks=[0, 0.5, 1, (1 + top) / 2, top], format="%.3g")
 
 
-def _scale(found: Falsification, key: str) -> str:
-    return "log" if is_logarithmic(*found.ranges[key]) else "linear"
+def _scale(falsification: Falsification, key: str) -> str:
+    return "log" if is_logarithmic(*falsification.ranges[key]) else "linear"

@@ -10,17 +10,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from qbjax.mixing import chain_beta, chain_correlation
 
-Array = Any
 Step = tuple[Any, tuple[Array, Array]]
+"""What a simulator's `step` returns: its next state, and the pair (x, y)."""
 Predict = Callable[[Array], Array]
 Loss = Callable[[Array, Array], Array]
 
 
 class Readers:
-    """As many of a class of 2^total_bits models as are simulated."""
+    """A class of 2^total_bits models, of which the first `models` are simulated. Model j predicts x[j]."""
 
     def __init__(self, models: int, total_bits: int) -> None:
         self.models, self.total_bits = models, total_bits
@@ -53,7 +54,7 @@ class Finite:
         return 0.0
 
     def risk(self, predict: Predict, loss: Loss) -> Array:
-        return _own(jnp.full(self.models, (self.law * self.values).sum()), predict, loss)
+        return _risk_of_model(jnp.full(self.models, (self.law * self.values).sum()), predict, loss)
 
     def conditional_risk(self, state: Array, predict: Predict, loss: Loss) -> Array:
         return self.risk(predict, loss)
@@ -74,13 +75,16 @@ class Skewed:
         return state, _pair(self.usual + (self.rare - self.usual) * noise**self.power)
 
     def risk(self, predict: Predict, loss: Loss) -> Array:
-        return _own(jnp.full(self.models, self.usual + (self.rare - self.usual) / (self.power + 1)), predict, loss)
+        return _risk_of_model(
+            jnp.full(self.models, self.usual + (self.rare - self.usual) / (self.power + 1)), predict, loss
+        )
 
 
 class Chain:
     """In state s of a Markov chain with the stationary `law`, the loss is values[1] with probability heads[s].
 
-    `lag` independent chains take turns, so a loss depends only on those a multiple of `lag` steps away.
+    `lag` independent chains take turns, so a loss depends only on those a multiple of `lag` steps away. The
+    simulator's state is a `queue` of their states, of shape (lag, models), with the chain that moves next in front.
     """
 
     burn_in, mixing = 0, "exact"
@@ -94,7 +98,7 @@ class Chain:
         lag: int,
         models: int,
     ) -> None:
-        self.values, self.transition, self.heads = (np.array(given, float) for given in (values, transition, heads))
+        self.values, self.transition, self.heads = (np.array(each, float) for each in (values, transition, heads))
         self.law, self.lag, self.models = np.array(law, float), lag, models
 
     def initial(self, key: Array) -> Array:
@@ -103,25 +107,25 @@ class Chain:
     def noise(self, key: Array, steps: int) -> Array:
         return jax.random.uniform(key, (steps, 2, self.models))
 
-    def step(self, waiting: Array, noise: Array) -> Step:
-        state = _pick(jnp.asarray(self.transition)[waiting[0]], noise[0])
+    def step(self, queue: Array, noise: Array) -> Step:
+        state = _pick(jnp.asarray(self.transition)[queue[0]], noise[0])
         losses = jnp.where(noise[1] < jnp.asarray(self.heads)[state], self.values[1], self.values[0])
-        return jnp.concatenate([waiting[1:], state[None]]), _pair(losses)
+        return jnp.concatenate([queue[1:], state[None]]), _pair(losses)
 
     def beta(self, lag: int) -> float:
-        """Exact for one chain, and at most the sum for several."""
+        """Return β at this lag. It is exact for one chain, and for several it is the sum, which is an upper bound."""
         return min(1.0, self.lag * self.models * chain_beta(self.transition, -(-lag // self.lag)))
 
     def maximal_correlation(self, lag: int) -> float:
         return chain_correlation(self.transition, lag // self.lag)
 
     def risk(self, predict: Predict, loss: Loss) -> Array:
-        return _own(jnp.full(self.models, self._mean_loss(self.law)), predict, loss)
+        return _risk_of_model(jnp.full(self.models, self._mean_loss(self.law)), predict, loss)
 
-    def conditional_risk(self, waiting: Array, predict: Predict, loss: Loss) -> Array:
-        return _own(self._mean_loss(jnp.asarray(self.transition)[waiting[0]]), predict, loss)
+    def conditional_risk(self, queue: Array, predict: Predict, loss: Loss) -> Array:
+        return _risk_of_model(self._mean_loss(jnp.asarray(self.transition)[queue[0]]), predict, loss)
 
-    def _mean_loss(self, law: Array) -> Array:
+    def _mean_loss(self, law: Array | np.ndarray) -> Array:
         return self.values[0] + (law * self.heads).sum(-1) * (self.values[1] - self.values[0])
 
 
@@ -137,7 +141,7 @@ class Stopping:
     noise = Finite.noise
 
     def initial(self, key: Array) -> tuple[Array, Array]:
-        """Each model's tosses and heads so far."""
+        """Return the state at the start. It counts each model's tosses and heads so far."""
         return jnp.zeros(self.models, jnp.int32), jnp.zeros(self.models, jnp.int32)
 
     def step(self, state: tuple[Array, Array], noise: Array) -> Step:
@@ -146,11 +150,11 @@ class Stopping:
         return (state[0] + goes_on, state[1] + is_high), _pair(self.high * is_high)
 
     def risk(self, predict: Predict, loss: Loss) -> Array:
-        """It has no stationary law but that of zeros."""
+        """Return the stationary risk, which is 0, as the only stationary law is that of zeros."""
         return jnp.zeros(())
 
     def conditional_risk(self, state: tuple[Array, Array], predict: Predict, loss: Loss) -> Array:
-        return _own(self.high * self.heads * self._goes_on(*state), predict, loss)
+        return _risk_of_model(self.high * self.heads * self._goes_on(*state), predict, loss)
 
     def _goes_on(self, tosses: Array, heads: Array) -> Array:
         return tosses < jnp.asarray(self.stops)[jnp.minimum(heads, len(self.stops) - 1)]
@@ -175,7 +179,7 @@ class Drifting:
 
     def conditional_risk(self, time: Array, predict: Predict, loss: Loss) -> Array:
         mean = self.values[0] + self._heads_at(time) * (self.values[1] - self.values[0])
-        return _own(jnp.full(self.models, mean), predict, loss)
+        return _risk_of_model(jnp.full(self.models, mean), predict, loss)
 
     def _heads_at(self, time: Array) -> Array:
         return jnp.where(time < self.change, self.heads[0], self.heads[1])
@@ -200,20 +204,22 @@ class Held:
         return (phase, losses), _pair(losses)
 
     def forecast_risk(self, state: tuple[Array, Array], predict: Predict, loss: Loss, steps: int) -> Array:
-        """If the horizon is at least as long as a loss is held."""
+        """Return the risk of a forecast. It is right only if the horizon is at least as long as a loss is held."""
         mean = self.values[0] + self.heads * (self.values[1] - self.values[0])
-        return _own(jnp.full(self.models, mean), predict, loss)
+        return _risk_of_model(jnp.full(self.models, mean), predict, loss)
 
 
-def _pick(law: Array, uniform: Array) -> Array:
+def _pick(law: Array | np.ndarray, uniform: Array) -> Array:
+    """Turn uniform draws into indices that have the probabilities on the last axis of `law`."""
     return (uniform[..., None] >= jnp.cumsum(law, -1)[..., :-1]).sum(-1)
 
 
 def _pair(losses: Array) -> tuple[Array, Array]:
+    """Return the (x, y) on which each model has its entry of `losses` as its squared error."""
     return jnp.sqrt(losses), jnp.zeros(())
 
 
-def _own(means: Array, predict: Predict, loss: Loss) -> Array:
-    """Of a mean loss for each model, that of the one which predicts."""
+def _risk_of_model(means: Array, predict: Predict, loss: Loss) -> Array:
+    """Pick, from the mean losses of all the models, that of the model behind `predict`."""
     x, y = _pair(means)
     return loss(y, predict(x))
