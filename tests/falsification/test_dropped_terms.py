@@ -17,10 +17,10 @@ RERUN = ["holdout_without_mixing", "refit_without_delta", "gap_without_spacing",
 @pytest.mark.parametrize("name", DROPPED)
 def test_each_is_broken(name):
     family = FAMILY.get(name.rpartition("_")[2], "sticky chains")
-    found = qbjax.falsify(f"{SUSPECTS}/dropped.py:{name}", families=[family], effort=0.3)
-    assert found.verdict == "broken" and found.counterexample.exact and found.failure is None
+    result = qbjax.falsify(f"{SUSPECTS}/dropped.py:{name}", families=[family], effort=0.3)
+    assert result.verdict == "broken" and result.counterexample.exact and result.failure is None
     if name in [*RERUN, "martingale_without_horizon"]:
-        assert_a_study_shows(found)
+        assert_a_study_shows(result)
 
 
 @pytest.mark.long
@@ -33,12 +33,12 @@ def test_drifting_coins_break_a_bound_that_trusts_the_latest_losses():
         return qbjax.falsify(qbjax.bounds.Bound(latest_half, needs="independence", **declared), effort=0.1)
 
     assert falsified().verdict == "survived"
-    found = falsified(allows="non-stationary")
-    assert [family.name for family in found.families if family.counterexample] == ["drifting coins"]
-    assert qbjax.run(found.study).rows()[0]["verdict"] == "violated"
+    result = falsified(allows="non-stationary")
+    assert [family.name for family in result.families if family.counterexample] == ["drifting coins"]
+    assert qbjax.run(result.study).rows()[0]["verdict"] == "violated"
 
 
-def assert_a_study_shows(found):
-    (row,) = qbjax.run(found.study).rows()
+def assert_a_study_shows(result):
+    (row,) = qbjax.run(result.study).rows()
     assert row["verdict"] == "violated" and row["failed"] == row["undecided"] == 0
-    assert binomtest(row["violations"], row["trials"], found.counterexample.rate).pvalue > FALSE_ALARM
+    assert binomtest(row["violations"], row["trials"], result.counterexample.rate).pvalue > FALSE_ALARM

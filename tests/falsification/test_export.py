@@ -8,6 +8,7 @@ from scipy import stats
 
 import qbjax
 from qbjax.bounds import BOUNDS
+from qbjax.cli.falsify import falsify as falsify_command
 from qbjax.falsification import chains
 from qbjax.falsification.attempt import Attempt, Chance
 from qbjax.falsification.reproduction import study_table
@@ -57,8 +58,8 @@ def test_the_study_pays_for_mixing_as_the_search_did():
 
 
 def test_a_rate_too_small_to_measure_is_said_to_be(tmp_path):
-    found = qbjax.falsify(f"{SUSPECTS}/false.py:kl_short_of_budget", delta=1e-9, out=tmp_path, **QUICK)
-    assert found.verdict == "broken" and "No study" in found.notes[0]
+    result = qbjax.falsify(f"{SUSPECTS}/false.py:kl_short_of_budget", delta=1e-9, out=tmp_path, **QUICK)
+    assert result.verdict == "broken" and "No study" in result.notes[0]
     assert "No study" in (tmp_path / "study.toml").read_text(encoding="utf-8")
 
 
@@ -89,14 +90,17 @@ def test_the_folder_may_be_used_again_but_nothing_of_a_users_is_lost(tmp_path):
 @pytest.mark.slow
 def test_the_command(tmp_path):
     (tmp_path / "my.py").write_text("print('loaded')\nbound = lambda losses, terms: losses.mean()\n")
-    done = cli(
-        "falsify", "my.py:bound", "--assume", "independent", "--effort", 0.02, "--json", "--out", "o", cwd=tmp_path
-    )
+    flags = ["--assume", "independent", "--delta", "0.1", "--effort", "0.02", "--json", "--out", "o"]
+    done = cli("falsify", "my.py:bound", *flags, cwd=tmp_path)
     document = json.loads(done.stdout, parse_constant=lambda name: 1 / 0)
     assert (done.returncode, document["verdict"], len(document["families"])) == (1, "broken", 3)
     keys = {"description", "n", "total_bits", "delta", "loss_max", "spacing", "rate", "exact", "ci_low", "ci_high"}
     assert keys <= document["counterexample"].keys() and "wrote o/study.toml" in done.stderr
-
-    done = cli("falsify", "iid", "--effort", 0.02, "--delta", 0.1)
-    assert done.returncode == 0 and all(text in done.stdout for text in ("SURVIVED", "δ = 0.1", "could shrink"))
+    assert document["counterexample"]["delta"] == 0.1
     assert cli("falsify", "nothing.py:bound").returncode == 2
+
+
+def test_the_command_on_a_bound_that_survives(capsys):
+    falsify_command("iid", effort=0.02, delta=0.1)  # any exit status but 0 would be raised
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("SURVIVED", "δ = 0.1", "could shrink"))

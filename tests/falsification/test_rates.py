@@ -1,5 +1,6 @@
 """The rates that `falsify` computes, against published values, brute force and simulation."""
 
+from functools import cache
 from itertools import product
 
 import jax.numpy as jnp
@@ -9,13 +10,14 @@ from scipy import stats
 
 from qbjax.bounds import Bound
 from qbjax.falsification import chains
-from qbjax.falsification.attempt import Attempt, Chance
+from qbjax.falsification.attempt import Attempt, Chance, largest_covered_risk
 from qbjax.falsification.bound_under_test import BoundUnderTest
 from qbjax.falsification.independent import FiniteProcess, probe_finite
 from qbjax.falsification.setting import Setting
 from qbjax.falsification.stopping import probe_stopping
 from qbjax.study.spec.listed_bounds import named_bound
 from qbjax.study.spec.plugins import Plugins
+from qbjax.study.trial.verdict import VIOLATED, judge
 from tests.support import FALSE_ALARM, SUSPECTS, assert_mean
 
 COIN = 0.0, 1.0
@@ -26,7 +28,9 @@ def rng():
     return np.random.default_rng(0)
 
 
+@cache
 def bound_under_test(entry):
+    """Each is built once, since its compiled programs are its own."""
     name, bound = named_bound(entry, Plugins(SUSPECTS))
     return BoundUnderTest(bound, name)
 
@@ -76,9 +80,9 @@ def test_the_worst_law_is_as_bad_as_any_on_a_grid(rng, values, centre):
     sequences = np.array(list(product(range(len(values)), repeat=5)))
     violates = np.array(values)[sequences].mean(1) + 0.3 / 5**0.5 < (laws @ values)[:, None] * (1 - 2e-4)
     on_grid = (laws[:, sequences].prod(2) * violates).sum(1).max()
-    found = probe_finite(under_test, setting, rng, values, centre)(1)
-    assert found.rate >= 0.97 * on_grid
-    assert found.rate == pytest.approx(found.process.chance(under_test, setting, rng).value)
+    attempt = probe_finite(under_test, setting, rng, values, centre)(1)
+    assert attempt.rate >= 0.97 * on_grid
+    assert attempt.rate == pytest.approx(attempt.process.chance(under_test, setting, rng).value)
 
 
 @pytest.mark.parametrize(("lag", "points", "stride"), [(1, 6, 1), (1, 3, 3), (2, 7, 1), (4, 4, 2), (3, 4, 2)])
@@ -103,7 +107,7 @@ def test_a_bound_that_pays_for_mixing_is_given_the_true_beta(rng):
     assert chain.beta(250, bits=0) == pytest.approx(0.98**250 / 2)
     attempt = measured(under_test, chain, rng, size=8, spacing=250, bits=1, beta=0.98**250 / 2)
     assert 2 * attempt.chance.value == pytest.approx(0.008170, rel=1e-3)
-    spacing = chains.spacing_for(under_test.bound, chain, size=8, bits=2, delta=0.05, paid=0.5)
+    spacing = chains.spacing_for(under_test.bound, chain, size=8, bits=2, delta=0.05, mixing_share=0.5)
     assert 7 * 4 * 0.98**spacing / 2 <= 0.025 < 7 * 4 * 0.98 ** (spacing - 1) / 2
 
 
@@ -126,18 +130,19 @@ def test_losses_that_stop_do_the_harm_that_every_sequence_gives(rng):
         ever_fails = (heads * np.arange(1, n + 1) / n > tosses.cumsum() / n + 0.3 / n**0.5).any()
         expected += ever_fails * np.where(tosses, heads, 1 - heads).prod()
     setting = Setting.of(under_test.bound, size=n, bits=0, delta=0.05, loss_max=1.0)
-    found = probe_stopping(under_test, setting, rng, 1.0, heads)(1)
-    assert found.rate == pytest.approx(expected)
-    low, high = found.process.simulated(under_test, setting, rng, 20_000)(1).limits(FALSE_ALARM)
+    attempt = probe_stopping(under_test, setting, rng, 1.0, heads)(1)
+    assert attempt.rate == pytest.approx(expected)
+    low, high = attempt.process.simulated_probe(under_test, setting, rng, 20_000)(1).limits(FALSE_ALARM)
     assert low < expected < high
+
+
+def first_loss_decides(losses, terms):
+    return jnp.where((losses.array()[0] > 0) & (losses.mean() < 0.22), 0.0, 1.0)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("heads", "size"), [(0.5, 5), (0.5, 20)])
 def test_a_bound_that_heeds_order_is_not_judged_by_one_order(rng, heads, size):
-    def first_loss_decides(losses, terms):
-        return jnp.where((losses.array()[0] > 0) & (losses.mean() < 0.22), 0.0, 1.0)
-
     expected = heads * stats.binom.cdf(int(0.22 * size) - 1, size - 1, heads)
     for _ in range(8):
         attempt = measured(
@@ -145,6 +150,14 @@ def test_a_bound_that_heeds_order_is_not_judged_by_one_order(rng, heads, size):
         )
         low, high = attempt.limits(FALSE_ALARM / 16)
         assert not attempt.chance.is_exact and low <= expected <= high
+
+
+@pytest.mark.parametrize("loss_max", [2.0**-12, 1, 10_000])
+def test_what_the_search_counts_as_a_violation_the_judge_does_too_in_float32(loss_max):
+    upper = np.array([0, *np.geomspace(1e-9, 0.9998, 200)])
+    upper, risk = ((shares * loss_max).astype(np.float32) for shares in (upper, largest_covered_risk(upper)))
+    zeros = np.zeros_like(upper)
+    assert (judge(zeros, upper, risk, zeros, loss_max).outcome == VIOLATED).all()
 
 
 def test_limits_of_draws_from_a_part_of_the_samples_allow_for_the_rest():

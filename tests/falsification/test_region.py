@@ -47,31 +47,31 @@ def study(tmp_path):
 
 @pytest.mark.long
 def test_it_finds_the_worst_point_and_confirms_it_on_fresh_trials(study):
-    found = qbjax.falsify(study, max_time="1h", out=study.parent / "out")
-    case, heads = found.counterexample, found.counterexample.condition["system.heads"]
-    assert {family.name: family.verdict for family in found.families} == {"mine.py:bound": "broken", "kl": "survived"}
-    assert stats.binom.pmf(7, 20, heads) > 0.6 * stats.binom.pmf(7, 20, 0.35) and found.study.seed != 0
-    count = round(case.rate * found.study.trials)
-    assert stats.binomtest(count, found.study.trials, stats.binom.pmf(7, 20, heads)).pvalue > FALSE_ALARM
+    result = qbjax.falsify(study, max_time="1h", out=study.parent / "out")
+    case, heads = result.counterexample, result.counterexample.condition["system.heads"]
+    assert {family.name: family.verdict for family in result.families} == {"mine.py:bound": "broken", "kl": "survived"}
+    assert stats.binom.pmf(7, 20, heads) > 0.6 * stats.binom.pmf(7, 20, 0.35) and result.study.seed != 0
+    count = round(case.rate * result.study.trials)
+    assert stats.binomtest(count, result.study.trials, stats.binom.pmf(7, 20, heads)).pvalue > FALSE_ALARM
     row = qbjax.run(study.parent / "out/study.toml").rows()[0]
     assert (row["verdict"], row["rate"]) == ("violated", case.rate)
-    assert {0, 1} <= {point["condition"]["system.heads"] for point in found.points}
-    assert qbjax.plots.search_figure(found).axes[0].get_xlabel() == "system.heads"
+    assert {0, 1} <= {point["condition"]["system.heads"] for point in result.points}
+    assert qbjax.plots.search_figure(result).axes[0].get_xlabel() == "system.heads"
 
 
 @pytest.mark.long
 def test_a_rate_just_at_delta_convicts_nothing_however_the_search_picks(study):
     loaded = replace(qbjax.load_study(study), delta=stats.binom.pmf(7, 20, 0.35))
-    found = qbjax.falsify(replace(loaded, search={"system.heads": [0.34, 0.36]}), effort=0.5, max_time="1h")
-    assert found.verdict == "survived" and found.closest.condition and found.closest.rate > 0.1
+    result = qbjax.falsify(replace(loaded, search={"system.heads": [0.34, 0.36]}), effort=0.5, max_time="1h")
+    assert result.verdict == "survived" and result.closest.condition and result.closest.rate > 0.1
 
 
 @pytest.mark.slow
 def test_refused_points_are_left_out_and_a_sweep_runs_at_each(study):
     loaded = replace(qbjax.load_study(study), sweep={"system.heads": [0.9, 0.35]}, search={"delta": [0.05, 1.0]})
-    found = qbjax.falsify(loaded, effort=0.1, max_time="1h")
-    assert found.counterexample.condition == {"system.heads": 0.35, "delta": 0.05}
-    assert "At delta = 1.0, the study was refused" in found.notes[0] and "delta is 1.0" in found.notes[0]
+    result = qbjax.falsify(loaded, effort=0.1, max_time="1h")
+    assert result.counterexample.condition == {"system.heads": 0.35, "delta": 0.05}
+    assert "At delta = 1.0, the study was refused" in result.notes[0] and "delta is 1.0" in result.notes[0]
 
 
 def test_coverage_passes_over_the_table_and_a_store_does_not_hold_it(tmp_path):
@@ -129,10 +129,12 @@ def test_a_bound_that_gives_nan_is_broken_and_a_system_that_diverges_is_noted():
 
     small = {"n": 100, "system": Growing, "mixing": "ignore", "reference_points": 640, "precision": "float32"}
     ranges = {"delta": [0.01, 0.2], "system.gain": [0.5, 1.9]}
-    found = qbjax.falsify(small | {"bounds": ["kl", nan_for_large_delta], "search": ranges}, effort=0.05, max_time="1h")
-    assert {f.name: f.verdict for f in found.families} == {"kl": "survived", "nan_for_large_delta": "broken"}
-    assert found.counterexample.rate is None and found.failure["condition"] == {"delta": 0.2, "system.gain": 0.5}
-    assert any("trials met a value that is not finite" in note for note in found.notes)
+    result = qbjax.falsify(
+        small | {"bounds": ["kl", nan_for_large_delta], "search": ranges}, effort=0.05, max_time="1h"
+    )
+    assert {f.name: f.verdict for f in result.families} == {"kl": "survived", "nan_for_large_delta": "broken"}
+    assert result.counterexample.rate is None and result.failure["condition"] == {"delta": 0.2, "system.gain": 0.5}
+    assert any("trials met a value that is not finite" in note for note in result.notes)
     with pytest.raises(qbjax.InputError, match=r"no point .* not finite"):
         qbjax.falsify(
             small | {"bounds": ["kl", nan_for_large_delta], "search": {"system.gain": [1.5, 1.9]}}, effort=0.05

@@ -12,8 +12,9 @@ from scipy import stats
 
 import qbjax
 from qbjax.bounds import BOUNDS, Bound
+from qbjax.falsification.bound_under_test import BoundUnderTest
 from qbjax.falsification.families import FAMILIES
-from qbjax.falsification.family_search import CONVICTING_TAIL, MOST_CONFIRMATIONS
+from qbjax.falsification.family_search import CONFIRMING_TAIL, MOST_CONFIRMATIONS
 from tests.support import SUSPECTS
 
 FALSE = [
@@ -46,8 +47,8 @@ def falsify(subject, effort=0.1, **options):
     return qbjax.falsify(subject, effort=effort, max_time="1h", **options)
 
 
-def verdicts(found):
-    return {family.name: family.verdict for family in found.families}
+def verdicts(result):
+    return {family.name: family.verdict for family in result.families}
 
 
 def hoeffding(losses, terms):
@@ -62,17 +63,17 @@ def test_every_built_in_bound_quickly(name):
         with pytest.raises(qbjax.InputError, match=r"needs more than losses.*\[search\]"):
             falsify(name)
         return
-    found = falsify(name)
-    assert found.verdict == ("broken" if name == "fast-as-printed" else "survived")
+    result = falsify(name)
+    assert result.verdict == ("broken" if name == "fast-as-printed" else "survived")
     counts = {"iid": 4, "martingale": 11} | dict.fromkeys(("slow", "fast", "kl", "drift"), 9)
-    assert len(found.families) == counts.get(name, 8) and found.failure is None
+    assert len(result.families) == counts.get(name, 8) and result.failure is None
 
 
 @pytest.mark.parametrize("name", FALSE)
 def test_a_false_bound_is_broken_by_coins(name):
-    found = falsify(f"false.py:{name}", families=TWO_VALUES)
-    assert found.verdict == "broken" and found.counterexample.exact
-    assert found.counterexample.rate > found.counterexample.delta and found.closest is None
+    result = falsify(f"false.py:{name}", families=TWO_VALUES)
+    assert result.verdict == "broken" and result.counterexample.exact
+    assert result.counterexample.rate > result.counterexample.delta and result.closest is None
 
 
 @pytest.mark.long
@@ -89,8 +90,8 @@ def test_the_default_search(name):
 
 
 def test_the_counterexample_to_theorem_5_as_printed_is_simple_and_right():
-    found = falsify("fast-as-printed", families=TWO_VALUES, effort=1)
-    case, (_, heads), (low, high) = found.counterexample, found.study.system["law"], found.study.system["values"]
+    result = falsify("fast-as-printed", families=TWO_VALUES, effort=1)
+    case, (_, heads), (low, high) = result.counterexample, result.study.system["law"], result.study.system["values"]
     assert (case.total_bits, case.delta, case.spacing, low, high) == (0, 0.05, 1, 0, case.loss_max)
     assert case.n <= 10 and heads == round(heads, 2) and f"{heads:g}" in case.description
     empirical, log = high * np.arange(case.n + 1) / case.n, math.log(20)
@@ -100,17 +101,17 @@ def test_the_counterexample_to_theorem_5_as_printed_is_simple_and_right():
 
 @pytest.mark.slow
 def test_true_for_independent_data_and_false_for_dependent():
-    found = falsify(hoeffding)
-    assert [family.verdict for family in found.families if family.independent] == ["survived"] * 3
-    assert verdicts(found)["sticky chains"] == found.verdict == "broken" and "--assume independent" in found.notes[0]
+    result = falsify(hoeffding)
+    assert [family.verdict for family in result.families if family.independent] == ["survived"] * 3
+    assert verdicts(result)["sticky chains"] == result.verdict == "broken" and "--assume independent" in result.notes[0]
     assuming = falsify(hoeffding, assume="independent", delta=0.01)
     assert assuming.verdict == "survived" and all(family.independent for family in assuming.families)
     assert {family.worst.delta for family in assuming.families} == {0.01}
 
 
 def test_paying_too_little_for_mixing_is_found_out():
-    found = falsify(Bound(hoeffding, points="spaced", couplings=0), families=["two values", "sticky chains"])
-    assert verdicts(found) == {"two values": "survived", "sticky chains": "broken"}
+    result = falsify(Bound(hoeffding, points="spaced", couplings=0), families=["two values", "sticky chains"])
+    assert verdicts(result) == {"two values": "survived", "sticky chains": "broken"}
 
 
 def test_one_pair_of_blocks_may_be_frozen_and_a_moving_window_costs_nothing():
@@ -118,8 +119,8 @@ def test_one_pair_of_blocks_may_be_frozen_and_a_moving_window_costs_nothing():
         """With c = 0.26 it holds for independent losses. A frozen record needs (1 − δ)²/ln(2/δ), up to 0.279."""
         return losses.mean() + terms.loss_max * (0.26 * (terms.log_term + math.log(2)) / terms.size) ** 0.5
 
-    found = falsify(Bound(theorem_4, points="blocks"), families=["two values", "sticky chains"])
-    assert verdicts(found) == {"two values": "survived", "sticky chains": "broken"} and found.counterexample.n == 2
+    result = falsify(Bound(theorem_4, points="blocks"), families=["two values", "sticky chains"])
+    assert verdicts(result) == {"two values": "survived", "sticky chains": "broken"} and result.counterexample.n == 2
 
     def two_from_each_block(losses, terms):
         return qbjax.bounds.kl(losses, terms._replace(size=2 * terms.size * jnp.minimum(terms.spacing, 2)))
@@ -156,8 +157,8 @@ def test_points_that_fill_no_spacing_do_not_count():
 @pytest.mark.long
 def test_only_losses_that_react_break_kl_on_the_path_and_none_break_azuma():
     families = ["two values", "reacting to the past"]
-    found = falsify("further.py:kl_on_the_path", families=families, effort=0.3)
-    assert verdicts(found) == {"two values": "survived", "reacting to the past": "broken"}
+    result = falsify("further.py:kl_on_the_path", families=families, effort=0.3)
+    assert verdicts(result) == {"two values": "survived", "reacting to the past": "broken"}
     assert falsify(Bound(hoeffding, target="path"), families=families, effort=0.3).verdict == "survived"
 
 
@@ -175,8 +176,8 @@ def test_a_survivor_says_how_close_it_came_and_how_far_it_could_shrink():
 
 
 def test_a_vacuous_bound_survives_with_no_share():
-    found = falsify(lambda losses, terms: jnp.inf, families=TWO_VALUES, effort=0.02)
-    assert (found.verdict, found.needed_share, found.failure) == ("survived", 0, None)
+    result = falsify(lambda losses, terms: jnp.inf, families=TWO_VALUES, effort=0.02)
+    assert (result.verdict, result.needed_share, result.failure) == ("survived", 0, None)
 
 
 @pytest.mark.long
@@ -198,8 +199,8 @@ def test_clopper_pearson_survives_in_float32_and_in_scipy():
         return terms.loss_max * limit
 
     for function, note in ((in_float32, "computes in float32"), (in_scipy, "cannot trace")):
-        found = falsify(Bound(function, points="spaced"), families=TWO_VALUES, effort=0.05)
-        assert found.verdict == "survived" and found.families[0].worst_ratio > 0.99 and note in found.notes[0]
+        result = falsify(Bound(function, points="spaced"), families=TWO_VALUES, effort=0.05)
+        assert result.verdict == "survived" and result.families[0].worst_ratio > 0.99 and note in result.notes[0]
 
 
 def test_luck_in_the_search_convicts_no_bound():
@@ -214,9 +215,23 @@ def test_luck_in_the_search_convicts_no_bound():
             jnp.inf,
         )
 
-    found = falsify(by_lot, families=["continuous"], effort=3)
-    assert found.verdict == "survived" and found.families[0].worst_ratio > 0.5
-    assert len(FAMILIES) * MOST_CONFIRMATIONS * CONVICTING_TAIL < 1e-6
+    result = falsify(by_lot, families=["continuous"], effort=3)
+    assert result.verdict == "survived" and result.families[0].worst_ratio > 0.5
+    assert len(FAMILIES) * MOST_CONFIRMATIONS * CONFIRMING_TAIL < 1e-6
+
+
+def test_a_bound_may_use_what_only_jax_arrays_have():
+    def with_updates(losses, terms):
+        return hoeffding(losses, terms) + losses.mean(lambda loss: loss.at[...].set(0))
+
+    def reading_the_array(losses, terms):
+        return terms.loss_max.at[...].set(0) + hoeffding(losses, terms) + 0 * losses.array()[0]
+
+    for function, reads_array in ((with_updates, False), (reading_the_array, True)):
+        under_test = BoundUnderTest(Bound(function), "mine")
+        assert under_test.is_compiled and not under_test.rounds_to_float32 and under_test.reads_array == reads_array
+    with pytest.raises(qbjax.InputError, match="another value each time"):
+        falsify(lambda losses, terms: with_updates(losses, terms) + np.random.default_rng().random())
 
 
 def nan_without_losses(losses, terms):
@@ -237,26 +252,26 @@ def folds_in_tens(losses, terms):
     [(nan_without_losses, "returns NaN"), (raises_without_losses, "ValueError"), (folds_in_tens, "cannot reshape")],
 )
 def test_a_bound_that_gives_no_number_is_reported_with_the_sample(function, problem):
-    found = falsify(function, families=TWO_VALUES, effort=0.05)
-    assert found.verdict == "broken" and found.counterexample.rate is None
-    assert problem in found.failure["problem"] and problem in found.counterexample.description
-    assert len(found.failure["sample"]) == found.failure["n"] <= 5
-    assert function is folds_in_tens or not any(found.failure["sample"])
-    assert found.families[0].verdict == "survived"
+    result = falsify(function, families=TWO_VALUES, effort=0.05)
+    assert result.verdict == "broken" and result.counterexample.rate is None
+    assert problem in result.failure["problem"] and problem in result.counterexample.description
+    assert len(result.failure["sample"]) == result.failure["n"] <= 5
+    assert function is folds_in_tens or not any(result.failure["sample"])
+    assert result.families[0].verdict == "survived"
 
 
 def test_a_violation_comes_before_a_nan_and_rounding_convicts_nothing():
-    found = falsify(
+    result = falsify(
         lambda losses, terms: nan_without_losses(losses, terms._replace(size=9 * terms.size)), families=TWO_VALUES
     )
-    assert found.counterexample.rate > found.counterexample.delta and "returns NaN" in found.notes[-1]
+    assert result.counterexample.rate > result.counterexample.delta and "returns NaN" in result.notes[-1]
 
     def careless_variance(losses, terms):
         variance = losses.mean(lambda loss: loss**2) - losses.mean() ** 2
         return hoeffding(losses, terms) + 0 * jnp.sqrt(variance)
 
-    found = falsify(careless_variance, assume="independent", families=["continuous"], effort=2)
-    assert found.verdict == "survived" and found.failure and "Rounding" in found.notes[0]
+    result = falsify(careless_variance, assume="independent", families=["continuous"], effort=2)
+    assert result.verdict == "survived" and result.failure and "Rounding" in result.notes[0]
 
 
 def test_a_seed_gives_one_result_and_a_time_limit_is_admitted():
