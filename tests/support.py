@@ -128,14 +128,18 @@ def contents(folder):
 
 
 def assert_engine_equals_plain(study):
-    """On the first and the last of five trials."""
+    """On the first and the last of five trials.
+
+    The study may hold a `batch` too. That of 1 compiles fastest, for where trials side by side are not the subject.
+    """
     study = {
         "n": 5003,
         "trials": 5,
         "bounds": ["slow", "fast", "kl", "betting", "martingale"],
         "reference_points": 6400,
     } | study
-    rows = qbjax.run(study).trials()
+    batch = study.pop("batch", None)
+    rows = qbjax.run(study, batch=batch).trials()
     for trial in (0, 4):
         plain = qbjax.replay(study, trial, plain=True)
         assert len(plain.bounds) == len(study["bounds"]) and {plain.bounds.upper.dtype, *plain.record.dtypes} == {

@@ -70,12 +70,24 @@ def with_the_stated_burn_in():
         yield
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.usefixtures("with_the_stated_burn_in")
 @pytest.mark.parametrize("loss", LOSSES)
 @settings(max_examples=25, phases=[Phase.generate])
 @given(stable_systems(), scales, offsets, powers_of_ten(-3, 0.3))
-def test_a_study_equals_the_plain_trial_or_says_that_it_cannot(loss, coefficients, scale, offset, level):
+def test_any_study_equals_the_plain_trial_or_says_that_it_cannot(loss, coefficients, scale, offset, level):
+    assert_equals_plain_or_says_so(loss, coefficients, scale, offset, level)
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+@pytest.mark.usefixtures("with_the_stated_burn_in")
+@pytest.mark.parametrize(("scale", "offset"), [(1e-5, 100.0), (1e5, 1e7)])
+def test_a_study_beside_an_offset_equals_the_plain_trial_or_says_that_it_cannot(scale, offset):
+    assert_equals_plain_or_says_so(Truncated, np.array([1.8, -0.81, 0, 0]), scale, offset, level=1.0)
+
+
+def assert_equals_plain_or_says_so(loss, coefficients, scale, offset, level):
     rounding = strain(coefficients, offset)
     if rounding > 100:  # such a system may not even be stable in float64
         return

@@ -31,6 +31,7 @@ def variance(coefficients):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("coefficients", [TRIPLE_POLE, DOUBLE_POLE, [2.85, -2.7075, 0.857375], *BUTTERWORTH])
+@pytest.mark.optimised
 def test_close_poles_are_simulated_and_fitted_to_the_noise(coefficients):
     """Least squares leaves the noise's variance, 1. The reference sample knows that to 0.0045."""
     result = qbjax.run(on_eight_lags(coefficients, trials=100))
@@ -58,6 +59,7 @@ class Zero:
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_burn_in_that_lanes_cannot_join_is_run_step_by_step():
     condition = resolve_one(qbjax.load_study(on_eight_lags(DOUBLE_POLE)), 0)
     stretches = Evaluator(condition, on_host().device, 1, None).context.records(Stream.REFERENCE, np.arange(64), 1563)

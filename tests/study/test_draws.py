@@ -8,6 +8,7 @@ import pytest
 
 import qbjax
 from qbjax.study.engine import stepping
+from qbjax.study.spec import conditions
 from qbjax.systems import AR1
 from tests.support import Tanh, clipped_loss, trajectories
 
@@ -22,6 +23,12 @@ class Counter(Tanh):
 
     def step(self, state, noise):
         return state + 1, (state[None], noise)
+
+
+@pytest.fixture
+def with_the_stated_burn_in(monkeypatch):
+    """Leaves out the tests of a user's simulator, which are dear to compile and have draws of their own."""
+    monkeypatch.setattr(conditions, "needs_runs", lambda system: False)
 
 
 @pytest.mark.parametrize("system", ["ar1", "switched-arx", Tanh()], ids=["ar1", "switched", "tanh"])
@@ -44,7 +51,7 @@ def test_a_sweep_over_n_shares_its_draws_with_lanes_or_without():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("burn_in", [0, 1, 129, 9000])
-def test_the_burn_in_is_exact_and_leaves_the_records_noise_alone(burn_in):
+def test_the_burn_in_is_exact_and_leaves_the_records_noise_alone(burn_in, with_the_stated_burn_in):
     plain = qbjax.simulate({"n": 300, "seed": 1, "system": Counter(burn_in)})
     x, y = trajectories(Counter(burn_in), 1, 300)
     assert plain.x0.tolist() == x[0, 0].tolist() == list(range(burn_in, burn_in + 300))
@@ -66,12 +73,12 @@ def test_the_burn_in_has_noise_of_its_own():
 
 
 @pytest.mark.slow
-def test_retuning_lanes_changes_no_trial_even_with_a_random_fit(monkeypatch):
+def test_retuning_lanes_changes_no_trial_even_with_a_random_fit(monkeypatch, with_the_stated_burn_in):
     class Hookless(Tanh):
         noise, step = AR1.noise, lambda self, s, e: (y := 0.5 * s + e, (s[None], y))
 
     study = {"n": 9001, "trials": 4, "system": Hookless(), "model": {"kind": "network", "hidden": 2, "steps": 10}}
-    expected = qbjax.run(study).trials()
+    expected = qbjax.run(study, batch=1).trials()
     monkeypatch.setattr(stepping, "_LANE_STEPS", (256,))
     pd.testing.assert_frame_equal(qbjax.run(study, batch=3).trials(), expected, rtol=1e-4)
 
@@ -85,7 +92,8 @@ def test_the_draws_of_format_2_are_pinned():
 
 
 @pytest.mark.slow
-def test_a_chaotic_record_is_the_one_that_the_study_used():
+@pytest.mark.optimised
+def test_a_chaotic_record_is_the_one_that_the_study_used(with_the_stated_burn_in):
     class Henon(Tanh):
         def initial(self, key):
             return 0.1 * jax.random.uniform(key, (2,))

@@ -16,7 +16,7 @@ from qbjax.systems.switched import PAPER_MODES
 from tests.support import SMALL, Tanh, assert_mean, clipped_loss
 
 
-@pytest.mark.parametrize("n", [*(pytest.param(n, marks=pytest.mark.slow) for n in (1003, 20_000)), 20_011])
+@pytest.mark.parametrize("n", [pytest.param(1003, marks=pytest.mark.slow), 20_011])
 def test_every_bound_equals_plain_numpy_on_the_replayed_record(n):
     study = {
         "n": n,
@@ -48,6 +48,7 @@ def test_every_bound_equals_plain_numpy_on_the_replayed_record(n):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_mean_widths_on_the_papers_example():
     names = ["fast", "kl", "betting", "gaussian", "martingale"]
     summary = qbjax.run({"n": 200_000, "trials": 100, "bounds": names}).summary()

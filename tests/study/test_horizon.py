@@ -29,7 +29,7 @@ class Scrambled(Tanh):
 @pytest.mark.parametrize(("n", "steps"), [(9001, 4), (300, 2)])
 def test_the_losses_and_the_bound_equal_a_loop_and_the_risk_its_closed_form(n, steps):
     study = {"n": n, "trials": 2, "system": Scrambled(), "horizon": steps, "loss": {"clip": 30}}
-    result, (older, u, last, y) = qbjax.run(study), qbjax.simulate(study, 1).to_numpy(float).T
+    result, (older, u, last, y) = qbjax.run(study, batch=1), qbjax.simulate(study, 1).to_numpy(float).T
     row = result.trials().iloc[1]
     weights = row[["parameter.0", "parameter.1", "parameter.2"]].to_numpy(float)
 
@@ -76,14 +76,14 @@ def test_vector_outputs_are_fed_back_by_coordinate():
             lags = np.append(found.quantized @ np.append(lags, x[time, 4]), lags[:2])
         losses.append(clipped_loss(y[start + 2], lags[:2]).sum())
     assert found.bounds.empirical[0] == pytest.approx(np.mean(losses), rel=1e-10)
-    assert_engine_equals_plain(study)
+    assert_engine_equals_plain(study | {"batch": 1})
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "study",
     [
-        {"system": "drifting-ar1", "model": {"kind": "network", "hidden": 2, "steps": 20}},
+        {"n": 1003, "system": "drifting-ar1", "model": {"kind": "network", "hidden": 2, "steps": 20}},
         {"event": "uniform", "quantizer": {"kind": "fixed", "bits": 2, "range": 1}},
     ],
 )

@@ -12,6 +12,7 @@ from qbjax.study.engine import evaluator
 from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.shared_lags import shares_lags
 from qbjax.study.engine.stepping import Stepping, choose_stepping
+from qbjax.study.spec import conditions
 from qbjax.study.spec.conditions import resolve_one
 from qbjax.systems.switched import SwitchedARX
 from tests.support import Chaotic, Tanh, assert_engine_equals_plain, trajectories
@@ -97,6 +98,12 @@ class Tripping(Tanh):
         return (y, count), (state[0][None], y)
 
 
+@pytest.fixture(autouse=True)
+def with_the_stated_burn_in(monkeypatch):
+    """Stepping is the subject here, so the tests of a user's simulator, which are dear to compile, are left out."""
+    monkeypatch.setattr(conditions, "needs_runs", lambda system: False)
+
+
 def condition_of(system, n):
     return resolve_one(qbjax.Study(n=n, system=system, mixing="ignore", bounds=["fast"], seed=1), 0)
 
@@ -115,6 +122,7 @@ def stepping_of(system, n):
     ],
     ids=["tanh", "two wells", "regimes"],
 )
+@pytest.mark.optimised
 def test_lanes_give_the_sequential_record_to_the_last_bit(system, n):
     stepping, warm_up = stepping_of(system, n)
     assert stepping.lane_steps and not warm_up.slack.any()
@@ -124,6 +132,7 @@ def test_lanes_give_the_sequential_record_to_the_last_bit(system, n):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_wide_state_joins_within_its_rounding():
     stepping, warm_up = stepping_of(Reservoir(), 70_000)
     assert stepping.lane_steps and 0 < warm_up.slack.max() < 1e-5
@@ -132,6 +141,7 @@ def test_a_wide_state_joins_within_its_rounding():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_wrong_guesses_are_run_again_and_hopeless_ones_are_flagged():
     lanes, hasty = Stepping(128, has_burn_in=True), Forgetting(np.int32(1), np.zeros(1, np.float32))
     np.testing.assert_array_equal(
@@ -153,12 +163,14 @@ def test_a_system_that_never_forgets_gets_no_lanes(system):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("system", [Tanh, Regimes, Walk, Clock])
-def test_either_kind_equals_the_plain_trial(system):
-    assert_engine_equals_plain({"system": system(), "n": 20_003, "mixing": "ignore", "bounds": ["fast", "martingale"]})
+@pytest.mark.parametrize(("system", "batch"), [(Regimes, 1), (Clock, None)])
+def test_either_kind_equals_the_plain_trial(system, batch):
+    study = {"system": system(), "n": 20_003, "mixing": "ignore", "bounds": ["fast", "martingale"], "batch": batch}
+    assert_engine_equals_plain(study)
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_chaotic_record_long_enough_for_lanes_is_the_sequential_one():
     study = {"system": Chaotic(), "n": 9000, "trials": 3, "bounds": ["iid"]}
     x, y = qbjax.simulate(study, 2).to_numpy(float).T

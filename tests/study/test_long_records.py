@@ -2,15 +2,16 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import qbjax
-from qbjax._xla import programs
 from qbjax.bounds import BOUNDS, Bound
-from qbjax.study.engine import segments, stepping
+from qbjax.study.engine import kernel, segments, stepping
+from qbjax.study.spec import conditions
 from tests.study.test_lanes import Walk
 from tests.support import ENVIRONMENT, Offset, Tanh, assert_engine_equals_plain
 
@@ -21,7 +22,7 @@ def cut_short(monkeypatch, *, is_kept):
     monkeypatch.setattr(stepping, "_MOST_STEPWISE_VALUES", 0)
     if not is_kept:
         monkeypatch.setattr(segments, "_MOST_KEPT_BYTES", 0)
-        monkeypatch.setattr(programs, "_PROGRAMS", programs.Cache())
+        monkeypatch.setattr(kernel, "run_batch", partial(kernel.run_batch))  # a new function is compiled anew
 
 
 class Differencing:
@@ -59,14 +60,15 @@ STUDIES = {
 @pytest.mark.parametrize(
     ("name", "is_kept"),
     [
-        ("points further apart than segments", False),
-        *((name, True) for name in STUDIES),
-        *((name, False) for name in ("every bound", "no lanes")),
+        *((name, True) for name in STUDIES if name != "points further apart than segments"),
+        *((name, False) for name in ("every bound", "no lanes", "points further apart than segments")),
     ],
 )
 def test_segments_equal_the_plain_trial(monkeypatch, name, is_kept):
     cut_short(monkeypatch, is_kept=is_kept)
-    assert_engine_equals_plain(STUDIES[name] | {"n": 37_003})
+    monkeypatch.setattr(conditions, "needs_runs", lambda system: False)  # testing the simulator is not the subject
+    batch = None if is_kept and name in ("every bound", "no lanes") else 1
+    assert_engine_equals_plain(STUDIES[name] | {"n": 37_003, "batch": batch})
 
 
 @pytest.mark.slow
@@ -81,9 +83,9 @@ def test_segments_equal_the_plain_trial(monkeypatch, name, is_kept):
 )
 def test_a_fit_in_passes_is_the_fit_of_the_whole_record(monkeypatch, study):
     study = study | {"n": 70_003, "trials": 2, "bounds": ["kl"], "reference_points": 640}
-    whole = qbjax.run(study).trials()
+    whole = qbjax.run(study, batch=1).trials()
     cut_short(monkeypatch, is_kept=False)
-    in_passes = qbjax.run(study).trials()
+    in_passes = qbjax.run(study, batch=1).trials()
     # That error rests on the model's loss at far starts, which magnifies the rounding of its parameters.
     pd.testing.assert_series_equal(in_passes.pop("kl.risk_error"), whole.pop("kl.risk_error"), rtol=1e-2)
     pd.testing.assert_frame_equal(in_passes, whole, rtol=1e-3)

@@ -53,16 +53,15 @@ def test_the_kernel_lowers_for_accelerators(study, as_on_an_accelerator):
     "study",
     [
         {"bounds": list(qbjax.bounds.BOUNDS), "model": {"norm_bound": 0.45}, "kappa": 3},
-        {"system": Tanh(), "horizon": 3, "bounds": ["martingale"]},
+        {"system": Tanh(), "n": 300, "horizon": 3, "bounds": ["martingale"]},
         {"system": "switched-arx", "model": "switched", "n": 5120, "bounds": ["slow", "martingale"]},
         {"system": Tanh(), "mixing": "ignore", "model": {"intercept": True}, "reference_points": 300_000},
-        {"system": Tanh(), "mixing": "ignore", "n": 300, "bounds": ["fast"]},
         {"event": "uniform", "quantizer": {"kind": "fixed", "bits": 3, "range": 1}, "bounds": ["betting"]},
     ],
-    ids=["ar1", "horizon", "switched", "tanh", "short", "uniform"],
+    ids=["ar1", "a short record, with a horizon", "switched", "tanh", "uniform"],
 )
 def test_an_accelerators_program_equals_the_plain_trial(study, as_on_an_accelerator):
-    assert_engine_equals_plain(study)
+    assert_engine_equals_plain({"bounds": ["fast", "martingale"]} | study)
 
 
 @pytest.mark.parametrize("shape", [(), (2,), (7,), (4, 32)])

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
 import qbjax
 from examples.filtered import simulate
@@ -10,16 +11,19 @@ from qbjax.bounds import BOUNDS, Bound
 from qbjax.study.spec.components import KINDS
 from tests.support import Tanh, assert_engine_equals_plain, clipped_loss
 
+# Each system runs against its stationary risk and its path risk. Some run side by side: one for each kind of stepping.
+USUAL, SIDE_BY_SIDE = {"bounds": ["kl", "martingale"], "batch": 1}, {"batch": None}
 BUILT_IN = {
-    "ar1": {"bounds": list(BOUNDS), "model": {"norm_bound": 0.45}, "kappa": 3},
+    "ar1": SIDE_BY_SIDE | {"bounds": list(BOUNDS), "model": {"norm_bound": 0.45}, "kappa": 3},
     "independent": {"bounds": ["iid", "martingale"], "loss": {"kind": "exceedance", "tolerance": 1}},
-    "switched-arx": {"model": "switched"},
+    "switched-arx": {"model": "switched", "bounds": ["refit", "kl", "holdout", "martingale"], "training": 0.5},
     # Its burn-in is long enough to run in lanes.
-    "arx": {"system": {"coefficients": [0.997, 0.5], "nb": 1, "noise_std": 0.2}, "mixing": "ignore"},
-    "nonlinear-ar": {"model": {"kind": "network", "hidden": 2, "steps": 20}, "quantizer": "float16"},
+    "arx": SIDE_BY_SIDE | {"system": {"coefficients": [0.997, 0.5], "nb": 1, "noise_std": 0.2}, "mixing": "ignore"},
+    "nonlinear-ar": SIDE_BY_SIDE | {"model": {"kind": "network", "hidden": 2, "steps": 20}, "quantizer": "float16"},
     "markov": {"system": {"transition": [[0.9, 0.1], [0.3, 0.7]], "values": [-1, 2]}, "model": {"intercept": True}},
-    "var": {"system": {"matrix": [[0.5, 0.2], [-0.1, 0.7]]}, "model": {"intercept": True}},
-    "drifting-ar1": {"system": {"period": 7000}, "bounds": ["slow", "kl", "drift", "martingale"]},
+    # Its warm-up reaches back over two lanes.
+    "var": {"system": {"matrix": (0.8 * stats.ortho_group.rvs(4, 0)).tolist()}, "model": {"intercept": True}},
+    "drifting-ar1": SIDE_BY_SIDE | {"system": {"period": 7000}, "bounds": ["slow", "kl", "drift", "martingale"]},
     "state-space": {
         "system": {"A": [[0.5, 0.2], [-0.1, 0.7]], "B": [1, 0.5], "C": [[1, 0], [1, 1], [0, 2]], "process_std": 0.1},
         "loss": {"kind": "truncated", "tolerance": 1},
@@ -34,19 +38,14 @@ def just_the_mean(losses, terms):
 OTHERS = {
     "close calls": {
         "system": Tanh(),
-        "n": 300,
+        "n": 40,
         "reference_points": 640,
         "bounds": [just_the_mean, Bound(lambda losses, terms: losses.mean(), target="path")],
     },
-    "switched refit": {
-        "system": "switched-arx",
-        "model": "switched",
-        "bounds": ["refit", "kl", "holdout"],
-        "training": 0.5,
-    },
-    "unclipped": {"system": {"noise": "laplace"}, "loss": "unclipped", "bounds": ["kurtosis"]},
+    "unclipped": {"system": {"noise": "laplace"}, "loss": "unclipped", "bounds": ["kurtosis"], "batch": 1},
     "function": {"system": simulate, "mixing": "ignore", "bounds": ["fast"]},
-    "uniform": {
+    "uniform, student-t": {
+        "system": {"noise": "student-t"},
         "event": "uniform",
         "quantizer": {"kind": "fixed", "bits": 2, "range": 1},
         "bounds": ["kl", "martingale"],
@@ -57,7 +56,8 @@ OTHERS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS["system"])
 def test_the_engine_equals_the_plain_trial_on_each_built_in_system(kind):
-    assert_engine_equals_plain(BUILT_IN[kind] | {"system": {"kind": kind, **BUILT_IN[kind].get("system", {})}})
+    study = USUAL | BUILT_IN[kind]
+    assert_engine_equals_plain(study | {"system": {"kind": kind, **study.get("system", {})}})
 
 
 @pytest.mark.slow

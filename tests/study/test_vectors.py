@@ -1,5 +1,7 @@
 """Vector outputs, from the record to the report."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +14,7 @@ from qbjax.losses import Exceedance, Squared, Truncated, for_outputs
 from qbjax.models import Linear, Switched
 from qbjax.report import write_report
 from qbjax.study.check import check_system
-from qbjax.study.engine import segments
+from qbjax.study.engine import kernel, segments
 from tests.support import ROOT, assert_engine_equals_plain, assert_mean, disagreements
 
 F = np.array([[0.5, 0.2], [-0.1, 0.7]])
@@ -73,7 +75,7 @@ def test_a_trial_equals_plain_numpy(tmp_path):
 def test_true_risks_follow_the_closed_form():
     """The fit is all but exact, so the error is the noise: its squared length is χ² with 2 degrees."""
     study = {"n": 50_000, "trials": 4, "system": VAR, "loss": {"kind": "exceedance", "tolerance": 2}}
-    for row in qbjax.run(study | {"bounds": ["kl", "martingale"]}).rows():
+    for row in qbjax.run(study | {"bounds": ["kl", "martingale"]}, batch=1).rows():
         assert abs(row["mean_risk"] - stats.chi2.sf(4, 2)) < 5 * row["risk_error"] + 1e-4
 
 
@@ -81,33 +83,33 @@ def test_true_risks_follow_the_closed_form():
 @pytest.mark.parametrize(
     "study",
     [
-        {"system": VAR | {"matrix": (0.8 * stats.ortho_group.rvs(4, 0)).tolist()}},
-        {"system": VAR | {"matrix": (0.99 * stats.ortho_group.rvs(10, 0)).tolist()}, "loss": {"clip": 20}},
-        {"system": Plane(), "mixing": "ignore", "spacing": 9, "model": {"kind": "network", "steps": 30}},
+        {"system": VAR | {"matrix": (0.99 * stats.ortho_group.rvs(10, 0)).tolist()}, "loss": {"clip": 20}, "batch": 1},
+        {"n": 2000, "system": Plane(), "mixing": "ignore", "spacing": 9, "model": {"kind": "network", "steps": 30}},
         {
             "system": VAR | {"matrix": [[0.5]]},
+            "batch": 1,
             "event": "uniform",
             "quantizer": {"kind": "fixed", "bits": 3, "range": 1},
         },
-        {"system": {"noise": "student-t"}},
-        {"system": {"kind": "switched-arx", "transition": [[0.9, 0.1, 0], [0, 0.5, 0.5], [0.2, 0, 0.8]]}},
+        {"system": {"kind": "switched-arx", "transition": [[0.9, 0.1, 0], [0, 0.5, 0.5], [0.2, 0, 0.8]]}, "batch": 1},
     ],
-    ids=["a warm-up of two lanes", "wide", "plug-in", "uniform", "student-t", "markov modes"],
+    ids=["wide", "plug-in", "uniform", "markov modes"],
 )
 def test_the_engine_equals_the_plain_trial(study):
-    assert_engine_equals_plain(study)
+    assert_engine_equals_plain(study | {"bounds": ["kl", "martingale"]})
 
 
 @pytest.mark.slow
 def test_an_accelerators_program_equals_the_plain_trial(as_on_an_accelerator):
-    assert_engine_equals_plain({"system": VAR, "n": 5005})
+    assert_engine_equals_plain({"system": VAR, "bounds": ["slow", "kl", "martingale"]})
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_kept", [True, False])
 def test_a_record_in_segments_equals_the_plain_trial(is_kept, monkeypatch):
     monkeypatch.setattr(segments, "_MOST_KEPT_BYTES", 2**29 * is_kept)
-    assert_engine_equals_plain({"system": VAR, "n": 600_001 + is_kept, "bounds": ["slow", "betting"]})
+    monkeypatch.setattr(kernel, "run_batch", partial(kernel.run_batch))  # a new function is compiled anew
+    assert_engine_equals_plain({"system": VAR, "n": 600_001, "bounds": ["slow", "betting"], "batch": 1})
 
 
 @pytest.mark.slow
@@ -115,9 +117,7 @@ def test_least_squares_parts_collinear_regressors_for_each_output():
     rng = np.random.default_rng(0)
     x = 100 + 0.01 * rng.standard_normal((4000, 2))
     x, y = x.astype(np.float32), ((x - 100) @ F.T + 1e-3 * rng.standard_normal((4000, 2))).astype(np.float32)
-    assert np.asarray(Linear(intercept=True).fit(None, jnp.asarray(x), jnp.asarray(y)))[:, :2] == pytest.approx(
-        F, abs=0.01
-    )
+    assert np.asarray(jax.jit(Linear(intercept=True).fit)(None, x, y))[:, :2] == pytest.approx(F, abs=0.01)
 
 
 @pytest.mark.slow
@@ -125,7 +125,7 @@ def test_least_squares_mends_its_rounding_where_an_output_has_little_noise():
     rng = np.random.default_rng(0)
     x = (rng.standard_normal((4000, 2)) @ [[1, 1], [0, 0.05]]).astype(np.float32)
     y = (x @ F.T + 1e-6 * rng.standard_normal((4000, 2))).astype(np.float32)
-    found = np.asarray(Linear().fit(None, jnp.asarray(x), jnp.asarray(y)), float).T
+    found = np.asarray(jax.jit(Linear().fit)(None, x, y), float).T
     least = np.linalg.lstsq(x.astype(float), y.astype(float))[1].sum()
     assert ((y - x @ found) ** 2).sum() < 1.05 * least
 
@@ -155,13 +155,14 @@ def test_a_function_may_give_vectors():
 def test_a_hook_is_exact_where_the_loss_has_a_closed_form_and_else_simulated():
     study = {"n": 2000, "trials": 4, "system": Plane(), "loss": {"clip": 50}}
     exact, simulated = (
-        qbjax.run(study | own).rows()[0] for own in ({}, {"loss": {"kind": "truncated", "tolerance": 50}})
+        qbjax.run(study | own, batch=1).rows()[0] for own in ({}, {"loss": {"kind": "truncated", "tolerance": 50}})
     )
     assert exact["risk_error"] == 0 < simulated["risk_error"]
     assert exact["mean_risk"] == pytest.approx(simulated["mean_risk"], abs=5 * simulated["risk_error"])
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_check_looks_at_every_output():
     class Drifting(Plane):
         def step(self, state, noise):

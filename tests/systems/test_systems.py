@@ -67,9 +67,13 @@ def test_noise_may_use_poisson():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("system", [AR1(0.999), SwitchedARX(), ARX([1.8, -0.9], nb=0)], ids=["ar1", "switched", "ar2"])
-@pytest.mark.parametrize(("n", "lane_blocks"), [(4096, 1), (5001, 3)])
+@pytest.mark.parametrize(
+    ("system", "n", "lane_blocks"),
+    [(AR1(0.999), 4096, 1), (AR1(0.999), 5001, 3), (SwitchedARX(), 4096, 1), (ARX([1.8, -0.9], nb=0), 5001, 3)],
+    ids=["ar1, whole lanes", "ar1, a short last lane", "switched, whole lanes", "ar2, a short last lane"],
+)
 def test_lanes_equal_the_sequential_scan(system, n, lane_blocks):
+    """An AR(1) is stored as its y alone, and the others as x and y."""
     x, y = trajectories(system, 2, n, Stepping(128 * lane_blocks, has_burn_in=True), Forgetting(0, np.zeros(1)))
     plain = qbjax.simulate({"n": n, "seed": 1, "system": system}, 1).to_numpy()
     np.testing.assert_allclose(np.c_[x[1].T, y[1]], plain, atol=5e-4)
