@@ -4,12 +4,15 @@ A statistical test allows 5 standard errors or a p-value of 10⁻⁶ unless it s
 fails each such assertion about once in a million seeds.
 """
 
+import io
 import json
 import os
 import subprocess
 import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +22,8 @@ import pytest
 import qbjax
 from qbjax import Study
 from qbjax._xla.programs import on_host
+from qbjax._xla.traces import ARE_KEPT
+from qbjax.cli import main
 from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.adapters.setup import adapt_system
 from qbjax.study.engine.segments import whole_records
@@ -113,8 +118,22 @@ def clipped_loss(y, prediction):
 
 
 def cli(*words, **options):
-    command = [sys.executable, "-m", "qbjax", *map(str, words)]
-    return subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, **options)
+    """Run the command in this process, where it shares compiled programs. The one option is `cwd`."""
+    assert options.keys() <= {"cwd"}
+    command = ["qbjax", *map(str, words)]
+    stdout, stderr = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+    with (
+        chdir(options.get("cwd", ".")),
+        mock.patch.object(sys, "argv", command),
+        mock.patch.dict(os.environ),
+        mock.patch.object(ARE_KEPT, "set"),  # a trace on disk would outlive the code that a test has patched
+        redirect_stdout(stdout),
+        redirect_stderr(stderr),
+        pytest.raises(SystemExit) as ending,
+    ):
+        main()
+    printed = (stream.buffer.getvalue().decode() for stream in (stdout, stderr))
+    return subprocess.CompletedProcess(command, ending.value.code, *printed)
 
 
 def cli_json(*words, **options):

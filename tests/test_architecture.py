@@ -10,6 +10,7 @@ import pytest
 
 import qbjax
 from qbjax.interfaces import MODEL_HOOKS, SYSTEM_HOOKS
+from tests.shortcuts import UNOPTIMISED
 from tests.support import ROOT
 
 NEW_BOUND = """
@@ -84,7 +85,9 @@ def test_a_new_bound_and_a_new_target_each_touch_one_file(tmp_path):
     with (package / "bounds/tight.py").open("a") as file:
         file.write(NEW_BOUND)
     (package / "study/targets/first_loss.py").write_text(NEW_TARGET)
-    subprocess.run([sys.executable, "-c", USE_BOTH], cwd=tmp_path, check=True)
+    subprocess.run(
+        [sys.executable, "-c", USE_BOTH], cwd=tmp_path, env=UNOPTIMISED | {"PYTHONPATH": str(tmp_path)}, check=True
+    )
 
 
 def test_a_users_bound_may_state_needs_and_a_wrong_target_is_named():

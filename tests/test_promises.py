@@ -13,7 +13,8 @@ import typer
 
 import qbjax
 from qbjax.cli import app
-from tests.support import ENVIRONMENT, ROOT
+from tests.shortcuts import UNOPTIMISED
+from tests.support import ROOT
 
 FIXTURES = ROOT / "tests/fixtures"
 MODULES = ["", ".bounds", ".losses", ".mixing", ".models", ".plots", ".quantizers", ".random", ".report", ".systems"]
@@ -98,7 +99,7 @@ def test_using_qbjax_changes_no_jax_setting():
     code = "import jax, optax; before = jax.config.values; from qbjax import *; run({'n': 9, 'trials': 1})"
     subprocess.run(
         [sys.executable, "-c", code + "; assert before.items() <= jax.config.values.items()"],
-        env=ENVIRONMENT,
+        env=UNOPTIMISED,
         check=True,
     )
 

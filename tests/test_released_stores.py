@@ -39,6 +39,7 @@ def test_it_opens_whole(store, tmp_path):
 @pytest.mark.parametrize(
     "name", ["ar1", *(pytest.param(name, marks=pytest.mark.slow) for name in ("arx", "function", "fast_tanh"))]
 )
+@pytest.mark.optimised
 def test_a_store_of_format_2_grows_into_a_fresh_run(name, tmp_path):
     study, out = copied(f"released_2/{name}", tmp_path)
     parts, fresh = contents(out / "trials"), qbjax.run(study, trials=30).trials()

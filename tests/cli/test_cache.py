@@ -10,14 +10,15 @@ import pytest
 from qbjax._xla.traces import lasting_text
 from qbjax.study.adapters.floats import structure
 from qbjax.systems import AR1
-from tests.support import ENVIRONMENT, cli
+from tests.shortcuts import UNOPTIMISED
+from tests.support import cli
 
 
 @pytest.fixture
 def command(tmp_path):
     cli("init", tmp_path)
     (tmp_path / "study.toml").write_text('n = 50\n[system]\nkind = "my_sim.py:Tanh"', encoding="utf-8")
-    environment = {name: value for name, value in ENVIRONMENT.items() if not name.startswith("JAX_")}
+    environment = {name: value for name, value in UNOPTIMISED.items() if not name.startswith("JAX_")}
 
     def run(*words, **settings):
         settings = environment | {"XDG_CACHE_HOME": str(tmp_path / "cache")} | settings
@@ -53,6 +54,7 @@ def test_a_second_run_adds_nothing_and_an_edit_or_a_damaged_entry_does_no_harm(c
 
 @pytest.mark.slow
 def test_the_flag_and_a_folder_that_others_can_reach_turn_it_off(command, tmp_path):
+    (tmp_path / "study.toml").write_text("n = 50", encoding="utf-8")
     record(command, tmp_path, "--no-cache")
     assert not (tmp_path / "cache").exists()
     (folder := tmp_path / "cache/qbjax").mkdir(parents=True)

@@ -52,6 +52,12 @@ def test_bad_input_exits_2_with_one_line(tmp_path, words, message):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1) and message in done.stderr
 
 
+def test_a_process_exits_2_with_one_line_too(tmp_path):
+    words = [sys.executable, "-m", "qbjax", "report", tmp_path]
+    done = subprocess.run(words, env=ENVIRONMENT, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1) and "no manifest.json" in done.stderr
+
+
 @pytest.mark.slow
 def test_from_init_to_report(tmp_path):
     assert cli("init", cwd=tmp_path).returncode == 0

@@ -109,22 +109,31 @@ def test_a_users_bound_is_not_credited_to_the_theorem_whose_name_it_has(tmp_path
     assert colour("fast") not in [line.get_color() for line in coverage_figure(result).axes[1].lines]
 
 
+REPORTED = SMALL | {"spacing": 20}
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """The files of a report that lies in its store, with the page first."""
+    result = qbjax.run(REPORTED, out=(folder := tmp_path_factory.mktemp("reported")))
+    return write_report(result, folder) + write_figures(result, folder)
+
+
 @pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     "growth",
     [{"trials": 70}, {"bounds": ["slow", "fast", "kl"]}, {"sweep": {"spacing": [20, 1]}}],
     ids=["trials", "a bound", "an inadmissible condition"],
 )
-def test_a_report_is_marked_stale_when_its_store_grows(tmp_path, growth):
-    study = SMALL | {"spacing": 20}
-    result = qbjax.run(study, out=tmp_path)
-    paths = write_report(result, tmp_path) + write_figures(result, tmp_path)
-    written = [path.read_bytes() for path in paths]
-    for same_or_less in (study, study | {"trials": 10, "bounds": ["fast"]}):
+def test_a_report_is_marked_stale_when_its_store_grows(report, tmp_path, growth):
+    shutil.copytree(report[0].parent, tmp_path, dirs_exist_ok=True)
+    paths, written = [tmp_path / path.name for path in report], [path.read_bytes() for path in report]
+    for same_or_less in (REPORTED, REPORTED | {"trials": 10, "bounds": ["fast"]}):
         assert "stale" not in "".join(qbjax.run(same_or_less, out=tmp_path).notes())
     assert [path.read_bytes() for path in paths] == written
 
-    grown = qbjax.run(study | growth, out=tmp_path)
+    grown = qbjax.run(REPORTED | growth, out=tmp_path)
     assert any("is now marked stale" in note for note in grown.notes())
     assert paths[0].read_text(encoding="utf-8").count("This report is stale") == 1
     assert not any(path.exists() for path in paths[1:])

@@ -10,6 +10,7 @@ import pytest
 
 import qbjax
 from qbjax.study.run.schedule import Clock
+from tests.shortcuts import trust_simulators
 from tests.support import SMALL, Tanh, cli, cli_json, contents
 
 PLUGIN = """
@@ -34,18 +35,18 @@ def assert_same(found, fresh):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_new_bound_and_a_new_value_compute_only_what_is_missing(tmp_path, computed):
-    before = run(tmp_path, bounds=["fast"], sweep={"n": [2000, 3000]}).trials()
+    before = run(tmp_path, bounds=["fast"], sweep={"system.theta": [0.4, 0.5]}).trials()
     parts = contents(tmp_path / "trials")
     computed.clear()
-    larger = {"bounds": ["slow", "fast"], "sweep": {"n": [1000, 2000, 3000]}, "trials": 20}
+    larger = {"bounds": ["slow", "fast"], "sweep": {"system.theta": [0.3, 0.4, 0.5]}, "trials": 20}
     extended = run(tmp_path, **larger)
-    lacking = [
-        (n, ("slow",) if n > 1000 and i < 16 else ("slow", "fast"), i) for n in (1000, 2000, 3000) for i in range(20)
-    ]
-    assert sorted(computed) == sorted(lacking)
+    of_a_new_value = [(2000, ("slow", "fast"), trial) for trial in range(20)]
+    of_an_old_value = [(2000, ("slow",), trial) for trial in range(16)] + of_a_new_value[16:]
+    assert sorted(computed) == sorted(of_a_new_value + 2 * of_an_old_value)
     assert parts.items() <= contents(tmp_path / "trials").items()
-    kept = extended.trials().query("n > 1000 and trial < 16").reset_index(drop=True)
+    kept = extended.trials().query("`system.theta` > 0.3 and trial < 16").reset_index(drop=True)
     pd.testing.assert_frame_equal(kept[before.columns[1:]], before.iloc[:, 1:], check_exact=True)
     fresh = run(**larger)
     assert_same(extended, fresh)
@@ -54,6 +55,7 @@ def test_a_new_bound_and_a_new_value_compute_only_what_is_missing(tmp_path, comp
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_default_that_becomes_a_sweep_is_kept(tmp_path, computed):
     run(tmp_path)
     computed.clear()
@@ -64,6 +66,7 @@ def test_a_default_that_becomes_a_sweep_is_kept(tmp_path, computed):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_smaller_study_is_a_view_and_loses_nothing(tmp_path, computed):
     whole = run(tmp_path, sweep={"delta": [0.1, 0.05]})
     computed.clear()
@@ -132,6 +135,7 @@ def test_a_bound_added_to_a_plug_in_file_extends_the_store_and_then_binds_it(tmp
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_time_limit_stops_with_a_summary_and_a_store_that_resumes(tmp_path):
     study, out = tmp_path / "study.toml", tmp_path / "out"
     study.write_text('n = 2000\ntrials = 10_000_000\nbounds = ["slow", "fast"]')
@@ -170,7 +174,7 @@ def test_rounding_that_chaos_magnifies_is_no_new_study(tmp_path, monkeypatch):
     # The nudge stands for another machine's rounding, so it must pass for no input, and must reach the record.
     nudge = {"by": 0.0, "spared": -1.0}
     monkeypatch.setattr("qbjax.study.run.writers.inputs_of", lambda *_: {})
-    monkeypatch.setattr("qbjax.study.spec.conditions.needs_runs", lambda system: False)
+    trust_simulators(monkeypatch)
 
     class Logistic(Tanh):
         burn_in = 0
@@ -193,12 +197,13 @@ def test_rounding_that_chaos_magnifies_is_no_new_study(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_named_tuple_is_a_system_like_any_other(tmp_path):
+def test_a_named_tuple_is_a_system_like_any_other(tmp_path, monkeypatch):
     class Mine(NamedTuple):
         gain: float
         initial, noise, step = Tanh.initial, Tanh.noise, Tanh.step
 
     study = {"n": 100, "trials": 2, "bounds": ["iid"], "reference_points": 640}
     assert qbjax.run(study | {"system": Mine(0.5)}, out=tmp_path).rows()[0]["trials"] == 2
+    trust_simulators(monkeypatch)
     with pytest.raises(qbjax.InputError, match="differs in system"):
         qbjax.run(study | {"system": Mine(0.6)}, out=tmp_path)

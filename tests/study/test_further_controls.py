@@ -63,30 +63,48 @@ def test_the_published_probabilities_are_the_exact_ones():
     assert published["horizon"] == 0.0061946 and {path.stem for path in CONTROLS.iterdir()} == set(EXACT)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", EXACT)
-def test_each_follows_its_exact_law(name):
-    """Each raises a false alarm once in 10⁵."""
-    result = qbjax.run(CONTROLS / f"{name}.toml")
-    (row,) = result.rows()
+def run(name, **changes):
+    return qbjax.run(replace(qbjax.load_study(CONTROLS / f"{name}.toml"), **changes))
+
+
+def assert_follows_its_exact_law(name, result):
+    """Of the first bound. It raises a false alarm once in 10⁵."""
+    row = result.rows()[0]
     assert row["failed"] == row["undecided"] == 0 and row["verdict"] != "violated"
     assert stats.binomtest(row["violations"], row["trials"], EXACT[name]()).pvalue > 1e-5, row
     assert result.audit().agrees.all()
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("drift", marks=pytest.mark.slow),
+        *(
+            pytest.param(name, marks=[pytest.mark.slow, pytest.mark.optimised])
+            for name in ("gap", "kurtosis", "horizon")
+        ),
+        pytest.param("holdout", marks=pytest.mark.long),
+    ],
+)
+def test_each_follows_its_exact_law(name):
+    assert_follows_its_exact_law(name, run(name))
+
+
 @pytest.mark.slow
-def test_refit_without_its_envelope_is_convicted():
-    study = replace(qbjax.load_study(CONTROLS / "refit.toml"), bounds=["refit", "holdout"], trials=500)
-    trials = qbjax.run(study).trials()
+def test_refit_follows_its_exact_law_and_is_convicted_without_its_envelope():
+    result = run("refit", bounds=["refit", "holdout"])
+    assert_follows_its_exact_law("refit", result)
+    trials = result.trials()
     assert (trials["refit.risk"] > trials["holdout.upper"]).mean() > 0.5
 
 
 @pytest.mark.slow
-def test_holdout_on_the_training_part_is_convicted():
+@pytest.mark.optimised
+def test_holdout_follows_its_exact_law_and_is_convicted_on_the_training_part():
     def on_training(losses, terms, trial):
         return qbjax.bounds.holdout(qbjax.bounds.ArrayLosses(trial.losses()[:200]), terms)
 
-    bounds = [qbjax.bounds.Bound(on_training, "held-out")]
-    (row,) = qbjax.run(replace(qbjax.load_study(CONTROLS / "holdout.toml"), bounds=bounds, trials=2000)).rows()
+    result = run("holdout", bounds=["holdout", qbjax.bounds.Bound(on_training, "held-out")], trials=2000)
+    assert_follows_its_exact_law("holdout", result)
     # It fails whenever one of the 64 coins shows no 1 there.
-    assert stats.binomtest(row["violations"], 2000, 1 - (1 - 0.9845**200) ** 64).pvalue > 1e-6
+    assert stats.binomtest(result.rows()[1]["violations"], 2000, 1 - (1 - 0.9845**200) ** 64).pvalue > 1e-6

@@ -9,7 +9,7 @@ from qbjax.losses import Squared
 from qbjax.models import Linear, Switched
 from qbjax.study.spec.conditions import resolve_one
 from qbjax.systems import AR1, Independent, SwitchedARX
-from tests.support import Tanh, assert_mean, cli_json
+from tests.support import Tanh, assert_mean, cli_json, trajectories
 
 LORENZ = """
 import jax, jax.numpy as jnp
@@ -49,6 +49,7 @@ class Slower(AR1):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_lorenz_runs_and_its_beta_is_a_parameter(tmp_path):
     (tmp_path / "sim.py").write_text(LORENZ)
     (tmp_path / "study.toml").write_text('n = 500\ntrials = 4\nsystem = "sim.py:Lorenz"')
@@ -110,15 +111,19 @@ def test_a_models_hooks_are_checked_too():
 
 @pytest.mark.slow
 def test_a_subclass_with_another_step_inherits_nothing_as_proved():
-    result = qbjax.run({"n": 5000, "trials": 8, "system": Slower(), "loss": {"clip": 100}})
-    assert {(row["bound"], row["mixing"]) for row in result.rows()} == {
+    condition = resolved(n=5000, system=Slower(), loss={"clip": 100})
+    assert {(bound.name, bound.mixing) for bound in condition.bounds} == {
         (name, "assumed") for name in ("slow", "fast", "kl", "betting")
     }
-    row = result.rows()[0]
+    assert not condition.setup.system.is_affine
+    result = qbjax.run({"n": 2000, "trials": 8, "system": Slower(), "loss": {"clip": 100}, "bounds": ["fast"]})
+    (row,) = result.rows()
+    assert row["mixing"] == "assumed"
     assert abs(row["mean_risk"] - 1) < 5 * row["risk_error"]  # the parent's formula would give 1.21
     assert "Slower replaces step" in result.notes()[0] and "`affine`, `risk`" in result.notes()[0]
     assert resolved(system=Slower(), bounds=["gaussian"]).bounds[0].mixing == "assumed"
-    assert_mean([qbjax.simulate({"n": 2, "system": Slower()}, trial).x0[0] ** 2 for trial in range(300)], 1 / 0.19)
+    first_states = trajectories(Slower(), 1000, 2)[0][:, 0, 0]
+    assert_mean(first_states**2, 1 / 0.19)
 
 
 @pytest.mark.slow

@@ -11,11 +11,16 @@ WRAPPER = "from helper import SCALE\ndef simulate(rng, n):\n    return rng.rando
 
 # Most of the claims are meant to fail somewhere, and test_claims.py holds each to its own rates.
 CLAIMS = ("conformal", "pac_bayes", "self_normalised", "t_interval")
-EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.toml")) if path.stem not in CLAIMS]
+LARGE = ("feedback", "occam", "piecewise")
+EXAMPLES = [
+    pytest.param(path, id=path.stem, marks=[pytest.mark.optimised] * (path.stem in LARGE))
+    for path in sorted(ROOT.glob("examples/*.toml"))
+    if path.stem not in CLAIMS
+]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EXAMPLES)
 def test_examples_run_and_hold(path):
     rows = qbjax.run(path).rows()
     assert all(row["verdict"] == "holds" and row["mean_risk"] < row["baseline_risk"] for row in rows)

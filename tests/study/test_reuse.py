@@ -7,6 +7,7 @@ import pytest
 
 import qbjax
 from qbjax._xla.fingerprint import fingerprint
+from tests.shortcuts import trust_simulators
 from tests.support import ROOT, Tanh
 
 PLUGINS = ROOT / "tests/fixtures/released/studies/plugins.py"
@@ -64,7 +65,8 @@ def test_other_floats_compile_nothing(study, compilations):
 
 
 @pytest.mark.slow
-def test_a_changed_global_in_a_simulator_or_a_hook_is_seen():
+def test_a_changed_global_in_a_simulator_or_a_hook_is_seen(monkeypatch):
+    trust_simulators(monkeypatch)
     level = {"noise": np.ones(3), "risk": 1.0}
 
     class Reading(Tanh):

@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 import qbjax
+from qbjax._xla.settings import _CPU_OPTIONS
+from tests.shortcuts import UNOPTIMISED
 from tests.support import ENVIRONMENT, ROOT, SMALL
 
 SEVERAL_DEVICES = """
@@ -37,7 +39,7 @@ class Learner:
 @pytest.mark.slow
 def test_all_local_devices_are_used_and_give_the_same_trials(tmp_path):
     subprocess.run(
-        [sys.executable, "-c", SEVERAL_DEVICES, tmp_path], env=ENVIRONMENT | {"JAX_NUM_CPU_DEVICES": "3"}, check=True
+        [sys.executable, "-c", SEVERAL_DEVICES, tmp_path], env=UNOPTIMISED | {"JAX_NUM_CPU_DEVICES": "3"}, check=True
     )
     stored = qbjax.load_result(tmp_path)
     assert len(stored.manifest["runs"][0]["devices"]) == 3
@@ -45,8 +47,15 @@ def test_all_local_devices_are_used_and_give_the_same_trials(tmp_path):
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    """A scheduler's address, and two worker processes that share no folder with the study."""
+def cluster(request, tmp_path):
+    """A client, and worker processes that share no folder with the study: one, unless a test asks for more."""
+    count = getattr(request, "param", 1)
+
+    def compile_with(options):
+        from qbjax._xla import settings
+
+        settings._CPU_OPTIONS.update(options)
+
     local = {
         "host": "127.0.0.1",
         "scheduler_port": 0,
@@ -63,10 +72,11 @@ def cluster(tmp_path):
             "--nthreads=1",
         ]
         words += ["--no-nanny", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-        workers = [subprocess.Popen(words, cwd=tmp_path, env=ENVIRONMENT) for _ in range(2)]
+        workers = [subprocess.Popen(words, cwd=tmp_path, env=ENVIRONMENT) for _ in range(count)]
         try:
             with distributed.Client(scheduler, set_as_default=False) as client:
-                client.wait_for_workers(2, timeout=120)
+                client.wait_for_workers(count, timeout=120)
+                client.run(compile_with, _CPU_OPTIONS)  # so they find this process's programs in the cache on disk
                 yield client, workers
         finally:
             for worker in workers:
@@ -75,6 +85,7 @@ def cluster(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("cluster", [2], indirect=True)
 def test_a_cluster_gets_the_source_and_survives_a_killed_worker(tmp_path, cluster):
     client, workers = cluster
     folder, out = tmp_path / "study", tmp_path / "out"
@@ -107,7 +118,7 @@ def test_a_cluster_runs_claims_and_users_own_parts(tmp_path, cluster):
     ):
         parts = {"model": model, "loss": {"kind": "mine.py:loss", "maximum": 1}, "mixing": "measured"}
         study = qbjax.Study(n=500, trials=16, bounds=["kl", "t_interval.py:claim"], folder=folder, **parts)
-        found, expected = (qbjax.run(study, batch=8, scheduler=where).trials() for where in (cluster[0], None))
+        expected, found = (qbjax.run(study, batch=8, scheduler=where).trials() for where in (None, cluster[0]))
         pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
 
 

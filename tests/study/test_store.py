@@ -92,6 +92,7 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT], ids=["kill", "interrupt"])
+@pytest.mark.optimised
 def test_a_stopped_command_resumes(tmp_path, sent):
     study, out = tmp_path / "study.toml", tmp_path / "out"
     study.write_text('n = 2000\ntrials = 1_000_000\nbounds = ["slow", "fast"]')

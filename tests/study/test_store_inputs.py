@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import qbjax
+from qbjax.study.spec.study_file import as_toml
+from tests.shortcuts import trust_simulators
 from tests.study.simulators import AR
 from tests.support import cli, contents
 
@@ -69,7 +71,8 @@ def test_a_changed_environment_variable(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_changed_array_that_a_class_closes_over(tmp_path):
+def test_a_changed_array_that_a_class_closes_over(tmp_path, monkeypatch):
+    trust_simulators(monkeypatch)
     levels = np.ones(1)
 
     class Spiky(AR):
@@ -90,9 +93,10 @@ def test_a_log_that_the_plugin_writes_is_no_input_and_the_folder_may_move(tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_command_exits_2_and_names_the_file(tmp_path):
     study_in(tmp_path, "np.loadtxt('level.txt')")
-    (tmp_path / "study.toml").write_text('n = 50\ntrials = 4\nmixing = "ignore"\nsystem = "sim.py:simulate"')
+    (tmp_path / "study.toml").write_text(as_toml(STUDY | {"system": "sim.py:simulate"}))
     for level, status in (("1", 0), ("2", 2)):
         (tmp_path / "level.txt").write_text(level)
         done = cli("coverage", "study.toml", "--out", "out", cwd=tmp_path)
