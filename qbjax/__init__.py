@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from qbjax.certification import Certificate, Verification, certify, export, load_certificate, verify
     from qbjax.falsification import Falsification, falsify
     from qbjax.planning import affordable_bits, evaluate_bound, samples_needed
+    from qbjax.splitting import Tail, replay_violation, tail
     from qbjax.study.replay import Trial, replay, simulate
     from qbjax.study.results.result import Result, load_result
     from qbjax.study.run.runner import run
@@ -32,6 +33,7 @@ else:
             **dict.fromkeys(("Verification", "export", "verify"), "certification"),
             **dict.fromkeys(("affordable_bits", "evaluate_bound", "samples_needed"), "planning"),
             **dict.fromkeys(("Falsification", "falsify"), "falsification"),
+            **dict.fromkeys(("Tail", "replay_violation", "tail"), "splitting"),
             "Claim": "bounds",
             "run": "study.run.runner",
         },
@@ -45,6 +47,7 @@ __all__ = [
     "PluginError",
     "Result",
     "Study",
+    "Tail",
     "Trial",
     "Verification",
     "__version__",
@@ -64,10 +67,12 @@ __all__ = [
     "quantizers",
     "random",
     "replay",
+    "replay_violation",
     "report",
     "run",
     "samples_needed",
     "simulate",
     "systems",
+    "tail",
     "verify",
 ]

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 Array: TypeAlias = Union["jax.Array", np.ndarray]
 """A JAX array, which may be traced, or a NumPy array."""
 
-Numeric: TypeAlias = Array | np.generic | float
+Numeric: TypeAlias = Array | np.integer | np.floating | float
 """An array or a plain number. A value that is a number on the host and is traced in a program has this type."""
 
 PyTree: TypeAlias = Any

@@ -198,5 +198,5 @@ MODEL_HOOKS = {
 }
 
 LOSS_HOOKS = {
-    "gaussian_mean": Hook("its mean for a normal y", "a method", callable, ("__call__", "_of_mode"), is_quiet=True),
+    "gaussian_mean": Hook("its mean for a normal y", "a method", callable, ("__call__", "_mode_loss"), is_quiet=True),
 }

@@ -59,7 +59,7 @@ class Loss(ABC):
         """
         xp = namespace(y, prediction)
         # Clipping or comparing would hide a non-finite value. Adding 0 · error keeps it as NaN.
-        losses = (self._of_mode(y, mode) + 0 * self._summed(y - mode) for mode in _modes(y, prediction))
+        losses = (self._mode_loss(y, mode) + 0 * self._summed(y - mode) for mode in _modes(y, prediction))
         return reduce(xp.minimum, losses)
 
     def gaussian_mean(
@@ -101,7 +101,7 @@ class Loss(ABC):
         """Sum over the coordinates of a vector y, which are on the first axis. For a scalar y this does nothing."""
         return reduce(namespace(values).add, values) if self._outputs else values
 
-    def _of_mode(self, y: Array, prediction: Array) -> Array:
+    def _mode_loss(self, y: Array, prediction: Array) -> Array:
         """Return the loss of a single mode's prediction, which has the shape of y."""
         raise NotImplementedError(f"{type(self).__name__} needs a method __call__(y, prediction)")
 
@@ -144,7 +144,7 @@ class Squared(Loss):
     def _clipped(self, values: Array) -> Array:
         return clipped(values, self.clip)
 
-    def _of_mode(self, y: Array, prediction: Array) -> Array:
+    def _mode_loss(self, y: Array, prediction: Array) -> Array:
         return self._summed((self._clipped(y) - self._clipped(prediction)) ** 2)
 
     def _gaussian_mean(self, y: Normal, modes: list[Array]) -> Array:
@@ -167,7 +167,7 @@ class Unclipped(Loss):
     def maximum(self) -> float:
         return math.inf
 
-    def _of_mode(self, y: Array, prediction: Array) -> Array:
+    def _mode_loss(self, y: Array, prediction: Array) -> Array:
         return self._summed((y - prediction) ** 2)
 
     def _gaussian_mean(self, y: Normal, modes: list[Array]) -> Array:
@@ -217,7 +217,7 @@ class Truncated(_WithTolerance):
     def maximum(self) -> float:
         return self.tolerance**2
 
-    def _of_mode(self, y: Array, prediction: Array) -> Array:
+    def _mode_loss(self, y: Array, prediction: Array) -> Array:
         return namespace(y, prediction).minimum(self._summed((y - prediction) ** 2), self.maximum)
 
     def _gaussian_mean(self, y: Normal, modes: list[Array]) -> Array:
@@ -242,7 +242,7 @@ class Exceedance(_WithTolerance):
     def maximum(self) -> float:
         return 1.0
 
-    def _of_mode(self, y: Array, prediction: Array) -> Array:
+    def _mode_loss(self, y: Array, prediction: Array) -> Array:
         xp = namespace(y, prediction)
         error = y - prediction
         size = self._summed(error**2) ** 0.5 if self._outputs else xp.abs(error)

@@ -25,6 +25,7 @@ class Stream(IntEnum):
         RESTART: the restarted copies that measure mixing.
         WHOLE_RECORDS: further whole records, beside those of the trials.
         DIAGNOSIS: the tests of a simulator.
+        SPLITTING: the particles of `tail`, and their moves.
     """
 
     RECORD = 0
@@ -34,6 +35,7 @@ class Stream(IntEnum):
     RESTART = 4
     WHOLE_RECORDS = 5
     DIAGNOSIS = 6
+    SPLITTING = 7
 
 
 def seed_words(seed: int) -> np.ndarray:

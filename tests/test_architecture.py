@@ -58,7 +58,7 @@ def test_what_leans_on_xla_stays_in_one_folder():
 
 
 def test_nothing_private_of_jaxs_is_used():
-    assert files_with(r"jax(lib)?\._[a-z]", sources(outside="nowhere")) == []
+    assert files_with(r"\bjax(lib)?\._[a-z]", sources(outside="nowhere")) == []
 
 
 def test_no_bound_is_named_outside_its_package():

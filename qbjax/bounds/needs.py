@@ -15,7 +15,7 @@ NEEDS: dict[str, str | None] = {
 }
 """What a bound may need besides the losses and β, each with the error message for a study that lacks it."""
 
-OF_THE_LOSSES = ("independence", "correlation", "kappa")
+LOSS_PROCESS_NEEDS = ("independence", "correlation", "kappa")
 """The needs that a process of losses can meet, with no system or model behind it."""
 
 NOT_STATIONARY, HORIZON, UNBOUNDED = "non-stationary", "horizon", "unbounded"

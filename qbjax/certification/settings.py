@@ -12,7 +12,7 @@ from qbjax.deployment.integer_model import MOST_DELAY
 from qbjax.errors import InputError, choice, flag, instance, integer, number
 from qbjax.losses import Exceedance, Loss, Squared, Truncated
 from qbjax.quantizers import FLOAT_FORMATS, format_name
-from qbjax.records.options import Column, Reading
+from qbjax.records.options import Column, ReadOptions
 
 AUTO_BITS = (4, 6, 8, 10, 12, 16, 24, 32)
 PATH_BOUNDS = on_losses_alone(needs_mixing=False)
@@ -130,9 +130,9 @@ class Settings:
         """
         return self.holdout is not None and (self.coefficients is None or self.independent)
 
-    def reading(self) -> Reading:
+    def reading(self) -> ReadOptions:
         """Return the options that say how to read the record."""
-        return Reading(**{item.name: getattr(self, item.name) for item in fields(Reading)})
+        return ReadOptions(**{item.name: getattr(self, item.name) for item in fields(ReadOptions)})
 
     def loss_at(self, tolerance: float) -> Loss:
         """Return the loss. `tolerance` is used only if the loss has a tolerance and the user gave none."""

@@ -21,7 +21,7 @@ from qbjax.errors import InputError, integer, number
 from qbjax.files import strict_json
 from qbjax.losses import Loss
 from qbjax.records.arx import Orders, ends_of_forecasts
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.reader import read_record
 
 CARRIES_OVER, UNDECIDED, CONTRADICTED = "carries over", "undecided", "contradicted"
@@ -68,7 +68,7 @@ def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verific
         A `Verification`. Its outcome is `carries over` if the upper limit is within the promised bound, `contradicted`
             if the lower limit is above it, and otherwise `undecided`.
     """
-    check_option_names("verify", options, Reading)
+    check_option_names("verify", options, ReadOptions)
     with open_document(certificate) as document:
         certified = Settings(**document["settings"])
         # In format 1, false stood for the default.
@@ -123,7 +123,7 @@ def verify(certificate: CertificateLike, record: Any, **options: Any) -> Verific
     return Verification(json.loads(strict_json(report)))
 
 
-def _options_for_reading(certified: Settings, overrides: dict[str, Any]) -> Reading:
+def _options_for_reading(certified: Settings, overrides: dict[str, Any]) -> ReadOptions:
     """Return how to read the new record: all its rows, as the certified one was read, but for the `overrides`."""
     options: dict[str, Any] = asdict(certified.reading()) | {"rows": None} | overrides
     # `Settings` checks the options and puts them in their usual form. Its orders do not matter here.

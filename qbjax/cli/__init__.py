@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from qbjax.cli import certify, check, deployment, falsify, mixing, numbers, studies
+from qbjax.cli import certify, check, deployment, falsify, mixing, numbers, studies, tail
 from qbjax.cli.output import tell
-from qbjax.cli.repeats import MindingRepeats
+from qbjax.cli.repeats import RepeatCheckingCommand
 from qbjax.errors import InputError
 from qbjax.version import __version__
 
@@ -23,6 +23,7 @@ for _command in (
     falsify.falsify,
     studies.init,
     studies.coverage,
+    tail.tail,
     studies.report,
     numbers.bound,
     numbers.plan,
@@ -34,7 +35,7 @@ for _command in (
     deployment.export,
     deployment.verify,
 ):
-    app.command(cls=MindingRepeats)(_command)
+    app.command(cls=RepeatCheckingCommand)(_command)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -51,9 +52,9 @@ def _root(
 
 
 def main() -> None:
+    """Run the command line. Bad input or an operating-system error prints its cause and exits with status 2."""
     # Importing and tracing make many long-lived objects. Scanning them for garbage would slow a short run, so
     # collect rarely, and spare them the collection at exit.
-    """Run the command line. Bad input or an operating-system error prints its cause and exits with status 2."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:

@@ -131,7 +131,7 @@ def _measured_document(condition: "Condition", confidence: float, lags: list[int
 
     restarts = Restarts(condition.setup, condition.n, condition.delta, confidence, closest=condition.mixing.closest)
     rows = []
-    for spacing in lags or restarts.rungs():
+    for spacing in lags or restarts.candidate_spacings():
         rows.append(restarts.measure(spacing, condition.delta if lags else condition.delta / 2))
         if not lags and rows[-1].failures is not None:
             break
@@ -185,10 +185,10 @@ def _record_document(path: Path, lags: list[int], bins: int, window: int, **read
     `reading` holds the options for reading the file. Beyond lag 1, the default lags stop at a quarter of the longest
     experiment, which is a run of rows with no break in time.
     """
-    from qbjax.records.options import Reading
+    from qbjax.records.options import ReadOptions
     from qbjax.records.reader import read_record
 
-    record = read_record(path, Reading(**reading))
+    record = read_record(path, ReadOptions(**reading))
     estimate = partial(qbjax.mixing.histogram_beta, record.y, bins=bins, window=window, ages=record.ages)
     shown_lags = lags or [lag for lag in _LAGS if lag == 1 or 4 * lag <= record.ages.max(initial=0)]
     return {

@@ -9,7 +9,7 @@ from qbjax.cli.output import tell
 from qbjax.errors import InputError
 
 
-class MindingRepeats(TyperCommand):
+class RepeatCheckingCommand(TyperCommand):
     """A Typer command that warns when an option that takes one value is repeated.
 
     The last value counts, since scripts use that to override a default. A repeated `--output` is an error instead: it

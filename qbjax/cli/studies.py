@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="A study file; `qbjax init` writes one.")]
 Seed = Annotated[int | None, typer.Option(help="Replace the study's seed.")]
+FigureWidth = Annotated[str, typer.Option(help="Of the figures: column (84 mm), page (174 mm), or millimetres.")]
 ConditionNumber = Annotated[int, typer.Option(help="Which condition of a sweep, from 0.")]
 
 
@@ -80,9 +81,7 @@ def coverage(
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="What --out named.")],
     as_json: JsonFlag = False,
-    width: Annotated[
-        str, typer.Option(help="Of the figures: column (84 mm), page (174 mm), or millimetres.")
-    ] = "column",
+    width: FigureWidth = "column",
 ) -> None:
     """Print stored results, and write them as HTML, CSV and LaTeX, with figures as PDF and SVG."""
     parsed_width, result = figure_width(width), qbjax.load_result(folder)
@@ -115,17 +114,23 @@ def simulate(
 
 def replay(
     source: Annotated[Path, typer.Argument(metavar="STUDY.toml|DIR", help="A study file, or stored results.")],
-    trial: Annotated[int, typer.Option(help="The trial's number, from 0.")],
+    trial: Annotated[int | None, typer.Option(help="The trial's number, from 0.")] = None,
     out: Annotated[Path | None, typer.Option(help="Write its record to this CSV file.")] = None,
     seed: Seed = None,
     condition: ConditionNumber = 0,
     as_json: JsonFlag = False,
     plain: Annotated[bool, typer.Option("--plain", help="By the plain trial, in float64.")] = False,
     no_cache: NoCache = False,
+    violation: Annotated[Path | None, typer.Option(help="In place of --trial: a .npz file that `tail` saved.")] = None,
 ) -> None:
     """Run one trial again, and show its fit and its bounds."""
     with redirect_stdout(sys.stderr):
-        replayed = qbjax.replay(source, trial, seed=seed, condition=condition, plain=plain)
+        if violation is None and trial is not None:
+            replayed = qbjax.replay(source, trial, seed=seed, condition=condition, plain=plain)
+        elif violation is not None and (trial, seed, condition) == (None, None, 0):
+            replayed = qbjax.replay_violation(source, violation)
+        else:
+            raise InputError("give --trial, or else --violation, whose file holds its own seed and condition")
     if out:
         _write_csv(replayed.record, out, source)
     if as_json:

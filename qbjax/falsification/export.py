@@ -9,7 +9,7 @@ from typing import Any
 from qbjax.errors import InputError
 from qbjax.files import write_atomically
 from qbjax.study.spec.plugins import is_plugin
-from qbjax.study.spec.source import Source
+from qbjax.study.spec.source import SourceFile
 from qbjax.study.spec.study_file import as_toml
 from qbjax.text import printable
 
@@ -29,7 +29,7 @@ class Export:
         self,
         folder: Path,
         table: Mapping[str, Any],
-        sources: Mapping[str, Source],
+        sources: Mapping[str, SourceFile],
         extra_files: Mapping[str, bytes],
         redrawn: Sequence[str] = (),
     ) -> None:

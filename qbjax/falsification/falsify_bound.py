@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qbjax.bounds import BOUNDS, Bound
-from qbjax.bounds.needs import OF_THE_LOSSES
+from qbjax.bounds.needs import LOSS_PROCESS_NEEDS
 from qbjax.errors import InputError
 from qbjax.falsification.attempt import INTERVAL_TAIL, Attempt
 from qbjax.falsification.bound_under_test import BoundUnderTest, Failure, describe_sample, needs_a_study
@@ -93,7 +93,7 @@ def _within_assumptions(families: list[Family], name: str, bound: Bound, is_inde
     Raises `InputError` if there are none, or if the bound needs more than losses.
     """
     find_target(bound.target)
-    if set(bound.needs) - set(OF_THE_LOSSES) or bound.sees_trial or bound.target not in ("stationary", "path"):
+    if set(bound.needs) - set(LOSS_PROCESS_NEEDS) or bound.sees_trial or bound.target not in ("stationary", "path"):
         raise needs_a_study(name)
     needs_no_constant = set(bound.needs) <= {"independence"}
     takes_any_process = bound.target == "path" and not bound.needs_mixing and needs_no_constant  # no β, ρ or κ

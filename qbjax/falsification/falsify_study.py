@@ -17,7 +17,7 @@ from qbjax.falsification.region_search import RegionSearch, SummaryRow, Visit
 from qbjax.study.results.labels import condition_label
 from qbjax.study.spec.conditions import resolve
 from qbjax.study.spec.plugins import Plugins
-from qbjax.study.spec.source import Source
+from qbjax.study.spec.source import SourceFile
 from qbjax.study.spec.study_file import Study, stated_values
 from qbjax.study.trial.verdict import clopper_pearson
 
@@ -133,7 +133,7 @@ def _failure(visit: Visit) -> dict[str, Any]:
     return {"problem": problem, "bound": row["bound"], "condition": row["condition"], "trial": trials[0]}
 
 
-def _plugin_sources(search: RegionSearch) -> dict[str, Source]:
+def _plugin_sources(search: RegionSearch) -> dict[str, SourceFile]:
     """Return the study's plug-in files, by name.
 
     Building a condition loads them. A point may be refused before the last file is loaded, so points are tried until

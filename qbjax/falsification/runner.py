@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
@@ -95,6 +96,7 @@ def falsify(
                 if argument is not None:
                     raise InputError(f"{name} is for a bound; a study states its own δ and system")
             study = with_seed(load_study(subject), seed)  # type: ignore[arg-type]
+            study = replace(study, stop="trials")  # its confidence limits need a fixed number of trials
             return falsify_study(study, str(subject) if is_file else "the study", budget, folder)
         if isinstance(subject, str) and not is_plugin(subject) and subject not in BOUNDS:
             raise InputError(f"cannot falsify {subject!r}; {suggestion(subject, BOUNDS)}, my.py:name or STUDY.toml")

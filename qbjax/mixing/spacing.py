@@ -41,10 +41,10 @@ def first_admissible_spacing(bound: Bound, beta: Beta, *, n: int, delta: float) 
     first = _smallest(admits, bound.widest_spacing(n))
     if admits(first):
         return first
-    raise too_near_its_training(n)
+    raise held_out_spacing_error(n)
 
 
-def too_near_its_training(n: int) -> InadmissibleError:
+def held_out_spacing_error(n: int) -> InadmissibleError:
     """Return the error for a held-out bound whose n pairs are all too near the training part to leave any δ."""
     return InadmissibleError(
         f"none of the {n:,} held-out pairs is far enough from the training part to leave any δ; "

@@ -59,17 +59,17 @@ def gradient_fit(
     Returns:
         The fitted parameters, as a pytree like that of `model.init`, in float32.
     """
-    return descended(model, key, HeldPairs(x.T, y.T, position), optimizer, steps, minibatch)
+    return fit_by_descent(model, key, HeldPairs(x.T, y.T, position), optimizer, steps, minibatch)
 
 
-def descended(
+def fit_by_descent(
     model: Any, key: Array, pairs: Pairs, optimizer: Any = None, steps: int = _STEPS, minibatch: int = _MINIBATCH
 ) -> PyTree:
     """Do the work of `gradient_fit` on a record that is given as `Pairs`, and return the fitted parameters."""
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.05, steps))
     start_key, batch_key = jax.random.split(key)
     x, y, batches = pairs.sample(jax.random.randint(batch_key, (steps, minibatch), 0, pairs.shape[1]))
-    start, rebuild = split(started(model, start_key, len(x), pairs.y_shape))
+    start, rebuild = split(initial_params(model, start_key, len(x), pairs.y_shape))
 
     def predict(params: PyTree, x: Array) -> Array:
         return model.predict(rebuild(params) if rebuild else params, x)
@@ -89,7 +89,7 @@ def descended(
     return rebuild(fitted) if rebuild else fitted
 
 
-def started(model: Any, key: Array, d: int, y_shape: tuple[int, ...]) -> PyTree:
+def initial_params(model: Any, key: Array, d: int, y_shape: tuple[int, ...]) -> PyTree:
     """Return the model's initial parameters. Its `init` is told the length of a vector y if it has a parameter `q`."""
     takes_q = y_shape and "q" in inspect.signature(model.init).parameters
     return model.init(key, d, q=y_shape[0]) if takes_q else model.init(key, d)

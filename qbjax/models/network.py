@@ -12,7 +12,7 @@ import optax
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import integer, number
 from qbjax.interfaces import Position
-from qbjax.models.gradient import descended, optimizer_from
+from qbjax.models.gradient import fit_by_descent, optimizer_from
 from qbjax.models.pairs import HeldPairs, Pairs
 
 if TYPE_CHECKING:
@@ -76,4 +76,4 @@ class Network:
         if isinstance(self.optimizer, str):
             decay = optax.scale_by_schedule(optax.cosine_decay_schedule(1.0, self.steps))
             optimizer = optax.chain(optimizer, decay)
-        return descended(self, key, pairs, optimizer, self.steps)
+        return fit_by_descent(self, key, pairs, optimizer, self.steps)

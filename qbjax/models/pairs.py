@@ -7,7 +7,7 @@ from typing import Protocol
 from qbjax.arrays import Array, PyTree
 from qbjax.interfaces import Position
 
-OfPairs = Callable[[Array, Array], PyTree]
+PairFunction = Callable[[Array, Array], PyTree]
 """A function of some pairs: x of shape (d, points), and y of shape (points,) or (q, points)."""
 
 
@@ -22,10 +22,10 @@ class Pairs(Protocol):
     def y_shape(self) -> tuple[int, ...]:
         """The shape of one y: () or (q,)."""
 
-    def map(self, function: OfPairs) -> "Pairs":
+    def map(self, function: PairFunction) -> "Pairs":
         """Return the pairs as transformed by `function`, which maps an x and a y to another x and y, point by point."""
 
-    def sum(self, function: OfPairs) -> PyTree:
+    def sum(self, function: PairFunction) -> PyTree:
         """Return a sum over the whole record. Each call is one pass over it.
 
         `function` must sum over the pairs that it is given, since it may be given one part of the record at a time.
@@ -60,11 +60,11 @@ class HeldPairs:
     def y_shape(self) -> tuple[int, ...]:
         return tuple(self.y.shape[:-1])
 
-    def map(self, function: OfPairs) -> "HeldPairs":
+    def map(self, function: PairFunction) -> "HeldPairs":
         x, y = function(self.x, self.y)
         return HeldPairs(x, y, self.position)
 
-    def sum(self, function: OfPairs) -> PyTree:
+    def sum(self, function: PairFunction) -> PyTree:
         return function(self.x, self.y)
 
     def sample(self, times: Array) -> tuple[Array, Array, Array]:

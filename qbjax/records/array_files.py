@@ -12,7 +12,7 @@ import pandas as pd
 
 from qbjax.errors import InputError
 from qbjax.records.channel_files import hdf5_datasets, tdms_channels
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 
 _CHANNEL_READERS = {".h5": hdf5_datasets, ".hdf5": hdf5_datasets, ".hdf": hdf5_datasets, ".tdms": tdms_channels}
 ARRAY_ENDINGS = (".mat", ".npy", ".npz", ".parquet", *_CHANNEL_READERS)
@@ -21,7 +21,7 @@ _OBJECT = np.uint32(0xDD000000)
 """In a MATLAB v7.3 file, an object such as a datetime or a table is a few integers that start with this one."""
 
 
-def load_arrays(path: Path, reading: Reading) -> Any:
+def load_arrays(path: Path, reading: ReadOptions) -> Any:
     """Load a binary file as something that `read_arrays` takes: an array, a DataFrame, or a dict of arrays."""
     from scipy.io.matlab import MatReadError
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from qbjax.errors import InputError, choice, suggestion
 from qbjax.records.cells import as_numbers
 from qbjax.records.columns import find_signals, index_in, matches, require_few_rows
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.side_columns import side_columns
 from qbjax.records.table import Table
 
@@ -32,7 +32,7 @@ def is_table(data: Any) -> bool:
     return isinstance(data, pd.DataFrame) or _is_arrow_table(data)
 
 
-def read_arrays(data: Any, reading: Reading) -> Table:
+def read_arrays(data: Any, reading: ReadOptions) -> Table:
     """Pick the signals, and the columns that may give their time or run, from data in memory or `load_arrays`."""
     names, columns, beside = _columns_of(data, reading, reading.variable)
     signal_indices = find_signals(reading.signals, names, len(columns))
@@ -83,7 +83,7 @@ def _is_arrow_table(data: Any) -> bool:
     return hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
 
 
-def _columns_of(data: Any, reading: Reading, variable: str | None) -> _NamedColumns:
+def _columns_of(data: Any, reading: ReadOptions, variable: str | None) -> _NamedColumns:
     """Split any supported kind of data into columns. `variable` picks one matrix out of a dict."""
     if isinstance(data, pd.Series):
         data = data.to_frame("" if data.name is None else data.name)
@@ -109,7 +109,7 @@ def _columns_of(data: Any, reading: Reading, variable: str | None) -> _NamedColu
     return _NamedColumns([""] * len(columns), columns)
 
 
-def _columns_among(variables: dict[str, Any], reading: Reading, variable: str | None) -> _NamedColumns:
+def _columns_among(variables: dict[str, Any], reading: ReadOptions, variable: str | None) -> _NamedColumns:
     """Return the columns of a dict of arrays: its vectors if the signals are named, or else those of one matrix."""
     arrays = {
         name: array.squeeze() if isinstance(array, np.ndarray) else array

@@ -10,7 +10,7 @@ import numpy as np
 
 from qbjax.errors import InputError
 from qbjax.records.columns import MOST_FILE_BYTES, matches
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.rates import Timing, require_one_timing
 
 _RATE_OR_STEP = re.compile(
@@ -18,7 +18,7 @@ _RATE_OR_STEP = re.compile(
 )
 
 
-def hdf5_datasets(path: Path, reading: Reading) -> dict[str, Any]:
+def hdf5_datasets(path: Path, reading: ReadOptions) -> dict[str, Any]:
     """Return the vectors, matrices and fields of tables in an HDF5 file, by path. Images and text are passed over.
 
     Raises if the attributes of the chosen signals state different sampling rates.
@@ -42,7 +42,7 @@ def hdf5_datasets(path: Path, reading: Reading) -> dict[str, Any]:
         return dict(pair for name, dataset in datasets.items() for pair in _fields(name, dataset[()]))
 
 
-def tdms_channels(path: Path, reading: Reading) -> dict[str, Any]:
+def tdms_channels(path: Path, reading: ReadOptions) -> dict[str, Any]:
     """Return the channels of a TDMS file by path, with their scaling applied.
 
     Raises unless the chosen ones were sampled together, as far as their properties say.
@@ -66,7 +66,7 @@ def tdms_channels(path: Path, reading: Reading) -> dict[str, Any]:
     return {name: channel[:] for name, channel in channels.items()}
 
 
-def _chosen(names: list[str], reading: Reading) -> list[str]:
+def _chosen(names: list[str], reading: ReadOptions) -> list[str]:
     """Return the names that the signals match without ambiguity.
 
     A signal that matches none, or several, gets its error later, when the columns are chosen.

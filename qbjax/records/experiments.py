@@ -7,7 +7,7 @@ import numpy as np
 
 from qbjax.errors import InputError
 from qbjax.records.breaks import TimeSteps, analyse_steps, runs_backwards
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.rates import require_same_times
 from qbjax.records.table import Interruption, Table, place_of
 from qbjax.records.time_column import TimeColumn, choose_time_column, times_in
@@ -42,7 +42,7 @@ class Experiments(NamedTuple):
         return place_of(self.rows[place], self.lines)
 
 
-def experiments_in(table: Table, reading: Reading) -> Experiments:
+def experiments_in(table: Table, reading: ReadOptions) -> Experiments:
     """Select the table's rows, put them in order of time, split them at breaks, and decimate each experiment.
 
     What was done or doubted goes into the notes. Raises if a row that remains lacks a value, since dropping it would
@@ -116,7 +116,7 @@ def _interruptions(table: Table, time_column: TimeColumn | None) -> Iterator[Int
             yield Interruption(changes, f"Column {labels.name!r} starts another run")
 
 
-def _unusable_rows(table: Table, time_column: TimeColumn | None, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
+def _unusable_rows(table: Table, time_column: TimeColumn | None, reading: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
     """Return two masks: the rows that are not a whole sample, and the rows to leave out.
 
     A row that is in the first and not in the second is an error, if it is used.
@@ -134,14 +134,14 @@ def _unusable_rows(table: Table, time_column: TimeColumn | None, reading: Readin
     return is_bad, is_left_out | (is_pause & (pauses <= _FEW_PAUSES + _MOST_PAUSES * len(is_pause)))
 
 
-def _outcome(reading: Reading) -> str:
+def _outcome(reading: ReadOptions) -> str:
     """Return the sentence that ends a note about a break: the record was split there, or should be."""
     if reading.split_at_breaks is False:
         return "Pairs across a break are false, and can ruin the fit: leave out --no-split-at-breaks."
     return "The record was split there."
 
 
-def _gap_error(table: Table, time_column: TimeColumn | None, row: int, reading: Reading) -> InputError:
+def _gap_error(table: Table, time_column: TimeColumn | None, row: int, reading: ReadOptions) -> InputError:
     """Return the error for a row that lacks a value, or has a label in place of its time."""
     remedies = (
         "mend it, choose a range without it by --rows START:STOP, or give --split-at-breaks to part the record there"
@@ -168,7 +168,7 @@ def _on_reversal(table: Table, time_column: TimeColumn, rows: np.ndarray) -> str
 
 
 def _on_steps(
-    table: Table, time_column: TimeColumn, rows: np.ndarray, steps: TimeSteps, reading: Reading
+    table: Table, time_column: TimeColumn, rows: np.ndarray, steps: TimeSteps, reading: ReadOptions
 ) -> Iterator[str]:
     """Yield a note for each irregularity of the clock: breaks, rounding, repeats, missing times and uneven steps."""
 

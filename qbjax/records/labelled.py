@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from qbjax.errors import InputError
 from qbjax.records.columns import find_signals, matches
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.text_rows import COMMENT, NumberedLine
 
 _STAMP = r"\d+[-/]\d+[-/]\d+(?:[ T]\d+:[\d:.]*\d(?:Z|[+-]\d\d:?\d\d)?)?|\d+:\d\d:\d\d(?:\.\d+)?"
@@ -49,7 +49,7 @@ def is_labelled(head: Sequence[NumberedLine]) -> bool:
 
 
 def labelled_table(
-    head: Sequence[NumberedLine], rest: Iterator[NumberedLine], reading: Reading, notes: list[str]
+    head: Sequence[NumberedLine], rest: Iterator[NumberedLine], reading: ReadOptions, notes: list[str]
 ) -> Iterator[NumberedLine]:
     """Rewrite a labelled log as tab-separated rows, one for each sample, under a header whose line number is 0.
 
@@ -162,7 +162,7 @@ def _unit_and_label(between: str) -> tuple[str, str]:
     return "" if re.search("[:=]", unit) else unit, _BEFORE_A_LABEL.sub("", pieces[-1].rstrip()).strip(_PUNCTUATION)
 
 
-def _name_of(label: str, labels: list[str], reading: Reading) -> str:
+def _name_of(label: str, labels: list[str], reading: ReadOptions) -> str:
     """Return a label's column name: its last word if only that matches a signal that was asked for, or else itself.
 
     A label may carry words that are not its own, as in `INFO u: 1 V y: 2`.

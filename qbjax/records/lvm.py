@@ -10,7 +10,7 @@ from itertools import chain, islice
 
 from qbjax.errors import InputError
 from qbjax.records.columns import find_signals
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.rates import Timing, require_one_timing
 from qbjax.records.text_rows import NumberedLine
 
@@ -20,7 +20,7 @@ _HEADER_LINES = 100
 _SETTING = re.compile(r"(?!(?:nan|inf)\b)[^\W\d]|\*\*\*", re.IGNORECASE)
 
 
-def lvm_table(lines: Iterator[NumberedLine], reading: Reading) -> tuple[Iterator[NumberedLine], Reading]:
+def lvm_table(lines: Iterator[NumberedLine], reading: ReadOptions) -> tuple[Iterator[NumberedLine], ReadOptions]:
     """Return an .lvm file's row of names and its samples, and `reading` with the file's delimiter and decimal mark."""
     head = list(islice(lines, _HEADER_LINES))
     text = "".join(line for _, line in head)
@@ -32,7 +32,7 @@ def lvm_table(lines: Iterator[NumberedLine], reading: Reading) -> tuple[Iterator
     return _without_settings(chain(head, lines), delimiter, stated), stated
 
 
-def _without_settings(lines: Iterator[NumberedLine], delimiter: str, reading: Reading) -> Iterator[NumberedLine]:
+def _without_settings(lines: Iterator[NumberedLine], delimiter: str, reading: ReadOptions) -> Iterator[NumberedLine]:
     """Yield the first row of names and the samples of every segment, dropping the blocks of settings.
 
     If the file has no column of times, each sample is given the time that its segment's header implies.
@@ -71,7 +71,7 @@ def _without_settings(lines: Iterator[NumberedLine], delimiter: str, reading: Re
             count += 1
 
 
-def _shared_timing(names: list[str], settings: dict[str, list[str]], reading: Reading) -> Timing | None:
+def _shared_timing(names: list[str], settings: dict[str, list[str]], reading: ReadOptions) -> Timing | None:
     """Return the start and step that a segment's header states for the chosen channels, or None if it states none.
 
     Raises if the channels disagree.

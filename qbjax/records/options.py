@@ -12,7 +12,7 @@ NO_TIME = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ReadOptions:
     """The options for reading a record, named as the flags of `qbjax certify`, whose `--help` describes each."""
 
     output: Column

@@ -17,7 +17,7 @@ from qbjax.records.arx import Signals
 from qbjax.records.columns import MOST_FILE_BYTES, require_few_rows
 from qbjax.records.experiments import Experiments, experiments_in
 from qbjax.records.joining import differences, overlap_in
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.table import Table
 from qbjax.records.text_reader import read_text
 from qbjax.records.workbook import WORKBOOK_ENDINGS, read_workbook
@@ -75,7 +75,7 @@ class _LoadedSource(NamedTuple):
     experiments: Experiments
 
 
-def read_record(record: Any, reading: Reading) -> MeasuredRecord:
+def read_record(record: Any, reading: ReadOptions) -> MeasuredRecord:
     """Read a record, split it into experiments, and refuse it if any of them repeats another.
 
     Args:
@@ -119,7 +119,7 @@ def _is_source(item: Any) -> bool:
     return isinstance(item, str | PathLike | Mapping) or is_table(item)
 
 
-def _read(source: Any, name_in_memory: str, reading: Reading) -> _LoadedSource:
+def _read(source: Any, name_in_memory: str, reading: ReadOptions) -> _LoadedSource:
     """Read one file or table. Messages call it `name_in_memory` if it is not a file."""
     if isinstance(source, str | PathLike):
         path = Path(source)
@@ -147,7 +147,7 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(f"{name}: {error}" if name else str(error)) from None
 
 
-def _table_in(path: Path, reading: Reading) -> Table:
+def _table_in(path: Path, reading: ReadOptions) -> Table:
     """Read a file with the reader that its ending calls for, which by default is that of text."""
     if path.stat().st_size > MOST_FILE_BYTES:
         raise InputError(f"it is over {MOST_FILE_BYTES:,} bytes; save a shorter or a decimated copy")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from qbjax.records.options import NO_TIME, Reading
+from qbjax.records.options import NO_TIME, ReadOptions
 from qbjax.records.time_column import find_time_candidates, is_named_as_time
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class SideColumns(NamedTuple, Generic[T]):
         return SideColumns(*([function(column) for column in columns] for columns in self))
 
 
-def side_columns(names: Sequence[str], count: int, signals: Sequence[int], reading: Reading) -> SideColumns[int]:
+def side_columns(names: Sequence[str], count: int, signals: Sequence[int], reading: ReadOptions) -> SideColumns[int]:
     """Return the indices of the side columns among `count` columns, of which the first have these names."""
     if reading.time == NO_TIME:
         return SideColumns([], [], [])

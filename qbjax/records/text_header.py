@@ -9,7 +9,7 @@ from qbjax.errors import InputError
 from qbjax.records.cells import SETTING, is_label
 from qbjax.records.columns import index_in, matches
 from qbjax.records.dialect import BLANKS, Dialect
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.text_rows import COMMENT
 from qbjax.records.time_column import may_name_a_time
 
@@ -36,7 +36,7 @@ class TableBody(NamedTuple):
     """The indices of the columns that hold numbers."""
 
 
-def header_of(lines: dict[int, str], body: TableBody, reading: Reading) -> tuple[int, list[str]]:
+def header_of(lines: dict[int, str], body: TableBody, reading: ReadOptions) -> tuple[int, list[str]]:
     """Return the number of the line that names the columns, and the names; or 0 and [] if there is no header.
 
     `lines` holds the file's first lines that are not blank, by number.
@@ -119,7 +119,7 @@ def _channels_in(cells: Sequence[str], numeric: frozenset[int]) -> list[int]:
     return list(map(int, over)) if all(map(_CHANNEL.fullmatch, over)) and len(set(over)) == len(over) else []
 
 
-def _numbers_channels(number: int, line: str, worded: _Headers, body: TableBody, reading: Reading) -> bool:
+def _numbers_channels(number: int, line: str, worded: _Headers, body: TableBody, reading: ReadOptions) -> bool:
     """Whether a line of small whole numbers is a header of channel numbers, and not settings or the first sample."""
     cells = body.dialect.cells(line)
     label = cells[0]
@@ -143,7 +143,7 @@ def _numbers_channels(number: int, line: str, worded: _Headers, body: TableBody,
     return channels == sorted(channels) and (has_units_below or stands_out)
 
 
-def _require_no_header_in(number: int, cells: list[str], body: TableBody, reading: Reading) -> None:
+def _require_no_header_in(number: int, cells: list[str], body: TableBody, reading: ReadOptions) -> None:
     """Refuse a first row that counts up by one, or that would give the numbers asked for to other columns."""
     values = [body.dialect.value(cell) if body.dialect.is_number(cell) else -1 for cell in cells]
     asked = [index_in(column) for column in reading.signals]

@@ -9,7 +9,7 @@ from qbjax.errors import InputError
 from qbjax.records.cells import SETTING, STAMP, is_label
 from qbjax.records.columns import matches
 from qbjax.records.dialect import BLANKS, Dialect
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.text_header import TableBody, header_of
 from qbjax.records.text_rows import COMMENT
 
@@ -35,7 +35,7 @@ class TextLayout:
     notes: list[str]
 
 
-def layout_of(head: dict[int, str], reading: Reading) -> TextLayout:
+def layout_of(head: dict[int, str], reading: ReadOptions) -> TextLayout:
     """Work out a table's layout from `head`, its first lines by number. Raises if it can be read in several ways."""
     lines = {number: line for number, line in head.items() if line.strip()}
     rows = [line for line in lines.values() if not COMMENT.match(line)]
@@ -53,7 +53,7 @@ def layout_of(head: dict[int, str], reading: Reading) -> TextLayout:
     return fitting[0]
 
 
-def _best_dialects(sample: list[str], reading: Reading) -> list[Dialect]:
+def _best_dialects(sample: list[str], reading: ReadOptions) -> list[Dialect]:
     """Return the dialects under which the largest share of cells are numbers, one for each different reading."""
     delimiter = _NAMED_DELIMITERS.get(reading.delimiter or "", reading.delimiter)
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
@@ -76,7 +76,7 @@ def _best_dialects(sample: list[str], reading: Reading) -> list[Dialect]:
     return [dialect for share, dialect in readings.values() if share == best]
 
 
-def _layout_in(dialect: Dialect, lines: dict[int, str], sample: list[str], reading: Reading) -> TextLayout:
+def _layout_in(dialect: Dialect, lines: dict[int, str], sample: list[str], reading: ReadOptions) -> TextLayout:
     """Find the header and the first line of data under one dialect. `sample` holds lines that are surely data."""
     usual_width = statistics.mode(len(cells) for line in sample if (cells := dialect.cells(line)))
     numeric = statistics.mode(frozenset(columns) for columns in map(dialect.numeric_columns, sample) if columns)

@@ -20,7 +20,7 @@ from qbjax.records.columns import find_signals, require_few_rows
 from qbjax.records.dialect import BLANKS, GROUPED, THOUSANDS_MARKS
 from qbjax.records.labelled import is_labelled, labelled_table
 from qbjax.records.number_marks import MarkCheck
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.side_columns import side_columns
 from qbjax.records.table import Interruption, Table
 from qbjax.records.text_layout import TextLayout, layout_of
@@ -35,7 +35,7 @@ _EXACT = {"float_precision": "round_trip"} if np.lib.NumpyVersion(pd.__version__
 _SUMMARY = re.compile(r"\b(sum|(sub)?totals?|mean|average)\b", re.IGNORECASE)
 
 
-def read_text(path: Path, reading: Reading) -> Table:
+def read_text(path: Path, reading: ReadOptions) -> Table:
     """Read a text file: a delimited table, a labelled log, a serial capture or a LabVIEW measurement file."""
     try:
         "".encode(reading.encoding)
@@ -61,7 +61,7 @@ def read_text(path: Path, reading: Reading) -> Table:
         raise InputError(f"it is not a text table ({error})") from None
 
 
-def read_rows(rows: Iterator[NumberedLine], reading: Reading) -> Table:
+def read_rows(rows: Iterator[NumberedLine], reading: ReadOptions) -> Table:
     """Work out the layout from the first rows, and parse all of them in chunks into a `Table`.
 
     Raises if a number's marks are ambiguous, or if a row that is used looks like a total.

@@ -13,7 +13,7 @@ from pandas.tseries.api import guess_datetime_format
 from qbjax.errors import InputError
 from qbjax.records.cells import as_numbers, is_label, is_stamped
 from qbjax.records.columns import find_column
-from qbjax.records.options import NO_TIME, Reading
+from qbjax.records.options import NO_TIME, ReadOptions
 
 _TIME = "t|tout|time|timestamps?|datetime|date|x value|seconds?|secs?|millis|micros|elapsed|zeit|temps|tiempo|tempo"
 _UNIT = "stamp|time|in|utc|[mnuµμ]?s(ec)?|(milli|micro|nano)?seconds?|min(utes?)?|h(ours?)?"
@@ -58,7 +58,7 @@ class TimeColumn(NamedTuple):
         return [row for row, cell in zip(unread, self.cells.iloc[unread], strict=True) if is_label(str(cell))]
 
 
-def find_time_candidates(names: Sequence[str], count: int, signals: Sequence[int], reading: Reading) -> list[int]:
+def find_time_candidates(names: Sequence[str], count: int, signals: Sequence[int], reading: ReadOptions) -> list[int]:
     """Return the indices of the columns that may hold the time, among `count` columns.
 
     That is the one that `reading.time` names. Without it, they are those whose names suggest a time, the likeliest
@@ -80,7 +80,7 @@ def may_name_a_time(name: str) -> bool:
     return _rank(name) > _TimeLikeness.OTHER
 
 
-def choose_time_column(candidates: Sequence[pd.Series], reading: Reading) -> tuple[TimeColumn | None, list[str]]:
+def choose_time_column(candidates: Sequence[pd.Series], reading: ReadOptions) -> tuple[TimeColumn | None, list[str]]:
     """Return the candidate column that best serves as the time, or None; and a list of notes.
 
     There is a note if a column is named as the time, yet cannot be it.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from qbjax.errors import InputError, choice
 from qbjax.records.columns import index_in, matches
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.table import Table
 from qbjax.records.text_reader import read_rows
 from qbjax.records.text_rows import NumberedLine
@@ -23,7 +23,7 @@ WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ROWS_WITH_NAMES = 200
 
 
-def read_workbook(path: Path, reading: Reading) -> Table:
+def read_workbook(path: Path, reading: ReadOptions) -> Table:
     """Read the sheet that `reading.sheet` names, or else the only one that has the signals' names."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -42,7 +42,7 @@ def read_workbook(path: Path, reading: Reading) -> Table:
     return read_rows(_rows_of(fitting[0]), replace(reading, delimiter="tab"))
 
 
-def _has_the_names(sheet: "CalamineSheet", reading: Reading) -> bool:
+def _has_the_names(sheet: "CalamineSheet", reading: ReadOptions) -> bool:
     """Whether every signal that is asked for by name appears in the sheet's first rows."""
     cells = [str(cell) for row in islice(sheet.iter_rows(), _ROWS_WITH_NAMES) for cell in row]
     return all(matches(column, cells) for column in reading.signals if index_in(column) is None)

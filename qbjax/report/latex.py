@@ -11,6 +11,7 @@ from qbjax.report.tex_text import as_tex, settable
 from qbjax.study.results.labels import bound_labels, condition_labels
 from qbjax.study.results.result import Result
 from qbjax.study.results.table import cell
+from qbjax.study.store.manifest import stops_when_decided
 from qbjax.study.trial.verdict import verdict_text
 from qbjax.text import shortened
 

@@ -27,7 +27,7 @@ from qbjax.study.spec.conditions import setup_to_simulate
 from qbjax.study.spec.study_file import Study
 from qbjax.study.trial import simulation
 from qbjax.study.truth.diagnosis import diagnose, needs_longer_burn_in, note_on_burn_in
-from qbjax.study.truth.forgetting import BASINS, DRIFT, FINITE, GROWTH, RANDOMNESS, Diagnosis, not_finite
+from qbjax.study.truth.problems import BASINS, DRIFT, FINITE, GROWTH, RANDOMNESS, Diagnosis, not_finite
 
 _TRAJECTORIES = 512
 _STEPS = 4000

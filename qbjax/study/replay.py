@@ -69,24 +69,24 @@ def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: 
         (resolved,) = resolve(specification, plugins, {condition: effort or Effort()})
         with _needing_memory(resolved.n):
             if truth("plain", plain):
-                return _shown(resolved, *plain_trial(Host(resolved, trial)))
+                return shown_trial(resolved, *plain_trial(Host(resolved, trial)))
             if effort is None and resolved.may_widen and _needs_float64(resolved, trial):
                 (resolved,) = resolve(specification, plugins, {condition: Effort(is_float64=True)})
             evaluator = _evaluator(resolved)
             row = entry(evaluator.settle(np.array([trial]), evaluator.plan), 0)
-            return _shown(resolved, _record(resolved.setup, resolved.seed, trial, resolved.n), row)
+            return shown_trial(resolved, _record(resolved.setup, resolved.seed, trial, resolved.n), row)
 
 
-def _evaluator(chosen: Condition) -> Evaluator:
-    return Evaluator(chosen, jax.local_devices()[0], trials=1, batch=1)
+def _evaluator(condition: Condition) -> Evaluator:
+    return Evaluator(condition, jax.local_devices()[0], trials=1, batch=1)
 
 
-def _needs_float64(chosen: Condition, trial: int) -> bool:
+def _needs_float64(condition: Condition, trial: int) -> bool:
     """Whether the audit finds float32 too coarse for this trial or for trial 0.
 
     A study audits its first trial, and one that violates a bound. So those two decide the precision of a replay.
     """
-    evaluator = _evaluator(chosen)
+    evaluator = _evaluator(condition)
     findings = [
         result
         for number in (trial, 0)[: 1 + bool(trial)]
@@ -99,12 +99,12 @@ def _record(setup: Setup, seed: int, trial: int, n: int) -> Record:
     return simulation.simulate(setup, seed, Stream.RECORD, trial, n, is_float64=setup.is_float64)
 
 
-def _shown(chosen: Condition, record: Record, row: TrialRow) -> Trial:
+def shown_trial(condition: Condition, record: Record, row: TrialRow) -> Trial:
     """Assemble the `Trial` that a user sees from a trial's record and its row of results."""
-    table = pd.DataFrame({"bound": [planned.name for planned in chosen.bounds], **in_words(row.judgement)})
+    table = pd.DataFrame({"bound": [planned.name for planned in condition.bounds], **in_words(row.judgement)})
     table = table.astype({"outcome": str, "status": str})
-    table = table[[planned.is_admissible for planned in chosen.bounds]]
-    covered = {p.name: row.models[p.bound.covers].params for p in chosen.bounds if p.bound.is_held_out}
+    table = table[[planned.is_admissible for planned in condition.bounds]]
+    covered = {p.name: row.models[p.bound.covers].params for p in condition.bounds if p.bound.is_held_out}
     return Trial(_frame(record), row.fitted, row.params, table, covered)
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from qbjax.records.options import Reading
+from qbjax.records.options import ReadOptions
 from qbjax.records.reader import read_record
 
 U, Y = np.random.default_rng(0).standard_normal((2, 60)).round(4)
@@ -8,7 +8,7 @@ ROWS = [f"{u},{y}" for u, y in zip(U, Y, strict=True)]
 
 
 def read(path, **options):
-    return read_record(path, Reading(**{"output": "y", "input": ("u",)} | options))
+    return read_record(path, ReadOptions(**{"output": "y", "input": ("u",)} | options))
 
 
 def saved(tmp_path, text, encoding="utf-8", name="record.csv"):

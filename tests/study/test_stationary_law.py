@@ -10,7 +10,7 @@ import qbjax
 from qbjax.study.spec.conditions import resolve_one
 from qbjax.study.truth import diagnosis
 from qbjax.study.truth.agreement import means_differ
-from qbjax.study.truth.forgetting import Diagnosis
+from qbjax.study.truth.problems import Diagnosis
 from tests.study import simulators
 from tests.study.simulators import AR, Episodes, Faulty, Pendulum, Wells, filtered
 from tests.support import Chaotic, Tanh

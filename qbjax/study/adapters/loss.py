@@ -42,7 +42,7 @@ class UserLoss(Loss):
     def maximum(self) -> float:
         return self._maximum
 
-    def _of_mode(self, y: Array, prediction: Array) -> Array:
+    def _mode_loss(self, y: Array, prediction: Array) -> Array:
         """Return the loss of one mode's prediction at each point, by mapping the user's function over the points."""
         function = self._with_floats(self._floats)
 

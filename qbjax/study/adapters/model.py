@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError, number
 from qbjax.interfaces import MODEL_HOOKS, Predict
-from qbjax.models.gradient import descended, gradient_fit
+from qbjax.models.gradient import fit_by_descent, gradient_fit
 from qbjax.models.linear import Linear, LinearModes
 from qbjax.models.modules import Rebuild
 from qbjax.models.pairs import Pairs
@@ -93,7 +93,11 @@ class ModelAdapter:
     def fit_in_passes(self, key: Array, pairs: Pairs) -> PyTree:
         """Return the unquantized parameters, reading the record only through the sums and samples of `pairs`."""
         key = key_for(self.plugin, key)
-        return descended(self.plugin, key, pairs) if self.fits_by == "init" else self.plugin._fit_in_passes(key, pairs)
+        return (
+            fit_by_descent(self.plugin, key, pairs)
+            if self.fits_by == "init"
+            else self.plugin._fit_in_passes(key, pairs)
+        )
 
 
 def adapt_model(plugin: Any) -> ModelAdapter:

@@ -11,7 +11,6 @@ from typing import Any
 import jax
 
 from qbjax.arrays import Array, PyTree
-from qbjax.models.gradient import started
 from qbjax.models.modules import split
 from qbjax.study.adapters.floats import is_built_in
 from qbjax.study.adapters.model import ModelAdapter
@@ -58,7 +57,7 @@ def with_array_parameters(setup: Setup, d: int, n: int) -> ModelAdapter:
     if "equinox" not in sys.modules or is_built_in(plugin) or model.fits_by == "numpy":
         return model
     constructors: dict[str, Callable[..., PyTree]] = {
-        "init": partial(started, plugin, y_shape=setup.y_shape),
+        "init": partial(initial_params, plugin, y_shape=setup.y_shape),
         "fit": lambda *arguments: plugin.fit(*arguments),
         "fit_shuffled": lambda *arguments: plugin.fit_shuffled(*arguments),
         "members": lambda *arguments: plugin.members(*arguments),

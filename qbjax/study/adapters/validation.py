@@ -26,7 +26,7 @@ from qbjax.arrays import Array, PyTree
 from qbjax.bounds import BOUNDS, Bound, Terms
 from qbjax.errors import InputError
 from qbjax.losses import NoClosedFormError
-from qbjax.models.gradient import started
+from qbjax.models.gradient import initial_params
 from qbjax.random import BLOCK, Stream, seed_words
 from qbjax.study.adapters.affinity import require_affine
 from qbjax.study.adapters.bound import BoundAdapter, as_traced
@@ -309,7 +309,7 @@ def _call_model(setup: Setup, key: Array, d: int, usage: Usage) -> tuple[ClassSh
     elif model.fits_by == "numpy":
         params = jax.tree.map(jnp.zeros_like, model.outline)
     elif model.fits_by == "init":
-        start = started(model.plugin, key_for(model.plugin, key), d, setup.y_shape)
+        start = initial_params(model.plugin, key_for(model.plugin, key), d, setup.y_shape)
         params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), start)
     else:
         params = model.fit(key, setup.blank_record(d, usage.n))

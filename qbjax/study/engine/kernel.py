@@ -22,7 +22,7 @@ from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.layout import Layout
-from qbjax.study.engine.measures import BoundUnderTest, measure, measure_witness, needs_whole_record
+from qbjax.study.engine.measures import BoundAndTarget, measure, measure_witness, needs_whole_record
 from qbjax.study.engine.segments import Segments
 from qbjax.study.engine.shared_lags import unfolded
 from qbjax.study.engine.simulate import Simulator, Start, trimmed
@@ -196,7 +196,7 @@ def _assess(
     The arguments from `record` on are the fields of `Prepared`. For the uniform event nothing is fitted: every member
     of the class is judged, and the worst is kept.
     """
-    bounds = list(map(BoundUnderTest, plan.bounds, shared.terms, plan.targets))
+    bounds = list(map(BoundAndTarget, plan.bounds, shared.terms, plan.targets))
     fit_key = stream_key(shared.seed, Stream.FIT, trial)
     redraw_key = stream_key(shared.seed, Stream.REDRAW, trial if redraws_as is None else redraws_as)
 

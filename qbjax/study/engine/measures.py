@@ -21,7 +21,7 @@ from qbjax.study.targets import Estimate, MeanTarget, RecordTarget, Target
 from qbjax.study.trial.verdict import Measurement, Status
 
 
-class BoundUnderTest(NamedTuple):
+class BoundAndTarget(NamedTuple):
     """One bound to evaluate, with its terms and the target (the true value) that it is judged against."""
 
     adapter: BoundAdapter
@@ -47,7 +47,7 @@ class _Sums(NamedTuple):
 @jax.named_scope("bounds")
 def measure(
     setup: Setup,
-    bounds: list[BoundUnderTest],
+    bounds: list[BoundAndTarget],
     model: FittedModel,
     record: Record | Segments,
     redraw_key: Array,
@@ -127,7 +127,7 @@ def needs_whole_record(setup: Setup, targets: Iterable[Target]) -> bool:
 
 
 def measure_witness(
-    setup: Setup, bounds: list[BoundUnderTest], params: PyTree, record: Record | Segments, redraw_key: Array
+    setup: Setup, bounds: list[BoundAndTarget], params: PyTree, record: Record | Segments, redraw_key: Array
 ) -> tuple[Array, Array]:
     """Return a fixed model's mean loss on the points that each bound uses, and its path risk for each bound.
 
@@ -146,7 +146,7 @@ def _zero(losses: Losses, terms: Terms) -> float:
     return 0.0
 
 
-def _energy(setup: Setup, bound: BoundUnderTest, segment: Record, origin: Numeric) -> Array | None:
+def _energy(setup: Setup, bound: BoundAndTarget, segment: Record, origin: Numeric) -> Array | None:
     """Return Σ ‖x‖² over the first points of the odd blocks in a segment, or None for a bound that has no blocks."""
     if bound.adapter.bound.points != "blocks":
         return None

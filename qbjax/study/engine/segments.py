@@ -14,7 +14,7 @@ from jax import lax
 from qbjax._xla.barriers import materialize
 from qbjax._xla.batching import row_at, side_by_side
 from qbjax.arrays import Array, Numeric, PyTree
-from qbjax.models.pairs import OfPairs
+from qbjax.models.pairs import PairFunction
 from qbjax.random import BLOCK
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.engine.shared_lags import Written, unfolded
@@ -39,7 +39,7 @@ class Segments:
     """The equal segments, stacked, and the rest. It is None if each pass simulates them again."""
     is_joined: Numeric = True
     """Whether the lanes of the kept segments joined. For those that are not kept, `sums_and_values` says so."""
-    transform: OfPairs = lambda x, y: (x, y)
+    transform: PairFunction = lambda x, y: (x, y)
     """The transform of (x, y) that `map` has set, which `sum` and `sample` apply lazily."""
 
     def kept_if_possible(self, is_needed: bool) -> "Segments":
@@ -112,10 +112,10 @@ class Segments:
     def y_shape(self) -> tuple[int, ...]:
         return tuple(self._one_pair()[1].shape[:-1])
 
-    def map(self, function: OfPairs) -> "Segments":
+    def map(self, function: PairFunction) -> "Segments":
         return replace(self, transform=lambda x, y: function(*self.transform(x, y)))
 
-    def sum(self, function: OfPairs) -> PyTree:
+    def sum(self, function: PairFunction) -> PyTree:
         return self.added_up(lambda record, _: function(*self.transform(record.x, record.y)))
 
     def sample(self, times: Array) -> tuple[Array, Array, Array]:

@@ -8,7 +8,7 @@ import pandas as pd
 from qbjax.study.results.second_estimate import contradiction
 from qbjax.study.spec.effort import Effort
 from qbjax.study.trial.findings import QUANTITIES, STATIONARITY, TAIL, Finding
-from qbjax.study.truth.forgetting import RANDOMNESS
+from qbjax.study.truth.problems import RANDOMNESS
 
 
 class Doubt(NamedTuple):

@@ -13,8 +13,8 @@ _LOG_SECONDS = 30
 
 
 @contextmanager
-def progress_bar(total: int, is_shown: bool) -> Iterator[Callable[[int], None]]:
-    """Show the progress of `total` trials. Yields a function to call with each finished batch's number of trials."""
+def progress_bar(total: int, is_shown: bool, unit: str = "trials") -> Iterator[Callable[[int], None]]:
+    """Show the progress toward `total` of some `unit`. Yields a function to call with each number of them done."""
     console = Console(stderr=True)
     bar = Progress(
         BarColumn(),
@@ -23,18 +23,21 @@ def progress_bar(total: int, is_shown: bool) -> Iterator[Callable[[int], None]]:
         disable=not (is_shown and console.is_terminal),
         redirect_stdout=False,
     )
-    task = bar.add_task(f"0/{total:,} trials, compiling", total=total)
+    task = bar.add_task(f"0/{total:,} {unit}, compiling", total=total)
     began = time.monotonic()
     done, logged, first = 0, began, (began, 0)
 
-    def advance(trials: int) -> None:
+    def advance(count: int) -> None:
         nonlocal done, logged, first
-        now, done = time.monotonic(), done + trials
+        if not count:
+            return
+        now, done = time.monotonic(), done + count
         # Once it can, the rate leaves out the first batch, which waited for the compiler.
         since, before = first if now - first[0] > 1 else (began, 0)
         rate = (done - before) / max(now - since, 1e-9)
         first = first if first[1] else (now, done)
-        text = f"{done:,}/{total:,} trials, {rate:,.1f}/s, {timedelta(seconds=round((total - done) / rate))} left"
+        left = timedelta(seconds=round((total - done) / max(rate, 1e-3)))
+        text = f"{done:,}/{total:,} {unit}, {rate:,.1f}/s, {left} left"
         bar.update(task, completed=done, description=text)
         if is_shown and bar.disable and (now - logged > _LOG_SECONDS or done == total):
             print(text, file=sys.stderr)

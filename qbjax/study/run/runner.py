@@ -138,5 +138,5 @@ def _efforts_that_mend(result: Result, may_widen: list[bool]) -> dict[int, Effor
 
 def _raised(conditions: list[Condition], wanted: Mapping[int, Effort]) -> dict[int, Effort]:
     """Return the new effort of each condition that lacks some of the wanted effort, by the condition's number."""
-    efforts = {index: conditions[index].effort.with_that_of(effort) for index, effort in wanted.items()}
+    efforts = {index: conditions[index].effort.merged(effort) for index, effort in wanted.items()}
     return {index: effort for index, effort in efforts.items() if effort != conditions[index].effort}

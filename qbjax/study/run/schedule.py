@@ -72,6 +72,10 @@ class Clock:
         self._began = time.monotonic()
         self._has_begun = self.has_run_out = False
 
+    def is_over(self) -> bool:
+        """Whether the time limit has passed."""
+        return self.limit is not None and time.monotonic() - self._began >= self.limit
+
     def batches(
         self, missing: list[Batch], sizes_of: Callable[[Batch], Sizes], pace_of: Callable[[Batch], Pace], slots: int
     ) -> Iterator[Batch]:
@@ -89,7 +93,7 @@ class Clock:
             for gap in gaps:
                 rest = gap.trials
                 while rest:
-                    if self._has_begun and self.limit and time.monotonic() - self._began >= self.limit:
+                    if self._has_begun and self.is_over():
                         self.has_run_out = True
                         return
                     most, fewest = pace.within(sizes)

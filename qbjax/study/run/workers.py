@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent import futures
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -83,6 +83,20 @@ class Workers(ABC):
         return futures.wait(running, return_when=futures.FIRST_COMPLETED).done
 
 
+def local_devices() -> list[Any]:
+    """Return the devices of this machine to run on: those that `jax.default_device` names, or else all."""
+    chosen = jax.default_device.value
+    return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+
+
+def local_slots(devices: list[Any]) -> int:
+    """Return how many threads keep these devices busy: one for each core, or two for each accelerator."""
+    if devices[0].platform != "cpu":
+        return 2 * len(devices)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(cores or 1, len(devices))
+
+
 class LocalWorkers(Workers):
     """Runs batches on this machine, with a thread for each core or two for each accelerator.
 
@@ -93,8 +107,7 @@ class LocalWorkers(Workers):
 
     def __init__(self, conditions: list[Condition], trials: int, batch: int | None) -> None:
         self._conditions, self._trials, self._batch = conditions, trials, batch
-        chosen = jax.default_device.value
-        self._devices = jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+        self._devices = local_devices()
         self._evaluators: dict[tuple[int, tuple[str, ...], int], Evaluator] = {}
         self._turns = itertools.count()
         self._lock, self._stop = threading.Lock(), threading.Event()
@@ -103,10 +116,7 @@ class LocalWorkers(Workers):
         return [device.device_kind for device in self._devices]
 
     def slots(self) -> int:
-        if self._devices[0].platform != "cpu":
-            return 2 * len(self._devices)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return max(cores or 1, len(self._devices))
+        return local_slots(self._devices)
 
     def sizes(self, batch: Batch) -> Sizes:
         evaluator = self._evaluator(batch, 0)

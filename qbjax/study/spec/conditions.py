@@ -27,7 +27,7 @@ from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.study_file import Study, sweep_point, sweep_points
 from qbjax.study.targets import ModelTarget, Sampling, Target, TargetContext
 from qbjax.study.truth.diagnosis import diagnose, needs_longer_burn_in, needs_runs, note_on_burn_in, with_stated_memory
-from qbjax.study.truth.forgetting import Diagnosis, Problem
+from qbjax.study.truth.problems import Diagnosis, Problem
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Condition:
         return not (is_setup_built_in and all(planned.adapter.is_built_in for planned in self.bounds))
 
     @property
-    def has_own_loss(self) -> bool:
+    def has_user_loss(self) -> bool:
         """Whether the loss is a user's."""
         return not is_built_in(self.setup.loss)
 

@@ -11,7 +11,7 @@ class Effort(NamedTuple):
     is_enlarged: bool = False
     """Whether the true risks come from a larger sample, and from no hook of the simulator, as they failed a test."""
 
-    def with_that_of(self, other: "Effort") -> "Effort":
+    def merged(self, other: "Effort") -> "Effort":
         """Return the effort that takes every measure of either."""
         return Effort(*map(max, self, other))
 

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from qbjax.errors import InputError, PluginError, blaming_plugins, suggestion
-from qbjax.study.spec.source import Source
+from qbjax.study.spec.source import SourceFile
 
 
 def is_plugin(kind: Any) -> bool:
@@ -36,7 +36,7 @@ class Plugins:
 
     folder: Path
     """The study's folder, to which the paths of plug-ins are relative."""
-    _sources: dict[str, Source] = field(default_factory=dict)
+    _sources: dict[str, SourceFile] = field(default_factory=dict)
     _modules: dict[str, ModuleType] = field(default_factory=dict)
     _plugin_folders: list[Path] = field(default_factory=list)
     """The folders that hold the loaded plug-ins."""
@@ -55,7 +55,7 @@ class Plugins:
             sys.path_importer_cache.pop(entry, None)
 
     @property
-    def sources(self) -> dict[str, Source]:
+    def sources(self) -> dict[str, SourceFile]:
         """The source files of the plug-ins, and of the neighbours that they have imported so far, by name."""
         for name, module in self._neighbours():
             if name not in self._sources:
@@ -127,7 +127,7 @@ class Plugins:
 
     def _keep_source(self, name: str, module: ModuleType) -> None:
         if source := getattr(module, "__file__", None):
-            self._sources[name] = Source(Path(source).read_bytes(), is_python=source.endswith(".py"))
+            self._sources[name] = SourceFile(Path(source).read_bytes(), is_python=source.endswith(".py"))
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -36,7 +36,7 @@ from qbjax._xla.steps import states_after
 from qbjax.arrays import Array, PyTree
 from qbjax.bounds import Bound
 from qbjax.errors import InputError
-from qbjax.mixing.spacing import too_near_its_training
+from qbjax.mixing.spacing import held_out_spacing_error
 from qbjax.random import BLOCK, Stream, seed_words, stream_keys
 from qbjax.study.adapters.floats import float_bytes
 from qbjax.study.adapters.noise_sample import NOISE_HAS_MEMORY, noise_has_memory
@@ -85,8 +85,8 @@ class Restarts:
     def spacing(self, bound: Bound, requested: int | str) -> Spacing:
         """Return the bound's spacing with its measured cost.
 
-        For "auto" it is the first of `rungs` that leaves half of δ. A given spacing that leaves no δ is marked as
-        inadmissible, with the first wider one that "auto" would take.
+        For "auto" it is the first of `candidate_spacings` that leaves half of δ. A given spacing that leaves no δ is
+        marked as inadmissible, with the first wider one that "auto" would take.
         """
         if isinstance(requested, int):
             if affordable := self._if_affordable(bound, requested, self.delta):
@@ -106,7 +106,7 @@ class Restarts:
         key = system, self.n, self.follows_training, self.delta, self.confidence, spacing, most_cost
         return _MEASURED.get(key, partial(self._run_coupling, spacing, most_cost))
 
-    def rungs(self, above: int = 0) -> Iterator[int]:
+    def candidate_spacings(self, above: int = 0) -> Iterator[int]:
         """Yield the spacings to try, in rising order, that are wider than `above` and at most n/2.
 
         Close spacings are passed over where their many burn-ins would take minutes.
@@ -121,11 +121,11 @@ class Restarts:
         If there is none, the bound is left with a single point, or is refused if it is held out.
         """
         widest = bound.widest_spacing(self.n)
-        for spacing in self.rungs(above):
+        for spacing in self.candidate_spacings(above):
             if bound.size(self.n, spacing) > 1 and (affordable := self._if_affordable(bound, spacing, self.delta / 2)):
                 return affordable
         if bound.is_held_out:
-            raise too_near_its_training(self.n)
+            raise held_out_spacing_error(self.n)
         note = (
             f"Restarted copies of {self.setup.system.name} did not merge with its records at any spacing, so a bound "
             "is left with one point. It never forgets its start to the last bit, or not within n steps."

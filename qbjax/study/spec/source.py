@@ -10,7 +10,7 @@ _ASSIGNMENTS = ast.Assign, ast.AnnAssign, ast.With
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     """The content of one source file. A file that is not Python is compared by its bytes alone."""
 
     content: bytes

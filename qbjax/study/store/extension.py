@@ -14,7 +14,7 @@ from qbjax.errors import InputError
 from qbjax.study.spec.components import with_defaults
 from qbjax.study.spec.effort import Effort
 from qbjax.study.spec.reads import file_digest
-from qbjax.study.spec.source import Source
+from qbjax.study.spec.source import SourceFile
 from qbjax.study.spec.study_file import CONDITION_KEYS, LATER_KEYS, TABLES
 from qbjax.study.store.formats import checksum
 from qbjax.study.store.manifest import DRAWS, Manifest, bound_descriptions, stops_when_decided
@@ -30,7 +30,7 @@ class Merged(NamedTuple):
     """For each condition of the wanted study, its number in that manifest."""
 
 
-def merge(store: Store, wanted: Manifest, sources: Mapping[str, Source]) -> Merged:
+def merge(store: Store, wanted: Manifest, sources: Mapping[str, SourceFile]) -> Merged:
     """Merge the wanted study's manifest with the store's. `sources` are the wanted study's plug-in files.
 
     Raises `InputError` unless one study holds all the cells of the other, and they agree on the bounds, the plug-ins'
@@ -187,7 +187,7 @@ def refuse_other_draws(store: Store) -> NoReturn:
     )
 
 
-def _require_same_sources(store: Store, sources: Mapping[str, Source]) -> None:
+def _require_same_sources(store: Store, sources: Mapping[str, SourceFile]) -> None:
     """Raise `InputError` if a plug-in file was edited in a way that could change the stored trials.
 
     Comments, docstrings, layout, and new definitions that the old code cannot see do not count.

@@ -31,7 +31,7 @@ from qbjax.study.adapters.validation import constants_of_system
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.spec.reads import Reads
 from qbjax.study.truth.diagnosis import needs_runs
-from qbjax.study.truth.forgetting import RANDOMNESS
+from qbjax.study.truth.problems import RANDOMNESS
 from qbjax.version import __version__
 
 _MOST_DEPTH = 8

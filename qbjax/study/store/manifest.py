@@ -7,7 +7,7 @@ from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
-from qbjax.study.spec.source import Source
+from qbjax.study.spec.source import SourceFile
 from qbjax.study.spec.study_file import TABLES, Study, stated_values
 from qbjax.study.store.description import describe
 from qbjax.version import __version__
@@ -26,7 +26,7 @@ Manifest = dict[str, Any]
 
 
 def make_manifest(
-    study: Study, conditions: list["Condition"], sources: Mapping[str, Source], devices: list[str]
+    study: Study, conditions: list["Condition"], sources: Mapping[str, SourceFile], devices: list[str]
 ) -> Manifest:
     """Return the manifest of a run. A store adds the `series`, and fills in `files` and each condition's `inputs`."""
     tables = {key: {"kind": value} for key in TABLES if isinstance(value := getattr(study, key), str)}
@@ -81,7 +81,7 @@ def _condition_entry(condition: "Condition") -> dict[str, Any]:
         "event": condition.event,
         "total_bits": condition.total_bits,
         "loss_max": condition.setup.loss.maximum if condition.setup.is_bounded else None,
-        "has_own_loss": condition.has_own_loss,
+        "has_own_loss": condition.has_user_loss,
         "notes": list(condition.notes),
         "precision": "float64" if condition.setup.is_float64 else "float32",
         "effort": condition.effort._asdict(),

@@ -32,6 +32,7 @@ import numpy as np
 from qbjax._xla.products import squared_lengths
 from qbjax.arrays import Array
 from qbjax.bounds.bound import WHOLE
+from qbjax.models.least_squares import least_squares
 from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.view import TrialData
 from qbjax.study.record import Record
@@ -181,10 +182,9 @@ class Comparison:
         x, y = self._record.x[:, -_LAST_POINTS:], self._record.y[..., -_LAST_POINTS:]
         if not self._record.is_finite():
             return False
-        columns = np.vstack([x, np.ones(x.shape[1])]).T
-        columns /= np.maximum(abs(columns).max(0), np.finfo(float).tiny)
-        errors = y.T - columns @ np.linalg.lstsq(columns, y.T)[0]
-        return bool((_last_digit(y) * abs(y).max(-1) > 1e-3 * np.median(abs(errors), 0)).any())
+        regressors = np.vstack([x, np.ones(x.shape[1])])
+        errors = y - least_squares(regressors, y, cutoff=1e-12) @ regressors
+        return bool((_last_digit(y) * np.abs(y).max(-1) > 1e-3 * np.median(abs(errors), -1)).any())
 
     def _margins_of_nudged(self, column: int) -> Iterator[float]:
         """Yield the true risk less the bound, on copies of the record whose last digits are changed at random."""

@@ -33,7 +33,9 @@ class Host:
 
     def __init__(self, condition: Condition, trial: int, context: TargetContext | None = None) -> None:
         self.condition, self._setup, self.trial = condition, condition.setup, trial
-        self._address, self._programs = (seed_words(condition.seed), np.uint32(trial)), on_host(is_float64=True)
+        self.redraws_as = trial
+        """The number of the trial whose key redraws steps for a path risk."""
+        self._seed, self._programs = seed_words(condition.seed), on_host(is_float64=True)
         reference = partial(simulate_each, self._setup, condition.seed, is_float64=True)
         self._context = context or condition.context(self._programs, reference)
 
@@ -61,7 +63,7 @@ class Host:
             return fit_on_host(self._setup.model, self.condition.seed, self.trial, record)
         if self._setup.model.is_least_squares and np.isfinite(record.x).all():
             return self._setup.model.plugin.fit(None, record.x.T, record.y.T)
-        return jax.device_get(on_host().call(_fit, self._setup, record, *self._address))
+        return jax.device_get(on_host().call(_fit, self._setup, record, self._seed, np.uint32(self.trial)))
 
     def quantize(self, fitted: PyTree) -> PyTree:
         if not is_built_in(self._setup.quantizer):  # a user's own is written for JAX's arrays
@@ -103,7 +105,7 @@ class Host:
         """
         targets = self.condition.targets_of(kind)
         values, errors = self._context.model_values(targets, stacked(models), enlargements)
-        arguments = record, *self._address, np.int32(enlargements)
+        arguments = record, self._seed, np.uint32(self.redraws_as), np.int32(enlargements)
         for column, target in enumerate(targets):
             if isinstance(target, RecordTarget):
                 estimates = [

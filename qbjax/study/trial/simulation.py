@@ -1,12 +1,13 @@
 """The plain simulation: draw a trial's noise, then take one step after another, on the host."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from qbjax._xla.programs import on_host
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.errors import InputError
 from qbjax.interfaces import MOST_BURN_IN
 from qbjax.random import Stream, seed_words, stream_key
@@ -20,6 +21,17 @@ _DRAWN_BURN_INS = (0, 2**12, 2**17, 2**20, MOST_BURN_IN)
 """A burn-in's noise is drawn in the first of these lengths that holds it, so that nearby systems share a program."""
 
 
+class Draws(NamedTuple):
+    """All that is random in one record."""
+
+    state: PyTree
+    """The state before the burn-in."""
+    burn_in_noise: PyTree
+    noise: PyTree
+    skipped: Numeric
+    """How many of the first steps of `burn_in_noise` go unused."""
+
+
 def simulate(
     setup: Setup, seed: int, stream: Stream, index: int, n: int, *, keep_states: bool = False, is_float64: bool = False
 ) -> Record:
@@ -29,8 +41,13 @@ def simulate(
     """
     if isinstance(setup.system, FunctionSystem):
         return setup.system.record(seed, stream, index, n, float if is_float64 else np.float32)
-    drawn = _randomness(setup, seed, stream, index, n)
-    x, y, states = on_host(is_float64=is_float64).call(_rollout, setup, *drawn, keep_states=keep_states)
+    draws = _randomness(setup, seed, stream, index, n)
+    return simulate_from(setup, draws, keep_states=keep_states, is_float64=is_float64)
+
+
+def simulate_from(setup: Setup, draws: Draws, *, keep_states: bool, is_float64: bool) -> Record:
+    """Simulate the record that these draws give, and return it as `simulate` does."""
+    x, y, states = on_host(is_float64=is_float64).call(_rollout, setup, *draws, keep_states=keep_states)
     return Record(*jax.tree.map(lambda leaf: np.moveaxis(np.asarray(leaf), 0, -1), (x, y, states)))
 
 
@@ -70,12 +87,11 @@ def rounding_of_steps(setup: Setup, seed: int, trial: int, n: int) -> np.ndarray
     return y - np.asarray(on_host(is_float64=True).call(_step_each, setup, states, noise))
 
 
-def _randomness(setup: Setup, seed: int, stream: Stream, index: int, n: int) -> tuple[PyTree, PyTree, PyTree, np.int32]:
-    """Return the first state, the burn-in's noise, the record's, and how many leading burn-in steps to skip."""
+def _randomness(setup: Setup, seed: int, stream: Stream, index: int, n: int) -> Draws:
     address = seed_words(seed), np.uint32(stream), np.uint32(index)
     steps = next(length for length in _DRAWN_BURN_INS if length >= setup.system.burn_in)
     state, burn_in_noise, noise = jax.device_get(on_host().call(_draw, setup, *address, burn_in=steps, n=n))
-    return state, burn_in_noise, noise, np.int32(steps - setup.system.burn_in)
+    return Draws(state, burn_in_noise, noise, np.int32(steps - setup.system.burn_in))
 
 
 def _draw(setup: Setup, seed: Array, stream: Array, index: Array, *, burn_in: int, n: int) -> PyTree:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qbjax.arrays import Array
+from qbjax.models.least_squares import least_squares
 
 NEGLIGIBLE = 0.01
 """A difference of this share of a signal's spread counts as none."""
@@ -54,7 +55,7 @@ class Scaler(NamedTuple):
         offsets = rows - rows.mean(0)
         sizes = abs(offsets).max(0)
         scaled = offsets / np.where(sizes > 0, sizes, 1)
-        slopes = np.linalg.lstsq(scaled[:, :regressors], scaled[:, -1], rcond=1e-6)[0]
+        slopes = least_squares(scaled[:, :regressors].T, scaled[:, -1], cutoff=1e-6)
         weights = np.zeros(len(sizes))
         weights[:regressors] = -slopes * sizes[-1] / np.where(sizes > 0, sizes, 1)[:regressors]
         weights[-1] = 1

@@ -12,8 +12,8 @@ from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
 from qbjax.study.adapters.validation import Validated, constants_of_system
 from qbjax.study.truth.copies import Copies
 from qbjax.study.truth.far_starts import diagnose_from_far_starts
-from qbjax.study.truth.forgetting import RANDOMNESS, Diagnosis, not_random
 from qbjax.study.truth.function_runs import diagnose_function, randomness_problem
+from qbjax.study.truth.problems import RANDOMNESS, Diagnosis, not_random
 
 _SHORT_TEST_STEPS = 2**14
 """How many steps are run where only the memory is wanted. A stretch of the reference sample is seldom longer."""

@@ -14,10 +14,10 @@ import numpy as np
 
 from qbjax.study.adapters.noise_sample import RUNS
 from qbjax.study.record import Record
-from qbjax.study.truth import forgetting
+from qbjax.study.truth import problems
 from qbjax.study.truth.agreement import Scaler, differences_persist, features, means_differ, period_of, tested_columns
 from qbjax.study.truth.copies import CHUNK, FRESH, GROUPS, RARE, Copies, Starts
-from qbjax.study.truth.forgetting import Diagnosis, Problem
+from qbjax.study.truth.problems import Diagnosis, Problem
 from qbjax.study.truth.pushes import Pushes, slowest_pushes
 
 MOST_STEPS = 2**21
@@ -57,7 +57,7 @@ def diagnose_from_far_starts(copies: Copies, d: int, most_steps: int = MOST_STEP
         diagnosis = test.diagnosis(d, copies.setup.y_shape)
     if not pushes.is_random and test.varies_in_time:
         remedy = "take all of its randomness from the key, in `noise` or `initial`"
-        return replace(diagnosis, problem=forgetting.not_random(f"every trial gives the same record; {remedy}"))
+        return replace(diagnosis, problem=problems.not_random(f"every trial gives the same record; {remedy}"))
     return diagnosis
 
 
@@ -131,18 +131,18 @@ class _FarStartTest:
         """Return why the last window shows no single stationary law, or None if it shows no such problem."""
         last = self.windows[-1]
         if 2 * last.lost > RUNS:
-            return forgetting.not_finite(last.lost, RUNS)
+            return problems.not_finite(last.lost, RUNS)
         if not last.are_unsettled.any():
             return None
         if (last.spread > 1.5 * self.windows[-3].spread)[:-1].any() and not last.laws_differ[_AHEAD].any():
-            return forgetting.grows(last.end)
+            return problems.grows(last.end)
         if last.laws_differ[_AHEAD].any():
             ordinary = self._latest_points[:, 0].swapaxes(0, 1)
-            return forgetting.drifts(last.end, period_of(features(Scaler.fit(ordinary, self.regressors)(ordinary))))
+            return problems.drifts(last.end, period_of(features(Scaler.fit(ordinary, self.regressors)(ordinary))))
         rare_differ, *pushed_differ = last.laws_differ[_FAR]
         if rare_differ and not any(pushed_differ):  # the chains that found the rare states have merely run for longer
-            return forgetting.drifts(last.end, None)
-        return forgetting.out_of_reach(last.end) if last.are_unsettled[_FAR].any() else None
+            return problems.drifts(last.end, None)
+        return problems.out_of_reach(last.end) if last.are_unsettled[_FAR].any() else None
 
     @property
     def _is_hopeless(self) -> bool:

@@ -14,9 +14,9 @@ from qbjax.interfaces import DEFAULT_BURN_IN
 from qbjax.random import Stream
 from qbjax.study.adapters.function import COLUMNS_VARY, FunctionSystem
 from qbjax.study.adapters.noise_sample import RUNS
-from qbjax.study.truth import forgetting
+from qbjax.study.truth import problems
 from qbjax.study.truth.agreement import Scaler, features, means_differ, period_of, tested_columns
-from qbjax.study.truth.forgetting import Diagnosis, Problem
+from qbjax.study.truth.problems import Diagnosis, Problem
 
 _LAGS = (61, 2039, 32_749, 131_071)
 """The steps between an early pair and the later one that it is compared with. A run is twice as long.
@@ -40,10 +40,10 @@ def randomness_problem(system: FunctionSystem) -> Problem | None:
     first = pairs(0)
     if not np.array_equal(first, pairs(0), equal_nan=True):
         detail = "the same rng gave two different records, so some randomness ignores it; draw everything from rng"
-        return forgetting.not_random(detail)
+        return problems.not_random(detail)
     # Records in which nothing happens may be alike by chance.
     if (first != first[:, :1]).any() and all(np.array_equal(first, pairs(index)) for index in range(1, RUNS)):
-        return forgetting.not_random(
+        return problems.not_random(
             "every trial gives the same record, so the function ignores rng or seeds itself; draw everything from rng"
         )
     return None
@@ -81,7 +81,7 @@ def _diagnose_at_lag(system: FunctionSystem, lag: int) -> tuple[Diagnosis, bool]
 
     is_finite = np.isfinite(points).all((1, 2))
     if 2 * is_finite.sum() < RUNS:
-        return Diagnosis(problem=forgetting.not_finite(RUNS - int(is_finite.sum()), RUNS)), True
+        return Diagnosis(problem=problems.not_finite(RUNS - int(is_finite.sum()), RUNS)), True
     points = points[is_finite]
     scaler = Scaler.fit(points[:, times >= lag], regressors)
     values = features(scaler(points))
@@ -100,12 +100,12 @@ def _diagnose_at_lag(system: FunctionSystem, lag: int) -> tuple[Diagnosis, bool]
 
     problem = None  # with no sign of a start, runs that each keep a trait of their own are stationary all the same
     if 4 * transient > lag:
-        problem = forgetting.drifts(lag, period_of(at(tail)))
+        problem = problems.drifts(lag, period_of(at(tail)))
     elif transient:
         has_grown = (
             scaler.spread > 1.5 * Scaler.fit(points[:, (times >= lag / 4) & (times < lag / 2)], regressors).spread
         )
-        problem = forgetting.grows(2 * lag) if has_grown.any() else forgetting.out_of_reach(lag)
+        problem = problems.grows(2 * lag) if has_grown.any() else problems.out_of_reach(lag)
     return Diagnosis(0, transient, math.inf, problem=problem), False
 
 

@@ -1,0 +1,228 @@
+"""The descent from level to level toward a violation, for one bound of one condition."""
+
+import math
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from qbjax.splitting import limits
+from qbjax.splitting.particles import random_keys
+from qbjax.splitting.scoring import scores_of
+from qbjax.study.trial.verdict import COVERED, FAILED, UNDECIDED, VIOLATED, Judgement, rounding_share
+
+POPULATIONS, SIZE = 8, 256
+"""The number of populations, of which the first is the pilot and the others are the runs, and each one's particles."""
+TAIL = 0.0125
+"""The chance that each limit may err. A row takes the better of two limits at each end, which makes 95% in all."""
+
+_MOVES = 5
+_KEPT_MOVES = 1 / 3
+"""The share of the pilot's moves that should be kept. Their size is adapted toward it."""
+_MOST_STALLS = 8
+"""How many rounds of moves may fail to lift any of the pilot's particles above the others."""
+_MOST_DEVIATION = 1.5
+"""The widest scatter of the runs' log estimates that is trusted, or twice that of independent particles if more."""
+_DEEPER_FOR_A_VIOLATION = math.log(1e-4)
+"""How far below the wanted depth the descent goes on, once it has seen a violation, so as to measure its rate."""
+
+JudgeParticles = Callable[..., Judgement]
+"""`Scorer.judge`."""
+
+
+class Ending(Enum):
+    """Why a descent has ended."""
+
+    REACHED = auto()
+    """Half of the pilot's particles violate the bound, or fail."""
+    DEEP_ENOUGH = auto()
+    STALLED = auto()
+    """All of the pilot's particles have one score, and no move finds a higher one."""
+    SCATTERED = auto()
+    """The runs disagree too widely on the chance of the last level, or have died out."""
+
+
+class Level(NamedTuple):
+    """A score, with each run's estimate of the log of the chance that a trial exceeds it."""
+
+    score: float
+    log_chances: np.ndarray
+    least_variance: float
+    """The variance that those would have if the particles of a population were independent."""
+
+    @property
+    def log_high(self) -> float:
+        return limits.estimated_upper_limit(self.log_chances, self.least_variance, TAIL)
+
+    @property
+    def is_trusted(self) -> bool:
+        return limits.deviation(self.log_chances) <= max(_MOST_DEVIATION, 2 * math.sqrt(self.least_variance))
+
+
+class Tally(NamedTuple):
+    """Each run's estimate of the log of the chance of four events, of shape (runs,)."""
+
+    violated: np.ndarray
+    exceeded: np.ndarray
+    """The risk, as estimated, is above the bound. That includes trials too close to call."""
+    uncovered: np.ndarray
+    """The trial is violated, undecided or failed."""
+    failed: np.ndarray
+
+
+class Descent:
+    """The particles of all the populations, on their way toward a violation.
+
+    Every particle stands for a share of the trials: its population's estimate for the present level, over the number
+    of particles. One that falls below a level adds that share to the tally of whatever events it shows. So an event is
+    counted without bias, whether or not its trials have the highest scores.
+
+    Args:
+        judge: judges particles of shape (particles, keys, 2).
+        keys: the number of keys in a particle.
+        down_to: the least chance that is of interest.
+        generator: the source of all the draws.
+
+    Attributes:
+        first_judgement: the judgement of the first particles, which are ordinary trials. It is None until they ran.
+        levels: the levels so far.
+        ending: why the descent has ended, or None while it goes on.
+        trials: how many trials have been run.
+        moved: the share of the particles whose score the last level's moves changed.
+        violators: for each population that has one, the score and the keys of its highest violating particle.
+    """
+
+    def __init__(self, judge: JudgeParticles, keys: int, down_to: float, generator: np.random.Generator) -> None:
+        self._judge, self._keys, self._log_depth, self._generator = judge, keys, math.log(down_to), generator
+        self.first_judgement: Judgement | None = None
+        self.levels: list[Level] = []
+        self.ending: Ending | None = None
+        self.trials, self.moved = 0, 1.0
+        self.violators: dict[int, tuple[float, np.ndarray]] = {}
+        self._log_chances, self._least_variance = np.zeros(POPULATIONS), 0.0
+        self._tally = np.full((len(Tally._fields), POPULATIONS), -np.inf)
+        self._redrawn, self._stalls = keys / 2, 0
+
+    def advance(self) -> None:
+        """Draw the first particles, or go down one level. If `judge` raises, what has been found stays valid."""
+        if self.first_judgement is None:
+            self._particles = random_keys(self._generator, POPULATIONS * SIZE, self._keys)
+            self._judgement = self.first_judgement = self._judged(self._particles)
+        elif (level := _next_level(self._scores[0])) is None:
+            self._move()
+            self._stalls += 1
+        else:
+            self._split(level)
+            self._stalls = 0
+            self.ending = self._ending()
+            if self.ending:
+                return
+            self._move()
+        self.ending = self._ending()
+
+    def tally(self, *, settles: bool) -> Tally:
+        """Return the runs' estimates, counting the present particles too. `settles` is as for `Scorer.judge`."""
+        shares = self._shares(np.ones((POPULATIONS, SIZE), bool), settles=settles)
+        return Tally(*np.logaddexp(self._tally, shares)[:, 1:])
+
+    @property
+    def least_variance(self) -> float:
+        """The variance of the log of a tally if the particles were independent, with a half for the last share."""
+        return self._least_variance + 1 / SIZE
+
+    def highest(self, count: int) -> list[np.ndarray]:
+        """Return the particle with the highest finite score in each of the first `count` runs."""
+        scores = np.where(np.isfinite(self._scores), self._scores, -np.inf)
+        return [self._particles[run * SIZE + scores[run].argmax()] for run in range(1, count + 1)]
+
+    def _split(self, level: float) -> None:
+        """Tally the particles that are not above `level`, and put copies of those that are in their places."""
+        is_kept = self._scores > level
+        self._tally = np.logaddexp(self._tally, self._shares(~is_kept, settles=True))
+        with np.errstate(divide="ignore"):
+            self._log_chances = self._log_chances + np.log(is_kept.mean(1))
+        self._least_variance += (1 / is_kept.mean() - 1) / SIZE
+        self.levels.append(Level(level, self._log_chances[1:], self._least_variance))
+
+        # A run with no particle left has an estimate of zero for good. The pilot's particles only fill its places.
+        survivors = [np.flatnonzero(kept) + population * SIZE for population, kept in enumerate(is_kept)]
+        shuffled = [self._generator.permutation(places if len(places) else survivors[0]) for places in survivors]
+        parents = np.concatenate([np.resize(places, SIZE) for places in shuffled])
+        self._particles = self._particles[parents]
+        self._judgement = Judgement(*(values[parents] for values in self._judgement))
+
+    def _move(self) -> None:
+        """Try a few times to draw some of each particle's keys again. A move is kept if it stays above the level."""
+        before, level = self._scores, self.levels[-1].score if self.levels else -np.inf
+        rows = np.arange(len(self._particles))[:, None]
+        for _ in range(_MOVES):
+            places = self._generator.integers(self._keys, size=(len(rows), round(self._redrawn)))
+            proposed = self._particles.copy()
+            proposed[rows, places] = random_keys(self._generator, *places.shape)
+            judgement = self._judged(proposed)
+            is_kept = scores_of(judgement) > level
+            proposed[~is_kept] = self._particles[~is_kept]
+            self._particles = proposed
+            self._judgement = Judgement(*map(np.where, [is_kept] * len(judgement), judgement, self._judgement))
+            growth = math.exp(2 * (is_kept[:SIZE].mean() - _KEPT_MOVES))
+            self._redrawn = min(max(1, self._redrawn * growth), self._keys)
+        self.moved = float((~np.isclose(self._scores, before, rounding_share(np.float32), 0)).mean())
+
+    def _shares(self, is_counted: np.ndarray, *, settles: bool) -> np.ndarray:
+        """Return the log of the share of all trials that the marked particles add to each event of a `Tally`.
+
+        The result has shape (events, populations). The highest violators are noted on the way.
+        """
+        outcomes, scores = self._judgement.outcome.copy(), scores_of(self._judgement)
+        is_open = is_counted.ravel() & (outcomes == UNDECIDED)
+        if settles and is_open.any():
+            settled = self._judged(self._particles[is_open], settles=True)
+            outcomes[is_open], scores[is_open] = settled.outcome, scores_of(settled)
+        is_violated, has_failed = (is_counted.ravel() & (outcomes == outcome) for outcome in (VIOLATED, FAILED))
+        for place in np.flatnonzero(is_violated):
+            if scores[place] > self.violators.get(place // SIZE, (-np.inf,))[0]:
+                self.violators[place // SIZE] = scores[place], self._particles[place].copy()
+
+        is_uncovered = is_counted.ravel() & (outcomes != COVERED)
+        events = np.array([is_violated, is_uncovered & ~has_failed & (scores > 1), is_uncovered, has_failed])
+        with np.errstate(divide="ignore"):
+            return self._log_chances + np.log(events.reshape(-1, POPULATIONS, SIZE).mean(-1))
+
+    def _ending(self) -> Ending | None:
+        if self.levels and not self.levels[-1].is_trusted:
+            return Ending.SCATTERED
+        is_beyond = self._judgement.outcome >= VIOLATED
+        if is_beyond[:SIZE].mean() >= 0.5:
+            return Ending.REACHED
+        if self._stalls >= _MOST_STALLS:
+            return Ending.STALLED
+        is_near = (self._judgement.outcome != COVERED).any()
+        if self.levels and self.levels[-1].log_high <= self._log_depth + is_near * _DEEPER_FOR_A_VIOLATION:
+            return Ending.DEEP_ENOUGH
+        return None
+
+    def _judged(self, particles: np.ndarray, *, settles: bool = False) -> Judgement:
+        judgement = self._judge(particles, settles=settles)
+        self.trials += len(particles)
+        return judgement
+
+    @property
+    def _scores(self) -> np.ndarray:
+        """The particles' scores, of shape (populations, size)."""
+        return scores_of(self._judgement).reshape(POPULATIONS, SIZE)
+
+
+def _next_level(scores: np.ndarray) -> float | None:
+    """Return a level that about half of the pilot's scores exceed, or None if they are all the same.
+
+    Scores that count something take few values, and may differ among themselves by rounding alone. So the level goes
+    in the middle of a gap wider than that: the one that comes nearest to keeping half.
+    """
+    ordered = np.sort(np.minimum(scores, np.finfo(np.float32).max))
+    gaps = np.flatnonzero(np.diff(ordered) > rounding_share(np.float32) * abs(ordered[:-1]))
+    if not len(gaps):
+        return None
+    below = gaps[abs(np.log(2 * (1 - (gaps + 1) / len(scores)))).argmin()]
+    # Failed trials lie infinitely far above the others, and a level half way there would keep out all violations.
+    return float(ordered[below] + min(ordered[below + 1] - ordered[below], abs(ordered[below]) + 1) / 2)
