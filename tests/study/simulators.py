@@ -87,15 +87,16 @@ class Faulty:
 class Episodes(Normal):
     """A random walk that is put back to 0 every `length` steps. With `phases` = `length` it is stationary."""
 
-    length: int = 20
-    phases: int = 1
+    length: float = 20.0
+    phases: float = 1.0
 
     def initial(self, key):
-        return 0.0, jax.random.randint(key, (), 0, self.phases)
+        return 0.0, jax.random.randint(key, (), 0, jnp.int32(self.phases))
 
     def step(self, state, noise):
         z, time = state
-        return (jnp.where(time == self.length - 1, 0, z + noise), (time + 1) % self.length), (z[None], z + noise)
+        is_over = time + 1 == self.length
+        return (jnp.where(is_over, 0, z + noise), jnp.where(is_over, 0, time + 1)), (z[None], z + noise)
 
 
 @dataclass
@@ -112,35 +113,26 @@ class Pendulum(Normal):
         return (angle + 0.1 * following, following), (jnp.stack([angle, speed]), following)
 
 
-class OwnGain(Normal):
-    """Each run draws a gain, and keeps it: stationary, and not ergodic."""
+@dataclass
+class Carrying(Normal):
+    """An AR(1) whose state also carries a count of its steps, a gain and a key.
+
+    Each run draws its gain within `spread` of 0.5, and keeps it: with a spread it is stationary, and not ergodic. The
+    share `from_key` of its noise is drawn from the key.
+    """
+
+    spread: float = 0.0
+    from_key: float = 0.0
 
     def initial(self, key):
-        return 0.0, jax.random.uniform(key, (), minval=0.2, maxval=0.8)
-
-    def step(self, state, noise):
-        last, gain = state
-        return (gain * last + noise, gain), (last[None], gain * last + noise)
-
-
-class Counting(Normal):
-    def initial(self, key):
-        return 0.0, 0
-
-    def step(self, state, noise):
-        last, count = state
-        return (0.5 * last + noise, count + 1), (last[None], 0.5 * last + noise)
-
-
-class KeyInState(Normal):
-    def initial(self, key):
-        return 0.0, key
-
-    def step(self, state, noise):
-        last, key = state
         key, used = jax.random.split(key)
-        y = 0.5 * last + jax.random.normal(used)
-        return (y, key), (last[None], y)
+        return 0.0, 0, 0.5 + self.spread * jax.random.uniform(used, minval=-1), key
+
+    def step(self, state, noise):
+        last, count, gain, key = state
+        key, used = jax.random.split(key)
+        y = gain * last + (1 - self.from_key) * noise + self.from_key * jax.random.normal(used)
+        return (y, count + 1, gain, key), (last[None], y)
 
 
 class Queue:

@@ -1,5 +1,6 @@
 """A study finds its own faults, says so, and raises no false alarm."""
 
+import json
 from dataclasses import dataclass
 
 import jax
@@ -9,10 +10,12 @@ import pytest
 
 import qbjax
 from qbjax.bounds import Bound
+from qbjax.cli.check import check
+from qbjax.cli.studies import report
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.trial.verdict import OUTCOME_NAMES, judge
 from qbjax.systems import AR1
-from tests.support import SMALL, Offset, Tanh, cli, cli_json, disagreements
+from tests.support import SMALL, Chaotic, Offset, Tanh, disagreements
 
 SMALL = SMALL | {"precision": "float32"}
 
@@ -63,7 +66,8 @@ def test_a_fit_that_is_not_least_squares_is_noticed(monkeypatch):
 
 
 @pytest.mark.slow
-def test_false_convictions_late_in_a_study_are_audited_and_the_store_remembers(monkeypatch, tmp_path):
+@pytest.mark.optimised
+def test_false_convictions_late_in_a_study_are_audited_and_the_store_remembers(monkeypatch, tmp_path, capsys):
     def convict(row, trials):
         row.judgement.upper[trials >= 70, 1] = 0
 
@@ -74,21 +78,24 @@ def test_false_convictions_late_in_a_study_are_audited_and_the_store_remembers(m
         assert (result.rows()[1]["violations"], result.rows()[1]["verdict"]) == (30, "inconclusive")
         assert {70, 71} <= set(result.audit().query("not agrees").trial)
     assert not disagreements(qbjax.run(SMALL, trials=64, batch=8, out=tmp_path))
-    printed = cli_json("report", tmp_path)
+    report(tmp_path, as_json=True)
+    printed = json.loads(capsys.readouterr().out)
     assert printed["rows"][1]["verdict"] == "inconclusive" and not all(found["agrees"] for found in printed["audit"])
     assert "The audit disagrees" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("offset", [1e5, 1e6, 1e8])
+@pytest.mark.optimised
 def test_a_signal_that_float32_cannot_hold_is_reported(offset):
-    result = qbjax.run(Offset.study(offset) | {"precision": "float32"})
+    result = qbjax.run(Offset.study(offset) | {"n": 2000, "spacing": 10, "precision": "float32"})
     assert result.rows()[0]["verdict"] == "inconclusive"
     assert "float32 has too few digits" in result.notes()[-1]
 
 
 @pytest.mark.slow
-def test_so_is_one_that_overflows_and_check_says_it_too(tmp_path):
+@pytest.mark.optimised
+def test_so_is_one_that_overflows_and_check_says_it_too(tmp_path, capsys):
     def huge(rng, n):
         return rng.random((n, 1)), 1e39 * rng.random(n)
 
@@ -98,8 +105,9 @@ def test_so_is_one_that_overflows_and_check_says_it_too(tmp_path):
         'n = 2000\nbounds = ["iid"]\nloss = {kind = "truncated", tolerance = 0.1}\nmodel = {intercept = true}\n'
         'system = {kind = "tests.support:Offset", offset = 1e5}\nprecision = "float32"'
     )
-    done = cli("check", tmp_path / "study.toml")
-    assert done.returncode == 2 and "float32 has too few digits" in done.stdout + done.stderr
+    with pytest.raises(qbjax.InputError, match="failed 1 of the checks"):
+        check(str(tmp_path / "study.toml"))
+    assert "float32 has too few digits" in capsys.readouterr().out
 
 
 @pytest.mark.slow
@@ -115,15 +123,6 @@ def test_so_is_one_from_a_function():
     assert qbjax.run(study).summary().precision.tolist() == ["float32", "float64"]
 
 
-class Logistic(Tanh):
-    def initial(self, key):
-        return jax.random.uniform(key, minval=0.1, maxval=0.9)
-
-    def step(self, state, noise):
-        following = 3.9 * state * (1 - state)
-        return following, (state[None], following + noise / 10)
-
-
 class DrawsAsItSteps(Tanh):
     def noise(self, key, steps):
         return jax.random.split(key, steps)
@@ -132,14 +131,16 @@ class DrawsAsItSteps(Tanh):
         return super().step(state, jax.random.normal(key))
 
 
-@pytest.mark.parametrize("system", [Logistic(), DrawsAsItSteps()], ids=["chaos", "key"])
+@pytest.mark.parametrize("system", [Chaotic(), DrawsAsItSteps()], ids=["chaos", "key"])
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_record_that_takes_another_course_in_float64_is_no_fault(system):
     study = {"n": 2000, "trials": 100, "system": system, "mixing": "ignore", "reference_points": 6400, "spacing": 20}
     result = qbjax.run(study | {"bounds": ["kl", Bound(just_the_mean, target="path")], "sweep": {"seed": [0, 1, 2]}})
     assert set(result.summary().precision) == {"float32"}
     assert "record" in set(result.audit().quantity) and not disagreements(result)
-    assert set(result.summary().query("bound == 'kl'").verdict) == {"holds"}
+    spaced = result.summary().query("bound == 'kl'")
+    assert set(spaced.verdict) == {"holds"} and spaced.mean_risk.notna().all()
 
 
 def test_the_uniform_event_audits_the_model_that_convicts():

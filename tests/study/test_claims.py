@@ -103,17 +103,28 @@ def test_the_engine_equals_the_plain_trial(study):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_each_condition_sees_its_own_system():
     class Labelled(Tanh):
-        def __init__(self, label):
-            self.label = label
+        """An integer is compiled into a program, and a float is its argument."""
+
+        def __init__(self, whole=1, part=0.0):
+            self.whole, self.part = whole, part
+
+        @property
+        def label(self):
+            return self.whole + self.part
 
     def simulate(rng, n, label=7):
         return rng.standard_normal((n, 1)), rng.standard_normal(n)
 
     study = {"n": 50, "trials": 2, "bounds": [Claim(lambda trial, terms: (trial.system.label, 2))]}
-    for kind, labels in ((Labelled, [1, 3]), (Labelled, [1.5, 2.5]), (simulate, [1.5, 2.5])):
-        rows = qbjax.run(study | {"system": {"kind": kind}, "sweep": {"system.label": labels}}).rows()
+    for kind, sweep, labels in (
+        (Labelled, {"system.whole": [1, 3]}, [1, 3]),
+        (Labelled, {"system.part": [0.5, 1.5]}, [1.5, 2.5]),
+        (simulate, {"system.label": [1.5, 2.5]}, [1.5, 2.5]),
+    ):
+        rows = qbjax.run(study | {"system": {"kind": kind}, "sweep": sweep}).rows()
         assert [(row["mean_risk"], row["violations"]) for row in rows] == list(zip(labels, (0, 2), strict=True))
     assert qbjax.run(study | {"system": simulate}).rows()[0]["mean_risk"] == 7
 
@@ -126,7 +137,7 @@ def test_a_store_grows_by_a_claim_and_notices_one_that_changed(tmp_path):
         def __call__(self, trial, terms):
             return trial.y[0] + offset[0], 1.0
 
-    study = {"n": 200, "trials": 16, "bounds": ["kl", {"kind": shifted, "by": 2}, Claim(slope), Claim(Moved())]}
+    study = {"n": 200, "trials": 16, "bounds": ["fast", {"kind": shifted, "by": 2}, Claim(slope), Claim(Moved())]}
     qbjax.run(study | {"trials": 8, "bounds": study["bounds"][:2]}, out=tmp_path)
     pd.testing.assert_frame_equal(
         qbjax.run(study, out=tmp_path).trials(), qbjax.run(study).trials(), rtol=1e-4, check_like=True
@@ -137,6 +148,7 @@ def test_a_store_grows_by_a_claim_and_notices_one_that_changed(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_audit_doubts_a_claim_that_rounding_decides_and_not_one_on_chaos():
     def lost_digits(trial, terms):
         return jnp.var(trial.y) - jnp.var(jax.lax.optimization_barrier(trial.y + 1e9) - 1e9), 0.5

@@ -129,14 +129,17 @@ def test_a_study_of_an_unbounded_loss_is_stored_and_reported(tmp_path):
 
 @pytest.mark.slow
 def test_a_users_own_unbounded_loss_with_a_sampled_risk():
-    def run(loss):
-        study = {"n": 20_000, "trials": 8, "bounds": ["kurtosis"], "kappa": 2}
-        return qbjax.run(study | {"loss": {"kind": loss, "maximum": math.inf}}).rows()[0]
+    def loss(y, prediction, below):
+        return jnp.where(y > prediction, 1, -below) * (y - prediction)
 
-    row = run(lambda y, prediction: jnp.abs(y - prediction))
+    def run(below):
+        study = {"n": 4000, "trials": 8, "bounds": ["kurtosis"], "kappa": 2}
+        return qbjax.run(study | {"loss": {"kind": loss, "below": below, "maximum": math.inf}}).rows()[0]
+
+    row = run(below=1.0)
     assert row["mean_risk"] == pytest.approx(math.sqrt(2 / math.pi), abs=5 * row["risk_error"])
     assert row["mixing"] == "assumed" and 0 < row["risk_error"] < 0.01
-    assert run(lambda y, prediction: y - prediction)["failed"] == 8
+    assert run(below=-1.0)["failed"] == 8  # a loss may not be negative
 
 
 @pytest.mark.parametrize("name", sorted(qbjax.bounds.BOUNDS.keys() - {"kurtosis"}))

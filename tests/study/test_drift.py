@@ -79,21 +79,30 @@ def test_each_bound_meets_the_risk_averaged_over_its_own_times():
     assert row["baseline_risk"] == pytest.approx((1 + thetas**2 * spread).mean(), rel=0.05)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("points", [640, 100_000, 1_280_000, 4e6])
+@pytest.mark.parametrize(
+    "points",
+    [
+        *(pytest.param(points, marks=pytest.mark.slow) for points in (640, 100_000)),
+        *(pytest.param(points, marks=pytest.mark.long) for points in (1_280_000, 4e6)),
+    ],
+)
+@pytest.mark.optimised
 def test_an_undeclared_drift_is_inconclusive_whatever_the_reference_sample(points, tmp_path):
     study = {"n": 20_000, "trials": 80, "system": Moving(), "mixing": "ignore", "reference_points": points}
-    qbjax.run(study | {"bounds": ["betting", "martingale"]}, out=tmp_path)
+    qbjax.run(study | {"bounds": ["fast", "martingale"]}, out=tmp_path)
     result = qbjax.load_result(tmp_path)
     assert [row["verdict"] for row in result.rows()] == ["inconclusive", "holds"]
-    assert any(note.startswith("The system is not stationary, so `betting` is") for note in result.notes())
+    assert any(note.startswith("The system is not stationary, so `fast` is") for note in result.notes())
     assert result.audit().agrees.all()
 
 
-@pytest.mark.slow
-def test_once_declared_its_risk_no_longer_follows_the_size_of_the_sample():
+@pytest.mark.parametrize(
+    "points", [pytest.param(64_000, marks=pytest.mark.slow), pytest.param(1_280_000, marks=pytest.mark.long)]
+)
+@pytest.mark.optimised
+def test_once_declared_its_risk_no_longer_follows_the_size_of_the_sample(points):
     study = {"n": 20_000, "trials": 80, "system": Declared(), "mixing": "ignore", "spacing": 50, "bounds": ["drift"]}
-    result = qbjax.run(study | {"sweep": {"reference_points": [6400, 1_280_000]}})
+    result = qbjax.run(study | {"sweep": {"reference_points": [6400, points]}})
     thetas = 0.9 * np.sin(1e-4 * np.arange(20_000))
     weights = result.trials()["parameter.0"].to_numpy()[:80, None]
     expected = (0.25 + (thetas - weights) ** 2 * variances(thetas, 0.25, 0.5))[:, ::50].mean()
@@ -116,6 +125,7 @@ def test_a_function_and_the_uniform_event():
     ("system", "failed"),
     [(Moving(), {"no drift"}), (Moving(rate=2e-5), {"no drift"}), (Declared(), set()), (DriftingAR1(), set())],
 )
+@pytest.mark.optimised
 def test_check_sees_the_drift(system, failed):
     problems = {finding.check: finding.problem for finding in check_system(system) if finding.problem}
     assert set(problems) == failed and all("stationary = False" in problem for problem in problems.values())

@@ -23,9 +23,11 @@ def self_normalised(trial, terms):
 
 
 EXPLOSIVE = {"n": 400, "trials": 100, "system": {"kind": Explosive}, "bounds": [self_normalised]}
+EXPLOSIVE["reference_points"] = 640  # a claim reads no reference sample, and float64 makes one slowly
 
 
 @slow
+@pytest.mark.optimised
 def test_a_true_theorem_holds_on_an_explosive_system_and_a_store_goes_on_in_float64(tmp_path, computed):
     study = EXPLOSIVE | {"sweep": {"system.theta": [1.0, 1.04, 1.06]}}
     summary = qbjax.run(study, out=tmp_path).summary()
@@ -39,6 +41,7 @@ def test_a_true_theorem_holds_on_an_explosive_system_and_a_store_goes_on_in_floa
 
 
 @slow
+@pytest.mark.optimised
 def test_held_to_float32_or_on_a_device_with_no_float64_it_is_inconclusive(monkeypatch):
     held = qbjax.run(EXPLOSIVE | {"precision": "float32"})
     monkeypatch.setattr(LocalWorkers, "devices", lambda self: ["TPU v5e"])
@@ -50,12 +53,14 @@ def test_held_to_float32_or_on_a_device_with_no_float64_it_is_inconclusive(monke
 
 
 @slow
+@pytest.mark.optimised
 def test_a_signal_that_float64_cannot_hold_either_is_withheld():
     result = qbjax.run(EXPLOSIVE | {"system": Explosive(1.1)})
     assert [result.rows()[0][key] for key in ("verdict", "precision")] == ["inconclusive", "float64"]
 
 
 @slow
+@pytest.mark.optimised
 def test_float64_finds_the_risk_beside_a_large_offset():
     """With the true coefficients, the error is the noise alone."""
 

@@ -12,6 +12,7 @@ import qbjax
 from qbjax.bounds import BOUNDS, ArrayLosses, betting
 from qbjax.losses import Exceedance, Squared, Truncated, Unclipped, for_outputs
 from qbjax.mixing import ar1_beta
+from qbjax.study.spec.conditions import resolve_one
 from qbjax.systems import AR1
 from tests.support import Tanh, assert_engine_equals_plain, clipped_loss
 
@@ -64,7 +65,8 @@ def test_the_refit_is_a_value_of_the_format_within_the_box(epsilon):
         assert refit == min(inside, key=lambda value: abs(value - found.fitted.item()))
         moves.append(refit != first)
     assert any(moves) == (epsilon >= 0.125)
-    assert any("cannot move" in note for note in qbjax.run(study).notes()) == (epsilon < 0.125)
+    notes = resolve_one(qbjax.load_study(study), 0).notes
+    assert any("cannot move" in note for note in notes) == (epsilon < 0.125)
 
 
 @pytest.mark.long
@@ -95,17 +97,22 @@ def test_a_learner_in_numpy_sees_the_training_part_alone():
 
 
 @pytest.mark.slow
-def test_with_measured_mixing_and_vectors():
-    assert_engine_equals_plain({"system": Tanh(), "mixing": "measured", "bounds": ["holdout"], "delta": 0.2})
+@pytest.mark.optimised
+def test_holdout_with_measured_mixing_equals_the_plain_trial():
+    assert_engine_equals_plain({"n": 1003, "system": Tanh(), "mixing": "measured", "bounds": ["holdout"], "delta": 0.2})
+
+
+@pytest.mark.slow
+def test_refit_and_gap_on_vectors_equal_the_plain_trial():
     system = {"kind": "var", "matrix": [[0.5, 0.2], [-0.1, 0.7]]}
-    assert_engine_equals_plain({"system": system, "model": {"intercept": True}, "bounds": ["refit", "gap"]})
+    assert_engine_equals_plain({"n": 2003, "system": system, "model": {"intercept": True}, "bounds": ["refit", "gap"]})
 
 
 @pytest.mark.slow
 def test_a_store_takes_holdout_later_and_refuses_another_training_share(tmp_path):
-    study = {"n": 2000, "trials": 8, "bounds": ["kl"]}
+    study = {"n": 2000, "trials": 8, "bounds": ["fast"]}
     assert "training" not in qbjax.run(study, out=tmp_path).manifest["study"]
-    larger = study | {"bounds": ["kl", "holdout"], "sweep": {"training": [0.05, 0.5]}}
+    larger = study | {"bounds": ["fast", "holdout"], "sweep": {"training": [0.05, 0.5]}}
     grown, fresh = qbjax.run(larger, out=tmp_path).summary(), qbjax.run(larger).summary()
     pd.testing.assert_frame_equal(grown, fresh, rtol=1e-5)
     with pytest.raises(qbjax.InputError, match="differs in training"):

@@ -1,7 +1,8 @@
 """β from a Lipschitz constant or a proof, and a cost of dependence that is measured."""
 
+import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +12,12 @@ from scipy import stats
 
 import qbjax
 from qbjax import InputError
+from qbjax.cli.mixing import mixing
+from qbjax.cli.numbers import plan
 from qbjax.study.check import check_system
 from qbjax.study.spec.conditions import resolve_one
 from qbjax.study.spec.restarts import Restarts
-from tests.support import FALSE_ALARM, ROOT, Tanh, cli, cli_json, disagreements
+from tests.support import FALSE_ALARM, ROOT, Tanh, disagreements
 
 LEAVING = 0.02
 
@@ -50,6 +53,7 @@ def resolved(**study):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_failures_of_a_sticky_chain_follow_their_exact_law():
     """A copy differs if it starts on the other side, and meets no toss in the a steps up to its first pair."""
     setup = resolved(system=Sticky()).setup
@@ -61,6 +65,7 @@ def test_the_failures_of_a_sticky_chain_follow_their_exact_law():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_spacing_that_is_too_short_is_refused():
     frugal = qbjax.bounds.Bound(lambda losses, terms: losses.mean(), points="blocks", couplings=0.5)
     study = {"n": 10_000, "system": Sticky(), "mixing": "measured", "bounds": ["kl", "slow", frugal]}
@@ -90,6 +95,7 @@ def test_the_measured_spacing_mends_a_bound_that_dependence_breaks():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_system_that_never_forgets_is_left_one_point():
     class Seasonal(Tanh):
         """Two copies of the same age would merge. A copy and the record do not."""
@@ -108,17 +114,20 @@ def test_a_system_that_never_forgets_is_left_one_point():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_independent_pairs_need_no_spacing_though_their_states_differ():
     assert resolved(system="independent", mixing="measured", bounds=["kl"]).bounds[0].terms.spacing == 1
 
 
 @pytest.mark.slow
-def test_the_commands_show_a_measurement(tmp_path):
+@pytest.mark.optimised
+def test_the_commands_show_a_measurement(tmp_path, capsys):
     (study := tmp_path / "study.toml").write_text('n = 2000\nmixing = "measured"')
-    *short, enough = cli_json("mixing", study)["measured"]
+    mixing(study, as_json=True)
+    *short, enough = json.loads(capsys.readouterr().out)["measured"]
     assert 20 <= enough["spacing"] <= 64 and enough["cost"] < 0.025 and {row["cost"] for row in short} == {1}
-    done = cli("plan", "kl", "--bits=8", "--loss-max=1", "--empirical=0", "--target=0.1", "--study", study)
-    assert done.returncode == 2 and "measures its mixing" in done.stderr
+    with pytest.raises(InputError, match="measures its mixing"):
+        plan("kl", target=0.1, bits=8, loss_max=1.0, empirical=0.0, study=study)
 
 
 @pytest.mark.parametrize(
@@ -145,6 +154,7 @@ def test_the_papers_switched_system_has_a_proved_beta_too():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_lipschitz_constant_gives_beta():
     condition = resolved(system=Contracting())
     assert condition.mixing.beta(11) == pytest.approx(0.0608725, rel=1e-5)
@@ -153,28 +163,72 @@ def test_a_lipschitz_constant_gives_beta():
     assert "taken for a parameter" in resolved(system=Contracting(lipschitz=2.0)).notes[0]
 
 
-def changed(next_state, state=0.0, noise=jax.random.normal):
-    members = {
-        "lipschitz": 0.5,
-        "initial": lambda self, key: jnp.asarray(state),
-        "noise": lambda self, key, steps: noise(key, (steps, *np.shape(state))),
-        "step": lambda self, s, e: (next_state(s, e), (jnp.atleast_1d(s), next_state(s, e))),
-    }
-    return type("Changed", (), members)()
+@dataclass
+class Changed:
+    """s′ = s/2 + N(0, 1), as it states, until an attribute is changed. They are floats, so they share programs."""
+
+    slope: float = 0.5
+    wobble: float = 0.0
+    offset: float = 0.0
+    jump: float = 0.0
+    edge: float = 0.0
+    echo: float = 0.0
+    is_uniform: float = 0.0
+    lipschitz = 0.5
+
+    def initial(self, key):
+        return jnp.zeros(())
+
+    def noise(self, key, steps):
+        draws = jax.random.normal(key, (steps + 1,))
+        return jnp.where(self.is_uniform, jax.scipy.special.ndtr(draws[1:]), draws[1:] + self.echo * draws[:-1])
+
+    def step(self, state, noise):
+        moved = self.slope * state + self.offset + self.jump * (state < self.edge)
+        y = moved + noise * (1 + self.wobble * jnp.tanh(state))
+        return y, (state[None], y)
+
+
+class InThePlane:
+    lipschitz = 0.5
+
+    def __init__(self, matrix, scales):
+        self.matrix, self.scales = np.array(matrix, float), np.array(scales, float)
+
+    def initial(self, key):
+        return jnp.zeros(2)
+
+    def noise(self, key, steps):
+        return jax.random.normal(key, (steps, 2))
+
+    def step(self, state, noise):
+        y = self.matrix @ state + self.scales * noise
+        return y, (state, y)
+
+
+class InIntegers(Tanh):
+    lipschitz = 0.5
+
+    def initial(self, key):
+        return jnp.asarray(0)
+
+    def step(self, state, noise):
+        y = state // 2 + (noise > 0)
+        return y, (state[None], y)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("system", "cause"),
     [
-        (changed(lambda s, e: 0.5 * s + e * (1 + 0.1 * jnp.tanh(s))), "not simply added"),
-        (changed(lambda s, e: 0.1 * s + jnp.sign(s) + e), "stretches"),
-        (changed(lambda s, e: jnp.array([[0.4, 0.4], [0, 0.4]]) @ s + e, [0.0, 0.0]), "by 0.647"),
-        (changed(lambda s, e: 0.5 * s + e * jnp.array([1, 0.5]), [0.0, 0.0]), "of one size"),
-        (changed(lambda s, e: 0.5 * s + e, noise=jax.random.uniform), "not normal"),
-        (changed(lambda s, e: 0.5 * s + 5e4 + 3 * (s < 1e5) + e), "stretches"),
-        (changed(lambda s, e: 0.5 * s + e, noise=lambda key, shape: Coloured().noise(key, *shape)), "correlated"),
-        (changed(lambda s, e: s // 2 + (e > 0), 0), "floats"),
+        (Changed(wobble=0.1), "not simply added"),
+        (Changed(slope=0.1, offset=1.0, jump=-2.0), "stretches"),
+        (InThePlane([[0.4, 0.4], [0, 0.4]], [1, 1]), "by 0.647"),
+        (InThePlane([[0.5, 0], [0, 0.5]], [1, 0.5]), "of one size"),
+        (Changed(is_uniform=1.0), "not normal"),
+        (Changed(offset=5e4, jump=3.0, edge=1e5), "stretches"),
+        (Changed(echo=1.0), "correlated"),
+        (InIntegers(), "floats"),
     ],
 )
 def test_a_false_lipschitz_statement_gives_no_beta(system, cause):
@@ -183,15 +237,24 @@ def test_a_false_lipschitz_statement_gives_no_beta(system, cause):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_check_tries_the_constant():
     problems = [[f.check for f in check_system(Contracting(lipschitz=own)) if f.problem] for own in (0.8, 0.7)]
     assert problems == [[], ["Lipschitz constant"]]
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes",
+    [
+        pytest.param({"n": 4000, "bounds": ["kl"]}, marks=pytest.mark.slow, id="short"),
+        pytest.param({}, marks=pytest.mark.long, id="as written"),
+    ],
+)
 @pytest.mark.filterwarnings("error")
-def test_the_worked_plug_ins():
-    piecewise, loop = (qbjax.run(ROOT / f"examples/{name}.toml", trials=80) for name in ("piecewise", "feedback"))
+@pytest.mark.optimised
+def test_the_worked_plug_ins(changes):
+    studies = (qbjax.load_study(ROOT / f"examples/{name}.toml") for name in ("piecewise", "feedback"))
+    piecewise, loop = (qbjax.run(replace(study, **changes), trials=80) for study in studies)
     for result, provenance in ((piecewise, "exact"), (loop, "measured")):
         assert {(row["mixing"], row["verdict"]) for row in result.rows()} == {(provenance, "holds")}
         assert not disagreements(result)

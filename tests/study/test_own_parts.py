@@ -12,9 +12,10 @@ from scipy import stats
 
 import qbjax
 from qbjax import Claim, InputError, PluginError
+from qbjax.bounds import Bound
 from qbjax.models import gradient_fit
 from qbjax.study.spec.conditions import resolve_one
-from tests.support import SMALL, Tanh, assert_engine_equals_plain, disagreements
+from tests.support import SMALL, Tanh, assert_engine_equals_plain, clipped_loss, disagreements
 
 VAR = {"kind": "var", "matrix": [[0.5, 0.2], [-0.1, 0.7]]}
 LOSSES = """
@@ -80,15 +81,16 @@ def test_a_loss_from_a_file_is_what_the_study_measures(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("sign", [1.0, -1.0])
 def test_one_loss_outside_its_range_fails_the_trial(sign):
     """The chain's risk is exact and the points are spaced, so neither sees the rare loss for certain."""
 
-    def rare(y, prediction):
+    def rare(y, prediction, sign):
         return jnp.where(y > 3.9, sign * 1.5, 0.5)
 
     rare.maximum = 1
-    study = SMALL | {"loss": rare, "bounds": [Claim(lambda trial, terms: (trial.y.max(), 3.9)), "kl"]}
+    highest = Claim(lambda trial, terms: (trial.y.max(), 3.9))
+    study = SMALL | {"loss": {"kind": rare, "sign": sign}, "bounds": [highest, "kl"]}
     result = qbjax.run(study)
     has_met = [qbjax.simulate(study, trial).y.max() > 3.9 for trial in range(64)]
     assert 0 < sum(has_met) < 64 and (result.trials()["<lambda>.outcome"] == "failed").tolist() == has_met
@@ -111,7 +113,6 @@ def test_a_finite_chain_keeps_its_exact_risk():
 @pytest.mark.parametrize(
     "study",
     [
-        {"loss": Absolute(), "system": VAR},
         {
             "loss": Absolute(),
             "system": "switched-arx",
@@ -119,12 +120,26 @@ def test_a_finite_chain_keeps_its_exact_risk():
             "quantizer": {"kind": "fixed", "bits": 5, "range": 4},
         },
         {"model": Lstsq(), "system": VAR},
-        {"model": {"kind": Net, "width": 3}, "system": VAR, "quantizer": "float8_e4m3fn"},
+        {"model": {"kind": Net, "width": 3}, "loss": Absolute(), "system": VAR, "quantizer": "float8_e4m3fn"},
     ],
-    ids=["loss of a vector", "loss of modes", "numpy", "equinox"],
+    ids=["loss of modes", "numpy", "equinox and the loss of a vector"],
 )
 def test_the_engine_equals_the_plain_trial(study):
-    assert_engine_equals_plain(study)
+    """A bound sees the losses alone, so one will do for each kind of points and of target."""
+
+    def along_the_path(losses, terms):
+        return losses.mean() + 1
+
+    assert_engine_equals_plain(study | {"n": 2003, "bounds": ["slow", "fast", Bound(along_the_path, target="path")]})
+
+
+@pytest.fixture(scope="module")
+def risk_of_the_best_line():
+    """On y′ = −1.5 tanh(y) + N(0, 0.25)."""
+    rng, y = np.random.default_rng(0), np.zeros(200_000)
+    for _ in range(50):
+        x, y = y, -1.5 * np.tanh(y) + 0.5 * rng.standard_normal(y.size)
+    return clipped_loss(y, x @ y / (x @ x) * x).mean()
 
 
 @pytest.mark.slow
@@ -134,12 +149,19 @@ def test_the_engine_equals_the_plain_trial(study):
         Net,
         Descending(),
         Fitting(),
-        {"kind": "equinox.nn:MLP", "in_size": 1, "out_size": 1, "width_size": 4, "depth": 1},
-        Net(jax.random.key(0), 1),
+        {
+            "kind": "equinox.nn:MLP",
+            "in_size": 1,
+            "out_size": "scalar",
+            "width_size": 4,
+            "depth": 1,
+            "activation": jnp.tanh,
+        },
+        Net(jax.random.key(0), 1, q=1),
     ],
     ids=["class", "init", "fit", "by name", "object"],
 )
-def test_an_equinox_module_learns_a_nonlinearity(model):
+def test_an_equinox_module_learns_a_nonlinearity(model, risk_of_the_best_line):
     """It closes over half the gap between the best line and the noise, 0.25. The class has 13 weights."""
     called = Claim(
         lambda trial, terms: (abs(trial.quantized(trial.x[0]) - trial.predict(trial.x[0], trial.quantized)).sum(), 1e-5)
@@ -155,8 +177,7 @@ def test_an_equinox_module_learns_a_nonlinearity(model):
     }
     result = qbjax.run(study)
     bound, claim = result.rows()
-    line = qbjax.run(study | {"model": "linear", "bounds": ["iid"]}).rows()[0]
-    assert 0.24 < bound["mean_risk"] < (0.25 + line["mean_risk"]) / 2 and bound["total_bits"] == 13 * 16
+    assert 0.24 < bound["mean_risk"] < (0.25 + risk_of_the_best_line) / 2 and bound["total_bits"] == 13 * 16
     assert claim["violations"] == claim["failed"] == 0 and not disagreements(result)
 
 

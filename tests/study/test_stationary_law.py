@@ -1,5 +1,7 @@
 """A true risk rests on a stationary law. Every study tests it, mends what it can, and withholds a verdict otherwise."""
 
+from dataclasses import dataclass
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,10 +14,12 @@ from qbjax.study.truth import diagnosis
 from qbjax.study.truth.agreement import means_differ
 from qbjax.study.truth.problems import Diagnosis
 from tests.study import simulators
-from tests.study.simulators import AR, Episodes, Faulty, Pendulum, Wells, filtered
-from tests.support import Chaotic, Tanh
+from tests.study.simulators import AR, Carrying, Episodes, Faulty, Pendulum, Wells, filtered
+from tests.support import Tanh
 from tests.verdicts.judging import Zero
 
+# The test of a simulator takes some 3·10⁷ steps, and the slow tests share programs with the quick ones.
+pytestmark = pytest.mark.optimised
 slow = pytest.mark.slow
 EXCEEDS_1 = {"n": 1000, "trials": 100, "model": Zero(), "mixing": "ignore"}
 EXCEEDS_1["loss"] = {"kind": "exceedance", "tolerance": 1}
@@ -38,12 +42,12 @@ def assert_risk(row, expected):
     assert abs(row["mean_risk"] - expected) <= 5 * row["risk_error"] < expected
 
 
-@slow
-@pytest.mark.parametrize("system", [{"kind": filtered, "theta": 0.9999}, AR(0.9999)], ids=["function", "class"])
-def test_a_slow_system_gets_the_burn_in_that_it_needs(system):
-    result = qbjax.run(EXCEEDS_1 | {"system": system, "bounds": [hoeffding]})
+@pytest.mark.parametrize("theta", [pytest.param(0.999, marks=slow), pytest.param(0.9999, marks=pytest.mark.long)])
+@pytest.mark.parametrize("kind", [filtered, AR], ids=["function", "class"])
+def test_a_slow_system_gets_the_burn_in_that_it_needs(kind, theta):
+    result = qbjax.run(EXCEEDS_1 | {"system": {"kind": kind, "theta": theta}, "bounds": [hoeffding]})
     (row,) = result.rows()
-    assert row["verdict"] == "violated" and 0.9999 ** (2 * row["burn_in"]) < 1e-4
+    assert row["verdict"] == "violated" and theta ** (2 * row["burn_in"]) < 1e-4
     assert_risk(row, 2 * norm.sf(1))
     assert any(f"{row['burn_in']:,}" in note for note in result.notes())
 
@@ -57,8 +61,8 @@ def test_a_function_that_starts_from_zero_has_its_start_dropped():
 
 @slow
 def test_a_rare_regime_that_lasts_is_found_whatever_draw_leads_to_it():
-    """Nine records in ten miss it, and so have a bound of 0.039 on a risk of 0.08."""
-    (row,) = qbjax.run(EXCEEDS_1 | {"system": Faulty(0.08, trigger=0.5), "bounds": [hoeffding]}).rows()
+    """Nine records in ten miss it, and so have a bound of 0.0194 on a risk of 0.08."""
+    (row,) = qbjax.run(EXCEEDS_1 | {"n": 4000, "system": Faulty(0.08, trigger=0.5), "bounds": [hoeffding]}).rows()
     assert row["verdict"] == "violated" and row["burn_in"] > 5e4
     assert_risk(row, 0.08)
 
@@ -76,10 +80,10 @@ def test_a_regime_too_rare_to_weigh_leaves_the_verdict_open_and_says_why():
     ("system", "cause"),
     [
         (Wells(), "several basins"),
-        (Episodes(20), "repeats every 20 steps"),
+        (Episodes(), "repeats every 20 steps"),
         pytest.param(Tanh(5.0), "several basins", marks=slow),
-        pytest.param(Episodes(2), "repeats every 2 steps", marks=slow),
-        pytest.param(Episodes(1000), "drifts or is periodic", marks=slow),
+        pytest.param(Episodes(2.0), "repeats every 2 steps", marks=slow),
+        pytest.param(Episodes(1000.0), "drifts or is periodic", marks=slow),
         pytest.param(simulators.Walk(), "still growing", marks=slow),
         (lambda rng, n: (np.ones((n, 1)), np.arange(n) % 7 + rng.normal(size=n)), "repeats every 7 steps"),
         pytest.param(lambda rng, n: (np.ones((n, 1)), rng.normal(size=n).cumsum()), "stationary", marks=slow),
@@ -119,11 +123,10 @@ def test_it_withholds_the_stationary_risk_and_measured_mixing_but_not_the_path_r
                 Pendulum(),
                 Pendulum(0.3, 0.05),
                 Wells(0.5),
-                Episodes(20, phases=20),
-                Chaotic(),
-                simulators.OwnGain(),
-                simulators.Counting(),
-                simulators.KeyInState(),
+                Episodes(phases=20.0),
+                Carrying(),
+                Carrying(spread=0.3),
+                Carrying(from_key=1.0),
             )
         ),
     ],
@@ -159,52 +162,22 @@ def test_an_exact_risk_that_the_records_contradict_is_replaced():
     assert "without any exact risk" in repr(result)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("system", "variance"),
-    [
-        ({"kind": "ar1", "theta": 0.5, "noise": "student-t", "degrees": 2.1}, 1 / 0.75),
-        ({"kind": "ar1", "theta": 0.5, "noise": "laplace"}, 1 / 0.75),
-        ({"kind": "arx", "coefficients": [0.5]}, 1 / 0.75),
-        ({"kind": "var", "matrix": [[0.5]]}, 1 / 0.75),
-    ],
-)
-def test_the_unclipped_risk_of_a_linear_system_is_its_closed_form(system, variance):
-    trials = qbjax.run({"n": 200, "trials": 50, "system": system, "loss": "unclipped", "bounds": [twice]}).trials()
-    expected = 1 + (trials["parameter.0"] - 0.5) ** 2 * variance
-    assert trials["twice.risk"].tolist() == pytest.approx(expected.tolist(), rel=1e-5)
-    assert not trials["twice.risk_error"].any() and trials["baseline_risk"][0] == pytest.approx(variance)
+@dataclass
+class Heavy(AR):
+    degrees: float = 2.1
 
-
-@pytest.mark.parametrize(
-    "system",
-    [
-        {"kind": "switched-arx"},
-        {"kind": "switched-arx", "transition": [[0.9, 0.1, 0], [0, 0.5, 0.5], [0.3, 0, 0.7]]},
-        {"kind": "state-space", "A": [[0.5, 0.2], [-0.1, 0.7]], "B": [1, 0.5], "C": [[1, 0], [0, 1]]},
-    ],
-)
-@slow
-def test_each_closed_form_is_the_mean_loss_of_a_long_record(system):
-    study = {"n": 200, "trials": 1, "system": system, "loss": "unclipped", "bounds": [twice], "mixing": "ignore"}
-    trial = qbjax.run(study | {"model": {"intercept": True}}).trials().iloc[0]
-    record = qbjax.simulate(study | {"n": 400_000}, 1)
-    x, y = (record.filter(regex=f"^{name}").to_numpy(float) for name in "xy")
-    weights = trial.filter(like="parameter.").to_numpy(float).reshape(y.shape[1], -1)
-    means = ((y - np.c_[x, np.ones(len(x))] @ weights.T) ** 2).sum(1).reshape(100, -1).mean(1)
-    assert trial["twice.risk_error"] == 0 and abs(means.mean() - trial["twice.risk"]) < 5 * means.std() / 10
+    def noise(self, key, steps):
+        # Bailey's polar method for Student's t, which has no loop to compile, as jax.random.t has.
+        radial, turn = jax.random.uniform(key, (2, steps))
+        return jnp.sqrt(self.degrees * ((1 - radial) ** (-2 / self.degrees) - 1)) * jnp.cos(2 * jnp.pi * turn)
 
 
 @slow
 @pytest.mark.parametrize(("degrees", "verdicts"), [(2.1, {"inconclusive"}), (8.0, {"holds"})])
 def test_a_users_heavy_tail_under_an_unclipped_loss_is_withheld(degrees, verdicts):
-    class Heavy(AR):
-        def noise(self, key, steps):
-            # Bailey's polar method for Student's t, which has no loop to compile, as jax.random.t has.
-            radial, turn = jax.random.uniform(key, (2, steps))
-            return jnp.sqrt(degrees * ((1 - radial) ** (-2 / degrees) - 1)) * jnp.cos(2 * jnp.pi * turn)
-
-    result = qbjax.run({"n": 2000, "trials": 100, "system": Heavy(), "loss": "unclipped", "bounds": [twice]})
+    result = qbjax.run(
+        {"n": 2000, "trials": 100, "system": Heavy(degrees=degrees), "loss": "unclipped", "bounds": [twice]}
+    )
     assert set(result.summary().verdict) == verdicts and ("heavy tail" in repr(result)) == (degrees < 3)
 
 

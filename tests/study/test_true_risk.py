@@ -39,6 +39,10 @@ def empirical_risk(losses, terms):
     return losses.mean()
 
 
+def twice(losses, terms):
+    return 2 * losses.mean()
+
+
 @pytest.mark.long
 def test_the_reference_samples_error_allows_for_dependence():
     study = {
@@ -104,6 +108,43 @@ def test_a_function_system_has_the_right_risk_and_independent_trials():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("system", "variance"),
+    [
+        ({"kind": "ar1", "theta": 0.5, "noise": "student-t", "degrees": 2.1}, 1 / 0.75),
+        ({"kind": "ar1", "theta": 0.5, "noise": "laplace"}, 1 / 0.75),
+        ({"kind": "arx", "coefficients": [0.5]}, 1 / 0.75),
+        ({"kind": "var", "matrix": [[0.5]]}, 1 / 0.75),
+    ],
+)
+def test_the_unclipped_risk_of_a_linear_system_is_its_closed_form(system, variance):
+    trials = qbjax.run({"n": 200, "trials": 50, "system": system, "loss": "unclipped", "bounds": [twice]}).trials()
+    expected = 1 + (trials["parameter.0"] - 0.5) ** 2 * variance
+    assert trials["twice.risk"].tolist() == pytest.approx(expected.tolist(), rel=1e-5)
+    assert not trials["twice.risk_error"].any() and trials["baseline_risk"][0] == pytest.approx(variance)
+
+
+@pytest.mark.parametrize(
+    "system",
+    [
+        {"kind": "switched-arx"},
+        {"kind": "switched-arx", "transition": [[0.9, 0.1, 0], [0, 0.5, 0.5], [0.3, 0, 0.7]]},
+        {"kind": "state-space", "A": [[0.5, 0.2], [-0.1, 0.7]], "B": [1, 0.5], "C": [[1, 0], [0, 1]]},
+    ],
+)
+@pytest.mark.slow
+def test_each_closed_form_is_the_mean_loss_of_a_long_record(system):
+    study = {"n": 200, "system": system, "loss": "unclipped", "bounds": [twice], "mixing": "ignore"}
+    trial = qbjax.replay(study | {"model": {"intercept": True}}, 0, plain=True)
+    (bound,) = trial.bounds.itertuples()
+    record = qbjax.simulate(study | {"n": 400_000}, 1)
+    x, y = (record.filter(regex=f"^{name}").to_numpy(float) for name in "xy")
+    weights = trial.quantized.reshape(y.shape[1], -1)
+    means = ((y - np.c_[x, np.ones(len(x))] @ weights.T) ** 2).sum(1).reshape(100, -1).mean(1)
+    assert bound.risk_error == 0 and abs(means.mean() - bound.risk) < 5 * means.std() / 10
+
+
+@pytest.mark.slow
 def test_the_uniform_event_equals_brute_force_over_the_class():
     def too_narrow(losses, terms):
         return losses.mean() + 0.2
@@ -126,6 +167,7 @@ def test_the_uniform_event_equals_brute_force_over_the_class():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_all_of_float16_can_be_enumerated():
     (row,) = qbjax.run({"n": 100, "trials": 4, "event": "uniform", "bounds": ["iid"], "quantizer": "float16"}).rows()
     assert (row["failed"], row["violations"], row["total_bits"]) == (0, 0, 16)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import qbjax
+from qbjax.study.spec.conditions import resolve_one
 from qbjax.systems import AR1
 from tests.study.simulators import AR, Normal, Queue
 from tests.support import assert_mean
@@ -74,13 +75,21 @@ class HasNoiseWithMemory(AR):
         (has_its_own_generator, "some randomness ignores it"),
         (IgnoresItsKey(), "ignores its key"),
         pytest.param(DrawsFromNumPy(), "compiling freezes it", marks=slow),
-        pytest.param(HasNoiseWithMemory(), "must be i.i.d.", marks=slow),
     ],
 )
 def test_trials_that_are_no_independent_draws_get_no_verdict(system, cause):
     claim = qbjax.Claim(lambda trial, terms: (trial.y.mean(), 100.0))
     result = qbjax.run(STUDY | {"system": system, "bounds": ["iid", claim]})
     assert set(result.summary().verdict) == {"inconclusive"} and any(cause in note for note in result.notes())
+
+
+@slow
+def test_noise_with_memory_fails_the_same_check():
+    remembering, ignoring = (
+        resolve_one(qbjax.load_study(STUDY | {"system": system}), 0).problem
+        for system in (HasNoiseWithMemory(), IgnoresItsKey())
+    )
+    assert remembering.check == ignoring.check and "must be i.i.d." in remembering.detail
 
 
 def test_a_function_that_draws_from_numpys_global_generator_follows_the_seed_and_leaves_it_as_it_was():
@@ -111,6 +120,7 @@ def test_a_key_gives_the_numbers_that_it_gives_outside_a_study():
 
 
 @slow
+@pytest.mark.optimised
 def test_poisson_draws_work_in_a_step():
     result = qbjax.run(STUDY | {"n": 200, "system": Queue(), "loss": {"clip": 30}, "reference_points": 12_800})
     (row,) = result.rows()
