@@ -17,6 +17,7 @@ POPULATIONS, SIZE = 8, 256
 TAIL = 0.0125
 """The chance that each limit may err. A row takes the better of two limits at each end, which makes 95% in all."""
 
+HALF = 0.5
 _MOVES = 5
 _KEPT_MOVES = 1 / 3
 """The share of the pilot's moves that should be kept. Their size is adapted toward it."""
@@ -108,17 +109,19 @@ class Descent:
         """Draw the first particles, or go down one level. If `judge` raises, what has been found stays valid."""
         if self.first_judgement is None:
             self._particles = random_keys(self._generator, POPULATIONS * SIZE, self._keys)
-            self._judgement = self.first_judgement = self._judged(self._particles)
+            self.first_judgement = self._judged(self._particles)
+            self._judgement = Judgement(*map(np.copy, self.first_judgement))
         elif (level := _next_level(self._scores[0])) is None:
-            self._move()
+            self._move(1)
             self._stalls += 1
         else:
+            is_half_kept = (self._scores[0] > level).mean() > 0.45
             self._split(level)
             self._stalls = 0
             self.ending = self._ending()
             if self.ending:
                 return
-            self._move()
+            self._move(HALF if is_half_kept else 1)
         self.ending = self._ending()
 
     def tally(self, *, settles: bool) -> Tally:
@@ -152,22 +155,29 @@ class Descent:
         self._particles = self._particles[parents]
         self._judgement = Judgement(*(values[parents] for values in self._judgement))
 
-    def _move(self) -> None:
-        """Try a few times to draw some of each particle's keys again. A move is kept if it stays above the level."""
-        before, level = self._scores, self.levels[-1].score if self.levels else -np.inf
-        rows = np.arange(len(self._particles))[:, None]
+    def _move(self, share: float) -> None:
+        """Try a few times to draw some of the particles' keys again. A move is kept if it stays above the level.
+
+        Only this last `share` of each population moves. That is where the copies are, and the others are distinct.
+        """
+        level = self.levels[-1].score if self.levels else -np.inf
+        is_moving = np.arange(len(self._particles)) % SIZE >= SIZE * (1 - share)
+        particles, judgement = self._particles[is_moving], Judgement(*(part[is_moving] for part in self._judgement))
+        first_scores, rows = scores_of(judgement), np.arange(len(particles))[:, None]
         for _ in range(_MOVES):
             places = self._generator.integers(self._keys, size=(len(rows), round(self._redrawn)))
-            proposed = self._particles.copy()
+            proposed = particles.copy()
             proposed[rows, places] = random_keys(self._generator, *places.shape)
-            judgement = self._judged(proposed)
-            is_kept = scores_of(judgement) > level
-            proposed[~is_kept] = self._particles[~is_kept]
-            self._particles = proposed
-            self._judgement = Judgement(*map(np.where, [is_kept] * len(judgement), judgement, self._judgement))
-            growth = math.exp(2 * (is_kept[:SIZE].mean() - _KEPT_MOVES))
-            self._redrawn = min(max(1, self._redrawn * growth), self._keys)
-        self.moved = float((~np.isclose(self._scores, before, rounding_share(np.float32), 0)).mean())
+            proposed_judgement = self._judged(proposed)
+            is_kept = scores_of(proposed_judgement) > level
+            for old, new in zip((particles, *judgement), (proposed, *proposed_judgement), strict=True):
+                old[is_kept] = new[is_kept]
+            kept_by_pilot = is_kept[: len(rows) // POPULATIONS].mean()
+            self._redrawn = min(max(1, self._redrawn * math.exp(2 * (kept_by_pilot - _KEPT_MOVES))), self._keys)
+
+        self.moved = float((~np.isclose(scores_of(judgement), first_scores, rounding_share(np.float32), 0)).mean())
+        for old, new in zip((self._particles, *self._judgement), (particles, *judgement), strict=True):
+            old[is_moving] = new
 
     def _shares(self, is_counted: np.ndarray, *, settles: bool) -> np.ndarray:
         """Return the log of the share of all trials that the marked particles add to each event of a `Tally`.

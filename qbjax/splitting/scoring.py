@@ -15,6 +15,7 @@ from qbjax._xla.sampler import fast_key
 from qbjax._xla.settings import trial_settings
 from qbjax.random import BLOCK, seed_words
 from qbjax.splitting.particles import ParticleShape, fit_numbers, simulate_particles
+from qbjax.splitting.smooth_risks import interpolated
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.spec.conditions import Condition
@@ -77,7 +78,7 @@ class Scorer:
         if settles:
             wanted = entry(jax.device_get(records), slice(count))
             return self.evaluator.settle(fit_numbers(particles), self._plan, wanted).judgement
-        return entry(self.evaluator.judge_once(fit_numbers(filled), self._plan, records), slice(count))
+        return entry(self.evaluator.judge_once(fit_numbers(filled), self._plan, records, interpolated), slice(count))
 
 
 def _values_of_a_particle(condition: Condition, shape: ParticleShape) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from qbjax.arrays import Array, PyTree
+from qbjax.models.gradient import initial_params
 from qbjax.models.modules import split
 from qbjax.study.adapters.floats import is_built_in
 from qbjax.study.adapters.model import ModelAdapter

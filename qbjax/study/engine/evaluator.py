@@ -1,8 +1,9 @@
 """The host's side of a batch: it takes trial numbers, runs the kernel, and returns a judged row for each trial."""
 
+import operator
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ import pandas as pd
 from qbjax._xla.batching import padded
 from qbjax._xla.memory import is_out_of_memory
 from qbjax._xla.programs import Cache, Program, Programs
-from qbjax.arrays import Array
+from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError
 from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.adapters.bound import as_traced
@@ -42,6 +43,9 @@ _MOST_HOST_VALUES = 2**23
 """The most numbers that a default batch holds, where the host makes its records."""
 _UNJOINED_SHARE = 0.25
 """If the lanes fail to join in more than this share of a batch's trials, later batches run without lanes."""
+
+Shortcut = Callable[[Callable[[PyTree], Any], PyTree], Any]
+"""A function of `values_of` and some stacked models, which returns `values_of(models)` by a quicker way."""
 
 
 class Evaluator:
@@ -169,9 +173,9 @@ class Evaluator:
             judgement=settle(row.judgement, again), first_judgement=row.judgement, enlargements=enlargements_used
         )
 
-    def judge_once(self, trials: Array, plan: kernel.Plan, records: Record) -> Judgement:
-        """Judge these records as `settle` does at first, and leave the undecided ones so."""
-        return self._judged(self._run(trials, plan, self._targets, 0, records), self._targets, 0).judgement
+    def judge_once(self, trials: Array, plan: kernel.Plan, records: Record, shortcut: Shortcut) -> Judgement:
+        """Judge these records as `settle` does at first, but take the models' true values through `shortcut`."""
+        return self._judged(self._run(trials, plan, self._targets, 0, records), self._targets, 0, shortcut).judgement
 
     def _first_model(self, plan: kernel.Plan) -> Witness:
         """Choose the witness: the first trial's model or, where nothing is fitted, the member with the least risk."""
@@ -273,16 +277,19 @@ class Evaluator:
                 self.plan = slower
         return row
 
-    def _judged(self, row: TrialRow, wanted: Sequence[Target | None], enlargements: int) -> TrialRow:
+    def _judged(
+        self, row: TrialRow, wanted: Sequence[Target | None], enlargements: int, shortcut: Shortcut = operator.call
+    ) -> TrialRow:
         """Add the true risks of the fitted models to the kernel's rows, and judge each bound.
 
         For the uniform event the kernel has done that already. An inadmissible bound is marked as failed.
         """
         judgement = row.judgement
         if self._members is None:
+            values_of = partial(self.context.model_values, enlargements=enlargements)
             # Each kind of model gives the true values of the bounds that cover it, and zeros for the others.
             values = [
-                self.context.model_values(self.condition.targets_of(kind, wanted), model.params, enlargements)
+                shortcut(partial(values_of, self.condition.targets_of(kind, wanted)), model.params)
                 for kind, model in row.models.items()
             ]
             judgement = judgement.judged(maxima(self._targets, self.condition.setup), *np.sum(values, 0))
