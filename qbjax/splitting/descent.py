@@ -17,11 +17,11 @@ POPULATIONS, SIZE = 8, 256
 TAIL = 0.0125
 """The chance that each limit may err. A row takes the better of two limits at each end, which makes 95% in all."""
 
-HALF = 0.5
-_MOVES = 5
-_KEPT_MOVES = 1 / 3
+_KEPT_SHARE = 1 / 3
 """The share of the pilot's moves that should be kept. Their size is adapted toward it."""
-_MOST_STALLS = 8
+_KEPT_MOVES, _MOST_MOVES = 0.9, 12
+"""How many moves a particle of the pilot should keep at each level, on average, and how many it may try."""
+_MOST_STALLS = 16
 """How many rounds of moves may fail to lift any of the pilot's particles above the others."""
 _MOST_DEVIATION = 1.5
 """The widest scatter of the runs' log estimates that is trusted, or twice that of independent particles if more."""
@@ -112,16 +112,15 @@ class Descent:
             self.first_judgement = self._judged(self._particles)
             self._judgement = Judgement(*map(np.copy, self.first_judgement))
         elif (level := _next_level(self._scores[0])) is None:
-            self._move(1)
+            self._move()
             self._stalls += 1
         else:
-            is_half_kept = (self._scores[0] > level).mean() > 0.45
             self._split(level)
             self._stalls = 0
             self.ending = self._ending()
             if self.ending:
                 return
-            self._move(HALF if is_half_kept else 1)
+            self._move()
         self.ending = self._ending()
 
     def tally(self, *, settles: bool) -> Tally:
@@ -155,29 +154,28 @@ class Descent:
         self._particles = self._particles[parents]
         self._judgement = Judgement(*(values[parents] for values in self._judgement))
 
-    def _move(self, share: float) -> None:
-        """Try a few times to draw some of the particles' keys again. A move is kept if it stays above the level.
+    def _move(self) -> None:
+        """Draw some of each particle's keys again, and keep the move if its score stays above the level.
 
-        Only this last `share` of each population moves. That is where the copies are, and the others are distinct.
+        This is repeated until the pilot's particles have kept about one move each.
         """
         level = self.levels[-1].score if self.levels else -np.inf
-        is_moving = np.arange(len(self._particles)) % SIZE >= SIZE * (1 - share)
-        particles, judgement = self._particles[is_moving], Judgement(*(part[is_moving] for part in self._judgement))
-        first_scores, rows = scores_of(judgement), np.arange(len(particles))[:, None]
-        for _ in range(_MOVES):
+        first_scores, rows, kept_so_far = self._scores, np.arange(len(self._particles))[:, None], 0.0
+        for _ in range(_MOST_MOVES):
             places = self._generator.integers(self._keys, size=(len(rows), round(self._redrawn)))
-            proposed = particles.copy()
+            proposed = self._particles.copy()
             proposed[rows, places] = random_keys(self._generator, *places.shape)
-            proposed_judgement = self._judged(proposed)
-            is_kept = scores_of(proposed_judgement) > level
-            for old, new in zip((particles, *judgement), (proposed, *proposed_judgement), strict=True):
+            judgement = self._judged(proposed)
+            is_kept = scores_of(judgement) > level
+            for old, new in zip((self._particles, *self._judgement), (proposed, *judgement), strict=True):
                 old[is_kept] = new[is_kept]
-            kept_by_pilot = is_kept[: len(rows) // POPULATIONS].mean()
-            self._redrawn = min(max(1, self._redrawn * math.exp(2 * (kept_by_pilot - _KEPT_MOVES))), self._keys)
 
-        self.moved = float((~np.isclose(scores_of(judgement), first_scores, rounding_share(np.float32), 0)).mean())
-        for old, new in zip((self._particles, *self._judgement), (particles, *judgement), strict=True):
-            old[is_moving] = new
+            kept_by_pilot = is_kept[:SIZE].mean()
+            self._redrawn = min(max(1, self._redrawn * math.exp(2 * (kept_by_pilot - _KEPT_SHARE))), self._keys)
+            kept_so_far += kept_by_pilot
+            if kept_so_far >= _KEPT_MOVES:
+                break
+        self.moved = float((~np.isclose(self._scores, first_scores, rounding_share(np.float32), 0)).mean())
 
     def _shares(self, is_counted: np.ndarray, *, settles: bool) -> np.ndarray:
         """Return the log of the share of all trials that the marked particles add to each event of a `Tally`.
@@ -190,7 +188,7 @@ class Descent:
             settled = self._judged(self._particles[is_open], settles=True)
             outcomes[is_open], scores[is_open] = settled.outcome, scores_of(settled)
         is_violated, has_failed = (is_counted.ravel() & (outcomes == outcome) for outcome in (VIOLATED, FAILED))
-        for place in np.flatnonzero(is_violated):
+        for place in np.flatnonzero(is_violated).tolist():
             if scores[place] > self.violators.get(place // SIZE, (-np.inf,))[0]:
                 self.violators[place // SIZE] = scores[place], self._particles[place].copy()
 

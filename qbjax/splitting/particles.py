@@ -30,9 +30,9 @@ _MOST_RECORD_CELLS, _MOST_BURN_IN_CELLS = 2048, 128
 
 
 class Cells(NamedTuple):
-    """How some steps are cut into `count` cells of one `length`. The cells may hold a few steps too many."""
+    """How some steps are cut into a `number` of cells of one `length`. The cells may hold a few steps too many."""
 
-    count: int
+    number: int
     length: int
 
     @classmethod
@@ -57,7 +57,7 @@ class ParticleShape(NamedTuple):
     @property
     def keys(self) -> int:
         """The number of keys in a particle."""
-        return _FIRST_CELL + self.burn_in.count + self.record.count
+        return _FIRST_CELL + self.burn_in.number + self.record.number
 
 
 def random_keys(generator: np.random.Generator, *shape: int) -> np.ndarray:
@@ -74,7 +74,7 @@ def simulate_particles(setup: Setup, particles: Array, *, shape: ParticleShape, 
     """Simulate the records of particles of shape (particles, keys, 2), side by side. Return them stacked."""
     system = setup.stepped
     states = jax.vmap(lambda words: system.first_state(fast_key(words)))(particles[:, _INITIAL])
-    burn_in_keys, record_keys = jnp.split(particles[:, _FIRST_CELL:].swapaxes(0, 1), [shape.burn_in.count])
+    burn_in_keys, record_keys = jnp.split(particles[:, _FIRST_CELL:].swapaxes(0, 1), [shape.burn_in.number])
 
     # The burn-in is drawn a cell at a time, since it may be far longer than the record.
     def through_cell(index: Array, states: PyTree) -> PyTree:
@@ -82,8 +82,8 @@ def simulate_particles(setup: Setup, particles: Array, *, shape: ParticleShape, 
         skipped = _surplus(setup, shape) - index * shape.burn_in.length
         return states_after(jax.vmap(system.step), states, noise, jnp.maximum(skipped, 0))
 
-    if shape.burn_in.count:
-        states = lax.fori_loop(0, shape.burn_in.count, through_cell, states)
+    if shape.burn_in.number:
+        states = lax.fori_loop(0, shape.burn_in.number, through_cell, states)
     noise = entry(_noise(setup, record_keys, shape.record.length), slice(shape.n))
     points = scanned(jax.vmap(partial(system.step, keep_state=keep_states)), states, noise)[1]
     return Record(*jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), points))
@@ -96,10 +96,10 @@ def simulate_plainly(condition: Condition, particle: np.ndarray, *, is_float64: 
 
 
 def _draws(setup: Setup, particle: Array, *, shape: ParticleShape) -> Draws:
-    burn_in_keys, record_keys = jnp.split(particle[_FIRST_CELL:, None], [shape.burn_in.count])
+    burn_in_keys, record_keys = jnp.split(particle[_FIRST_CELL:, None], [shape.burn_in.number])
     noise = entry(_noise(setup, record_keys, shape.record.length), (slice(shape.n), 0))
     burn_in_noise = entry(noise, slice(0))
-    if shape.burn_in.count:
+    if shape.burn_in.number:
         burn_in_noise = entry(_noise(setup, burn_in_keys, shape.burn_in.length), (slice(None), 0))
     return Draws(setup.stepped.first_state(fast_key(particle[_INITIAL])), burn_in_noise, noise, _surplus(setup, shape))
 
@@ -118,4 +118,4 @@ def _noise(setup: Setup, keys: Array, length: int) -> PyTree:
 
 def _surplus(setup: Setup, shape: ParticleShape) -> Array:
     """Return how many steps at the start of the first cell come before the burn-in, and are skipped."""
-    return shape.burn_in.count * shape.burn_in.length - setup.system.burn_in
+    return shape.burn_in.number * shape.burn_in.length - setup.system.burn_in

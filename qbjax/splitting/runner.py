@@ -9,6 +9,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,8 @@ _PROVED = (
 
 Place = tuple[int, str]
 """A condition's number and a bound's name."""
+Resolve = Callable[[dict[int, Effort]], list[Condition]]
+"""Builds the conditions of these numbers, each at its effort."""
 
 
 def tail(
@@ -88,7 +91,7 @@ def tail(
         advance = stack.enter_context(progress_bar(sum(map(work.levels_of, work.waiting)), is_shown, "levels"))
         try:
             for index in dict.fromkeys(index for index, _ in work.waiting):
-                work.measure(index, lambda effort, index=index: resolve(loaded, plugins, {index: effort})[0], advance)
+                work.measure(index, partial(resolve, loaded, plugins), advance)
         finally:
             work.write()
         return work.result()
@@ -126,12 +129,12 @@ class _Work:
         """Return about how many levels this bound takes, if it is never violated."""
         return math.ceil(-math.log2(self._depth_of(place))) + 1
 
-    def measure(self, index: int, resolve_at: Callable[[Effort], Condition], advance: Callable[[int], None]) -> None:
+    def measure(self, index: int, resolve_some: Resolve, advance: Callable[[int], None]) -> None:
         """Measure the waiting bounds of one condition. Those that float32 gets wrong are done again in float64."""
         names = [name for number, name in self.waiting if number == index]
         effort = Effort(**self._entries[index]["effort"])
         while names and not self._clock.is_over():
-            condition = resolve_at(effort)
+            (condition,) = resolve_some({index: effort})
             names = self._descend(index, condition, names, advance)
             if not (condition.may_widen and has_float64([device.device_kind for device in local_devices()])):
                 return
@@ -144,7 +147,9 @@ class _Work:
             self._written = time.monotonic()
 
     def result(self) -> Tail:
-        rows = [rate.as_row() | {"violation": self._files.get(place)} for place, rate in self._rates.items()]
+        rows: list[dict[str, Any]] = [
+            rate.as_row() | {"violation": self._files.get(place)} for place, rate in self._rates.items()
+        ]
         violations = {place: rate.violation.trial for place, rate in self._rates.items() if rate.violation}
         notes = [*self._notes, *(note for entry in self._entries for note in entry["notes"])]
         if not all(row["complete"] for row in rows):

@@ -28,7 +28,7 @@ def interpolated(values_of: Callable[[PyTree], PyTree], models: PyTree) -> np.nd
         return np.array(values_of(models))
 
     def values_at(parameters: np.ndarray) -> np.ndarray:
-        return np.array(values_of(layout.unflatten([parameters.reshape(-1, *leaves[0].shape[1:])])))
+        return np.array(values_of(jax.tree.unflatten(layout, [parameters.reshape(-1, *leaves[0].shape[1:])])))
 
     distinct, places = np.unique(leaves[0].ravel(), return_inverse=True)
     if len(distinct) > 2 * (_NODES + _CHECKS) and np.isfinite(distinct).all():
