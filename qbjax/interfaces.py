@@ -74,6 +74,9 @@ class System(Protocol):
     loss, and `loss.gaussian_mean(mean, std, prediction)` is its expectation for a normal y. Your own loss has none, nor
     has a vector's unless it is the squared loss of one mode: the risk is then simulated. The built-in systems use these
     same hooks.
+
+    `noise` is called for 128 steps at a time, with an ordinary JAX key. A state that starts as integers becomes a float
+    if `step` returns one.
     """
 
     def initial(self, key: PRNGKeyArray) -> PyTree:
@@ -112,6 +115,12 @@ class Model(Protocol):
     - `fit_shuffled(key, x, y, position)`: spares that for a fit that samples pairs: `position(times)` gives their rows.
     - `modes`, `intercept`: for the terms `modes` and `regressor_energy` of a bound; several predictions with no `modes`
       get a note.
+
+    Each NumPy fit has its own copy of the object, so a `predict` that reads what `fit` stored there is refused.
+
+    An Equinox module that is passed as an object is every trial's start. `init`, `fit` and `members` may return modules
+    too. Their arrays are the parameters, but a module with nothing except arrays and Python floats is a plain pytree,
+    floats included.
     """
 
     def predict(self, params: PyTree, x: Float[Array, "d"]) -> Float[Array, "*prediction"]:

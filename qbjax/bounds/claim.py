@@ -26,6 +26,11 @@ class Claim(Bound):
     - `terms`: as for a bound: `delta`, `confidence` = ln 1/δ, `n` and the rest. All but `n` are traced, so SciPy cannot
       take them.
 
+    In a result, the value is stored as `NAME.risk` and the limit as `NAME.upper`. The tightness is the 1 − δ quantile
+    of value / limit. A value that is not finite, or a limit that is NaN or −∞, fails the trial. With `points="spaced"`,
+    δ is reduced for mixing, but the claim still sees the whole record: its spaced points are those with `t % spacing ==
+    0` among the first `size · spacing`.
+
     Attributes:
         function: maps `(trial, terms)` to `(value, limit)`. The claim is violated where the value is above the limit.
     """

@@ -11,6 +11,9 @@ Its verdict starts with a caution in these cases:
   its usual step; no input accounts for them, as an impulse would; and the plant does not go on from them, as it does
   after a disturbance; it gives their lines.
 
+Warnings name a drifting mean or variance, an offset without `--intercept`, a periodic record, an input that does not
+excite the model, coefficients that saturate, and a stated β that the record contradicts.
+
 After the promise, the model and the certificate are judged apart, each against the best *baseline*, a predictor
 that needs no model:
 

@@ -114,7 +114,7 @@ def _on_drift(y: np.ndarray) -> Iterator[str]:
     blocks = y[: length * _SEGMENTS * _BLOCKS].reshape(_SEGMENTS, _BLOCKS, length)
     means = blocks.mean((1, 2))
     spreads = blocks.std((1, 2))
-    consequence = "The record is not stationary, and other stretches may do worse than this bound."
+    consequence = "The record is not stationary, and other periods may do worse than this bound."
     if np.ptp(means) > 0.5 * y.std() and _means_differ(blocks.mean(2)):
         yield (
             f"The output's mean drifts, from {means.min():.3g} to {means.max():.3g} over eighths of the record. "

@@ -20,6 +20,8 @@ def export(certificate: CertificateLike, out: str | PathLike[str]) -> list[Path]
     - the accumulator: it has 64 bits, and sums ⌊integer · term · 2^(exponent + 8)⌋.
     - the prediction: ⌊(sum + 128) / 256⌋, saturated.
 
+    A model whose largest possible sum would reach 2⁶³ is refused, so no input can overflow the accumulator.
+
     Args:
         certificate: a `Certificate` that was made with `deploy=True`, or the path of its file.
         out: NAME or FOLDER/NAME. NAME also starts the name of each C function.

@@ -35,8 +35,8 @@ class Verification:
     """The result of `verify`.
 
     Attributes:
-        document: the outcome, the limits on the risk, the RMS errors and the warnings, as the JSON that
-            docs/deployment.md describes.
+        document: the JSON that `--json` prints: the `outcome`, the `lower` and `upper` limits on the risk, the
+            `promised` bound, `verdict`, `empirical`, `delta`, `horizon`, `pairs`, `rms`, `data` and `warnings`.
     """
 
     document: dict[str, Any]

@@ -23,4 +23,11 @@ or a pole that would grow twentyfold over the record. It is then fitted and roun
 input is fitted and chosen for one step alone. Refining also counts the one-step errors, at 0.3 of the weight. With
 products, the exact test of the linear terms shows stability only near the offsets, so the model must also run without
 saturating on the record's inputs made 25% larger.
+
+Of a longer record, the fit uses 131,072 consecutive rows, chosen where the signals vary most; the bound uses all rows.
+Your own `--coefficients` are rescaled, and the search starts from them. `--modes`, `--range` and float formats do not
+apply.
+
+The limits are 128 regressors, 2,000 products to choose among, a delay of 1,024, and signals under about 10¹⁸ whose
+offset is under about 10⁹ times their range.
 """

@@ -25,6 +25,8 @@ This is the ρ(k) of the state:
 - `nonlinear-ar` with |gain| < 1, or yours with `lipschitz`: that constant to the power k.
 - yours with `maximal_correlation(k)`: what that gives at k + 1.
 
+A switched system of several modes probably has ρ = 1 at every lag, so it gets no `gap`. A study rounds ρ up to float32.
+
 For a contraction with constant c, the stationary law obeys a Poincaré inequality with constant σ²/(1 − c²), and one
 step's smoothing gives ‖∇Pf‖² ≤ c² Var(f | state)/σ². Together they give Var Pf ≤ c² Var f. So ρ(k) ≤ cᵏ.
 """

@@ -4,6 +4,15 @@ Titles and rows of settings above the names are passed over. So, with a warning,
 A first line of rising small integers is a header if units follow it, or if the samples are written with decimals. One
 that may be either is refused, and `--skip-rows 0` makes it a sample.
 
+Cells of text may be parted by commas, semicolons, tabs, bars or blanks, and comments start with `#`, `%` or `//`. A
+labelled log may be flat JSON, and may spread a sample over several lines; if it starts in mid-sample, give
+`--skip-rows`. A value's unit must not change. In a serial capture, the monitor's stamp is no column, and a first or
+last line that is seen to be cut off is left out. The segments of a TDMS channel are joined, so a pause between them
+shows only in a channel of times. In a table from Python, a masked or null value is a gap.
+
+The time column is found by its name, by its dates or times of day, or as a counter or an index that moves evenly. A
+DataFrame's unnamed index is called `index`.
+
 The column of times is read by these rules:
 
 - If the time restarts, steps back or repeats, qbjax splits the record there, and names the line.

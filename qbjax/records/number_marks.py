@@ -54,7 +54,7 @@ class MarkCheck:
     def require_certainty(self) -> None:
         """Raise if a cell such as 1.005 is still ambiguous once the whole file has been seen.
 
-        Three decimals in every cell are common. They are suspect beside bare integers, or between semicolons.
+        Three decimals in every cell are common. They are doubtful beside bare integers, or between semicolons.
         """
         for (index, mark), (number, cell) in self._examples.items():
             is_unsettled = not self._has_a_point_elsewhere and (mark == "," or self._dialect.delimiter == ";")

@@ -14,4 +14,14 @@ angle over. These tests have a seed of their own, so their outcome follows from 
 
 A simulator that is a function cannot be pushed. The early pairs of 64 runs are compared with their later ones, in runs
 of up to 262,142 steps.
+
+The first trial's model is also run over the other trials among the first 4,096, and its mean loss there must agree with
+its true risk. If not, the reference sample grows 16-fold. If it still differs, by 1% and beyond a chance of 10⁻⁷, the
+row is `inconclusive`.
+
+A sample of N independent pieces misses a regime of weight q with probability e^(−qN). So a sampled risk's error is
+never taken below L/N. N counts the sample's points over the time that the system needs to forget, and L is the model's
+largest loss in the far starts, or M where there are none.
+
+With no M, the tail index is the larger of Hill's estimates from the sample's 64 and 256 largest losses.
 """
