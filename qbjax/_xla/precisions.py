@@ -35,26 +35,26 @@ def lowered_apart(function: Callable[..., PyTree], inputs: PyTree, lower: Callab
     """
     wide_arrays: list[weakref.ref[Any]] = []
 
-    def attempt(*, is_wary: bool) -> T:
-        """Trace and lower once. In float64, `is_wary` makes a float32 constant raise `TypeError`."""
+    def attempt(*, rejects_float32: bool) -> T:
+        """Trace and lower once. In float64, `rejects_float32` makes a float32 constant raise `TypeError`."""
         jitted = jax.jit(lambda *arguments: function(*arguments), keep_unused=True)  # a new function gets a new trace
         if jax.enable_x64.value:
             constants = constants_in(jitted.trace(*inputs).jaxpr)
             arrays = [array for array in constants if isinstance(array, np.ndarray) and array.ndim]
             wide_arrays.extend(weakref.ref(array) for array in arrays if array.dtype.itemsize == 8)
-            if is_wary and any(array.dtype == np.float32 for array in arrays):
+            if rejects_float32 and any(array.dtype == np.float32 for array in arrays):
                 raise TypeError("a trace in float32 may have rounded this constant")
         return lower(jitted)
 
     with _ONE_TRACE_AT_A_TIME:
         try:
             with suppress(TypeError, ValueError):  # a real error is raised again by the second attempt
-                return attempt(is_wary=True)
-            _forget_traces()
-            return attempt(is_wary=False)
+                return attempt(rejects_float32=True)
+            _clear_traces()
+            return attempt(rejects_float32=False)
         finally:
             if any(array() is not None for array in wide_arrays):
-                _forget_traces()
+                _clear_traces()
 
 
 def exported(jitted: Any, inputs: PyTree, device: Any) -> Any:
@@ -84,6 +84,6 @@ def uses_float32(function: Callable[..., Any], *inputs: Any) -> bool:
     return bool(re.search(r"\bf32\[", str(jax.make_jaxpr(function)(*inputs))))
 
 
-def _forget_traces() -> None:
+def _clear_traces() -> None:
     jax.clear_caches()
     gc.collect()

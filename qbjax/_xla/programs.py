@@ -14,7 +14,7 @@ from qbjax._xla.memory import require_host_memory
 from qbjax._xla.platform import tracing_for
 from qbjax._xla.precisions import lowered_apart, with_constants_inside
 from qbjax._xla.settings import compiled, trial_settings
-from qbjax._xla.traces import remembered
+from qbjax._xla.traces import from_trace_cache
 from qbjax.arrays import PyTree
 
 T = TypeVar("T")
@@ -138,7 +138,7 @@ class Programs:
         def compile_() -> Program:
             _CODE_SPACE.free_if_full()
             with trial_settings(is_float64=self.is_float64), tracing_for(self.device.platform):
-                runnable = remembered(key, traced, inputs, self.device)
+                runnable = from_trace_cache(key, traced, inputs, self.device)
                 lowered = lowered_apart(runnable, inputs, lower)
                 executable = compiled(lowered, self.device)
             buffers = executable.memory_analysis()

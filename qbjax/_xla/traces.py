@@ -30,7 +30,9 @@ _LIBRARIES = ("jax", "jaxlib", "ml_dtypes", "numpy", "optax", "scipy")
 _MOST_BYTES = 2**27
 
 
-def remembered(key: Hashable, function: Callable[..., PyTree], inputs: PyTree, device: Any) -> Callable[..., PyTree]:
+def from_trace_cache(
+    key: Hashable, function: Callable[..., PyTree], inputs: PyTree, device: Any
+) -> Callable[..., PyTree]:
     """Return an equivalent of `function` for these inputs, from the trace that is stored under `key`.
 
     A missing trace is made and stored.
@@ -44,16 +46,17 @@ def remembered(key: Hashable, function: Callable[..., PyTree], inputs: PyTree, d
     if not (ARE_KEPT.is_set() and folder and Path(folder).is_dir()):
         return function
     with suppress(Exception):
-        name = hashlib.sha256(lasting_text((_surroundings(), device.platform, key)).encode()).hexdigest()
+        name = hashlib.sha256(lasting_text((_environment(), device.platform, key)).encode()).hexdigest()
         path = Path(folder, "qbjax-traces", name)
         with suppress(Exception):
-            return _restored(path.read_bytes())
-        _store(path, stored := _exported(function, inputs, device))
-        return _restored(stored)
+            return _deserialise(path.read_bytes())
+        stored = _serialise(function, inputs, device)
+        _store(path, stored)
+        return _deserialise(stored)
     return function
 
 
-def _exported(function: Callable[..., PyTree], inputs: PyTree, device: Any) -> bytes:
+def _serialise(function: Callable[..., PyTree], inputs: PyTree, device: Any) -> bytes:
     """Trace `function` and serialise it.
 
     JAX serialises a function of flat arrays, so the pytree structure of the result is pickled beside it.
@@ -65,17 +68,17 @@ def _exported(function: Callable[..., PyTree], inputs: PyTree, device: Any) -> b
     leaves, input_layout = jax.tree.flatten(inputs)
     output_layouts = []
 
-    def of_arrays(*arrays: Any) -> list[Any]:
+    def flat_function(*arrays: Any) -> list[Any]:
         outputs, layout = jax.tree.flatten(function(*jax.tree.unflatten(input_layout, arrays)))
         output_layouts.append(layout)
         return outputs
 
-    program = lowered_apart(of_arrays, leaves, lambda jitted: exported(jitted, leaves, device))
+    program = lowered_apart(flat_function, leaves, lambda jitted: exported(jitted, leaves, device))
     return pickle.dumps((program.serialize(), output_layouts[-1]))
 
 
-def _restored(stored: bytes) -> Callable[..., PyTree]:
-    """Turn the bytes from `_exported` back into a function of pytrees."""
+def _deserialise(stored: bytes) -> Callable[..., PyTree]:
+    """Turn the bytes from `_serialise` back into a function of pytrees."""
     import jax
 
     serialised, output_layout = pickle.loads(stored)
@@ -89,7 +92,8 @@ def _store(path: Path, content: bytes) -> None:
     write_atomically(path, content)
     size = 0
     for entry in sorted(path.parent.iterdir(), key=os.path.getmtime, reverse=True):
-        if (size := size + entry.stat().st_size) > _MOST_BYTES:
+        size += entry.stat().st_size
+        if size > _MOST_BYTES:
             entry.unlink()
 
 
@@ -115,7 +119,7 @@ def lasting_text(value: Any) -> str:
 
 
 @cache
-def _surroundings() -> str:
+def _environment() -> str:
     """Describe what else a trace depends on: qbjax's source, the JAX_ variables, and the libraries' versions."""
     sources = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py")))))
     settings = sorted(item for item in os.environ.items() if item[0].startswith("JAX_"))

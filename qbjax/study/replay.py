@@ -64,7 +64,8 @@ def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: 
     Returns:
         The `Trial`.
     """
-    trial, (specification, effort) = _checked(trial), _study_of(study, seed, condition)
+    trial = _checked_trial(trial)
+    specification, effort = _load_with_effort(study, seed, condition)
     with Plugins(specification.folder) as plugins:
         (resolved,) = resolve(specification, plugins, {condition: effort or Effort()})
         with _needing_memory(resolved.n):
@@ -87,11 +88,8 @@ def _needs_float64(condition: Condition, trial: int) -> bool:
     A study audits its first trial, and one that violates a bound. So those two decide the precision of a replay.
     """
     evaluator = _evaluator(condition)
-    findings = [
-        result
-        for number in (trial, 0)[: 1 + bool(trial)]
-        for result in evaluator.rows(range(number, number + 1)).findings
-    ]
+    numbers = [trial, 0] if trial else [0]
+    findings = [finding for number in numbers for finding in evaluator.rows(range(number, number + 1)).findings]
     return any(finding.is_of_audit and finding.disagrees for finding in findings)
 
 
@@ -121,7 +119,8 @@ def simulate(study: StudyLike, trial: int = 0, *, seed: int | None = None, condi
     Returns:
         The n pairs in time order, with columns x0, x1, … and y (or y0, y1, … for a vector), as in `Trial.record`.
     """
-    trial, (specification, effort) = _checked(trial), _study_of(study, seed, condition)
+    trial = _checked_trial(trial)
+    specification, effort = _load_with_effort(study, seed, condition)
     specification = replace(specification, precision="float64") if effort and effort.is_float64 else specification
     point = sweep_point(specification, condition)[1]
     assert point.n is not None
@@ -133,7 +132,7 @@ def _needing_memory(n: int) -> AbstractContextManager[None]:
     return needing_memory(f"a record of n = {n:,} pairs", "n")
 
 
-def _checked(trial: int) -> int:
+def _checked_trial(trial: int) -> int:
     return integer("trial", trial, least=0, most=MOST_TRIALS - 1)
 
 
@@ -142,7 +141,7 @@ def _frame(record: Record) -> pd.DataFrame:
     return pd.DataFrame({f"x{index}": row for index, row in enumerate(record.x)} | outputs)
 
 
-def _study_of(source: StudyLike, seed: int | None, condition: int) -> tuple[Study, Effort | None]:
+def _load_with_effort(source: StudyLike, seed: int | None, condition: int) -> tuple[Study, Effort | None]:
     """Load a study. If it comes from stored results, also return the effort that the condition ran with, else None."""
     if not (isinstance(source, str | Path) and Path(source).is_dir()):
         return with_seed(load_study(source), seed), None

@@ -140,7 +140,7 @@ def test_paused_workers_are_reported_and_the_client_leaves_gpus_alone(tmp_path, 
     client.run(pause)
     while any(worker["status"] == "running" for worker in client.scheduler_info()["workers"].values()):
         time.sleep(0.05)
-    monkeypatch.setattr("qbjax.study.run.cluster._LOOK_SECONDS", 0.1)
+    monkeypatch.setattr("qbjax.study.run.cluster._POLL_SECONDS", 0.1)
     monkeypatch.setattr("qbjax.study.run.cluster._PAUSED_SECONDS", 1)
     with pytest.raises(qbjax.InputError, match="--memory-limit 0"):
         qbjax.run(study, scheduler=client)

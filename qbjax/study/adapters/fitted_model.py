@@ -10,12 +10,12 @@ that near, so it is above the true risk.
 
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.bounds.bound import ENVELOPE, HELD_OUT
 from qbjax.study.adapters.floats import is_built_in
 from qbjax.study.adapters.parameters import is_float, norm
@@ -27,7 +27,7 @@ class Box(NamedTuple):
     """The models whose every float parameter is within `epsilon` of that of `centre`, a quantized model."""
 
     centre: PyTree
-    epsilon: Array
+    epsilon: Numeric
 
 
 class FittedModel(NamedTuple):
@@ -54,7 +54,7 @@ class FittedModel(NamedTuple):
         predicted = jax.vmap(setup.model.predictor(self.box.centre), -1, -1)(record.x)
         # Within the box, a linear prediction moves by at most ε‖x‖₁, with the constant regressor counted in x.
         reach = self.box.epsilon * (sum(abs(row) for row in record.x) + setup.model.has_intercept)
-        return setup.loss._worst_within(record.y, predicted, reach)
+        return setup.loss._worst_within(record.y, predicted, cast(Array, reach))
 
 
 def has_envelope(setup: Setup) -> bool:
@@ -63,7 +63,7 @@ def has_envelope(setup: Setup) -> bool:
 
 
 def held_out_models(
-    kinds: Collection[str], trained: FittedModel, refitted: Callable[[Box], FittedModel], epsilon: Array
+    kinds: Collection[str], trained: FittedModel, refitted: Callable[[Box], FittedModel], epsilon: Numeric
 ) -> dict[str, FittedModel]:
     """Return the models that held-out bounds cover, by their kind (`Bound.covers`).
 

@@ -3,7 +3,7 @@
 import inspect
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -85,7 +85,7 @@ class ModelAdapter:
         key = key_for(self.plugin, key)
         x, y = record.x.T, record.y.T
         if self.fits_by == "init":
-            return gradient_fit(self.plugin, key, x, y, position=record.position)
+            return gradient_fit(self.plugin, cast(jax.Array, key), x, y, position=record.position)
         if self.fits_by == "fit_shuffled":
             return jax.tree.map(jnp.asarray, self.plugin.fit_shuffled(key, x, y, record.position))
         return jax.tree.map(jnp.asarray, self.plugin.fit(key, x, y))

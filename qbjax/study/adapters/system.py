@@ -111,7 +111,7 @@ class SteppedSystem(SystemAdapter):
 
         return lax.fori_loop(-self.burn_in // BLOCK, last_block, run_block, states)
 
-    def noise_between(self, noise_key: Array, start: int, stop: int, origin: Array | int = 0) -> PyTree:
+    def noise_between(self, noise_key: Array, start: int, stop: int, origin: Numeric = 0) -> PyTree:
         """Return the noise of times `origin + start` to `origin + stop − 1` in order, on the leading axis.
 
         `origin` may be traced, and must be a multiple of `BLOCK`.

@@ -4,11 +4,11 @@ Besides lanes, segments and the fast sampler, these make it fast:
 
 - A batch to each core. Each thread dispatches its own batches, and XLA's own threading is turned off for these
   programs.
-- Walls and sums. On a CPU, `materialize` is a barrier, or *wall*, that stops XLA from recomputing values inside loops,
+- Barriers and sums. On a CPU, `materialize` is a barrier that stops XLA from recomputing values inside loops,
   `materialize_together` gets several results from one loop, and `total` vectorises its sums.
 - Few trips through memory. Where x is the y before it, a record is stored once. An accelerator takes eight steps in a
   kernel, and sums the losses for `slow` and `fast` in the kernel that computes them.
-- One pass for vector outputs. Their least squares takes its second, mending pass only if a regressor or an output is
+- One pass for vector outputs. Their least squares takes its second, refining pass only if a regressor or an output is
   98% explained by the (other) regressors.
 - Eight means, few logarithms. `gaussian` and `martingale` take one logarithm for each product of eight factors.
 - The switched fit. Restarts run on minibatches from 2,048 points. The exact refinement reuses its Gram matrices, and

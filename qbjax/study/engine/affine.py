@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from qbjax._xla.barriers import materialize
 from qbjax._xla.steps import Step, states_after
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import PyTree
 
 _JOIN_TOLERANCE = 2.0**-15
 """How far a chained lane may start from the end of the one before, relative to each state component's largest value."""
@@ -26,10 +26,10 @@ def chained_firsts(step: Step, state: PyTree, noise: PyTree) -> PyTree:
     start, unravel = ravel_pytree(state)
     to_states = jax.vmap(unravel, 1)
 
-    def last_states(firsts: Array) -> Array:
+    def last_states(firsts: jax.Array) -> jax.Array:
         return _as_columns(states_after(step, to_states(firsts), noise))
 
-    def along(direction: Array) -> tuple[Array, Array]:
+    def along(direction: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Return each lane's last state from a zero start, and its derivative along `direction`: both (size, lanes)."""
         origin = jnp.zeros((len(start), lanes), start.dtype)
         return jax.jvp(last_states, (origin,), (origin + direction[:, None],))
@@ -39,17 +39,17 @@ def chained_firsts(step: Step, state: PyTree, noise: PyTree) -> PyTree:
     return to_states(jnp.concatenate([start[:, None], lasts[:, :-1]], 1))
 
 
-def chained_slack(lasts: PyTree) -> Array:
+def chained_slack(lasts: PyTree) -> jax.Array:
     """Return the gap that rounding may leave at a join of chained lanes, for each component of the state."""
     return _JOIN_TOLERANCE * abs(_as_columns(lasts)).max(1)
 
 
-def _as_columns(states: PyTree) -> Array:
+def _as_columns(states: PyTree) -> jax.Array:
     """Flatten a stack of states into an array of shape (components, lanes)."""
     return jax.vmap(lambda state: ravel_pytree(state)[0], out_axes=1)(states)
 
 
-def _chain(columns: Array, offsets: Array, start: Array) -> Array:
+def _chain(columns: jax.Array, offsets: jax.Array, start: jax.Array) -> jax.Array:
     """Return every lane's last state, of shape (components, lanes), if the first lane begins at `start`.
 
     Lane l maps a state s to Σⱼ sⱼ · columns[j, :, l] + offsets[:, l].
@@ -59,10 +59,10 @@ def _chain(columns: Array, offsets: Array, start: Array) -> Array:
     """
     lanes = offsets.shape[-1]
 
-    def times(columns: Array, vectors: Array) -> Array:
-        return sum(column * vectors[..., j : j + 1, :] for j, column in enumerate(columns))
+    def times(columns: jax.Array, vectors: jax.Array) -> jax.Array:
+        return jnp.asarray(sum(column * vectors[..., j : j + 1, :] for j, column in enumerate(columns)))
 
-    def double(round_: Array, maps: tuple[Array, Array]) -> tuple[Array, Array]:
+    def double(round_: jax.Array, maps: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         # Early lanes wrap around, harmlessly: their maps reach back to the start, so they are constant.
         doubled = materialize([jnp.concatenate([part, part], -1) for part in maps])
         take = partial(lax.dynamic_slice_in_dim, slice_size=lanes, axis=-1, allow_negative_indices=False)

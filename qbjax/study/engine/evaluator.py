@@ -100,11 +100,12 @@ class Evaluator:
 
     def rows(self, trials: range, is_audited: bool = True) -> BatchResult:
         """Run any number of trials, and return their table of rows with the findings of the audit of a few."""
-        began, audited = time.monotonic(), self._auditor.first_of(trials) if is_audited else []
+        began = time.monotonic()
+        audited = self._auditor.select_first(trials) if is_audited else []
         frames, findings = [], []
         with ThreadPoolExecutor(1) as helper:
             # The first time, this compiles the true risks and the audit while this thread compiles the trial.
-            ready = helper.submit(self._warm_up_audit, audited)
+            ready = helper.submit(self._prepare_audit, audited)
             for numbers, row in self._within_memory(trials):
                 ready.result()
                 risks = self._risks
@@ -116,14 +117,14 @@ class Evaluator:
                     findings += self._witness.findings_on_tails()
         return BatchResult(pd.concat(frames, ignore_index=True), findings, time.monotonic() - began, self.fewest)
 
-    def _warm_up_audit(self, audited: list[int]) -> float:
+    def _prepare_audit(self, audited: list[int]) -> float:
         """Compute the risk of predicting zero and compile the audit, so that both are ready when they are needed."""
         baseline = self._risks.baseline
         if audited:
             self._auditor.prepare(audited[0])
         return baseline
 
-    def _within_memory(self, trials: range) -> Iterator[tuple[Array, TrialRow]]:
+    def _within_memory(self, trials: range) -> Iterator[tuple[np.ndarray, TrialRow]]:
         """Run the trials one batch at a time, and yield each batch's trial numbers and judged rows.
 
         If the device runs out of memory, the batch is tried again with fewer trials side by side, and then with fewer
@@ -135,7 +136,7 @@ class Evaluator:
             numbers = np.arange(trials.start, trials[: layout.batch].stop)
             try:
                 if needs_witness(self.condition):
-                    self._witness = self._once.get(Witness, partial(self._first_model, plan))
+                    self._witness = self._once.get(Witness, partial(self._choose_witness, plan))
                 row = self.settle(numbers, plan)
             except Exception as error:
                 if not is_out_of_memory(error):
@@ -158,10 +159,10 @@ class Evaluator:
         row = self._judged(first_run, self._targets, 0)
         enlargements_used = np.zeros(row.judgement.outcome.shape, int)
 
-        def again(is_open: Array, enlargements: int) -> Judgement:
+        def judge_again(is_open: np.ndarray, enlargements: int) -> Judgement:
             """Judge again the trials with an undecided bound. `is_open` marks those, with shape (trials, bounds)."""
             enlargements_used[is_open] = enlargements
-            wanted = [target if is_any else None for target, is_any in zip(self._targets, is_open.any(0), strict=True)]
+            wanted = [target if is_open[:, column].any() else None for column, target in enumerate(self._targets)]
             is_repeated = is_open.any(1)
             if self._members is None and not any(isinstance(target, RecordTarget) for target in wanted):
                 run = entry(first_run, is_repeated)  # only the risks of its models change
@@ -170,21 +171,21 @@ class Evaluator:
             return self._judged(run, wanted, enlargements).judgement
 
         return row._replace(
-            judgement=settle(row.judgement, again), first_judgement=row.judgement, enlargements=enlargements_used
+            judgement=settle(row.judgement, judge_again), first_judgement=row.judgement, enlargements=enlargements_used
         )
 
     def judge_once(self, trials: Array, plan: kernel.Plan, records: Record, shortcut: Shortcut) -> Judgement:
         """Judge these records as `settle` does at first, but take the models' true values through `shortcut`."""
         return self._judged(self._run(trials, plan, self._targets, 0, records), self._targets, 0, shortcut).judgement
 
-    def _first_model(self, plan: kernel.Plan) -> Witness:
+    def _choose_witness(self, plan: kernel.Plan) -> Witness:
         """Choose the witness: the first trial's model or, where nothing is fitted, the member with the least risk."""
         if self._members is None:
             params = entry(self._run(np.zeros(1, int), plan, self._targets, 0).params, 0)
         else:
             place = next(iter(self.condition.witnessed_bounds), 0)
             params = entry(
-                self._members, np.nan_to_num(self._values_of_members(self._targets, 0)[0][:, place]).argmin()
+                self._members, np.nan_to_num(self._true_values_of_members(self._targets, 0)[0][:, place]).argmin()
             )
         return Witness(self.condition, self.context, params)
 
@@ -212,14 +213,14 @@ class Evaluator:
         wanted.
         """
         wanted = tuple(wanted or self._targets)
-        values = None if self._members is None else self._values_of_members(wanted, enlargements)
+        values = None if self._members is None else self._true_values_of_members(wanted, enlargements)
         prepared = prepare(self.condition, trials, records, self._until_stopped)
         numbers, prepared = padded((trials.astype(np.uint32), prepared), plan.layout.batch)
         record_enlargements = enlargements * any(isinstance(target, RecordTarget) for target in wanted)
-        is_witnessed = not enlargements and trials[0] < MOST_WITNESSED_TRIALS
+        is_witnessed = not enlargements and int(trials[0]) < MOST_WITNESSED_TRIALS
         return self._shared(plan, values, record_enlargements, is_witnessed), numbers, np.int32(len(trials)), prepared
 
-    def _values_of_members(self, wanted: tuple[Target | None, ...], enlargements: int) -> Estimate:
+    def _true_values_of_members(self, wanted: tuple[Target | None, ...], enlargements: int) -> Estimate:
         """Return the true values of every model of the class and their errors, each (members, bounds).
 
         It caches them.
@@ -231,13 +232,15 @@ class Evaluator:
         self, plan: kernel.Plan, member_values: Estimate | None, enlargements: int, is_witnessed: bool
     ) -> kernel.Shared:
         """Assemble the inputs that all trials of a batch share, with the members padded to whole groups."""
-        members, together = None, plan.layout.members
+        members = None
+        together = plan.layout.members
         if self._members is not None and member_values:
             length = -(-count_of(self._members) // together) * together
             members = kernel.Members(*padded((self._members, *member_values), length))
         floats = np.float64 if self._programs.is_float64 else np.float32
         terms = tuple(as_traced(planned.terms, floats) for planned in self.condition.bounds)
-        warm_up, witness = self.warm_up if plan.stepping.has_lanes else None, None
+        warm_up = self.warm_up if plan.stepping.has_lanes else None
+        witness = None
         if plan.witnessed_bounds:
             params = self._witness.params if self._witness else self.condition.shape.blank
             witness = np.bool_(is_witnessed and self._witness is not None), params
@@ -261,7 +264,8 @@ class Evaluator:
             batch = self._programs.call(kernel.run_batch, self.condition.setup, *inputs, plan=plan)
             return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(trials)].copy(), batch)
 
-        row, setup = run(trials, plan), self.condition.setup
+        row = run(trials, plan)
+        setup = self.condition.setup
         # Each trial falls back on its own, so that its numbers do not depend on its batch.
         is_unjoined = (row.judgement.status == Status.LANES_UNJOINED).any(1)
         if is_unjoined.any():
@@ -325,7 +329,7 @@ class Evaluator:
             yield number
 
     @property
-    def _values(self) -> int:
+    def _record_size(self) -> int:
         """How many numbers one record holds, in x and y together."""
         return self.condition.n * self.condition.setup.pair_size(self.condition.d)
 
@@ -336,8 +340,8 @@ class Evaluator:
         """
         condition, device, is_tuned = self.condition, self._programs.device, self.condition.setup.is_tuned
         if not is_tuned and batch is None:
-            batch = min(1024, max(1, _MOST_HOST_VALUES // self._values))
-        load = Load(self._values, 1 if self._members is None else count_of(self._members), self._trials, batch)
+            batch = min(1024, max(1, _MOST_HOST_VALUES // self._record_size))
+        load = Load(self._record_size, 1 if self._members is None else count_of(self._members), self._trials, batch)
         bounds = tuple(planned.adapter for planned in condition.bounds)
         # Look each target up afresh, without the times that it is taken over: those must not cause a new compilation.
         targets = tuple(find_target(target.name) for target in self._targets)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from qbjax._xla.barriers import materialize
@@ -28,7 +29,7 @@ from qbjax.study.engine.shared_lags import unfolded
 from qbjax.study.engine.simulate import Simulator, Start, trimmed
 from qbjax.study.engine.stepping import Stepping
 from qbjax.study.record import Record
-from qbjax.study.targets import Target, maxima
+from qbjax.study.targets import Enlargements, Target, maxima
 from qbjax.study.trial.row import TrialRow
 from qbjax.study.trial.verdict import Measurement, Status, neediest, worst
 
@@ -75,11 +76,11 @@ class Shared(NamedTuple):
 
     seed: Array
     terms: tuple[Terms, ...]
-    enlargements: Numeric
+    enlargements: Enlargements
     """How many times to enlarge the samples of the targets that depend on the record."""
     members: Members | None
     warm_up: Forgetting | None
-    witness: tuple[Numeric, PyTree] | None = None
+    witness: tuple[Array | np.bool_, PyTree] | None = None
     """Whether this batch measures the witness, and its parameters."""
 
 
@@ -110,7 +111,8 @@ def run_batch(
         prepared: the trials' records and fits, or None to simulate here.
         plan: the static settings.
     """
-    assess, layout = partial(_assess, setup, plan, shared), plan.layout
+    assess = partial(_assess, setup, plan, shared)
+    layout = plan.layout
     if prepared is None:
         rows, is_joined = for_each_record(assess, setup, shared, trials, count, plan)
         status = Status.LANES_UNJOINED.unless(is_joined[:, None], rows.judgement.status)
@@ -158,7 +160,8 @@ def for_each_record(
 
     def run_group(group: tuple[Array, Start | None], buffer: PyTree) -> tuple[PyTree, PyTree]:
         """Run one group of trials. Return their results, and the buffer for the next group, if there is one."""
-        trials, starts = group[0], group[1] or starts_of(group[0])
+        trials = group[0]
+        starts = group[1] or starts_of(trials)
         if stepping.cuts or stepping.lane_steps:
             run = in_segments if stepping.cuts else in_lanes
             results, is_joined, buffer = side_by_side(run, trials, starts, buffer)
@@ -214,7 +217,8 @@ def _assess(
             is_wanted, lambda: measure_witness(setup, checked, witness, record, redraw_key), lambda: skipped
         )
 
-    if (members := shared.members) is not None:
+    members = shared.members
+    if members is not None:
         measurements = _in_turn(
             lambda params: measure_model(FittedModel(params, params), WHOLE), members.params, plan.layout.members
         )
@@ -239,7 +243,8 @@ def _assess(
         return measurement._replace(status=jnp.maximum(measurement.status, Status.INVALID_FIT.unless(is_finite)))
 
     kinds = [adapter.bound.covers for adapter in plan.bounds]
-    whole, held_out = quantized_fit(fitted, record), {}
+    whole = quantized_fit(fitted, record)
+    held_out = {}
     if plan.training:
         training_model = quantized_fit(trained, materialize(record.head(plan.training)))
         held_out = held_out_models(kinds, training_model, refitted, shared.terms[0].epsilon)

@@ -90,7 +90,7 @@ class Lanes:
             lanes = min(-(-lanes // _VECTOR) * _VECTOR, 2 * (n // self.steps))
         noise = self._noise(noise_key, first_block, lanes)
         buffer = self.buffer(state, noise_key, n) if buffer is None else buffer
-        run = self._as_record if isinstance(buffer, tuple) else self._as_shared_lags
+        run = self._run_into_record if isinstance(buffer, tuple) else self._run_into_shared_lags
         last, written, buffer = run(state, noise, buffer, n)
         return Piece(entry(last.lasts, n // self.steps - 1), written, buffer, last.is_joined)
 
@@ -106,14 +106,18 @@ class Lanes:
     def _writing_step(self, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
         return self.system.step(state, noise, self.keep_states)
 
-    def _as_record(self, state: PyTree, noise: PyTree, buffer: PyTree, n: int) -> tuple[_Round, Written, PyTree]:
+    def _run_into_record(self, state: PyTree, noise: PyTree, buffer: PyTree, n: int) -> tuple[_Round, Written, PyTree]:
         """Run the lanes, storing x and y apart. Return the last round, the `Record` and the buffer."""
         step = jax.vmap(self._writing_step, out_axes=(0, -1))
-        last = self._joined(state, noise, lambda states, buffer: written_in_rows(step, states, noise, buffer), buffer)
+        last = self._run_until_joined(
+            state, noise, lambda states, buffer: written_in_rows(step, states, noise, buffer), buffer
+        )
         x, y, states = last.buffer
         return last, Record(x, y, states, lane_steps=self.steps), (x, y, states)
 
-    def _as_shared_lags(self, state: PyTree, noise: PyTree, buffer: Array, n: int) -> tuple[_Round, Written, PyTree]:
+    def _run_into_shared_lags(
+        self, state: PyTree, noise: PyTree, buffer: Array, n: int
+    ) -> tuple[_Round, Written, PyTree]:
         """Run the lanes, storing only y. Return the last round, the `SharedLags` and the buffer."""
         (number,), structure = jax.tree.flatten(state)
 
@@ -125,12 +129,10 @@ class Lanes:
             return jax.tree.unflatten(structure, [y.reshape(-1, *number.shape)])
 
         lead = len(buffer) - n
-        last = self._joined(
+        last = self._run_until_joined(
             state,
             noise,
-            lambda *states_and_buffer: written_in_rows(
-                step, states_and_buffer[0], noise, states_and_buffer[1], lead, state_from
-            ),
+            lambda states, buffer: written_in_rows(step, states, noise, buffer, lead, state_from),
             buffer,
         )
         # The buffer begins with each lane's first x. Without the barriers XLA would copy it all to write those.
@@ -147,7 +149,7 @@ class Lanes:
         Returns the last state, and whether the lanes joined.
         """
         noise = self._noise(noise_key, first_block, lanes)
-        last = self._joined(state, noise, lambda states, _: (states_after(self._step, states, noise), None))
+        last = self._run_until_joined(state, noise, lambda states, _: (states_after(self._step, states, noise), None))
         return entry(last.lasts, -1), last.is_joined
 
     @property
@@ -160,7 +162,9 @@ class Lanes:
         blocks = side_by_side(jax.vmap(partial(self.system.block, noise_key), out_axes=1), indices)
         return materialize(jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), blocks))
 
-    def _joined(self, state: PyTree, noise: PyTree, run: Callable[..., PyTree], buffer: PyTree = None) -> _Round:
+    def _run_until_joined(
+        self, state: PyTree, noise: PyTree, run: Callable[..., PyTree], buffer: PyTree = None
+    ) -> _Round:
         """Run the lanes until each begins where the one before ends, or the rounds run out.
 
         Return the last round.
@@ -172,20 +176,21 @@ class Lanes:
 
         def guessed() -> PyTree:
             """Guess each lane's first state, by running the warm-up steps before it from `state`."""
-            anywhere = _copies(state, jax.tree.leaves(noise)[0].shape[1])
+            copies = _copies(state, jax.tree.leaves(noise)[0].shape[1])
 
             def through_a_lane(index: Numeric, states: PyTree) -> PyTree:
                 first = jnp.maximum(-index * self.steps - self.warm_up.steps, 0)
-                return _handed_on(state, states_after(self._step, states, noise, first))
+                return _firsts_after(state, states_after(self._step, states, noise, first))
 
             with jax.named_scope("warm_up"):
                 if self.system.is_affine and is_for_cpu():  # its warm-up may reach back over several lanes
-                    return lax.fori_loop(-self.warm_up.steps // self.steps, 0, through_a_lane, anywhere)
-                return through_a_lane(-1, anywhere)
+                    return lax.fori_loop(-self.warm_up.steps // self.steps, 0, through_a_lane, copies)
+                return through_a_lane(-1, copies)
 
         def run_round(last: _Round) -> _Round:
             lasts, buffer = run(last.firsts, last.buffer)
-            ends, slack = _handed_on(state, lasts), self.warm_up.slack
+            ends = _firsts_after(state, lasts)
+            slack = self.warm_up.slack
             if self.system.is_affine:
                 slack = jnp.where(is_chained, chained_slack(lasts), slack)
             is_joined = (gaps_between(last.firsts, ends) <= slack[:, None]).all(0)
@@ -215,6 +220,6 @@ def _copies(state: PyTree, lanes: int) -> PyTree:
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (lanes, *leaf.shape)), state)
 
 
-def _handed_on(state: PyTree, lasts: PyTree) -> PyTree:
+def _firsts_after(state: PyTree, lasts: PyTree) -> PyTree:
     """Return each lane's first state if it begins where the one before ended. The first lane begins at `state`."""
     return jax.tree.map(lambda first, ends: jnp.concatenate([first[None], ends[:-1]]), state, lasts)

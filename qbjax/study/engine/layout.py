@@ -95,13 +95,14 @@ def accelerator_layout(load: Load, memory: int, buffer_bytes: Callable[[Layout],
     (`is_stepwise`), every batch takes the same long sequence of kernels, so it is as wide as memory allows.
     """
 
-    def with_room(buffer: int) -> Layout:
+    def layout_for(buffer: int) -> Layout:
         together, models = load.side_by_side(buffer)
         width = min(together, load.widest)
         return Layout(-(-(load.batch or width) // width), width, width, models)
 
-    budget, may_widen = int(_DEVICE_MEMORY_SHARE * memory), is_stepwise
-    layout = with_room(budget // (_FIRST_GUESS * load.values))
+    budget = int(_DEVICE_MEMORY_SHARE * memory)
+    may_widen = is_stepwise
+    layout = layout_for(budget // (_FIRST_GUESS * load.values))
     while True:
         try:
             needed = buffer_bytes(layout)
@@ -109,7 +110,7 @@ def accelerator_layout(load: Load, memory: int, buffer_bytes: Callable[[Layout],
             if not is_out_of_memory(error):
                 raise
             needed = 2 * memory
-        better = with_room(layout.width * layout.members * budget // max(needed, 1))
+        better = layout_for(layout.width * layout.members * budget // max(needed, 1))
         if better == layout or (needed <= budget and not may_widen):
             return layout
         layout, may_widen = better, False

@@ -15,9 +15,9 @@ from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.view import TrialData
 from qbjax.study.engine.segments import PointValues, Segments
-from qbjax.study.engine.windows import Everything, Function, Window, count_used
+from qbjax.study.engine.windows import AllPoints, Function, Window, count_used
 from qbjax.study.record import Record
-from qbjax.study.targets import Estimate, MeanTarget, RecordTarget, Target
+from qbjax.study.targets import Enlargements, MeanTarget, RecordTarget, Target
 from qbjax.study.trial.verdict import Measurement, Status
 
 
@@ -51,7 +51,7 @@ def measure(
     model: FittedModel,
     record: Record | Segments,
     redraw_key: Array,
-    enlargements: Numeric,
+    enlargements: Enlargements,
 ) -> Measurement:
     """Evaluate some bounds for one model on one record.
 
@@ -67,16 +67,18 @@ def measure(
         A `Measurement` whose arrays have shape (bounds,). The risk and its error are zero where the target
             depends on the model alone: the caller adds those.
     """
-    targets, params = dict.fromkeys(bound.target for bound in bounds), model.params
+    targets = dict.fromkeys(bound.target for bound in bounds)
+    params = model.params
     if isinstance(record, Segments) and needs_whole_record(setup, targets):
         record = record.whole()
     elif isinstance(record, Record) and setup.horizon:
         record = materialize(record.ordered())
-    n, data = record.n, None
+    n = record.n
+    data = None
     if any(bound.adapter.bound.sees_trial for bound in bounds):  # XLA drops a record that is not read
         data = TrialData(record.whole() if isinstance(record, Segments) else record, model.fitted, params)
 
-    def true_value(target: Target, segment: Record, origin: Numeric) -> Estimate:
+    def true_value(target: Target, segment: Record, origin: Numeric) -> tuple[Numeric, Numeric]:
         arguments = setup, params, segment, redraw_key, enlargements
         if isinstance(target, MeanTarget):
             return target.along_segment(*arguments, origin)
@@ -84,7 +86,7 @@ def measure(
 
     def sums_and_losses(segment: Record, origin: Numeric) -> tuple[_Sums, Array]:
         """Return the sums and each point's loss for a segment that begins at time `origin`."""
-        losses = Everything(materialize(model.losses(setup, segment)), segment, origin)
+        losses = AllPoints(materialize(model.losses(setup, segment)), segment, origin)
         # A y or a prediction that is not finite shows in the losses, and so does an x under a linear model.
         regressors = 0 if setup.model.linearity == "exact" else total(segment.x).sum()
         windows = [losses.used_by(adapter.bound.points, terms) for adapter, terms, _ in bounds]
@@ -95,13 +97,13 @@ def measure(
         variances = (errors / setup.loss_unit) ** 2
         return _Sums(losses.plain_sums(windows), regressors, energies, risks, variances), losses.values
 
-    values: PointValues | Everything
+    values: PointValues | AllPoints
     is_joined: Numeric = True
     if isinstance(record, Segments):
         sums, values, is_joined = record.sums_and_values(sums_and_losses)
     else:
         sums, loss_values = sums_and_losses(record, 0)
-        values = Everything(loss_values, record, 0)
+        values = AllPoints(loss_values, record, 0)
 
     ends = []
     for (adapter, terms, _), plain_sum, energy in zip(bounds, sums.losses, sums.energies, strict=True):
@@ -150,15 +152,15 @@ def _energy(setup: Setup, bound: BoundAndTarget, segment: Record, origin: Numeri
     """Return Σ ‖x‖² over the first points of the odd blocks in a segment, or None for a bound that has no blocks."""
     if bound.adapter.bound.points != "blocks":
         return None
-    norms = Everything(materialize(setup.squared_norms(segment)), segment, origin)
+    norms = AllPoints(materialize(setup.squared_norms(segment)), segment, origin)
     return norms.plain_sums([norms.every(2 * bound.terms.spacing, bound.terms.size)])[0]
 
 
 @dataclass(frozen=True)
-class _Used(Losses):
+class _WindowLosses(Losses):
     """The `Losses` that the engine gives a bound: means over the points that it uses, taken segment by segment."""
 
-    count: Array
+    count: Numeric
     plain_sum: Array
     """The sum of those losses, which is already known."""
     added_up: Callable[[Callable[[Window], Array]], Array]
@@ -176,18 +178,20 @@ class _Used(Losses):
         return self.in_time_order() if self.in_time_order else super().array()
 
 
-def _losses_for(points: str, terms: Terms, plain_sum: Array, values: PointValues | Everything) -> Losses:
+def _losses_for(points: str, terms: Terms, plain_sum: Array, values: PointValues | AllPoints) -> Losses:
     """Return the `Losses` of a bound that uses these `points`, from losses that are held whole or in segments."""
-    if isinstance(values, Everything):
+    if isinstance(values, AllPoints):
         window = values.used_by(points, terms, is_read_often=True)
 
-        def added_up(of: Callable[[Window], Array]) -> Array:
-            return of(window)
+        def added_up(function: Callable[[Window], Array]) -> Array:
+            return function(window)
     else:
 
-        def added_up(of: Callable[[Window], Array]) -> Array:
+        def added_up(function: Callable[[Window], Array]) -> Array:
             return values.added_up(
-                lambda segment, origin: of(Everything(segment.y, segment, origin).used_by(points, terms))
+                lambda segment, origin: function(AllPoints(segment.y, segment, origin).used_by(points, terms))
             )
 
-    return _Used(count_used(points, terms), plain_sum, added_up, values.in_time_order if points == "all" else None)
+    return _WindowLosses(
+        count_used(points, terms), plain_sum, added_up, values.in_time_order if points == "all" else None
+    )

@@ -26,7 +26,8 @@ def prepare(
         records: records to use in place of the trials' own, stacked; or None.
         until_stopped: passes on trial numbers, and raises once the run is interrupted.
     """
-    setup, redraws_as = condition.setup, None
+    setup = condition.setup
+    redraws_as = None
     if records is not None:
         # Whoever picks records by their results would pick the errors of a path risk too, if each had its own.
         redraws_as = np.zeros(len(trials), np.uint32)

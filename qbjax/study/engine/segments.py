@@ -67,10 +67,11 @@ class Segments:
 
         def with_order(record: Record, origin: Numeric) -> tuple[PyTree, Record]:
             sums, values = function(record, origin)
-            return sums, Record(None, values, lane_steps=record.lane_steps)
+            return sums, _without_x(values, record.lane_steps)
 
+        is_joined: Numeric
         if self.kept is None:
-            (sums, values), of_rest, is_joined = self._simulated(
+            (sums, values), rest_result, is_joined = self._simulated(
                 lambda written, origin: with_order(unfolded(written), origin)
             )
         else:
@@ -84,18 +85,19 @@ class Segments:
                 return lax.dynamic_update_slice(y, values, (index, *[0] * (y.ndim - 1))), sums
 
             y, sums = lax.scan(overwrite, stacked.y, self._indices)
-            values = Record(None, y if y.ndim == 2 else y[:, 0], lane_steps=stacked.lane_steps)
-            of_rest = rest and with_order(unfolded(rest), self._rest_origin)
-        sums_of_rest, values_of_rest = of_rest or (None, None)
-        return _summed(sums, sums_of_rest), PointValues(values, values_of_rest, self._length), is_joined
+            values = _without_x(y if y.ndim == 2 else y[:, 0], stacked.lane_steps)
+            rest_result = rest and with_order(unfolded(rest), self._rest_origin)
+        rest_sums, rest_values = rest_result or (None, None)
+        return _summed(sums, rest_sums), PointValues(values, rest_values, self._length), is_joined
 
     def whole(self) -> Record:
         """Return the whole record, in time order."""
-        return _in_a_row(*self._each(lambda record, _: record.ordered()))
+        return _concatenated(*self._each(lambda record, _: record.ordered()))
 
     def head(self, count: int) -> Record:
         """Return the first `count` pairs in time order, from only as many segments as that takes."""
-        segments, source = -(-count // self._length), self
+        segments = -(-count // self._length)
+        source = self
         if segments <= self._cuts.segments:
             stepping = replace(self.simulator.stepping, cuts=self._cuts._replace(segments=segments))
             kept = self.kept and (entry(self.kept[0], slice(segments)), None)
@@ -122,10 +124,8 @@ class Segments:
         def pairs_inside(record: Record, origin: Numeric) -> PyTree:
             """Return the wanted pairs that lie in this segment and zeros for the others, so that a sum gathers all."""
             local_times = times.ravel() - origin
-            is_inside, places = (
-                (local_times >= 0) & (local_times < record.n),
-                record.position(local_times.clip(0, record.n - 1)),
-            )
+            is_inside = (local_times >= 0) & (local_times < record.n)
+            places = record.position(local_times.clip(0, record.n - 1))
             return jax.tree.map(lambda values: jnp.where(is_inside, values[..., places], 0), (record.x, record.y))
 
         x, y = self.transform(*self.added_up(pairs_inside))
@@ -157,7 +157,8 @@ class Segments:
 
         first = self.start.state, self.simulator.buffer(self.start, self._length)
         (state, _), (results, are_joined) = lax.scan(advance, first, self._indices * self._length)
-        if (origin := self._rest_origin) == self.n:
+        origin = self._rest_origin
+        if origin == self.n:
             return results, None, are_joined.all()
         simulator = self.simulator.without_lanes if self._cuts.is_rest_stepwise else self.simulator
         rest = simulator.piece(self.start._replace(state=state), origin // BLOCK, self.n - origin)
@@ -195,19 +196,20 @@ class PointValues:
 
     def in_time_order(self) -> Array:
         """Return all the values as one array of shape (n,), in time order."""
-        return _in_a_row(*self._each(lambda record, _: record.ordered().y))
+        return _concatenated(*self._each(lambda record, _: record.ordered().y))
 
     def _each(self, function: SegmentFunction) -> tuple[PyTree, PyTree]:
-        def of_row(index: Array) -> PyTree:
+        def apply_to_row(index: Array) -> PyTree:
             return function(materialize(trimmed(row_at(self.stacked, index), self.length)), index * self.length)
 
         count = len(self.stacked.y)
-        return lax.map(of_row, jnp.arange(count)), self.rest and function(self.rest, count * self.length)
+        return lax.map(apply_to_row, jnp.arange(count)), self.rest and function(self.rest, count * self.length)
 
 
 def whole_records(simulator: Simulator, keys: Array, n: int) -> tuple[Record, Array]:
     """Simulate a record of n pairs for each key. Return them stacked and in time order, and whose lanes joined."""
-    starts, stepping = simulator.starts(keys), simulator.stepping
+    starts = simulator.starts(keys)
+    stepping = simulator.stepping
 
     def in_segments(start: Start) -> tuple[Record, Numeric]:
         segments = Segments(simulator, start, n).with_all_kept()
@@ -223,6 +225,11 @@ def whole_records(simulator: Simulator, keys: Array, n: int) -> tuple[Record, Ar
     return records, starts.is_joined & is_joined
 
 
+def _without_x(values: Array, lane_steps: int | None) -> Record:
+    """Hold a value for each point as the y of a record, which knows their order. It has no x, so none is stored."""
+    return Record(None, values, lane_steps=lane_steps)  # type: ignore[arg-type]
+
+
 def _segment(stacked: Written, index: Array) -> Record:
     """Return one of the stacked segments as a `Record`."""
     return unfolded(materialize(row_at(stacked, index)))
@@ -234,7 +241,7 @@ def _summed(stacked: PyTree, rest: PyTree) -> PyTree:
     return sums if rest is None else jax.tree.map(jnp.add, sums, rest)
 
 
-def _in_a_row(stacked: PyTree, rest: PyTree) -> PyTree:
+def _concatenated(stacked: PyTree, rest: PyTree) -> PyTree:
     """Concatenate the equal segments' arrays, of shape (segments, …, length), and the rest's along the last axis."""
     joined = jax.tree.map(lambda leaf: lax.collapse(jnp.moveaxis(leaf, 0, -2), leaf.ndim - 2), stacked)
     return joined if rest is None else jax.tree.map(lambda *parts: jnp.concatenate(parts, -1), joined, rest)

@@ -104,7 +104,9 @@ def choose_stepping(setup: Setup, n: int, d: int, platform: str) -> tuple[Steppi
 
     The warm-up is apart because it is a traced argument of the program.
     """
-    system, stepping, tuning = setup.system, stepwise(setup, n, d), _CPU if platform == "cpu" else _ACCELERATOR
+    system = setup.system
+    stepping = stepwise(setup, n, d)
+    tuning = _CPU if platform == "cpu" else _ACCELERATOR
     if not setup.is_tuned or max(n, system.burn_in) < _SHORTEST_IN_LANES:
         return stepping, None
     forgetting = measure_forgetting(setup)
@@ -112,10 +114,14 @@ def choose_stepping(setup: Setup, n: int, d: int, platform: str) -> tuple[Steppi
     if system.is_affine:
         # Chaining takes a pass over the lanes for each component of the state, and one more.
         passes = min(tuning.most_passes, len(forgetting.slack)) if forgetting else 0
-        # A warm-up of 0 tells `Lanes` to chain.
-        steps, warm_up = BLOCK, warm_up if warm_up <= passes * BLOCK else 0
-    elif not (steps := next((steps for steps in _LANE_STEPS if warm_up <= tuning.warm_up_share * steps), 0)):
-        return stepping, None
+        steps = BLOCK
+        if warm_up > passes * BLOCK:
+            warm_up = 0  # this tells `Lanes` to chain
+    else:
+        long_enough = [steps for steps in _LANE_STEPS if warm_up <= tuning.warm_up_share * steps]
+        if not long_enough:
+            return stepping, None
+        steps = long_enough[0]
 
     if system.burn_in >= LANES_IN_A_SPAN * steps:
         stepping = replace(stepping, burn_in_lane_steps=steps)

@@ -14,7 +14,7 @@ from jax import lax
 from qbjax._xla.barriers import materialize, total, totals_in_one_kernel
 from qbjax._xla.batching import buffer_for
 from qbjax._xla.platform import is_for_cpu
-from qbjax.arrays import Array
+from qbjax.arrays import Array, Numeric
 from qbjax.bounds import Terms
 from qbjax.bounds.bound import ENVELOPE, HELD_OUT
 from qbjax.study.record import Record
@@ -35,7 +35,7 @@ class Window(ABC):
         """Return the sum of the values, or of an elementwise function of them, which may add leading axes."""
 
     @abstractmethod
-    def holds(self, times: Array) -> Array:
+    def holds(self, times: Array) -> Array | bool:
         """Return whether each of these times, counted from the segment's start, is in the window."""
 
     def sum_log_complement(self, rates: Array) -> Array:
@@ -43,13 +43,13 @@ class Window(ABC):
         return self.sum(lambda loss: jnp.log1p(-jnp.minimum(rates[:, None] * loss, 1)))
 
 
-class Everything(Window):
+class AllPoints(Window):
     """The window of all the points of a segment that begins at time `origin`.
 
     `values` has one entry for each point, in the order in which `record` stores them.
     """
 
-    def __init__(self, values: Array, record: Record, origin: Array) -> None:
+    def __init__(self, values: Array, record: Record, origin: Numeric) -> None:
         self.values, self.record, self._origin = values, record, origin
         self._plain_sum = total(values)
 
@@ -66,7 +66,7 @@ class Everything(Window):
         products = reduce(jnp.multiply, (jnp.maximum(1 - rates * row, 0) for row in rows))
         return total(materialize(jnp.log(products)))
 
-    def holds(self, times: Array) -> Array:
+    def holds(self, times: Array) -> bool:
         return True
 
     def plain_sums(self, windows: list[Window]) -> list[Array]:
@@ -101,18 +101,18 @@ class Everything(Window):
             return _AllBut(self, _Strided(self, count, 1, len(self.values) - count, is_read_often))
         return self
 
-    def every(self, stride: Array, count: Array, first: Array = 0, *, is_read_often: bool = False) -> Window:
+    def every(self, stride: Numeric, count: Numeric, first: Numeric = 0, *, is_read_often: bool = False) -> Window:
         """Return the window of the `count` times first, first + stride, … of the whole record, within this segment."""
-        start = jnp.maximum(first - self._origin, (first - self._origin) % stride)
+        start = jnp.maximum(first - self._origin, (first - self._origin) % stride)  # type: ignore[operator]
         inside = jnp.maximum(self._before(first + stride * count) - start + stride - 1, 0) // stride
         return _Strided(self, start, stride, inside, is_read_often)
 
-    def _before(self, time: Array) -> Array:
+    def _before(self, time: Numeric) -> Array:
         """Return how many of this segment's points come before this time of the whole record."""
         return jnp.clip(time - self._origin, 0, len(self.values))
 
 
-def count_used(points: str, terms: Terms) -> Array:
+def count_used(points: str, terms: Terms) -> Numeric:
     """Return how many points of the whole record a bound uses."""
     return {"all": terms.n, "blocks": 2 * terms.spacing * terms.size}.get(points, terms.size)
 
@@ -123,10 +123,11 @@ class _Strided(Window):
     The count is traced, so the points are gathered in chunks of a fixed size, as many as it takes.
     """
 
-    def __init__(self, everything: Everything, start: Array, stride: Array, count: Array, is_read_often: bool) -> None:
-        self._all, self._start, self._stride, self._count = everything, start, stride, count
-        length = len(everything.values)
-        self._chunk = chunk = min(length, max(256, -(-length // _MOST_GATHERS)))
+    def __init__(self, all_points: AllPoints, start: Array, stride: Numeric, count: Array, is_read_often: bool) -> None:
+        self._all, self._start, self._stride, self._count = all_points, start, stride, count
+        length = len(all_points.values)
+        chunk = min(length, max(256, -(-length // _MOST_GATHERS)))
+        self._chunk = chunk
         self._chunks = (count + chunk - 1) // chunk
         self._chunk_at: Callable[[Array], Array] = self._gather
         if is_read_often:  # XLA drops this copy if only the plain sum is taken
@@ -148,7 +149,7 @@ class _Strided(Window):
         """Return the values of one chunk. Past the end of the window, its last value is repeated."""
         steps = jnp.minimum(index * self._chunk + jnp.arange(self._chunk), self._count - 1)
         places = materialize(self._all.record.position(self._start + self._stride * steps))
-        return self._all.values.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return jnp.asarray(self._all.values).at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     def _sum_of(self, chunk_at: Callable[[Array], Array]) -> Array:
         """Sum `chunk_at(index)` over all the chunks, masking the entries past the end of the window."""
@@ -167,8 +168,8 @@ class _Strided(Window):
 class _AllBut(Window):
     """The window of a bound on blocks: all the points, less the few at the end (`rest`) that fill no pair of blocks."""
 
-    def __init__(self, everything: Everything, rest: Window) -> None:
-        self._all, self._rest = everything, rest
+    def __init__(self, all_points: AllPoints, rest: _Strided) -> None:
+        self._all, self._rest = all_points, rest
 
     def sum(self, function: Function | None = None) -> Array:
         difference = self._all.sum(function) - self._rest.sum(function)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from qbjax._xla.programs import Cache
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import PyTree
 from qbjax.study.adapters.parameters import stacked
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.targets import TargetContext, stationary
@@ -21,7 +21,7 @@ MOST_WITNESSED_TRIALS = 4096
 
 def needs_witness(condition: Condition) -> bool:
     """Return whether some bound's true risk is to be checked, against the records or for a heavy tail."""
-    return bool(condition.witnessed_bounds or _with_unknown_tails(condition))
+    return bool(condition.witnessed_bounds or _bounds_with_unknown_tails(condition))
 
 
 class Witness:
@@ -33,7 +33,7 @@ class Witness:
         self.params = params if is_finite else condition.shape.blank
         self._condition, self._context, self._values = condition, context, Cache()
 
-    def columns(self, trials: Array, rows: TrialRow) -> dict[str, Array]:
+    def columns(self, trials: np.ndarray, rows: TrialRow) -> dict[str, np.ndarray]:
         """Return the table's columns for each witnessed bound: the witness's loss, its risk and that risk's error.
 
         The risk has as many enlargements as the trial's own had. Trials that do not count get NaN.
@@ -42,7 +42,7 @@ class Witness:
         # Trial 0 does not count, since the witness was fitted on its record.
         is_counted = (trials > 0) & (trials < MOST_WITNESSED_TRIALS)
         for column, place in enumerate(self._condition.witnessed_bounds):
-            assert rows.witness is not None
+            assert rows.witness is not None and rows.enlargements is not None
             loss, path_risk = (values[:, column] for values in rows.witness)
             counts, inverse = np.unique(rows.enlargements[:, place] * is_counted, return_inverse=True)
             risk, error = np.array([self._risks(int(count))[:, place] for count in counts])[inverse].T
@@ -55,15 +55,17 @@ class Witness:
 
         A standard error means nothing if the loss has no variance, and a sample then misses much of its mean.
         """
-        if not (names := _with_unknown_tails(self._condition)):
+        names = _bounds_with_unknown_tails(self._condition)
+        if not names:
             return []
         risks = self._context.estimator(self._condition.baseline_target)  # type: ignore[arg-type]
         assert isinstance(risks, stationary.SampledRisks)
-        if (index := risks.tail_index(self.params)) >= LIGHTEST_HEAVY_TAIL:
+        index = risks.tail_index(self.params)
+        if index >= LIGHTEST_HEAVY_TAIL:
             return []
         return [Finding(0, name, TAIL, index, LIGHTEST_HEAVY_TAIL, 0.0) for name in names]
 
-    def _risks(self, enlargements: int) -> Array:
+    def _risks(self, enlargements: int) -> np.ndarray:
         """Return the witness's true risks and their errors, of shape (2, bounds)."""
         targets = [planned.target for planned in self._condition.bounds]
         return self._values.get(
@@ -72,7 +74,7 @@ class Witness:
         )
 
 
-def _with_unknown_tails(condition: Condition) -> list[str]:
+def _bounds_with_unknown_tails(condition: Condition) -> list[str]:
     """Return the names of the bounds whose true risk is the sample mean of a loss with no maximum."""
     setup = condition.setup
     if setup.is_bounded or not stationary.is_sampled(setup):

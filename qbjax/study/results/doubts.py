@@ -44,7 +44,7 @@ def doubts_on(condition: dict[str, Any], number: int, trials: pd.DataFrame, find
         findings: what the audit and the tests of the reference sample found.
     """
     bounds = [bound for bound in condition["bounds"] if bound["first_admissible_spacing"] is None]
-    on_audit = [*_on_audit(condition, number, bounds, findings)]
+    audit_doubts = [*_audit_doubts(condition, number, bounds, findings)]
     if problem := condition["problem"]:
         # The path risk and a claim are about the process as it is simulated, whatever its law.
         touched = [
@@ -54,16 +54,16 @@ def doubts_on(condition: dict[str, Any], number: int, trials: pd.DataFrame, find
         ]
         return [
             Doubt(touched, problem["headline"], problem["detail"], voids_risk=problem["check"] != RANDOMNESS),
-            *on_audit,
+            *audit_doubts,
         ]
-    return [*_on_second_estimate(condition, bounds, trials), *_on_samples(findings), *on_audit]
+    return [*_second_estimate_doubts(condition, bounds, trials), *_sample_doubts(findings), *audit_doubts]
 
 
 def notes_on_unaudited(findings: list[Finding]) -> list[str]:
     return [f"Some trials were not audited: {finding.quantity}." for finding in findings if finding.tolerance is None]
 
 
-def _on_second_estimate(
+def _second_estimate_doubts(
     condition: dict[str, Any], bounds: list[dict[str, Any]], trials: pd.DataFrame
 ) -> Iterator[Doubt]:
     """Yield a doubt if the trials' own records contradict the true risk that any bound was judged against."""
@@ -78,7 +78,7 @@ def _on_second_estimate(
         yield Doubt([*contradicted], "The records contradict the true risk", detail, mended_by=Effort(is_enlarged=True))
 
 
-def _on_samples(findings: list[Finding]) -> Iterator[Doubt]:
+def _sample_doubts(findings: list[Finding]) -> Iterator[Doubt]:
     """Yield the doubts in the findings on true risks: a loss with a heavy tail, or, in a store of format 2, drift."""
 
     def names(some: list[Finding]) -> list[str]:
@@ -98,7 +98,7 @@ def _on_samples(findings: list[Finding]) -> Iterator[Doubt]:
         yield Doubt(names(drifts), "The system is not stationary", detail, voids_rate=False, voids_risk=False)
 
 
-def _on_audit(
+def _audit_doubts(
     condition: dict[str, Any], number: int, bounds: list[dict[str, Any]], findings: list[Finding]
 ) -> Iterator[Doubt]:
     """Yield a doubt if the engine disagrees with the audit, which repeats a few trials plainly in float64."""

@@ -52,9 +52,9 @@ def notes_on(
             rest = "are stored; run the study again to finish" if is_stored else "were run; only --out can resume"
             notes.append(f"{where}Only {row['trials']:,} of {wanted:,} trials {rest}.")
         if row["failed"]:
-            notes += [where + note for note in _on_failures(trials, name, loss_max, condition.get("has_own_loss"))]
+            notes += [where + note for note in _failure_notes(trials, name, loss_max, condition.get("has_own_loss"))]
         if row["verdict"] == "inconclusive" and not any(name in doubt.bounds for doubt in doubts):
-            notes += [where + note for note in _on_open_verdict(row, manifest)]
+            notes += [where + note for note in _open_verdict_notes(row, manifest)]
         if row["mean_upper"] == np.inf:
             count = ((trials[f"{name}.upper"] == np.inf) & (trials[f"{name}.outcome"] == "covered")).sum()
             notes.append(f"{where}In {count:,} trials `{name}` is +∞: they count as covered, and are vacuous.")
@@ -85,7 +85,7 @@ def notes_on(
     return notes
 
 
-def _on_failures(trials: pd.DataFrame, bound: str, loss_max: float, has_own_loss: bool | None) -> Iterator[str]:
+def _failure_notes(trials: pd.DataFrame, bound: str, loss_max: float, has_own_loss: bool | None) -> Iterator[str]:
     """Yield a note for each cause of the trials in which this bound failed."""
     statuses = trials.loc[trials[f"{bound}.outcome"] == "failed", f"{bound}.status"].cat.codes
     out_of_range = f"a loss outside [0, its maximum = {loss_max:g}], or " if has_own_loss else ""
@@ -106,7 +106,7 @@ def _on_failures(trials: pd.DataFrame, bound: str, loss_max: float, has_own_loss
             yield f"{count:,} trials met {cause}, and are counted as failed."
 
 
-def _on_open_verdict(row: dict[str, Any], manifest: Manifest) -> list[str]:
+def _open_verdict_notes(row: dict[str, Any], manifest: Manifest) -> list[str]:
     """Return a note on why a row with no doubt on it is inconclusive. Failed trials have a note of their own."""
     if not row["trials"] or row["failed"]:
         return []

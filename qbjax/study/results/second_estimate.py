@@ -18,7 +18,7 @@ from qbjax.study.trial.verdict import DECISIVE_ERRORS
 
 _NEGLIGIBLE = 0.01
 _FALSE_ALARM = 1e-7
-_SUSPICION = 0.02
+_CHEAP_FALSE_ALARM = 0.02
 """The worst false-alarm rate that is accepted where an alarm costs no more than a larger reference sample."""
 _STAKES = np.geomspace(2.0**-14, 0.99, 24)
 
@@ -55,15 +55,15 @@ def contradiction(condition: dict[str, Any], bound: dict[str, Any], trials: pd.D
     # Student's t is blind to a few trials with a large loss, and is weak with few trials. These tests are neither.
     nearest = risk + math.copysign(slack, loss - risk)
     may_enlarge = errors.min() > 0 and not condition["effort"]["is_enlarged"]
-    level = -math.log(_SUSPICION if may_enlarge else _FALSE_ALARM)
-    has_excess = loss > risk and _log_winnings(losses / (risks + slack)) > level
+    level = -math.log(_CHEAP_FALSE_ALARM if may_enlarge else _FALSE_ALARM)
+    has_excess = loss > risk and _log_wealth(losses / (risks + slack)) > level
     is_unlikely = loss_max < math.inf and count * _divergence(loss / loss_max, nearest / loss_max) > -math.log(
         _FALSE_ALARM
     )
     return (loss, risk) if is_far or has_excess or is_unlikely else None
 
 
-def _log_winnings(ratios: Array) -> float:
+def _log_wealth(ratios: Array) -> float:
     """Return the log of the wealth from the best constant bet that `ratios` exceed 1, starting from a wealth of 1.
 
     If their means do not exceed 1, the result passes −ln α with probability at most α.

@@ -22,7 +22,7 @@ except ImportError:
     raise InputError('a scheduler needs the extra `cluster`; in the checkout, run pip install ".[cluster]"') from None
 
 _CONNECT_SECONDS = 10
-_LOOK_SECONDS = 5
+_POLL_SECONDS = 5
 _PAUSED_SECONDS = 30
 _PAUSED = "every worker of the cluster has paused at its memory limit"
 
@@ -57,19 +57,19 @@ class ClusterWorkers(Workers):
     batches_per_slot = 3
 
     def __init__(self, client: Any, conditions: list[Condition], trials: int, batch: int | None) -> None:
-        self._client, self._told = client, set[str]()
+        self._client, self._printed_notes = client, set[str]()
         self._paused_at: float | None = None
         # Submitted, not scattered: the scheduler can then rebuild it when its holder dies.
         self._job = client.submit(bytes, _pickled_with_code(conditions, trials, batch), pure=False)
 
     def devices(self) -> list[str]:
-        return list(self._ask("devices"))
+        return list(self._call_on_a_worker("devices"))
 
     def slots(self) -> int:
         return max(1, sum(self._client.nthreads().values()))
 
     def sizes(self, batch: Batch) -> Sizes:
-        return Sizes(*self._ask("sizes", batch))
+        return Sizes(*self._call_on_a_worker("sizes", batch))
 
     @contextmanager
     def _submitting(self) -> Iterator[Submit]:
@@ -81,38 +81,38 @@ class ClusterWorkers(Workers):
         finally:
             executor.shutdown(wait=False)
 
-    def _ask(self, method: str, *arguments: Any) -> Any:
+    def _call_on_a_worker(self, method: str, *arguments: Any) -> Any:
         """Call a method of `LocalWorkers` on any one worker, and wait for its result."""
         future = self._client.get_executor(pure=False).submit(_on_worker, self._job, method, *arguments)
         return self._first_done([future]).pop().result()
 
     def _first_done(self, running: Collection[Future[T]]) -> set[Future[T]]:
-        while not (done := wait(running, _LOOK_SECONDS, FIRST_COMPLETED).done):
-            self._look_for_a_stall()
+        while not (done := wait(running, _POLL_SECONDS, FIRST_COMPLETED).done):
+            self._check_for_stall()
         self._paused_at = None
         return done
 
-    def _look_for_a_stall(self) -> None:
+    def _check_for_stall(self) -> None:
         """Tell the user if there are no workers or all are paused, and raise if they stay paused too long.
 
         Dask pauses a worker that nears its memory limit. Compiled programs are never freed, so it may stay paused.
         """
         statuses = [worker["status"] for worker in self._client.scheduler_info(n_workers=-1)["workers"].values()]
         if not statuses:
-            self._tell("the cluster has no workers; waiting for one")
+            self._note_once("the cluster has no workers; waiting for one")
         if set(statuses) != {"paused"}:
             self._paused_at = None
             return
         self._paused_at = self._paused_at or time.monotonic()
         if time.monotonic() - self._paused_at >= _PAUSED_SECONDS:
             raise InputError(f"{_PAUSED}; start them with --memory-limit 0, or a higher limit")
-        self._tell(f"{_PAUSED}; waiting {_PAUSED_SECONDS} s for one to go on")
+        self._note_once(f"{_PAUSED}; waiting {_PAUSED_SECONDS} s for one to go on")
 
-    def _tell(self, news: str) -> None:
+    def _note_once(self, note: str) -> None:
         """Print a note on standard error, unless it has been printed before."""
-        if news not in self._told:
-            self._told.add(news)
-            print(f"note: {news}", file=sys.stderr)
+        if note not in self._printed_notes:
+            self._printed_notes.add(note)
+            print(f"note: {note}", file=sys.stderr)
 
 
 def _on_worker(job: bytes, method: str, *arguments: Any) -> Any:

@@ -53,7 +53,8 @@ class Dispatcher:
     def _rounds(self, missing: list[Batch]) -> Iterator[list[Batch]]:
         """Yield the trials of each round. The caller runs one round before it asks for the next."""
         for index, group in groupby(missing, lambda gap: gap.condition):
-            gaps, fewest = list(group), fewest_trials_to_hold(self.conditions[index].delta)
+            gaps = list(group)
+            fewest = fewest_trials_to_hold(self.conditions[index].delta)
             start, stop = 0, min(fewest, _FIRST_ROUND)
             while start < gaps[-1].trials.stop and not (self.clock.has_run_out or self._is_decided(index)):
                 cut = (
@@ -66,9 +67,11 @@ class Dispatcher:
     def _is_decided(self, condition: int) -> bool:
         return is_decided(self.writer.result([]), condition)
 
-    def _run(self, rounds: Iterable[list[Batch]], missing: list[Batch], may_give_up: Callable[[int], bool]) -> None:
+    def _run(self, rounds: Iterable[list[Batch]], missing: list[Batch], may_abandon: Callable[[int], bool]) -> None:
         """Run each round's trials. `missing` holds the most that can be run, for the progress bar."""
-        total, done, given_up = sum(len(gap.trials) for gap in missing), 0, set[int]()
+        total = sum(len(gap.trials) for gap in missing)
+        done = 0
+        abandoned: set[int] = set()
         pace_of = partial(_pace_of, self.conditions, Cache(most=None))
 
         def write(batch: Batch, measured: BatchResult) -> None:
@@ -77,16 +80,16 @@ class Dispatcher:
             done += len(batch.trials)
             pace_of(batch).learn(len(batch.trials), measured)
             advance(len(batch.trials))
-            is_doubted = any(finding.is_of_audit and finding.disagrees for finding in measured.findings)
-            if is_doubted and may_give_up(batch.condition):
-                given_up.add(batch.condition)
+            has_disagreement = any(finding.is_of_audit and finding.disagrees for finding in measured.findings)
+            if has_disagreement and may_abandon(batch.condition):
+                abandoned.add(batch.condition)
 
         allowed = pace_of if self.is_paced else lambda _: Pace(affordable=2 * MOST_BATCH)
         with progress_bar(total, self.is_shown) as advance:
             try:
                 for gaps in rounds:
                     batches = self.clock.batches(gaps, self.workers.sizes, allowed, self.workers.slots())
-                    self.workers.run((batch for batch in batches if batch.condition not in given_up), write)
+                    self.workers.run((batch for batch in batches if batch.condition not in abandoned), write)
             except KeyboardInterrupt as interrupt:
                 if isinstance(self.writer, OnDisk):
                     interrupt.add_note(
@@ -95,7 +98,7 @@ class Dispatcher:
                 raise
 
 
-def _pace_of(conditions: list[Condition], of_this_run: Cache, batch: Batch) -> Pace:
+def _pace_of(conditions: list[Condition], host_paces: Cache, batch: Batch) -> Pace:
     """Return the `Pace`, or measured speed, that sizes batches like this one.
 
     A compiled program keeps its pace from run to run. Trials that run on the host are timed anew in each run, since the
@@ -103,7 +106,7 @@ def _pace_of(conditions: list[Condition], of_this_run: Cache, batch: Batch) -> P
     """
     condition = conditions[batch.condition]
     if not condition.setup.is_tuned:
-        return of_this_run.get(batch[:2], partial(Pace, seconds=0.5))
+        return host_paces.get(batch[:2], partial(Pace, seconds=0.5))
     class_bits = condition.total_bits if condition.event == "uniform" else None
     return _PACES.get(
         (condition.setup.identity, condition.n, class_bits, condition.sampling.points, batch.bounds), Pace

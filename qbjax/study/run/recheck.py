@@ -5,7 +5,6 @@ import numpy as np
 
 from qbjax._xla.sampler import stock_key
 from qbjax._xla.settings import trial_settings
-from qbjax.arrays import Array
 from qbjax.errors import InputError
 from qbjax.random import BLOCK, Stream, seed_words, stream_key
 from qbjax.study.run.schedule import Batch
@@ -31,7 +30,7 @@ def has_same_draws(store: Store, conditions: list[Condition], workers: Workers, 
         firsts: the first stored part of each series, under the batch that it holds.
     """
     draws = store.manifest["draws"]
-    if draws == 1 or (draws < DRAWS and any(map(_minds_the_kind_of_key, conditions))):
+    if draws == 1 or (draws < DRAWS and any(map(_depends_on_key_type, conditions))):
         return False
     # Users' code can change where no hash sees it.
     parts = {
@@ -54,12 +53,13 @@ def _first_changed(
     `parts` is keyed by a condition's number and the names of the bounds to compare.
     """
 
-    def agreement(batch: Batch, again: BatchResult, tolerance: float = 1e-3) -> Array:
+    def agreement(batch: Batch, repeated: BatchResult, tolerance: float = 1e-3) -> np.ndarray:
         """Return whether each repeated trial agrees with its stored row, to a relative `tolerance`."""
-        rows, is_same = read_rows([parts[batch[:2]]], batch.bounds, batch.trials.stop), True
+        rows = read_rows([parts[batch[:2]]], batch.bounds, batch.trials.stop)
+        is_same = np.ones(len(rows), bool)
         for planned in (bound for bound in conditions[batch.condition].bounds if bound.name in batch.bounds):
             columns = [f"{planned.name}.{field}" for field in ("empirical", "upper", "risk", "risk_error")]
-            old, new = (frame[columns].to_numpy(float).T for frame in (rows, again.rows))
+            old, new = (frame[columns].to_numpy(float).T for frame in (rows, repeated.rows))
             # A claim's value near 0 has few digits of its own. A risk may have come from another sample.
             risk_slack = tolerance * np.nan_to_num(abs(old[1]), posinf=0) * planned.bound.is_claim
             risk_slack += DECISIVE_ERRORS * np.nan_to_num(old[3] + new[3])
@@ -68,8 +68,8 @@ def _first_changed(
         return is_same
 
     firsts = (Batch(*series, part.trials[:1], is_audited=False) for series, part in parts.items())
-    for batch, again in workers.all_of(firsts).items():
-        if agreement(batch, again)[0]:
+    for batch, repeated in workers.all_of(firsts).items():
+        if agreement(batch, repeated)[0]:
             continue
         # Another layout may round a last bit otherwise, which chaos magnifies. One trial that agrees closely will do.
         if _is_chaotic(conditions[batch.condition], batch.trials.start):
@@ -80,15 +80,16 @@ def _first_changed(
     return None
 
 
-def _minds_the_kind_of_key(condition: Condition) -> bool:
+def _depends_on_key_type(condition: Condition) -> bool:
     """Whether a user's class draws other numbers from JAX's keys than from qbjax's, which it got in format 2."""
-    system, fast = condition.setup.system, stream_key(seed_words(0), Stream.RECORD, np.uint32(0))
+    system = condition.setup.system
+    fast_key = stream_key(seed_words(0), Stream.RECORD, np.uint32(0))
     if not (system.has_states and needs_runs(system)):
         return False
     try:
         with trial_settings():
             old, new = (
-                (system.plugin.initial(key), system.plugin.noise(key, BLOCK)) for key in (fast, stock_key(fast))
+                (system.plugin.initial(key), system.plugin.noise(key, BLOCK)) for key in (fast_key, stock_key(fast_key))
             )
             return not all(jax.tree.leaves(jax.tree.map(np.array_equal, old, new)))
     except InputError:  # it takes no other kind, and so got keys that are not today's either

@@ -54,6 +54,12 @@ def run(
     - If a file, a global, an attribute or an environment variable that a plug-in reads has changed, the study is
       refused, with that input named.
 
+    `max_time` does not cut compiling short, and one batch always runs. Conditions run in order, so the last may have no
+    trials yet. A study that runs out of memory takes fewer trials and then fewer models at once.
+
+    When compiled code has taken half of Linux's free memory maps, qbjax calls `jax.clear_caches()`, so your own jitted
+    functions compile again too.
+
     Args:
         study: a `Study`, the path of a study file, or a dict with the same keys.
         trials, seed: replace the study's.
@@ -71,14 +77,16 @@ def run(
       bound  spacing  violations verdict
     0  fast       12           0   holds
     """
-    clock, study = Clock(max_time), with_seed(load_study(study), seed)
+    clock = Clock(max_time)
+    study = with_seed(load_study(study), seed)
     out = None if out is None else path_of("out", out)
     study = replace(study, trials=study.trials if trials is None else trials)
     batch = None if batch is None else integer("batch", batch, least=1, most=MOST_BATCH)
     is_shown = sys.stderr.isatty() if progress is None else truth("progress", progress)
 
     with ExitStack() as stack:
-        plugins, reads = stack.enter_context(Plugins(study.folder)), Reads(study.folder, out or Path())
+        plugins = stack.enter_context(Plugins(study.folder))
+        reads = Reads(study.folder, out or Path())
         if out is not None and names_code(describe(stated_values(study))):
             stack.enter_context(watching(reads))
         conditions = resolve(study, plugins)
@@ -99,7 +107,7 @@ def run(
             if not has_float64(devices) and any(condition.setup.is_float64 for condition in conditions):
                 raise InputError('a TPU has no float64; leave precision at "auto", or run on a CPU or a GPU')
             may_widen = [condition.may_widen and has_float64(devices) for condition in conditions]
-            raised = _raised(conditions, writer.efforts_reached(manifest))
+            raised = _raised_efforts(conditions, writer.efforts_reached(manifest))
             if not raised:
                 missing = writer.begin(manifest, conditions, workers)
                 is_paced = batch is None or max_time is not None
@@ -112,7 +120,7 @@ def run(
                     return writer.result([f"The run stopped at its time limit of {clock.limit:,g} s."])
                 result = writer.result([])
                 if result.manifest["draws"] == DRAWS:
-                    raised = _raised(conditions, _efforts_that_mend(result, may_widen))
+                    raised = _raised_efforts(conditions, _efforts_that_mend(result, may_widen))
                 if not raised:
                     return result
             for index, condition in zip(raised, resolve(study, plugins, raised), strict=True):
@@ -136,7 +144,7 @@ def _efforts_that_mend(result: Result, may_widen: list[bool]) -> dict[int, Effor
     return efforts
 
 
-def _raised(conditions: list[Condition], wanted: Mapping[int, Effort]) -> dict[int, Effort]:
+def _raised_efforts(conditions: list[Condition], wanted: Mapping[int, Effort]) -> dict[int, Effort]:
     """Return the new effort of each condition that lacks some of the wanted effort, by the condition's number."""
     efforts = {index: conditions[index].effort.merged(effort) for index, effort in wanted.items()}
     return {index: effort for index, effort in efforts.items() if effort != conditions[index].effort}

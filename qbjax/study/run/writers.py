@@ -55,7 +55,8 @@ class InMemory:
 
     def begin(self, wanted: Manifest, conditions: list[Condition], workers: Workers) -> list[Batch]:
         """Return the trials that are to be done, as batches. A condition whose effort has changed starts afresh."""
-        self._manifest, missing = wanted, []
+        self._manifest = wanted
+        missing = []
         for index, condition in enumerate(wanted["conditions"]):
             if self._efforts.get(index) != condition["effort"]:
                 self._efforts[index], self._frames[index], self._findings[index] = condition["effort"], {}, []
@@ -83,7 +84,7 @@ class OnDisk:
     def __init__(self, folder: Path, stored: Store | None, plugins: Plugins, reads: Reads) -> None:
         self._folder, self._stored, self._plugins, self._reads = folder, stored, plugins, reads
         self._notes: list[str] = []
-        self._on_report: list[str] = []
+        self._report_notes: list[str] = []
         if stored:
             require_same_files(stored, plugins.folder)
 
@@ -101,7 +102,8 @@ class OnDisk:
         A few stored trials may first be repeated on `workers`, to see that they still come out the same. Raises
         `InputError` for a study that does not belong here.
         """
-        stored, wanted = self._stored, self._with_inputs(wanted, conditions)
+        stored = self._stored
+        wanted = self._with_inputs(wanted, conditions)
         fresh = Merged(wanted | {"series": []}, list(range(len(conditions))))
         manifest, self._places = merge(stored, wanted, self._plugins.sources) if stored else fresh
         self._wanted, self._store = wanted, Store(self._folder, manifest)
@@ -121,7 +123,8 @@ class OnDisk:
             # Its trials cannot be repeated, so there is no telling whether they read the same files.
             if missing or wanted["files"] or any(condition.problem for condition in conditions):
                 refuse_other_draws(stored)
-            self._notes, entries = [_OTHER_DRAWS], as_stored(stored.manifest, wanted)
+            self._notes = [_OTHER_DRAWS]
+            entries = as_stored(stored.manifest, wanted)
             self._wanted["conditions"] = [
                 entries[index] | {key: entry[key] for key in ("values", "bounds")}
                 for index, entry in enumerate(wanted["conditions"])
@@ -133,8 +136,8 @@ class OnDisk:
         # A new store has a series for every condition, even one with no rows, so that the two share their numbers.
         for condition, bounds in (batch[:2] for batch in missing) if stored else enumerate(measured):
             self._add_series(manifest, condition, bounds)
-        if stored and _extent(manifest) != _extent(stored.manifest):
-            self._on_report = mark_stale(self._folder)
+        if stored and _summary_rows(manifest) != _summary_rows(stored.manifest):
+            self._report_notes = mark_stale(self._folder)
         self._stored = self._store = begin_writing(self._folder, manifest)
         for path in damaged:
             self._store.set_aside(path)
@@ -144,16 +147,17 @@ class OnDisk:
     def write(self, batch: Batch, measured: BatchResult) -> None:
         """Write a finished batch as a part of the store, and mark any report in the folder as stale."""
         manifest = self._store.manifest
-        if (files := self._reads.digests()).keys() - manifest["files"].keys():  # a trial has read a new file
+        files = self._reads.digests()
+        if files.keys() - manifest["files"].keys():  # a trial has read a new file
             self._stored = self._store = begin_writing(self._folder, manifest | {"files": files | manifest["files"]})
-        self._on_report = mark_stale(self._folder)  # each time, since a report may be written during a run
+        self._report_notes = mark_stale(self._folder)  # each time, since a report may be written during a run
         series = self._series[self._key(batch.condition, batch.bounds)]
         self._parts.append(self._store.add(series, batch.trials, measured.rows, measured.findings))
 
     def result(self, notes: list[str]) -> Result:
         """Return the result of the study that was asked for, which may be less than the store holds."""
         manifest = self._store.manifest | {key: self._wanted[key] for key in ("study", "seed", "conditions")}
-        return stored_result(manifest, self._wanted_parts(), self._notes + self._on_report + notes)
+        return stored_result(manifest, self._wanted_parts(), self._notes + self._report_notes + notes)
 
     def _with_inputs(self, wanted: Manifest, conditions: list[Condition]) -> Manifest:
         """Return the manifest with the hashes of the plug-ins' inputs, and of the files that they read."""
@@ -181,7 +185,8 @@ class OnDisk:
 
     def _add_series(self, manifest: Manifest, condition: int, bounds: tuple[str, ...]) -> None:
         """Append a series for this wanted condition and these bounds to `manifest`, unless it has one."""
-        if (key := self._key(condition, bounds)) not in self._series:
+        key = self._key(condition, bounds)
+        if key not in self._series:
             self._series[key] = len(manifest["series"])
             place, names = self._places[condition], list(bounds)
             effort = self._wanted["conditions"][condition]["effort"]
@@ -194,16 +199,16 @@ def _series_key(condition: int, bounds: Iterable[str], effort: dict[str, bool], 
     return condition, frozenset(bounds), Effort(**effort)
 
 
-def _extent(manifest: Manifest) -> int:
+def _summary_rows(manifest: Manifest) -> int:
     """Count the rows of the manifest's summary. An inadmissible bound adds one without adding any trials."""
     return sum(len(condition["bounds"]) for condition in manifest["conditions"])
 
 
-_Held = list[tuple[Part, tuple[str, ...]]]
+_PartsWithBounds = list[tuple[Part, tuple[str, ...]]]
 """A condition's parts, each with the wanted bounds that it holds."""
 
 
-def _missing(condition: int, bounds: tuple[str, ...], held: _Held, trials: int) -> Iterator[Batch]:
+def _missing(condition: int, bounds: tuple[str, ...], held: _PartsWithBounds, trials: int) -> Iterator[Batch]:
     """Yield the trials below `trials` that lack some of `bounds`, as the longest runs that lack the same ones.
 
     It sweeps over the ends of the stored parts, and counts how many parts hold each bound between them.
@@ -212,7 +217,8 @@ def _missing(condition: int, bounds: tuple[str, ...], held: _Held, trials: int) 
     for part, names in held:
         changes[min(part.trials.start, trials)].append((names, 1))
         changes[min(part.trials.stop, trials)].append((names, -1))
-    copies, runs = dict.fromkeys(bounds, 0), list[Batch]()
+    copies = dict.fromkeys(bounds, 0)
+    runs: list[Batch] = []
     for start, stop in pairwise(sorted(changes)):
         for names, step in changes[start]:
             copies.update({name: copies[name] + step for name in names})

@@ -14,8 +14,8 @@ from qbjax.bounds.bound import Bound, ListedBound
 _MOST_LISTED = 256
 _MOST_DEPTH = 12
 # A bound's other fields, such as `needs`, may decide whether it runs but not what it gives, so they are not described.
-_WHAT_A_BOUND_IS = {"function", "points", "target", "couplings", "auto_cost"}
-_SAID_OF_A_BOUND = {item.name for item in fields(ListedBound)} - _WHAT_A_BOUND_IS
+_DEFINING_FIELDS = {"function", "points", "target", "couplings", "auto_cost"}
+_DESCRIPTIVE_FIELDS = {item.name for item in fields(ListedBound)} - _DEFINING_FIELDS
 
 
 def describe(value: Any, depth: int = 0) -> Any:
@@ -51,7 +51,7 @@ def describe(value: Any, depth: int = 0) -> Any:
         description["sha256"] = _hash(_source_of(code))
     state = {} if is_code else {k: v for k, v in vars(value).items() if not k.startswith("_")}
     if isinstance(value, Bound):
-        state = {key: item for key, item in state.items() if key not in _SAID_OF_A_BOUND}
+        state = {key: item for key, item in state.items() if key not in _DESCRIPTIVE_FIELDS}
         description["python"] = "Bound" if code is ListedBound else code.__qualname__
     if inspect.isfunction(value):
         state = dict(inspect.getclosurevars(value).nonlocals) | {"defaults": value.__defaults__}

@@ -112,12 +112,13 @@ def _point(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
         if isinstance(settings, dict) or swept:  # else it is absent, or an object described as a list
             merged = (settings or {}) | swept
             point[table] = merged if "python" in merged else with_defaults(table, merged)
-    return dict(json.loads(json.dumps(point), parse_float=_whole_if_it_is))
+    return dict(json.loads(json.dumps(point), parse_float=_parse_number))
 
 
-def _whole_if_it_is(text: str) -> float:
+def _parse_number(text: str) -> float:
     """Parse a JSON float, as an integer if it is whole, so that 1.0 and 1 give the same checksum."""
-    return int(value) if (value := float(text)).is_integer() else value
+    value = float(text)
+    return int(value) if value.is_integer() else value
 
 
 def _numbered_points(manifest: Manifest) -> dict[tuple[str, int], int]:
@@ -125,10 +126,12 @@ def _numbered_points(manifest: Manifest) -> dict[tuple[str, int], int]:
 
     The occurrence counts from 1, and is needed since a sweep may repeat a point.
     """
-    seen, numbers = Counter[str](), {}
+    occurrences = Counter[str]()
+    numbers = {}
     for index, condition in enumerate(manifest["conditions"]):
-        seen[point := checksum(_point(manifest, condition))] += 1
-        numbers[point, seen[point]] = index
+        point = checksum(_point(manifest, condition))
+        occurrences[point] += 1
+        numbers[point, occurrences[point]] = index
     return numbers
 
 

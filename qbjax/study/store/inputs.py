@@ -47,18 +47,18 @@ def inputs_of(condition: Condition, reads: Reads) -> dict[str, str]:
     Any string among them that names a file is reported to `reads`.
     """
     before = _digests(_values(condition))
-    of_simulator = {} if condition.problem and condition.problem.check == RANDOMNESS else _of_simulator(condition)
+    other_digests = {} if condition.problem and condition.problem.check == RANDOMNESS else _simulator_digests(condition)
     values = _values(condition)
     for name, value in values:
         for text in (leaf for leaf in _leaves(value) if isinstance(leaf, str | Path)):
             reads.note_if_file(text)
             if name.startswith("the text") and text in os.environ:
-                of_simulator |= _of_variable(str(text), reads)
+                other_digests |= _variable_digests(str(text), reads)
     # A value that running the simulator has changed, such as a buffer, is no input.
-    return dict(before.items() & _digests(values).items()) | of_simulator
+    return dict(before.items() & _digests(values).items()) | other_digests
 
 
-def _of_simulator(condition: Condition) -> dict[str, str]:
+def _simulator_digests(condition: Condition) -> dict[str, str]:
     """Hash what a user's simulator does with its inputs, wherever they came from.
 
     For a function, that is the sums of a few short records. For a class, it is the constants in its trace.
@@ -78,12 +78,13 @@ def _of_simulator(condition: Condition) -> dict[str, str]:
     return {name: _digest(constants_of_system(condition.setup.stepped))}
 
 
-def _of_variable(name: str, reads: Reads) -> dict[str, str]:
+def _variable_digests(name: str, reads: Reads) -> dict[str, str]:
     """Hash the environment variable `name` if it holds a number, and report it to `reads` if it names a file.
 
     No other text is hashed, since a password could be found from its hash by search.
     """
-    reads.note_if_file(text := os.environ[name])
+    text = os.environ[name]
+    reads.note_if_file(text)
     with suppress(ValueError):
         return {f"the environment variable {name}": _digest([np.array(float(text))])}
     return {}
@@ -91,49 +92,50 @@ def _of_variable(name: str, reads: Reads) -> dict[str, str]:
 
 def _values(condition: Condition) -> list[Named]:
     """Return every value that the condition's plug-ins and bounds hold or name, each with a name."""
-    setup, seen = condition.setup, set[int]()
+    setup = condition.setup
+    seen: set[int] = set()
     roots = [*setup.objects, *(planned.bound.function for planned in condition.bounds)]
     arguments: list[Named] = []
     if isinstance(setup.system, FunctionSystem):
         roots.append(setup.system.simulate)
         arguments = [(f"the argument {key}", value) for key, value in setup.system.arguments.items()]
-    return [*arguments, *(named for root in roots for named in _reached(root, seen, 0))]
+    return [*arguments, *(named for root in roots for named in _reachable_values(root, seen, 0))]
 
 
-def _reached(thing: Any, seen: set[int], depth: int) -> Iterator[Named]:
+def _reachable_values(holder: Any, seen: set[int], depth: int) -> Iterator[Named]:
     """Yield the values that a piece of users' code holds or names, and those of the code that it calls.
 
     `seen` holds the ids of the objects that have been visited, and is updated.
     """
-    if id(thing) in seen or depth > _MOST_DEPTH:
+    if id(holder) in seen or depth > _MOST_DEPTH:
         return
-    seen.add(id(thing))
-    thing, named, parts = getattr(thing, "__func__", thing), list[Named](), list[Any]()
-    if isinstance(thing, partial):
-        named, parts = (
-            [(f"the argument {key}", value) for key, value in thing.keywords.items()],
-            [thing.func, *thing.args],
-        )
-    elif isinstance(thing, FunctionType):
-        named = list(_of_function(thing)) if _is_users(thing.__globals__) else []
-    elif isinstance(thing, type):
-        for base in thing.__mro__[:-1]:
-            if _is_users(vars(sys.modules.get(base.__module__, base))):
+    seen.add(id(holder))
+    holder = getattr(holder, "__func__", holder)
+    named: list[Named] = []
+    parts: list[Any] = []
+    if isinstance(holder, partial):
+        named = [(f"the argument {key}", value) for key, value in holder.keywords.items()]
+        parts = [holder.func, *holder.args]
+    elif isinstance(holder, FunctionType):
+        named = list(_function_values(holder)) if _is_user_module(holder.__globals__) else []
+    elif isinstance(holder, type):
+        for base in holder.__mro__[:-1]:
+            if _is_user_module(vars(sys.modules.get(base.__module__, base))):
                 named += [
                     (f"{base.__name__}.{key}", value)
                     for key, value in vars(base).items()
                     if key[:2] != "__" or callable(value)
                 ]
-    elif not isinstance(thing, ModuleType) and hasattr(thing, "__dict__"):
-        parts = [type(thing), *vars(thing).values()]
-        if type(thing).__module__.partition(".")[0] not in (*LIBRARIES, "pandas"):
-            named = [(f"{type(thing).__name__}.{key}", value) for key, value in vars(thing).items()]
+    elif not isinstance(holder, ModuleType) and hasattr(holder, "__dict__"):
+        parts = [type(holder), *vars(holder).values()]
+        if type(holder).__module__.partition(".")[0] not in (*LIBRARIES, "pandas"):
+            named = [(f"{type(holder).__name__}.{key}", value) for key, value in vars(holder).items()]
     yield from named
     for part in (*parts, *(value for _, value in named)):
-        yield from _reached(part, seen, depth + 1)
+        yield from _reachable_values(part, seen, depth + 1)
 
 
-def _of_function(function: FunctionType) -> Iterator[Named]:
+def _function_values(function: FunctionType) -> Iterator[Named]:
     """Yield a function's string constants, defaults and closure, and the globals that it names.
 
     Globals of a user's module that the function names, as in `config.gain`, are among them.
@@ -149,14 +151,18 @@ def _of_function(function: FunctionType) -> Iterator[Named]:
     yield from (
         (f"{key} in {function.__name__}", value) for key, value in inspect.getclosurevars(function).nonlocals.items()
     )
-    spaces = [function.__globals__]
-    spaces += [vars(v) for k, v in spaces[0].items() if k in names and isinstance(v, ModuleType) and _is_users(vars(v))]
-    for space in spaces:
-        where = Path(space.get("__file__") or "the script").name
-        yield from ((f"{name} in {where}", space[name]) for name in sorted(names & space.keys()))
+    namespaces = [function.__globals__]
+    namespaces += [
+        vars(v)
+        for k, v in namespaces[0].items()
+        if k in names and isinstance(v, ModuleType) and _is_user_module(vars(v))
+    ]
+    for namespace in namespaces:
+        where = Path(namespace.get("__file__") or "the script").name
+        yield from ((f"{name} in {where}", namespace[name]) for name in sorted(names & namespace.keys()))
 
 
-def _is_users(namespace: Mapping[str, Any]) -> bool:
+def _is_user_module(namespace: Mapping[str, Any]) -> bool:
     """Whether these globals are those of a user's module, and not of qbjax or an installed library."""
     package = str(namespace.get("__name__", "")).partition(".")[0]
     return package not in LIBRARIES and "site-packages" not in str(namespace.get("__file__"))

@@ -21,13 +21,16 @@ import numpy as np
 
 from qbjax._xla.batching import power_of_two_within
 from qbjax._xla.programs import Cache, Programs, on_host
-from qbjax.arrays import Array, PyTree, namespace
+from qbjax.arrays import Array, Numeric, PyTree, namespace
 from qbjax.errors import choice
 from qbjax.random import Stream
 from qbjax.study.adapters.model_class import ClassShape
 from qbjax.study.adapters.parameters import count_of, entry
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
+
+Enlargements = Array | np.integer | int
+"""How many times a sample has grown fourfold. It may be traced."""
 
 Estimate = tuple[Array, Array]
 """A true value and its standard error. Each enlargement should halve that error."""
@@ -93,7 +96,7 @@ class RecordTarget(Target, ABC):
     """A target that depends on the trial's record too. It is computed inside the trial's compiled program."""
 
     @abstractmethod
-    def along(self, setup: Setup, params: PyTree, record: Record, key: Array, enlargements: Array) -> Estimate:
+    def along(self, setup: Setup, params: PyTree, record: Record, key: Array, enlargements: Enlargements) -> Estimate:
         """Return the value and its standard error, as scalars, for the quantized model `params` on this record.
 
         `key` is for any random draws that the estimate needs, and `enlargements` may be traced.
@@ -105,15 +108,15 @@ class MeanTarget(RecordTarget, ABC):
 
     @abstractmethod
     def along_segment(
-        self, setup: Setup, params: PyTree, segment: Record, key: Array, enlargements: Array, origin: Array | int
+        self, setup: Setup, params: PyTree, segment: Record, key: Array, enlargements: Enlargements, origin: Numeric
     ) -> Estimate:
         """Return the mean over a segment that starts at time `origin`, and the standard error from its scatter."""
 
     @abstractmethod
-    def least_error(self, setup: Setup, n: int, enlargements: Array) -> Array | float:
+    def least_error(self, setup: Setup, n: int, enlargements: Enlargements) -> Numeric:
         """Return a floor for the standard error over a whole record of n pairs, however little scatter it shows."""
 
-    def along(self, setup: Setup, params: PyTree, record: Record, key: Array, enlargements: Array) -> Estimate:
+    def along(self, setup: Setup, params: PyTree, record: Record, key: Array, enlargements: Enlargements) -> Estimate:
         mean, error = self.along_segment(setup, params, record, key, enlargements, 0)
         return mean, jnp.maximum(error, self.least_error(setup, record.n, enlargements))
 

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from qbjax._xla.barriers import materialize, total
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
-from qbjax.study.targets import Estimate, MeanTarget
+from qbjax.study.targets import Enlargements, Estimate, MeanTarget
 
 _FIRST_PAIRS = 2
 
@@ -25,7 +25,7 @@ class PathRisk(MeanTarget):
         return None if setup.system.has_states else "a function has no path risk; write the simulator as a class"
 
     def along_segment(
-        self, setup: Setup, params: PyTree, segment: Record, key: Array, enlargements: Array, origin: Array | int
+        self, setup: Setup, params: PyTree, segment: Record, key: Array, enlargements: Enlargements, origin: Numeric
     ) -> Estimate:
         """Return the path risk over a segment's states, and its standard error.
 
@@ -67,7 +67,7 @@ class PathRisk(MeanTarget):
         summed, scatter = jax.lax.fori_loop(0, _pairs(enlargements), add_pair, jnp.zeros(2))
         return summed / _draws(n, enlargements), setup.loss_unit * jnp.sqrt(scatter) / _draws(n, enlargements)
 
-    def least_error(self, setup: Setup, n: int, enlargements: Array) -> Array | float:
+    def least_error(self, setup: Setup, n: int, enlargements: Enlargements) -> Numeric:
         """Return M over the number of draws, or 0 if the risk is exact.
 
         A sample that saw no loss has no scatter, yet cannot rule out one loss of the largest size M.
@@ -75,12 +75,12 @@ class PathRisk(MeanTarget):
         return 0.0 if setup.has_conditional_risk else setup.finite_maximum / _draws(n, enlargements)
 
 
-def _pairs(enlargements: Array) -> Array:
+def _pairs(enlargements: Enlargements) -> Numeric:
     """Return the number of pairs of draws at each state, which each enlargement multiplies by 4."""
     return _FIRST_PAIRS << 2 * enlargements
 
 
-def _draws(n: int, enlargements: Array) -> Array:
+def _draws(n: int, enlargements: Enlargements) -> Numeric:
     """Return the number of losses that are drawn in all, over n states."""
     return 2.0 * n * _pairs(enlargements)
 

@@ -7,6 +7,9 @@ float64, one step after another, on the host. Two becomes one in a study of up t
 sweep or a record has over 131,072 numbers. Threads and workers may add a few more. The first two trials that fail are
 done again too, since a number that overflows float32 may be finite in float64. A stored part holds its own audit, so a
 run that was killed is audited too.
+
+Trials are not audited if a record has over 10⁸ numbers, if memory runs out, or if a model, a loss or a bound fails in
+float64. A simulator that fails in float64 takes its steps in float32, and the rest of its trial is audited.
 """
 
 import threading
@@ -20,7 +23,7 @@ import numpy as np
 from qbjax._xla.batching import power_of_two_within
 from qbjax._xla.memory import is_out_of_memory
 from qbjax._xla.programs import Cache
-from qbjax.arrays import Array, PyTree
+from qbjax.arrays import PyTree
 from qbjax.bounds.bound import WHOLE
 from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.parameters import entry
@@ -28,7 +31,7 @@ from qbjax.study.adapters.view import TrialData
 from qbjax.study.record import Record
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.targets import TargetContext
-from qbjax.study.trial.comparison import STRETCHES, Comparison
+from qbjax.study.trial.comparison import PIECES, Comparison
 from qbjax.study.trial.findings import Finding
 from qbjax.study.trial.host import Host
 from qbjax.study.trial.plain import ends_of
@@ -44,9 +47,9 @@ _CHEAP_VALUES = 2**17
 _FEW_TRIALS, _MANY_TRIALS = 8, 2**12
 _POINTS_FOR_A_BIAS = 2**17
 """About how many points are simulated in both precisions to test whether float32 biases the mean loss."""
-_BLURRED = 1e-4
+_VISIBLE_DIFFERENCE = 1e-4
 """The relative difference in an empirical risk above which the simulation is tested, even within the tolerance."""
-_REHEARSED = Cache()
+_PRECOMPILED = Cache()
 """The setups and lengths for which `Auditor.prepare` has already compiled the plain trial."""
 
 Compare = Callable[..., Iterable[Finding]]
@@ -73,51 +76,53 @@ class Auditor:
         self, condition: Condition, context: TargetContext, members: PyTree, trials: int, until_stopped: UntilStopped
     ) -> None:
         self._condition, self._members, self._until_stopped = condition, members, until_stopped
-        self._host_of = partial(Host, condition, context=context.in_float64())
-        self._values = condition.n * condition.setup.pair_size(condition.d)
+        self._host_for = partial(Host, condition, context=context.in_float64())
+        self._record_size = condition.n * condition.setup.pair_size(condition.d)
         # A sweep pays for an audit in each of its conditions.
-        is_cheap = self._values <= _CHEAP_VALUES and not condition.label and trials > _FEW_TRIALS
+        is_cheap = self._record_size <= _CHEAP_VALUES and not condition.label and trials > _FEW_TRIALS
         is_affordable = is_cheap or trials > _MANY_TRIALS
         self._quota = _MOST_OF_A_KIND if is_affordable else 1
         self._chosen: dict[Hashable, list[int]] = defaultdict(list)
         self._records, self._once, self._lock = Cache(most=1), Cache(), threading.Lock()
 
-    def first_of(self, trials: range) -> list[int]:
+    def select_first(self, trials: range) -> list[int]:
         """Return the trials of a batch that are audited whatever their outcome. Call it before the batch runs."""
-        return self._claim("any", trials)
+        return self._select("any", trials)
 
     def prepare(self, trial: int) -> None:
         """Compile the plain trial while the engine compiles. Errors are ignored here, and recur in the audit."""
         condition = self._condition
 
-        def rehearse() -> None:
+        def precompile() -> None:
             with suppress(Exception):
                 Comparison(
-                    condition, self._host_of(trial), self._record(trial), FittedModel(*[condition.shape.blank] * 2)
+                    condition, self._host_for(trial), self._record(trial), FittedModel(*[condition.shape.blank] * 2)
                 )
 
-        if self._values <= MOST_VALUES:
-            _REHEARSED.get((condition.setup.identity, condition.n, condition.needs_states), rehearse)
+        if self._record_size <= MOST_VALUES:
+            _PRECOMPILED.get((condition.setup.identity, condition.n, condition.needs_states), precompile)
 
-    def findings(self, trials: Array, rows: TrialRow, first: list[int]) -> list[Finding]:
+    def findings(self, trials: np.ndarray, rows: TrialRow, first: list[int]) -> list[Finding]:
         """Audit the chosen trials of a judged batch, and return the findings.
 
-        `first` is the result of `first_of`. Where one of those trials has failed, the next that has numbers takes its
-        place.
+        `first` is the result of `select_first`. Where one of those trials has failed, the next that has numbers takes
+        its place.
         """
         outcomes = rows.judgement.outcome
         is_judged = (outcomes != FAILED).any(1)
-        violating = (self._claim(column, trials[own == VIOLATED]) for column, own in enumerate(outcomes.T))
+        violating = (
+            self._select(column, trials[is_violated]) for column, is_violated in enumerate(outcomes.T == VIOLATED)
+        )
         chosen = [trial for violators in violating for trial in violators]
         has_failed = (outcomes[:, [planned.is_admissible for planned in self._condition.bounds]] == FAILED).any(1)
-        chosen += [*trials[is_judged][: np.isin(trials, first).sum()], *self._claim("failed", trials[has_failed])]
+        chosen += [*trials[is_judged][: np.isin(trials, first).sum()], *self._select("failed", trials[has_failed])]
         return [
             finding
             for trial in sorted(set(map(int, chosen)))
             for finding in self._audited(trial, entry(rows, trial - trials[0]))
         ]
 
-    def _claim(self, kind: Hashable, candidates: Array) -> list[int]:
+    def _select(self, kind: Hashable, candidates: np.ndarray | range) -> list[int]:
         """Return the candidates that are to be audited as trials of this kind, and record them.
 
         Batches finish in any order, so a trial is taken if it is among the lowest of its kind so far.
@@ -129,7 +134,7 @@ class Auditor:
 
     def _audited(self, trial: int, row: TrialRow) -> list[Finding]:
         """Return the findings for one trial, or a single finding that says why it could not be audited."""
-        if self._values > MOST_VALUES:
+        if self._record_size > MOST_VALUES:
             return [Finding(trial, None, f"a record has over {MOST_VALUES:,} numbers")]
         try:
             with np.errstate(all="ignore"):  # what is not finite is a disagreement
@@ -145,49 +150,53 @@ class Auditor:
 
         A difference is put down to chance only if float32 is seen to simulate the system without bias.
         """
-        yield from self._on_failures(trial, row)
-        on_simulation: list[Finding] = []
+        yield from self._compare_failures(trial, row)
+        simulation_findings: list[Finding] = []
         for comparison, compare in self._comparisons(trial, row):
             findings = list(compare(comparison))
             is_rounded = not self._condition.setup.is_float64
-            if is_rounded and any(finding.disagrees or _is_blurred(finding) for finding in findings):
-                on_simulation = self._once.get("simulation", partial(self._on_simulation, trial, comparison))
-                if not any(finding.disagrees for finding in on_simulation):
+            if is_rounded and any(finding.disagrees or _differs_visibly(finding) for finding in findings):
+                simulation_findings = self._once.get("simulation", partial(self._compare_simulation, trial, comparison))
+                if not any(finding.disagrees for finding in simulation_findings):
                     findings = _with_chance(comparison, compare)
             yield from findings
-        yield from (finding._replace(trial=trial) for finding in on_simulation)
+        yield from (finding._replace(trial=trial) for finding in simulation_findings)
 
     def _comparisons(self, trial: int, row: TrialRow) -> Iterator[tuple[Comparison, Compare]]:
         """Yield each comparison to make, with the float64 trial to make it on.
 
         There is one for a least-squares fit, and one for each bound that did not fail.
         """
-        host = self._host_of(trial)
+        host = self._host_for(trial)
         compare_with = partial(Comparison, self._condition, host, self._record(trial))
 
         @cache
-        def of_fit(kind: str) -> Comparison:
+        def comparison_for(kind: str) -> Comparison:
             model = row.models[kind]
             return compare_with(model if model.box else model._replace(params=host.quantize(model.fitted)), kind)
 
         judged = np.flatnonzero(row.judgement.outcome != FAILED).tolist()
         if judged and row.fitted is not None and self._condition.setup.model.is_least_squares:
-            yield of_fit(WHOLE), partial(Comparison.compare_fit, fitted=row.fitted)
+            yield comparison_for(WHOLE), partial(Comparison.compare_fit, fitted=row.fitted)
         for column in judged:
             if row.fitted is None:
+                assert row.member is not None
                 comparison = compare_with(FittedModel(*[entry(self._members, row.member[column])] * 2))
             else:
-                comparison = of_fit(self._condition.bounds[column].bound.covers)
+                comparison = comparison_for(self._condition.bounds[column].bound.covers)
             yield comparison, partial(Comparison.compare, column=column, engine=entry(row.first_judgement, column))
 
-    def _on_failures(self, trial: int, row: TrialRow) -> Iterator[Finding]:
+    def _compare_failures(self, trial: int, row: TrialRow) -> Iterator[Finding]:
         """Yield a finding for each bound that failed on a number which is finite in float64, as after an overflow."""
         engine = np.array(row.judgement[:3])
         is_lost = (row.judgement.outcome == FAILED) & ~np.isfinite(engine).all(0)
         columns = [column for column in np.flatnonzero(is_lost) if self._condition.bounds[column].is_admissible]
-        if not columns or self._condition.setup.is_float64 or not (record := self._record(trial)).is_finite():
+        if not columns or self._condition.setup.is_float64:
             return
-        host = self._host_of(trial)
+        record = self._record(trial)
+        if not record.is_finite():
+            return
+        host = self._host_for(trial)
         model = host.quantized_fit(record) if self._members is None else FittedModel(*[entry(self._members, 0)] * 2)
         losses = host.losses(model, record)
         for column in columns:
@@ -197,14 +206,14 @@ class Auditor:
             if lost.size and np.isfinite(plain).all() and np.isfinite(losses).all():
                 yield Finding(trial, planned.name, Judgement._fields[lost[0]], None, plain[lost[0]], 0.0)
 
-    def _on_simulation(self, trial: int, comparison: Comparison) -> list[Finding]:
+    def _compare_simulation(self, trial: int, comparison: Comparison) -> list[Finding]:
         """Test whether float32 biases the simulation, in single steps and over the records of a few trials."""
-        count = min(power_of_two_within(2 * _POINTS_FOR_A_BIAS // self._condition.n), STRETCHES)
-        others = map(self._host_of, self._until_stopped(range(trial + 1, trial + count)))
+        count = min(power_of_two_within(2 * _POINTS_FOR_A_BIAS // self._condition.n), PIECES)
+        others = map(self._host_for, self._until_stopped(range(trial + 1, trial + count)))
         return [*comparison.compare_steps(), comparison.compare_records(others)]
 
     def _record(self, trial: int) -> Record:
-        return self._records.get(trial, self._host_of(trial).simulate)
+        return self._records.get(trial, self._host_for(trial).simulate)
 
 
 def _with_chance(comparison: Comparison, compare: Compare) -> list[Finding]:
@@ -220,10 +229,10 @@ def _with_chance(comparison: Comparison, compare: Compare) -> list[Finding]:
     return list(compare(comparison, allows_chance=True))
 
 
-def _is_blurred(finding: Finding) -> bool:
+def _differs_visibly(finding: Finding) -> bool:
     """Return whether an empirical risk differs visibly between the precisions, even if within its tolerance.
 
-    A mean of a few points can be within that by luck, so any such difference calls for a closer look.
+    A mean of a few points can be within that by luck, so any such difference calls for a test of the simulation.
     """
     engine, plain = finding.engine or 0, finding.plain or 0
-    return finding.quantity == "empirical" and abs(engine - plain) > _BLURRED * plain
+    return finding.quantity == "empirical" and abs(engine - plain) > _VISIBLE_DIFFERENCE * plain

@@ -5,7 +5,7 @@ rounding edge can turn a last bit into another model, so a second fit would prov
 answer, and is held to it by its squared error.
 
 The audit uses the study's own reference sample, before any enlargement, with the losses taken again in float64. For the
-uniform event it redoes the model that needed most width. `qbjax replay --plain` redoes the fit and the sample too.
+uniform event it repeats the model that needed most width. `qbjax replay --plain` repeats the fit and the sample too.
 
 Each quantity agrees if float32 is within:
 
@@ -30,7 +30,7 @@ import jax
 import numpy as np
 
 from qbjax._xla.products import squared_lengths
-from qbjax.arrays import Array
+from qbjax.arrays import Array, Numeric
 from qbjax.bounds.bound import WHOLE
 from qbjax.models.least_squares import least_squares
 from qbjax.study.adapters.fitted_model import FittedModel
@@ -44,16 +44,16 @@ from qbjax.study.trial.plain import ends_of
 from qbjax.study.trial.simulation import have_parted
 from qbjax.study.trial.verdict import COVERED, DECISIVE_ERRORS, VIOLATED, Judgement, judge, rounding_share
 
-STRETCHES = 32
+PIECES = 32
 """The number of consecutive pieces that a record is split into, to estimate a standard error from their scatter."""
 
-# A number may differ by _OF_WIDTH of the bound's width, kept between _OF_ROUNDING and _OF_VALUE of the number itself.
-_OF_VALUE, _OF_WIDTH, _OF_ROUNDING = 0.01, 0.05, 2e-5
+# A number may differ by _WIDTH_SHARE of the bound's width, kept between the other two shares of the number itself.
+_VALUE_SHARE, _WIDTH_SHARE, _ROUNDING_SHARE = 0.01, 0.05, 2e-5
 _NOISELESS = 2.0**-42
 """A squared error of this share of the variance of y counts as none: it is that of four roundings in float32."""
 # For the test of digits: how many perturbed records are tried, the share of the width by which they may move the
 # margin, and how many of a record's last points decide whether the test is needed.
-_NUDGES, _OF_WIDTH_BY_NUDGES, _LAST_POINTS = 4, 0.1, 4096
+_NUDGES, _NUDGED_WIDTH_SHARE, _LAST_POINTS = 4, 0.1, 4096
 _CHANCE_ERRORS = 6
 """The standard errors that are allowed where rounding has sent a record on another course."""
 _BIAS_ERRORS = 4.5
@@ -68,7 +68,7 @@ class Comparison:
 
     def __init__(self, condition: Condition, host: Host, record: Record, model: FittedModel, kind: str = WHOLE) -> None:
         self._condition, self._host, self._record, self._model, self._kind = condition, host, record, model, kind
-        self._seen = TrialData(record, model.fitted, model.params)
+        self._data = TrialData(record, model.fitted, model.params)
         self._losses = host.losses(model, record)
         self._risks = host.true_values([model.params], record, 0, kind)
 
@@ -84,19 +84,23 @@ class Comparison:
             allows_chance: whether to widen the tolerances for a record that rounding has sent on another course.
         """
         planned, loss_max = self._condition.bounds[column], self._condition.setup.loss.maximum
-        empirical, upper, claimed = ends_of(planned, self._condition, self._losses, self._seen)
+        empirical, upper, claimed = ends_of(planned, self._condition, self._losses, self._data)
         risk, risk_error = self._risks[0][0, column] + claimed, self._risks[1][0, column]
 
-        plain, width = np.array([empirical, upper, risk]), max(abs(upper - empirical), abs(risk - empirical))
-        tolerances = np.clip(_OF_WIDTH * width, _OF_ROUNDING * abs(plain), _OF_VALUE * abs(plain)) + self._negligible
+        plain = np.array([empirical, upper, risk])
+        width = max(abs(upper - empirical), abs(risk - empirical))
+        tolerances = (
+            np.clip(_WIDTH_SHARE * width, _ROUNDING_SHARE * abs(plain), _VALUE_SHARE * abs(plain)) + self._negligible
+        )
         tolerances[1:] += rounding_share(np.float32) * self._condition.setup.finite_maximum, risk_error
         if planned.bound.is_claim:  # its units are its own, and a value near 0 is a difference of larger numbers
-            loss_max, tolerances = np.inf, _OF_VALUE * abs(plain[np.isfinite(plain)]).max(initial=0) + np.zeros(3)
+            loss_max = np.inf
+            tolerances = _VALUE_SHARE * abs(plain[np.isfinite(plain)]).max(initial=0) + np.zeros(3)
         # A bound that reads the record itself may do anything with it, so there is no telling what chance allows.
         is_lenient = allows_chance and not planned.bound.sees_trial
         chance = self._chance(column, plain, risk_error) if is_lenient else np.zeros(3)
 
-        def finding(quantity: str, *numbers: float) -> Finding:
+        def finding(quantity: str, *numbers: Numeric) -> Finding:
             return Finding(self._host.trial, planned.name, quantity, *map(float, numbers))
 
         findings = list(map(finding, Judgement._fields[:3], engine[:3], plain, tolerances + chance))
@@ -114,7 +118,7 @@ class Comparison:
             moved = max(
                 self._margins_of_nudged(column), key=lambda other: np.nan_to_num(abs(other - plain_margin), nan=np.inf)
             )
-            findings.append(finding("digits", moved, plain_margin, _OF_WIDTH_BY_NUDGES * width))
+            findings.append(finding("digits", moved, plain_margin, _NUDGED_WIDTH_SHARE * width))
         return findings
 
     def on_rounded_record(self) -> "Comparison":
@@ -124,22 +128,23 @@ class Comparison:
         )
         return Comparison(self._condition, self._host, record, self._model, self._kind)
 
-    def compare_fit(self, fitted: Array, *, allows_chance: bool = False) -> list[Finding]:
+    def compare_fit(self, fitted: np.ndarray, *, allows_chance: bool = False) -> list[Finding]:
         """Compare the squared error of the engine's least squares with the least that float32 coefficients reach."""
-        model, exact = self._condition.setup.model.plugin, self._host.fit(self._record)
+        model = self._condition.setup.model.plugin
+        exact = self._host.fit(self._record)
 
-        def errors(weights: Array, record: Record = self._record) -> Array:
-            return squared_lengths(record.y - model.predict(weights.astype(float), record.x))
+        def errors(weights: np.ndarray, record: Record = self._record) -> np.ndarray:
+            return np.asarray(squared_lengths(record.y - model.predict(weights.astype(float), record.x)))
 
         # The worse of the exact solution and its rounding: the engine cannot be asked to beat either.
         best = max(exact, exact.astype(np.float32), key=lambda weights: errors(weights).mean())
         engine_errors, best_errors = errors(fitted), errors(best)
-        tolerance = _OF_VALUE * best_errors.mean() + _NOISELESS * self._variance
+        tolerance = _VALUE_SHARE * best_errors.mean() + _NOISELESS * self._variance
         if allows_chance:  # on another course, a record has another best fit
             rounded_excess = errors(fitted, self._rounded_record) - errors(best, self._rounded_record)
             tolerance += (
                 _CHANCE_ERRORS
-                * np.linalg.norm(_stretch_sums(engine_errors - best_errors - rounded_excess, STRETCHES))
+                * np.linalg.norm(_piece_sums(engine_errors - best_errors - rounded_excess, PIECES))
                 / len(engine_errors)
             )
         return [
@@ -159,11 +164,14 @@ class Comparison:
         In a chaotic system it does not, although whole records drift apart. The result is empty if steps cannot be
         compared.
         """
-        if (rounding := self._host.rounding_of_steps()) is None:
+        rounding = self._host.rounding_of_steps()
+        if rounding is None:
             return []
         error = self._host.squared_errors(self._model.params, self._record).mean()
-        tolerance = _OF_VALUE * error + _NOISELESS * self._variance
-        return [Finding(self._host.trial, None, "step", error + squared_lengths(rounding.T).mean(), error, tolerance)]
+        tolerance = _VALUE_SHARE * error + _NOISELESS * self._variance
+        return [
+            Finding(self._host.trial, None, "step", error + float(squared_lengths(rounding.T).mean()), error, tolerance)
+        ]
 
     def compare_records(self, others: Iterable[Host]) -> Finding:
         """Test whether simulating in float32 shifts the mean loss, over this trial's record and those of `others`."""
@@ -171,15 +179,18 @@ class Comparison:
         for host in others:
             rounded, precise = host.simulate(is_float64=False), host.simulate()
             pairs.append((host.losses(self._model, rounded), host.losses(self._model, precise)))
-        sums = np.hstack([_stretch_sums(np.array(pair), STRETCHES // len(pairs)) for pair in pairs])
+        sums = np.hstack([_piece_sums(np.array(pair), PIECES // len(pairs)) for pair in pairs])
         rounded, precise = sums[:, np.isfinite(sums).all(0)] / (len(pairs) * len(self._losses))
-        tolerance = max(_BIAS_ERRORS * np.linalg.norm(rounded - precise), _OF_VALUE * precise.sum()) + self._negligible
+        tolerance = (
+            max(_BIAS_ERRORS * np.linalg.norm(rounded - precise), _VALUE_SHARE * precise.sum()) + self._negligible
+        )
         return Finding(self._host.trial, None, "record", rounded.sum(), precise.sum(), tolerance)
 
     @cached_property
     def _lacks_digits(self) -> bool:
         """Whether y's last digit is near a linear fit's error, so that even this record may have lost its noise."""
-        x, y = self._record.x[:, -_LAST_POINTS:], self._record.y[..., -_LAST_POINTS:]
+        x = self._record.x[:, -_LAST_POINTS:]
+        y = np.asarray(self._record.y[..., -_LAST_POINTS:])
         if not self._record.is_finite():
             return False
         regressors = np.vstack([x, np.ones(x.shape[1])])
@@ -188,7 +199,8 @@ class Comparison:
 
     def _margins_of_nudged(self, column: int) -> Iterator[float]:
         """Yield the true risk less the bound, on copies of the record whose last digits are changed at random."""
-        planned, rng = self._condition.bounds[column], np.random.default_rng(0)
+        planned = self._condition.bounds[column]
+        rng = np.random.default_rng(0)
 
         def nudged(values: Array) -> Array:
             is_round = np.frexp(values)[0] * 2**12 % 1 == 0  # counts and levels have lost nothing
@@ -197,7 +209,7 @@ class Comparison:
         for _ in range(_NUDGES):
             record = Record(nudged(self._record.x), nudged(self._record.y))
             losses = self._host.losses(self._model, record)
-            _, upper, claimed = ends_of(planned, self._condition, losses, self._seen._replace(record=record))
+            _, upper, claimed = ends_of(planned, self._condition, losses, self._data._replace(record=record))
             yield self._risks[0][0, column] + claimed - upper
 
     @cached_property
@@ -227,10 +239,10 @@ class Comparison:
         return have_parted(self._rounded_record, self._record)
 
     @cached_property
-    def _rounded_losses(self) -> Array:
+    def _rounded_losses(self) -> np.ndarray:
         return self._host.losses(self._model, self._rounded_record)
 
-    def _chance(self, column: int, plain: Array, risk_error: float) -> Array:
+    def _chance(self, column: int, plain: np.ndarray, risk_error: Numeric) -> np.ndarray:
         """Return how far the empirical risk, the upper end and the true risk may move by chance, as shape (3,).
 
         Rounding can send a record on another course of the same law. Chaos does that to the whole record, and a
@@ -240,21 +252,19 @@ class Comparison:
         condition, planned = self._condition, self._condition.bounds[column]
         changes = np.nan_to_num(self._rounded_losses - self._losses)
 
-        def moved_by(times: slice, change: Array) -> Array:
+        def moved_by(times: slice, change: np.ndarray) -> np.ndarray:
             losses = self._losses.copy()
             losses[times] = np.clip(losses[times] + change, 0, condition.setup.loss.maximum)
-            return ends_of(planned, condition, losses, self._seen)[:2] - plain[:2]
+            return ends_of(planned, condition, losses, self._data)[:2] - plain[:2]
 
-        edges = np.linspace(0, len(changes), STRETCHES + 1).astype(int)
+        edges = np.linspace(0, len(changes), PIECES + 1).astype(int)
         moves = [moved_by(times, changes[times]) for times in map(slice, edges, edges[1:])]
         # The points of a spaced bound may have missed a rare change that the engine's met.
         moves += [moved_by(slice(1), sign * abs(changes).max()) for sign in (-1, 1)]
-        risk_scatter = 0.0
+        risk_scatter: Numeric = 0.0
         if isinstance(planned.target, RecordTarget):
-            rounded_risk = self._host.true_values([self._model.params], self._rounded_record, 0, self._kind)[0][
-                0, column
-            ]
-            scatter = [rounded_risk - plain[2], *_stretch_sums(changes, STRETCHES) / len(changes)]
+            rounded_risks, _ = self._host.true_values([self._model.params], self._rounded_record, 0, self._kind)
+            scatter = [rounded_risks[0, column] - plain[2], *_piece_sums(changes, PIECES) / len(changes)]
             risk_scatter = np.linalg.norm(scatter) + DECISIVE_ERRORS / _CHANCE_ERRORS * risk_error
         return _CHANCE_ERRORS * np.array([*np.linalg.norm(moves, axis=0), risk_scatter])
 
@@ -267,6 +277,6 @@ def _last_digit(values: Array) -> float:
     return float(np.finfo(np.float32 if (values == values.astype(np.float32)).all() else float).eps)
 
 
-def _stretch_sums(values: Array, stretches: int) -> Array:
-    """Split the last axis into this many nearly equal pieces, and return their sums, of shape (…, stretches)."""
-    return np.stack([part.sum(-1) for part in np.array_split(values, stretches, -1)], -1)
+def _piece_sums(values: np.ndarray, pieces: int) -> np.ndarray:
+    """Split the last axis into this many nearly equal pieces, and return their sums, of shape (…, pieces)."""
+    return np.stack([part.sum(-1) for part in np.array_split(values, pieces, -1)], -1)

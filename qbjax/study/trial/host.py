@@ -49,7 +49,7 @@ class Host:
         """Return the error that float32 makes in each of the record's first steps, or None if that is unknown."""
         return rounding_of_steps(self._setup, self.condition.seed, self.trial, self.condition.n)
 
-    def squared_errors(self, params: PyTree, record: Record) -> Array:
+    def squared_errors(self, params: PyTree, record: Record) -> np.ndarray:
         """Return the model's squared prediction error at each point, under its best mode there, of shape (n,)."""
         return np.asarray(self._programs.call(_squared_errors, self._setup, params, record))
 
@@ -72,7 +72,8 @@ class Host:
             return jax.tree.map(np.asarray, self._setup.quantize(map_floats(lambda leaf: leaf.astype(float), fitted)))
 
     def quantized_fit(self, record: Record) -> FittedModel:
-        return FittedModel(fitted := self.fit(record), self.quantize(fitted))
+        fitted = self.fit(record)
+        return FittedModel(fitted, self.quantize(fitted))
 
     def held_out_models(self, record: Record, whole: FittedModel) -> dict[str, FittedModel]:
         """Return the models that held-out bounds cover, by kind. `whole` is the fit to the whole record."""
@@ -86,7 +87,8 @@ class Host:
                 fitted = on_host().call(_refit, self._setup, box.centre, record)
             return jax.device_get(self._programs.call(in_box, self._setup, jax.device_get(fitted), box))
 
-        kinds, epsilon = [planned.bound.covers for planned in condition.bounds], condition.bounds[0].terms.epsilon
+        kinds = [planned.bound.covers for planned in condition.bounds]
+        epsilon = condition.bounds[0].terms.epsilon
         return held_out_models(kinds, self.quantized_fit(record.head(condition.training)), refitted, epsilon)
 
     def members(self) -> list[FittedModel]:
@@ -94,7 +96,7 @@ class Host:
         stack = list_members(self._setup, self.condition.shape)
         return [FittedModel(*[entry(stack, index)] * 2) for index in range(count_of(stack))]
 
-    def losses(self, model: FittedModel, record: Record) -> Array:
+    def losses(self, model: FittedModel, record: Record) -> np.ndarray:
         """Return the losses that a bound sees for this model, in time order."""
         return np.asarray(self._programs.call(_losses, self._setup, model._replace(fitted=None), record))
 
@@ -109,7 +111,8 @@ class Host:
         for column, target in enumerate(targets):
             if isinstance(target, RecordTarget):
                 estimates = [
-                    self._programs.call(_along, self._setup, params, *arguments, target=target) for params in models
+                    self._programs.call(_true_value_along, self._setup, params, *arguments, target=target)
+                    for params in models
                 ]
                 values[:, column], errors[:, column] = np.array(estimates).T
         return values, errors
@@ -132,7 +135,7 @@ def _losses(setup: Setup, model: FittedModel, record: Record) -> Array:
     return model.losses(setup, record)
 
 
-def _along(
+def _true_value_along(
     setup: Setup, params: PyTree, record: Record, seed: Array, trial: Array, enlargements: Array, target: RecordTarget
 ) -> Estimate:
     return target.along(setup, params, record, stream_key(seed, Stream.REDRAW, trial), enlargements)

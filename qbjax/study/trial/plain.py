@@ -36,7 +36,7 @@ def plain_trial(host: Host) -> tuple[Record, TrialRow]:
         held_out = host.held_out_models(record, whole)
         models = {kind: [model] for kind, model in ({WHOLE: whole} | held_out).items()}
 
-    losses = {kind: [host.losses(model, record) for model in of_kind] for kind, of_kind in models.items()}
+    losses = {kind: [host.losses(model, record) for model in kind_models] for kind, kind_models in models.items()}
 
     def measure(planned: PlannedBound, model: FittedModel, losses: Array) -> list[Numeric]:
         """Return the empirical risk, the upper end, a claim's value and the status, for one bound and one model."""
@@ -55,8 +55,8 @@ def plain_trial(host: Host) -> tuple[Record, TrialRow]:
     def judged(enlargements: int) -> Judgement:
         """Judge every bound, against true values from a sample that is enlarged this many times."""
         values = [
-            host.true_values([model.params for model in of_kind], record, enlargements, kind)
-            for kind, of_kind in models.items()
+            host.true_values([model.params for model in kind_models], record, enlargements, kind)
+            for kind, kind_models in models.items()
         ]
         risk, error = np.sum(values, 0)
         loss_maxima = maxima([planned.target for planned in condition.bounds], condition.setup)
@@ -69,14 +69,15 @@ def _is_finite(values: PyTree) -> bool:
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values))
 
 
-def ends_of(planned: PlannedBound, condition: Condition, losses: Array, seen: TrialData) -> Array:
+def ends_of(planned: PlannedBound, condition: Condition, losses: Array, data: TrialData) -> np.ndarray:
     """Return, as shape (3,), the empirical risk on a bound's points, its upper end, and a claim's value or else 0.
 
-    `losses` are those of the whole record, and `seen` holds the record and the model.
+    `losses` are those of the whole record, and `data` holds the record and the model.
     """
-    terms, record = planned.terms, Record(seen.record.x, seen.record.y)
+    terms = planned.terms
+    record = Record(data.record.x, data.record.y)
     if planned.bound.points == "blocks":
-        used = planned.bound.selection(terms.n, terms.spacing)
+        used = planned.bound.selection(int(terms.n), int(terms.spacing))
         first_of_odd_blocks = entry(record, (..., slice(0, used.stop, 2 * terms.spacing)))
         terms = terms._replace(regressor_energy=condition.setup.squared_norms(first_of_odd_blocks).mean())
-    return planned.adapter.in_float64(condition.setup, losses, terms, seen._replace(record=record))
+    return planned.adapter.in_float64(condition.setup, losses, terms, data._replace(record=record))

@@ -141,7 +141,7 @@ def judge(
     return Judgement(*xp.broadcast_arrays(*numbers, outcome.astype(np.int8), code.astype(np.int8)))
 
 
-def settle(first: Judgement, again: Callable[[Array, int], Judgement]) -> Judgement:
+def settle(first: Judgement, again: Callable[[np.ndarray, int], Judgement]) -> Judgement:
     """Judge the undecided cells of a (trials, bounds) table again, with ever more precise true risks.
 
     `again(is_open, enlargements)` gets the mask of the undecided cells, and returns a row for each trial that has one.
@@ -149,7 +149,7 @@ def settle(first: Judgement, again: Callable[[Array, int], Judgement]) -> Judgem
     """
     settled = Judgement(*map(np.array, first))
     for enlargements in range(1, MOST_ENLARGEMENTS + 1):
-        is_open = settled.outcome == UNDECIDED
+        is_open = np.equal(settled.outcome, UNDECIDED)
         if is_open.any():
             for old, new in zip(settled, again(is_open, enlargements), strict=True):
                 old[is_open] = new[is_open[is_open.any(1)]]
@@ -170,7 +170,8 @@ def needed_share(empirical: Array, upper: Array, risk: Array) -> Array:
 
     Above 1 the bound is violated. With no positive width, it is ∞ if the risk exceeds the bound, and otherwise 0.
     """
-    xp, width = namespace(empirical, upper, risk), upper - empirical
+    xp = namespace(empirical, upper, risk)
+    width = upper - empirical
     without_width = xp.where(risk > upper, xp.inf, 0.0)
     return xp.where(width > 0, (risk - empirical) / xp.where(width > 0, width, 1), without_width)
 
@@ -182,7 +183,8 @@ def neediest(models: Judgement) -> Array:
 
 def worst(models: Judgement) -> Judgement:
     """Reduce over the models on the first axis, to the gravest outcome and status, and the `neediest` numbers."""
-    xp, index = namespace(models.upper), neediest(models)[None]
+    xp = namespace(models.upper)
+    index = neediest(models)[None]
     picked = Judgement(*(xp.take_along_axis(values, index, 0)[0] for values in models))
     return picked._replace(outcome=models.outcome.max(0), status=models.status.max(0))
 
