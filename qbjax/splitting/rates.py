@@ -1,7 +1,7 @@
 """From a descent and the ordinary trials before it to a row: a rate, its limits, a verdict, a curve and notes."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -45,7 +45,7 @@ class Rate:
         """Return the limits that the ordinary trials give alone: Clopper and Pearson's, which are proved."""
         if not (trials := counted["trials"]):
             return cls(counted)
-        uncovered = counted["violations"] + counted["undecided"] + counted["failed"]
+        uncovered = _uncovered(counted)
         low, high = clopper_pearson(counted["violations"], trials, TAIL)[0], clopper_pearson(uncovered, trials, TAIL)[1]
         return cls(counted, log_low=math.log(low) if low else -math.inf, log_high=math.log(high), trials=trials)
 
@@ -105,12 +105,22 @@ def measured_rate(counted: dict[str, Any], descent: Descent, tally: Tally, confi
         rate.notes.append(_on_scatter(name, descent))
         return rate
 
-    highs = [rate.log_high, limits.estimated_upper_limit(tally.uncovered, descent.least_variance, TAIL)]
-    # Unless a trial below the last level went uncovered, that level's chance is a limit too.
-    if descent.levels and descent.levels[-1].score < 1 and limits.deviation(tally.uncovered) > 1:
+    log_high = limits.estimated_upper_limit(tally.uncovered, descent.least_variance, TAIL)
+    # Where few particles or none went uncovered, the last level's chance is added to theirs, which steadies the limit.
+    if descent.levels and descent.levels[-1].score < 1:
         level = descent.levels[-1]
-        highs[1] = level._replace(log_chances=np.logaddexp(level.log_chances, tally.uncovered)).log_high
-    rate.log_high = min(highs)
+        with_level = level._replace(log_chances=np.logaddexp(level.log_chances, tally.uncovered))
+        log_high = min(log_high, with_level.log_high)
+    if math.exp(log_high) < clopper_pearson(_uncovered(counted), counted["trials"], TAIL)[0]:
+        rate = replace(Rate.from_counts(counted), trials=rate.trials, is_complete=rate.is_complete)
+        rate.notes.append(
+            f"Splitting missed a way in which {name} fails: the ordinary trials met it, far more often than the "
+            "steered ones allow. The limits are those of the ordinary trials."
+        )
+        return rate
+    # By chance the ordinary trials' limit may lie below the estimate itself, and is then no use.
+    is_contradicted = rate.log_high < limits.log_mean(tally.uncovered)
+    rate.log_high = log_high if is_contradicted else min(rate.log_high, log_high)
 
     if rate.violation:
         # The proof needs an ending that the pilot chose, and so one that is independent of the runs.
@@ -192,6 +202,10 @@ def _on_limits(name: str, descent: Descent, tally: Tally, rate: Rate) -> list[st
     if rate.violation and rate.log_rate == -math.inf:
         notes.append(f"{name} was violated, but by too few particles to estimate a rate.")
     return notes
+
+
+def _uncovered(counted: dict[str, Any]) -> int:
+    return counted["violations"] + counted["undecided"] + counted["failed"]
 
 
 def _log10(log_rate: float) -> float | None:

@@ -28,7 +28,7 @@ from qbjax.study.trial.verdict import DECISIVE_ERRORS, VIOLATED
 
 MOST_CONFIRMED = 3
 """How many particles are done again. Most must agree: an iterative fit may turn a last bit into another model."""
-_OF_SCORE, _OF_WIDTH = 0.01, 1e-4
+_SCORE_SHARE, _WIDTH_SHARE = 0.01, 1e-4
 """A score may differ between the precisions by the first of these shares of itself, plus the second."""
 
 
@@ -77,7 +77,7 @@ def confirm(scorer: Scorer, particles: list[np.ndarray]) -> Confirmation:
         # A close call may have taken a larger sample in one precision than in the other.
         width = abs(float(engine.upper[place]) - float(engine.empirical[place])) or 1
         error = DECISIVE_ERRORS * abs(engine.risk_error[place] - row.judgement.risk_error[0]) / width
-        is_close = np.isclose(plain_score, score, _OF_SCORE, _OF_WIDTH + np.nan_to_num(error))
+        is_close = np.isclose(plain_score, score, _SCORE_SHARE, _WIDTH_SHARE + np.nan_to_num(error))
         if not is_close or (engine.outcome[place] == VIOLATED and not is_violated):
             disagreements.append((float(score), float(plain_score)))
         elif is_violated:

@@ -1,5 +1,7 @@
 """Events whose chance is known exactly, each as a study of one claim, with the log₁₀ of that chance."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
@@ -44,12 +46,36 @@ def _rarely_high(transition, most, n):
     return {"n": n, "system": system, "bounds": [Claim(count)]}, np.log10(law.sum())
 
 
+class Flipping:
+    """The sticky chain, written so that one step's noise turns over all the states that follow."""
+
+    burn_in = 0
+
+    def __init__(self, flip):
+        self.flip = flip
+
+    def initial(self, key):
+        return jax.random.bernoulli(key).astype(float)
+
+    def noise(self, key, steps):
+        return jax.random.uniform(key, (steps,))
+
+    def step(self, state, noise):
+        following = jnp.where(noise < self.flip, 1 - state, state)
+        return following, (jnp.ones(1), following)
+
+
 def few_heads(most, n=1000, bias=0.05):
     return _rarely_high([[1 - bias, bias]] * 2, most, n)
 
 
 def sticky_chain(most, n=2000, flip=0.01):
     return _rarely_high([[1 - flip, flip], [flip, 1 - flip]], most, n)
+
+
+def flipping_chain(most, n=2000, flip=0.01):
+    study, exact = sticky_chain(most, n, flip)
+    return study | {"system": Flipping(flip)}, exact
 
 
 CASES = {
@@ -63,4 +89,6 @@ CASES = {
     "coins-0": few_heads(0),
     "sticky-200": sticky_chain(200),
     "sticky-40": sticky_chain(40),
+    "flipping-200": flipping_chain(200),
+    "flipping-40": flipping_chain(40),
 }

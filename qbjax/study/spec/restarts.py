@@ -55,7 +55,7 @@ _SIDE_BY_SIDE = 256
 _MEASURED = Cache(most=4096)
 
 
-class Measurement(NamedTuple):
+class MeasuredSpacing(NamedTuple):
     """The result of running the coupling at one spacing, on so many records."""
 
     spacing: int
@@ -94,7 +94,7 @@ class Restarts:
             return Spacing(requested, 0.0, self._first_affordable(bound, above=requested).steps)
         return self._first_affordable(bound, above=0)
 
-    def measure(self, spacing: int, most_cost: float) -> Measurement:
+    def measure(self, spacing: int, most_cost: float) -> MeasuredSpacing:
         """Measure the cost η at this spacing, giving up once it reaches `most_cost`. The result is cached."""
         if (steps := self._steps(spacing)) > MOST_STEPS:
             raise InputError(
@@ -165,7 +165,7 @@ class Restarts:
         """Return the simulator steps that measuring this spacing takes: three trajectories, and the burn-ins."""
         return float(self._records * self.n * (3 + self.setup.system.burn_in / spacing))
 
-    def _run_coupling(self, spacing: int, most_cost: float) -> Measurement:
+    def _run_coupling(self, spacing: int, most_cost: float) -> MeasuredSpacing:
         """Run the coupling on groups of records in threads, and count the failures after each span of blocks."""
         if noise_has_memory(self.setup):
             raise InputError(f"the mixing of {self.setup.system.name} cannot be measured: its {NOISE_HAS_MEMORY}")
@@ -177,7 +177,7 @@ class Restarts:
         host = on_host(is_float64=self.setup.is_float64)
         couplings = [host.call(_begin, self.setup, group) for group in groups]
 
-        def advance(span: Array, group: Array, coupling: _Coupling) -> _Coupling:
+        def advance(span: Array, group: Array, coupling: _CoupledRuns) -> _CoupledRuns:
             return jax.block_until_ready(host.call(_advance, self.setup, group, coupling, span))
 
         first_block = 0
@@ -193,11 +193,11 @@ class Restarts:
                 if failures < records:
                     cost = float(betaincinv(failures + 1, records - failures, 1 - self._error_chance))
                 if cost >= most_cost:
-                    return Measurement(spacing, records, None, 1.0)
-        return Measurement(spacing, records, failures, cost)
+                    return MeasuredSpacing(spacing, records, None, 1.0)
+        return MeasuredSpacing(spacing, records, failures, cost)
 
 
-class _Coupling(NamedTuple):
+class _CoupledRuns(NamedTuple):
     """The state of the coupling for a group of records."""
 
     states: PyTree
@@ -206,13 +206,13 @@ class _Coupling(NamedTuple):
     """Whether a compared copy's pair has differed from the record's, of shape (records,)."""
 
 
-def _begin(setup: Setup, records: Array) -> _Coupling:
+def _begin(setup: Setup, records: Array) -> _CoupledRuns:
     """Return the coupling at time 0 for the records of these numbers, with both copies equal to the record."""
     states = _burnt_in(setup.stepped, records, 0)
-    return _Coupling(jax.tree.map(lambda leaf: jnp.stack([leaf] * 3), states), jnp.zeros(len(records), bool))
+    return _CoupledRuns(jax.tree.map(lambda leaf: jnp.stack([leaf] * 3), states), jnp.zeros(len(records), bool))
 
 
-def _advance(setup: Setup, records: Array, coupling: _Coupling, span: Array) -> _Coupling:
+def _advance(setup: Setup, records: Array, coupling: _CoupledRuns, span: Array) -> _CoupledRuns:
     """Step the coupling through some blocks of noise. `span` is (first block, end block, spacing a, record length).
 
     Copy j starts at time (j − 1)a + 1, and is compared with the record from ja to (j + 1)a − 1. Comparing at all those
@@ -233,7 +233,7 @@ def _advance(setup: Setup, records: Array, coupling: _Coupling, span: Array) -> 
     def keep(states: PyTree, time: Array) -> PyTree:
         return states
 
-    def coupled_step(coupling: _Coupling, noise_and_time: PyTree) -> tuple[_Coupling, None]:
+    def coupled_step(coupling: _CoupledRuns, noise_and_time: PyTree) -> tuple[_CoupledRuns, None]:
         noise, time = noise_and_time
         is_in_record = time < n  # the last block may run past the record's end
         must_restart = is_in_record & (time > 0) & ((time - 1) % spacing == 0)
@@ -242,9 +242,9 @@ def _advance(setup: Setup, records: Array, coupling: _Coupling, span: Array) -> 
         # Without this barrier XLA may take the step twice: once for the states, and once for the comparison.
         states, (x, y, _) = materialize(step(states, noise))
         x_differs, y_differs = ((part[0] != part[1]).reshape(len(records), -1).any(1) for part in (x, y))
-        return _Coupling(states, coupling.has_failed | (is_in_record & (x_differs | y_differs))), None
+        return _CoupledRuns(states, coupling.has_failed | (is_in_record & (x_differs | y_differs))), None
 
-    def run_block(block: Array, coupling: _Coupling) -> _Coupling:
+    def run_block(block: Array, coupling: _CoupledRuns) -> _CoupledRuns:
         times = block * BLOCK + jnp.arange(BLOCK, dtype=jnp.int32)
         return states_after(coupled_step, coupling, (system.block_of_each(noise_keys, block), times))
 
