@@ -7,7 +7,7 @@ DEVICE ?=
 BIN := $(VENV)/bin
 
 .PHONY: test test-ci test-long test-all lint reproduce-figures benchmark check-device compile-devices verdicts \
-	planted-faults certify-coverage cortex-m0 docs
+	planted-faults certify-coverage tail-coverage cortex-m0 docs
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -q -m "not slow and not long"
@@ -51,6 +51,9 @@ verdicts: $(VENV)/.base
 
 certify-coverage: $(VENV)/.base
 	$(BIN)/python -m experiments.certify_coverage
+
+tail-coverage: $(VENV)/.base
+	$(BIN)/python -m experiments.tail_coverage
 
 # Needs qemu-system-arm. To run a model of your own, give CERT=model.json RECORD=log.csv.
 cortex-m0: $(VENV)/.dev

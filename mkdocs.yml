@@ -45,6 +45,7 @@ nav:
   - How-to:
       - plugins.md
       - claims.md
+      - tail.md
       - falsify.md
       - reports.md
       - records.md

@@ -98,7 +98,10 @@ def disagreements(result):
 
 
 def trajectories(system, count, n, stepping=None, warm_up=None):
-    """The engine's records of seed 1: x of shape (count, d, n) and y of shape (count, n), in time order."""
+    """The engine's records of seed 1: x of shape (count, d, n) and y of shape (count, n), in time order.
+
+    A record whose lanes did not join is all NaN.
+    """
     setup, d, _ = setup_to_simulate(system, Study(n=n))
     if adapt_system(system).is_affine:
         setup = replace(setup, system=replace(setup.system, is_affine=True))
@@ -107,10 +110,12 @@ def trajectories(system, count, n, stepping=None, warm_up=None):
 
     def make(setup, warm_up):
         keys = stream_keys(seed_words(1), Stream.RECORD, jnp.arange(count))
-        return whole_records(Simulator(setup.system, stepping, warm_up), keys, n)[0]
+        return whole_records(Simulator(setup.system, stepping, warm_up), keys, n)
 
-    records = on_host().call(make, setup, warm_up)
-    return np.asarray(records.x, float), np.asarray(records.y, float)
+    records, is_joined = on_host().call(make, setup, warm_up)
+    x, y = np.array(records.x, float), np.array(records.y, float)
+    x[~np.asarray(is_joined)] = y[~np.asarray(is_joined)] = np.nan
+    return x, y
 
 
 def clipped_loss(y, prediction):

@@ -11,6 +11,7 @@ SCRIPTS = (
     "falsify",
     "systems",
     "controls",
+    "tail",
     "every_bound",
     "coverage",
     "calibration",

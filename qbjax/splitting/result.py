@@ -13,6 +13,8 @@ from qbjax.text import aligned, printable
 if TYPE_CHECKING:
     from qbjax.study.replay import Trial
 
+_LOGS = ("log10_rate", "log10_low", "log10_high")
+
 
 @dataclass(frozen=True, repr=False)
 class Tail:
@@ -66,7 +68,7 @@ class Tail:
         labels = [label for label, condition in pairs for _ in condition["bounds"]]
         lines = [["condition", "bound", "δ", "rate", "95% interval", "verdict", "furthest share", "trials"]]
         for label, row in zip(labels, self._rows, strict=True):
-            rate, low, high = (None if row[key] is None else f"10^{row[key]:.2f}" for key in _LOGS)
+            rate, low, high = (_as_power(row[key]) for key in _LOGS)
             rate = rate or (f"< {high}" if row["log10_high"] and not row["reached"] else None)
             share = row["curve"][-1][0] if row["curve"] else None
             values = names[row["bound"]], row["delta"], rate, high and f"[{low or 0}, {high}]", row["verdict"]
@@ -77,4 +79,5 @@ class Tail:
         return "\n".join([self.table(), *(f"note: {printable(note)}" for note in self.notes())])
 
 
-_LOGS = ("log10_rate", "log10_low", "log10_high")
+def _as_power(log10: float | None) -> str | None:
+    return None if log10 is None else f"10^{log10:.2f}" if log10 else "1"

@@ -104,7 +104,7 @@ def _require_steerable(study: Study, plugins: Plugins) -> None:
         system = adapt_system(system_of(study, plugins, index))
         if not system.has_states:
             raise InputError(
-                f"tail cannot steer {system.name}: a simulator that is a function draws its own noise, so no part of "
+                "tail cannot steer a simulator that is a function: it draws its own noise, so no part of "
                 "that can be drawn again. Write it as a class with initial, noise and step, in JAX"
             )
 

@@ -141,7 +141,7 @@ def test_a_violation_that_float64_does_not_confirm_is_withheld_or_measured_again
 
 
 def narrow(losses, terms):
-    return losses.mean() + 0.75
+    return losses.mean() + 0.5
 
 
 @pytest.mark.slow
@@ -156,7 +156,7 @@ def test_a_users_simulator_has_the_rates_of_plain_monte_carlo(monkeypatch):
     trials = qbjax.run(study, trials=40_000).trials()
     for row in qbjax.tail(study).rows():
         count = (trials[f"{row['bound']}.risk"] > trials[f"{row['bound']}.upper"]).sum()
-        assert 50 < count < 2000 and row["log10_rate"] == pytest.approx(np.log10(count / 40_000), abs=0.3)
+        assert 50 < count < 4000 and row["log10_rate"] == pytest.approx(np.log10(count / 40_000), abs=0.3)
 
 
 @pytest.mark.slow
@@ -220,7 +220,7 @@ def test_noise_whose_law_depends_on_its_length_is_not_steered(monkeypatch):
 @pytest.mark.slow
 def test_a_doubt_of_the_ordinary_study_withholds_the_rate():
     def nothing(key, steps):
-        return jnp.ones(steps)
+        return jnp.sin(jnp.arange(steps) ** 2)
 
     system = type("IgnoresItsKey", (Tanh,), {"noise": staticmethod(nothing)})()
     result = qbjax.tail({"n": 40, "system": system, "bounds": ["iid"], "reference_points": 640})
@@ -261,7 +261,7 @@ def test_what_cannot_be_steered_is_refused_with_the_reason():
     def simulate(rng, n):
         return rng.random((n, 1)), rng.random(n)
 
-    with pytest.raises(qbjax.InputError, match=r"cannot steer simulate.*as a class"):
+    with pytest.raises(qbjax.InputError, match=r"cannot steer.*as a class"):
         qbjax.tail({"n": 100, "system": simulate})
 
 

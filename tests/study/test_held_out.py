@@ -105,7 +105,9 @@ def test_holdout_with_measured_mixing_equals_the_plain_trial():
 @pytest.mark.slow
 def test_refit_and_gap_on_vectors_equal_the_plain_trial():
     system = {"kind": "var", "matrix": [[0.5, 0.2], [-0.1, 0.7]]}
-    assert_engine_equals_plain({"n": 2003, "system": system, "model": {"intercept": True}, "bounds": ["refit", "gap"]})
+    # In a float format, the last bit of the box's centre decides whether its edge can be reached, or only half of it.
+    study = {"n": 2003, "system": system, "quantizer": {"kind": "fixed", "bits": 12, "range": 2}}
+    assert_engine_equals_plain(study | {"model": {"intercept": True}, "bounds": ["refit", "gap"]})
 
 
 @pytest.mark.slow
