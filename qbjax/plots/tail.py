@@ -37,7 +37,7 @@ def tail_figure(result: Tail, *, width: Width = "column") -> Figure:
     manifest, inches, rows = result.manifest, inches_of(width), iter(result.rows())
     panels = [list(islice(rows, len(condition["bounds"]))) for condition in manifest["conditions"][:_MOST_PANELS]]
     shades, labels = colours(built_in_kinds(manifest)), bound_labels(manifest)
-    columns, legend_columns = (1, 3) if inches < NARROW else (min(2, len(panels)), 7)
+    columns, legend_columns = (1, 3) if inches < NARROW else (min(2, len(panels)), 4)
     lines = -(-len(panels) // columns)
 
     height = lines * (2.4 if inches < NARROW or columns > 1 else 3.4) + 0.2 * -(-len(labels) // legend_columns)
