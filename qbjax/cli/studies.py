@@ -130,7 +130,8 @@ def replay(
         elif violation is not None and (trial, seed, condition) == (None, None, 0):
             replayed = qbjax.replay_violation(source, violation)
         else:
-            raise InputError("give --trial, or else --violation, whose file holds its own seed and condition")
+            too_much = "a violation's file says which trial it is, so leave out --trial, --seed and --condition"
+            raise InputError(too_much if violation else "give --trial, or else --violation")
     if out:
         _write_csv(replayed.record, out, source)
     if as_json:

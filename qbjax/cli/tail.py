@@ -46,5 +46,6 @@ def tail(
     if out:
         figure = qbjax.plots.tail_figure(result, width=parsed_width)
         names = ["tail.json", *(qbjax.plots.save_figure(figure, out / f"tail.{kind}").name for kind in ("pdf", "svg"))]
-        names += [row["violation"] for row in result.rows() if row["violation"]]
+        saved = [Path(row["violation"]) for row in result.rows() if row["violation"]]
+        names += [str(path.with_suffix(suffix)) for path in saved for suffix in (".npz", ".csv")]
         tell(f"wrote {', '.join(names)} in {out}")

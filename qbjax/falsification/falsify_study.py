@@ -41,7 +41,7 @@ def falsify_study(study: Study, name: str, budget: Budget, folder: Path | None) 
 
     by_bound: dict[str, list[Visit]] = {}
     for visit in sorted(search.visits, key=lambda visit: visit.severity, reverse=True):
-        if visit.is_judged or visit.nan_trials:
+        if visit.is_judged or visit.nan_bound_trials:
             by_bound.setdefault(visit.row["bound"], []).append(visit)
     if not by_bound:
         raise InputError(" ".join(["no point of [search] gave a trial that could be judged.", *_notes(search, [])]))
@@ -50,7 +50,7 @@ def falsify_study(study: Study, name: str, budget: Budget, folder: Path | None) 
     outcomes = [outcome for outcome, _ in judged]
 
     worst, reported = max(judged, key=lambda pair: (bool(pair[0].counterexample), pair[0].worst_ratio))
-    failing = max(search.visits, key=lambda visit: len(visit.nan_trials))
+    with_nan_bound = max(search.visits, key=lambda visit: len(visit.nan_bound_trials))
     if export:
         export.write(stated_values(reported.study), [(worst.counterexample or worst.worst).description])
     return Falsification(
@@ -60,7 +60,7 @@ def falsify_study(study: Study, name: str, budget: Budget, folder: Path | None) 
         counterexample=worst.counterexample,
         closest=None if worst.counterexample else worst.worst,
         needed_share=None if worst.counterexample else _largest(family.needed_share for family in outcomes),
-        failure=_failure(failing) if failing.nan_trials else None,
+        failure=_failure(with_nan_bound) if with_nan_bound.nan_bound_trials else None,
         notes=list(dict.fromkeys([*search.notes, *_notes(search, outcomes)])),
         points=[{key: visit.row[key] for key in _COUNTS + _MEASURES} for visit in search.visits if visit.is_judged],
         ranges=search.region.ranges,
@@ -75,17 +75,17 @@ def _judge_bound(search: RegionSearch, visits: list[Visit], tail: float) -> tupl
     no number more often than δ.
     """
     reported = search.confirm(visits[0])
-    failing = max(visits, key=lambda visit: len(visit.nan_trials))
+    with_nan_bound = max(visits, key=lambda visit: len(visit.nan_bound_trials))
     row = reported.row
     worst = _case(row)
     counterexample = None
     # The row's verdict is checked too, since it is not `violated` where the study has a reason to withhold it.
     if row["verdict"] == "violated" and _exceeds_delta(row["violations"], row, tail):
         counterexample = worst
-    elif _exceeds_delta(len(failing.nan_trials), failing.row, tail / len(visits)):
-        reported = failing
-        problem = _failure(failing)["problem"]
-        counterexample = replace(_case(failing.row), description=problem, rate=None, ci_low=None, ci_high=None)
+    elif _exceeds_delta(len(with_nan_bound.nan_bound_trials), with_nan_bound.row, tail / len(visits)):
+        reported = with_nan_bound
+        problem = _failure(with_nan_bound)["problem"]
+        counterexample = replace(_case(with_nan_bound.row), description=problem, rate=None, ci_low=None, ci_high=None)
     outcome = FamilyOutcome(
         name=row["bound"],
         independent=None,
@@ -125,7 +125,7 @@ def _case(row: SummaryRow) -> Case:
 
 def _failure(visit: Visit) -> dict[str, Any]:
     """Return the `failure` of a `Falsification`, for a visit in which the bound gave no number."""
-    row, trials = visit.row, visit.nan_trials
+    row, trials = visit.row, visit.nan_bound_trials
     problem = (
         f"With {condition_label(row['condition'])}, `{row['bound']}` returns NaN or −∞ on {len(trials):,} of "
         f"{row['trials']:,} sound records, the first being that of trial {trials[0]}."
@@ -174,11 +174,12 @@ def _notes(search: RegionSearch, outcomes: list[FamilyOutcome]) -> Iterator[str]
     for name in dict.fromkeys(row["bound"] for row in search.inadmissible):
         bound_rows = [row for row in search.inadmissible if row["bound"] == name]
         yield f"{where(bound_rows)}, `{name}` was not tried, since mixing leaves it no δ."
-    diverging = [visit.row for visit in search.visits if visit.row["failed"] > len(visit.nan_trials)]
+    diverging = [visit.row for visit in search.visits if visit.row["failed"] > len(visit.nan_bound_trials)]
     if diverging:
         yield f"{where(diverging)}, trials met a value that is not finite. They test no bound."
-    failing = [visit for visit in search.visits if visit.nan_trials]
-    if failing:
-        yield f"{where([visit.row for visit in failing])}, `{failing[0].row['bound']}` gave no number on sound data."
+    with_nan_bound = [visit for visit in search.visits if visit.nan_bound_trials]
+    if with_nan_bound:
+        rows = [visit.row for visit in with_nan_bound]
+        yield f"{where(rows)}, `{rows[0]['bound']}` gave no number on sound data."
     if search.was_cut_short:
         yield search.budget.note_on_stopping("the region")

@@ -128,8 +128,9 @@ def probe_finite(
     # E loss² is at most the highest value times the risk, so from this risk up the bound's κ is true.
     least_risk = levels[-1] / setting.terms.kappa if "kappa" in under_test.bound.needs else 0
 
-    def probe(share: float) -> Attempt:
-        covered = largest_covered_risk(upper, empirical, share)
+    def probe(width_share: float) -> Attempt:
+        """Return the case on which the bound, narrowed to this share of its width, fails most often."""
+        covered = largest_covered_risk(upper, empirical, width_share)
         # The worst risk lies just above the bound on some sample.
         risks = np.clip(covered * (1 + 1e-9), np.maximum(empirical, least_risk * (1 + 1e-9)), levels[-1])
         laws = _likeliest_laws(levels, counts / points, risks)

@@ -44,7 +44,7 @@ class Visit(NamedTuple):
     """The study with its searched and swept values fixed at that point."""
     row: SummaryRow
     """The bound's row of the summary, with `n`, `loss_max` and the `share` of its width that the bound needed."""
-    nan_trials: list[int]
+    nan_bound_trials: list[int]
     """The trials in which the record was sound, and yet the bound was NaN or −∞."""
 
     @property
@@ -150,9 +150,9 @@ class RegionSearch:
             if row["verdict"] == "inadmissible":
                 self.inadmissible.append(row)
             elif row["trials"]:
-                nan_trials = _nan_trials(result, index, row["bound"]) if row["failed"] else []
+                nan_bound_trials = _nan_bound_trials(result, index, row["bound"]) if row["failed"] else []
                 label, _ = conditions[index]
-                self.visits.append(Visit(point, _fixed_at(study, label), row, nan_trials))
+                self.visits.append(Visit(point, _fixed_at(study, label), row, nan_bound_trials))
             else:
                 self.was_cut_short = True
 
@@ -187,7 +187,7 @@ def _largest_share(trials: pd.DataFrame, row: SummaryRow) -> float:
         return float(np.fmax.reduce(needed_share(*ends), initial=-math.inf))
 
 
-def _nan_trials(result: Result, condition: int, bound: str) -> list[int]:
+def _nan_bound_trials(result: Result, condition: int, bound: str) -> list[int]:
     """Return the trials whose empirical and true risks are finite, but whose bound is NaN or −∞."""
     trials = result.trials()
     is_sound = np.isfinite(trials[[f"{bound}.empirical", f"{bound}.risk"]]).all(axis=1)

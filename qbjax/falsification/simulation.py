@@ -60,8 +60,9 @@ class SimulatedProcess(Process):
             [simulate_batch(min(step, draws - start)) for start in range(0, draws, step)]
         )
 
-        def probe(share: float) -> Attempt:
-            violates = risks > largest_covered_risk(upper, empirical, share)
+        def probe(width_share: float) -> Attempt:
+            """Return the case on which the bound, narrowed to this share of its width, fails most often."""
+            violates = risks > largest_covered_risk(upper, empirical, width_share)
             return Attempt(self, setting, Chance(violates.mean(), draws))
 
         return probe
@@ -118,8 +119,9 @@ class CountableProcess(TwoValuedProcess):
         highs = np.flatnonzero(masses > _FOURIER_NOISE)
         upper = upper_by_count(under_test, self.values, highs, setting, rng)
 
-        def probe(share: float) -> Attempt:
-            violates = self.risk > largest_covered_risk(upper, self.mean_loss(highs / setting.points), share)
+        def probe(width_share: float) -> Attempt:
+            """Return the case on which the bound, narrowed to this share of its width, fails most often."""
+            violates = self.risk > largest_covered_risk(upper, self.mean_loss(highs / setting.points), width_share)
             return Attempt(self, setting, Chance(min(1.0, float(masses[highs][violates].sum())), is_exact=True))
 
         return probe

@@ -81,8 +81,9 @@ def probe_stopping(
     highs = np.arange(min(n, int(n * heads) + 1) + 1)
     upper = upper_by_count(under_test, values, highs, setting, rng)
 
-    def probe(share: float) -> Attempt:
-        covered_tosses = largest_covered_risk(upper, high * highs / n, share) * n / (high * heads)
+    def probe(width_share: float) -> Attempt:
+        """Return the case on which the bound, narrowed to this share of its width, fails most often."""
+        covered_tosses = largest_covered_risk(upper, high * highs / n, width_share) * n / (high * heads)
         stops = np.clip(covered_tosses, 0, n).astype(int) + 1
         last_reachable = np.flatnonzero(stops <= n).max(initial=-1)
         process = StoppingProcess(values, heads, tuple(stops[: last_reachable + 1].tolist()))

@@ -1,6 +1,8 @@
 """The figure of `tail`: the chance that a trial needs more than a given share of each bound's width."""
 
 from itertools import islice
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 from qbjax.errors import instance
 from qbjax.plots.panels import note_omissions
 from qbjax.plots.style import GREY, NARROW, Width, colours, house_style, inches_of, literal, wrapped
+from qbjax.splitting.folder import read_summary
 from qbjax.splitting.result import Tail
 from qbjax.study.results.labels import bound_labels, built_in_kinds, condition_labels
 
@@ -20,20 +23,21 @@ _FAR_FROM_VIOLATION = 0.1
 
 
 @house_style()
-def tail_figure(result: Tail, *, width: Width = "column") -> Figure:
+def tail_figure(result: Tail | str | PathLike[str], *, width: Width = "column") -> Figure:
     """Draw each bound's curve, with a panel for each of the first six conditions.
 
     A bound is violated to the right of the share 1, and its δ is the dashed line. So a curve that crosses 1 below that
     line holds. The rate at the crossing has its 95% interval, and a cross ends a curve whose runs came to disagree.
 
     Args:
-        result: what `qbjax.tail` returned.
+        result: what `qbjax.tail` returned, or the folder that it wrote to.
         width: "column" (84 mm), "page" (174 mm), or a number of millimetres.
 
     Returns:
         A matplotlib `Figure`, for `save_figure`.
     """
-    instance("result", result, Tail, "what qbjax.tail returns")
+    instance("result", result, Tail | str | PathLike, "what qbjax.tail returns, or its folder")
+    result = result if isinstance(result, Tail) else read_summary(Path(result))
     manifest, inches, rows = result.manifest, inches_of(width), iter(result.rows())
     panels = [list(islice(rows, len(condition["bounds"]))) for condition in manifest["conditions"][:_MOST_PANELS]]
     shades, labels = colours(built_in_kinds(manifest)), bound_labels(manifest)
@@ -82,9 +86,13 @@ def _draw_frame(ax: Axes, rows: list[dict[str, Any]]) -> None:
         ax.set_xlim(min(ends) / 30, 1.3 * max(1, *ends))
         ax.xaxis.set_major_locator(LogLocator(numticks=6))
         ax.xaxis.set_major_formatter("{x:g}")
-    ax.set_ylim(top=0)
+    else:  # a negative share, of a trial whose risk is under its empirical risk, is of little interest
+        ax.set_xlim(left=max(ax.get_xlim()[0], min(0, *ends) - 0.1 * max(1, *ends)))
+    ax.set_ylim(min(ax.get_ylim()[0], np.log10(delta) - 1), 0)
     ax.yaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(FuncFormatter(lambda power, _: f"$10^{{{power:g}}}$" if power else "1"))
     is_claim = all(row["target"] == "claim" for row in rows)
-    ax.set(xlabel="value / limit" if is_claim else "share of the bound's width", ylabel="chance of needing more")
+    ax.set(
+        xlabel="value / limit" if is_claim else "share of the bound's width", ylabel="chance that a trial needs more"
+    )
     ax.grid()

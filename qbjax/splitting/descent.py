@@ -23,6 +23,7 @@ _KEPT_MOVES, _MOST_MOVES = 0.9, 12
 """How many moves a particle of the pilot should keep at each level, on average, and how many it may try."""
 _MOST_STALLS = 16
 """How many rounds of moves may fail to lift any of the pilot's particles above the others."""
+_RECENT_LEVELS, _NEGLIGIBLE_RISE = 5, 1e-3
 _MOST_DEVIATION = 1.5
 """The widest scatter of the runs' log estimates that is trusted, or twice that of independent particles if more."""
 _DEEPER_FOR_A_VIOLATION = math.log(1e-4)
@@ -39,7 +40,7 @@ class Ending(Enum):
     """Half of the pilot's particles violate the bound, or fail."""
     DEEP_ENOUGH = auto()
     STALLED = auto()
-    """All of the pilot's particles have one score, and no move finds a higher one."""
+    """The score has met a ceiling: the levels have all but stopped rising, or no move finds a higher one."""
     SCATTERED = auto()
     """The runs disagree too widely on the chance of the last level, or have died out."""
 
@@ -203,12 +204,23 @@ class Descent:
         is_beyond = self._judgement.outcome >= VIOLATED
         if is_beyond[:SIZE].mean() >= 0.5:
             return Ending.REACHED
-        if self._stalls >= _MOST_STALLS:
+        if self._stalls >= _MOST_STALLS or self._nears_a_ceiling():
             return Ending.STALLED
         is_near = (self._judgement.outcome != COVERED).any()
         if self.levels and self.levels[-1].log_high <= self._log_depth + is_near * _DEEPER_FOR_A_VIOLATION:
             return Ending.DEEP_ENOUGH
         return None
+
+    def _nears_a_ceiling(self) -> bool:
+        """Whether the last few levels rose by next to nothing, beside both the way behind and the way to go.
+
+        Further levels would shrink the chance and learn nothing. And the smaller that chance, the likelier it is that
+        some rare trials beyond the ceiling, such as those with another quantized model, outweigh it unseen.
+        """
+        if len(self.levels) <= _RECENT_LEVELS:
+            return False
+        first, earlier, last = (self.levels[place].score for place in (0, -1 - _RECENT_LEVELS, -1))
+        return last - earlier < _NEGLIGIBLE_RISE * min(last - first, 1 - last)
 
     def _judged(self, particles: np.ndarray, *, settles: bool = False) -> Judgement:
         judgement = self._judge(particles, settles=settles)

@@ -1,5 +1,6 @@
 """The folder that `tail` writes to: tail.json, and the files of each violation."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -11,25 +12,32 @@ from qbjax.errors import InputError
 from qbjax.files import strict_json, write_atomically
 from qbjax.splitting.result import Tail
 
-_OF_A_RUN = ("tail.json", "tail.pdf", "tail.svg", "violation-*-*.npz", "violation-*-*.csv")
+_FILES_OF_A_RUN = ("tail.json", "tail.pdf", "tail.svg", "violation-*-*.npz", "violation-*-*.csv")
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[list[str]]:
-    """Lock the folder, and move an earlier run's files into a subfolder. Yields a note on that, if there were any."""
+def locked(folder: Path) -> Iterator[None]:
+    """Make the folder if need be, and lock it against another run of `tail`."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; --out takes a folder")
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(folder / ".tail.lock", timeout=0):
-            notes = []
-            if earlier := [path for pattern in _OF_A_RUN for path in folder.glob(pattern)]:
-                aside = next(path for number in count(1) if not (path := folder / f"earlier-{number}").exists())
-                aside.mkdir()
-                for path in earlier:
-                    path.rename(aside / path.name)
-                notes.append(f"The files of an earlier run were moved to {aside}.")
-            yield notes
+            yield
     except filelock.Timeout:
         raise InputError(f"another run is writing to {folder}; wait for it, or give another --out") from None
+
+
+def move_earlier_run_aside(folder: Path) -> list[str]:
+    """Move an earlier run's files into a new subfolder. Return a note on that, if there were any."""
+    earlier = [path for pattern in _FILES_OF_A_RUN for path in folder.glob(pattern)]
+    if not earlier:
+        return []
+    aside = next(path for number in count(1) if not (path := folder / f"earlier-{number}").exists())
+    aside.mkdir()
+    for path in earlier:
+        path.rename(aside / path.name)
+    return [f"The files of an earlier run were moved to {aside}."]
 
 
 def violation_name(condition: int, bound: int) -> str:
@@ -44,3 +52,12 @@ def as_document(result: Tail) -> dict[str, object]:
 
 def write_summary(folder: Path, result: Tail) -> None:
     write_atomically(folder / "tail.json", strict_json(as_document(result)).encode())
+
+
+def read_summary(folder: Path) -> Tail:
+    """Return the rows and notes that `write_summary` wrote, without the violations' trials."""
+    try:
+        document = json.loads((folder / "tail.json").read_bytes())
+        return Tail(document["manifest"], {}, document["rows"], document["notes"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder} holds no tail.json that `qbjax tail --out` wrote: {error}") from None

@@ -33,6 +33,7 @@ class Rate:
     log_rate: float = -math.inf
     log_low: float = -math.inf
     log_high: float = 0.0
+    log_proved_high: float = 0.0
     curve: list[tuple[float, float]] = field(default_factory=list)
     trials: int = 0
     is_withheld: bool = False
@@ -47,7 +48,8 @@ class Rate:
             return cls(counted)
         uncovered = _uncovered(counted)
         low, high = clopper_pearson(counted["violations"], trials, TAIL)[0], clopper_pearson(uncovered, trials, TAIL)[1]
-        return cls(counted, log_low=math.log(low) if low else -math.inf, log_high=math.log(high), trials=trials)
+        log_rate, log_low = (math.log(rate) if rate else -math.inf for rate in (counted["rate"], low))
+        return cls(counted, log_rate, log_low, math.log(high), math.log(high), trials=trials)
 
     def as_row(self) -> dict[str, Any]:
         """Return the row that `Tail.rows` describes, but for the name of the violation's file."""
@@ -62,6 +64,7 @@ class Rate:
             "log10_rate": _log10(self.log_rate),
             "log10_low": _log10(self.log_low),
             "log10_high": None if is_inadmissible else _log10(self.log_high),
+            "log10_proved_high": None if is_inadmissible else _log10(self.log_proved_high),
             "curve": [[share, _log10(log_chance)] for share, log_chance in self.curve],
             "trials": self.trials,
             "complete": self.is_complete,
@@ -103,14 +106,17 @@ def measured_rate(counted: dict[str, Any], descent: Descent, tally: Tally, confi
         )
     if descent.ending is Ending.SCATTERED:
         rate.notes.append(_on_scatter(name, descent))
+        if math.exp(rate.log_high) <= counted["delta"]:
+            rate.notes.append(
+                f"Only the small rate of {name} is in doubt: `qbjax coverage` can show that it holds at δ."
+            )
         return rate
 
-    log_high = limits.estimated_upper_limit(tally.uncovered, descent.least_variance, TAIL)
-    # Where few particles or none went uncovered, the last level's chance is added to theirs, which steadies the limit.
-    if descent.levels and descent.levels[-1].score < 1:
+    if descent.ending is Ending.REACHED or not descent.levels or descent.levels[-1].score >= 1:
+        log_high = limits.estimated_upper_limit(tally.uncovered, descent.least_variance, TAIL)
+    else:  # few particles or none went uncovered, so the limit is that of the last level, with theirs added
         level = descent.levels[-1]
-        with_level = level._replace(log_chances=np.logaddexp(level.log_chances, tally.uncovered))
-        log_high = min(log_high, with_level.log_high)
+        log_high = level._replace(log_chances=np.logaddexp(level.log_chances, tally.uncovered)).log_high
     if math.exp(log_high) < clopper_pearson(_uncovered(counted), counted["trials"], TAIL)[0]:
         rate = replace(Rate.from_counts(counted), trials=rate.trials, is_complete=rate.is_complete)
         rate.notes.append(
@@ -118,19 +124,19 @@ def measured_rate(counted: dict[str, Any], descent: Descent, tally: Tally, confi
             "steered ones allow. The limits are those of the ordinary trials."
         )
         return rate
-    # By chance the ordinary trials' limit may lie below the estimate itself, and is then no use.
-    is_contradicted = rate.log_high < limits.log_mean(tally.uncovered)
-    rate.log_high = log_high if is_contradicted else min(rate.log_high, log_high)
+    rate.log_high = min(rate.log_high, log_high)
 
     if rate.violation:
         # The proof needs an ending that the pilot chose, and so one that is independent of the runs.
         if descent.ending in (Ending.REACHED, Ending.STALLED):
             rate.log_low = max(rate.log_low, limits.proved_lower_limit(tally.violated, TAIL))
-        rate.log_high = max(rate.log_high, rate.log_low)
+        if rate.log_high <= rate.log_low:  # by chance, two limits have crossed
+            rate.log_high = max(log_high, rate.log_proved_high, rate.log_low)
         if limits.deviation(tally.exceeded) < math.inf:
             rate.log_rate = min(max(limits.log_mean(tally.exceeded), rate.log_low), rate.log_high)
             is_in_order = [(share - 1) * (log_chance - rate.log_rate) < 0 for share, log_chance in rate.curve]
             rate.curve = sorted([(1.0, rate.log_rate), *compress(rate.curve, is_in_order)])
+    rate.log_rate = min(rate.log_rate, rate.log_high)
     rate.notes += _on_limits(name, descent, tally, rate)
     return rate
 
@@ -172,7 +178,7 @@ def _on_scatter(name: str, descent: Descent) -> str:
     depth = f"below a chance of 10^{_log10(limits.log_mean(trusted[-1].log_chances)):.1f}" if trusted else "at once"
     cause = (
         f"The moves do not mix, so {name} is inconclusive: they change the score of only {descent.moved:.0%} of the "
-        "particles, as when one step's noise decides all that follows"
+        "particles, as when one step's noise decides all that follows, or the score takes few values"
         if descent.moved < 0.5
         else f"The particles collapse, so {name} is inconclusive: few of them lead on to higher scores, as when one "
         "rare draw decides the trial"
@@ -195,9 +201,9 @@ def _on_limits(name: str, descent: Descent, tally: Tally, rate: Rate) -> list[st
         )
     if descent.ending is Ending.STALLED and exceeded == -math.inf:
         notes.append(
-            f"The score of {name} stopped rising: no move found a trial that needs more of the width. Its rate is "
-            f"below 10^{_log10(rate.log_high):.1f}, and may be zero. A score that takes few values, such as a claim "
-            "that gives only yes or no, leaves nothing to steer by."
+            f"The score of {name} stopped rising, short of a violation. Its rate is below "
+            f"10^{_log10(rate.log_high):.1f}, and may be zero. A score stops so where the losses near 0, and a claim "
+            "that gives only yes or no leaves nothing to steer by."
         )
     if rate.violation and rate.log_rate == -math.inf:
         notes.append(f"{name} was violated, but by too few particles to estimate a rate.")

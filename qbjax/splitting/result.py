@@ -40,11 +40,14 @@ class Tail:
         - `log10_rate`: log₁₀ of the violation rate; null if no violation was reached, or the rate is withheld.
         - `log10_low`: a proved lower limit, which errs in at most 2.5% of studies; null if it is a rate of zero.
         - `log10_high`: an estimated upper limit, meant to err as seldom. With no violation, it is the last level's.
+        - `log10_proved_high`: the upper limit that the 1,000 ordinary trials prove. If it is above δ, `holds` rests on
+          the estimate, and the table says `holds (estimated)`.
         - `curve`: a list of [a share of the width, log₁₀ of the chance that a trial needs more]. For a claim, the share
           is its value over its limit.
         - `trials`: how many trials were run, moves included.
         - `complete`: false if a time limit cut the work short.
-        - `violation`: the name of the saved violation's file in the `out` folder, or null.
+        - `violation`: the name of the saved violation's file in the `out` folder, or null. It holds the numbers of
+          the condition and the bound, and a CSV file of the same name holds the record.
         """
         return [dict(row) for row in self._rows]
 
@@ -62,16 +65,16 @@ class Tail:
         return list(dict.fromkeys(self._notes))
 
     def table(self) -> str:
-        """Return the short table that the command prints."""
+        """Return the short table that the command prints. Its `last share` is the one at which the curve ends."""
         names, conditions = bound_labels(self.manifest), self.manifest["conditions"]
         pairs = zip(condition_labels(self.manifest), conditions, strict=True)
         labels = [label for label, condition in pairs for _ in condition["bounds"]]
-        lines = [["condition", "bound", "δ", "rate", "95% interval", "verdict", "furthest share", "trials"]]
+        lines = [["condition", "bound", "δ", "rate", "95% interval", "verdict", "last share", "trials"]]
         for label, row in zip(labels, self._rows, strict=True):
             rate, low, high = (_as_power(row[key]) for key in _LOGS)
             rate = rate or (f"< {high}" if row["log10_high"] and not row["reached"] else None)
             share = row["curve"][-1][0] if row["curve"] else None
-            values = names[row["bound"]], row["delta"], rate, high and f"[{low or 0}, {high}]", row["verdict"]
+            values = names[row["bound"]], row["delta"], rate, high and f"[{low or 0}, {high}]", _verdict_text(row)
             lines.append([label, *map(cell, values), cell(share, 3), f"{row['trials']:,}"])
         return aligned([line[0 if any(labels) else 1 :] for line in lines])
 
@@ -80,4 +83,11 @@ class Tail:
 
 
 def _as_power(log10: float | None) -> str | None:
-    return None if log10 is None else f"10^{log10:.2f}" if log10 else "1"
+    if log10 is None:
+        return None
+    return f"{10**log10:.3g}" if log10 > -3 else f"10^{log10:.2f}"
+
+
+def _verdict_text(row: dict[str, Any]) -> str:
+    is_estimated = row["verdict"] == "holds" and 10 ** row["log10_proved_high"] > row["delta"]
+    return "holds (estimated)" if is_estimated else row["verdict"]

@@ -85,13 +85,15 @@ def tail(
     with ExitStack() as stack:
         plugins = stack.enter_context(Plugins(loaded.folder))
         _require_steerable(loaded, plugins)
+        if path:
+            stack.enter_context(folder.locked(path))
         ordinary = run(loaded, progress=is_shown, max_time=max_time)
-        notes = stack.enter_context(folder.claimed(path)) if path else []
+        notes = folder.move_earlier_run_aside(path) if path else []
         work = _Work(ordinary, depth, clock, path, notes)
-        advance = stack.enter_context(progress_bar(sum(map(work.levels_of, work.waiting)), is_shown, "levels"))
+        count_levels = stack.enter_context(progress_bar(sum(map(work.levels_of, work.waiting)), is_shown, "levels"))
         try:
             for index in dict.fromkeys(index for index, _ in work.waiting):
-                work.measure(index, partial(resolve, loaded, plugins), advance)
+                work.measure(index, partial(resolve, loaded, plugins), count_levels)
         finally:
             work.write()
         return work.result()
@@ -129,16 +131,16 @@ class _Work:
         """Return about how many levels this bound takes, if it is never violated."""
         return math.ceil(-math.log2(self._depth_of(place))) + 1
 
-    def measure(self, index: int, resolve_some: Resolve, advance: Callable[[int], None]) -> None:
+    def measure(self, index: int, resolve_some: Resolve, count_levels: Callable[[int], None]) -> None:
         """Measure the waiting bounds of one condition. Those that float32 gets wrong are done again in float64."""
         names = [name for number, name in self.waiting if number == index]
         effort = Effort(**self._entries[index]["effort"])
         while names and not self._clock.is_over():
             (condition,) = resolve_some({index: effort})
-            names = self._descend(index, condition, names, advance)
+            names = self._descend(index, condition, names, count_levels)
             if not (condition.may_widen and has_float64([device.device_kind for device in local_devices()])):
                 return
-            effort, advance = effort._replace(is_float64=True), lambda _: None
+            effort, count_levels = effort._replace(is_float64=True), lambda _: None
 
     def write(self) -> None:
         """Write the rows as they stand, if there is a folder for them."""
@@ -153,7 +155,7 @@ class _Work:
         violations = {place: rate.violation.trial for place, rate in self._rates.items() if rate.violation}
         notes = [*self._notes, *(note for entry in self._entries for note in entry["notes"])]
         if not all(row["complete"] for row in rows):
-            notes.append("The work was cut short, so some rows give only the level that they had reached.")
+            notes.append("The work was cut short, so some rows give only what had been found by then.")
         for row, rate in zip(rows, self._rates.values(), strict=True):
             notes += [prefix_for(row["condition"]) + note for note in rate.notes]
             if row["verdict"] == "inconclusive" and row["complete"] and not rate.notes:
@@ -175,8 +177,13 @@ class _Work:
         doubts = [doubt.note for doubt in doubts_of(self._ordinary)[place[0]] if place[1] in doubt.bounds]
         return withheld(counted, *doubts) if doubts else Rate.from_counts(counted)
 
-    def _descend(self, index: int, condition: Condition, names: list[str], advance: Callable[[int], None]) -> list[str]:
-        """Take these bounds down, a level of each in turn. Return those on which float64 disagrees with the engine."""
+    def _descend(
+        self, index: int, condition: Condition, names: list[str], count_levels: Callable[[int], None]
+    ) -> list[str]:
+        """Run the descents of these bounds, a level of each in turn, and record and write their rates.
+
+        `index` is the condition's number. Returns the names of the bounds on which float64 disagrees with the engine.
+        """
         device, interrupted, is_concluding = local_devices()[0], threading.Event(), threading.Event()
 
         def check() -> None:
@@ -211,7 +218,7 @@ class _Work:
                     has_ended = descents[name].ending or self._rates[index, name].is_complete
                     done = levels_left[name] if has_ended else int(levels_left[name] > 1)
                     levels_left[name] -= done
-                    advance(done)
+                    count_levels(done)
                     if has_ended:
                         going.remove(name)
                 if time.monotonic() - self._written > _SECONDS_BETWEEN_WRITES:

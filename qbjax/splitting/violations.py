@@ -99,6 +99,8 @@ def replay_violation(study: StudyLike, violation: str | PathLike[str]) -> Trial:
     Returns:
         The `Trial`, as `replay` gives it.
     """
+    if isinstance(study, str | PathLike) and Path(study).is_dir():
+        raise InputError(f"{study} is a folder; a violation is replayed from the study file that `tail` ran")
     path, loaded = path_of("violation", violation), load_study(study)
     try:
         with np.load(path) as file:

@@ -36,7 +36,9 @@ def descended(claim, seed=0, down_to=1e-12, counted=0):
         descent.advance()
     tally = descent.tally(settles=False)
     confirmation = Confirmation(None, object() if descent.violators else None)
-    rate = measured_rate(NOTHING_COUNTED | {"violations": counted}, descent, tally, confirmation)
+    rate = measured_rate(
+        NOTHING_COUNTED | {"violations": counted, "rate": counted / 1000}, descent, tally, confirmation
+    )
     return rate.as_row(), " ".join(rate.notes), descent
 
 
@@ -93,6 +95,13 @@ def test_a_score_with_a_ceiling_stops_there():
     row, notes, _ = descended(lambda uniforms: ((uniforms < 0.5).sum(1), KEYS + 1))
     assert "stopped rising" in notes and row["verdict"] == "holds"
     assert -KEYS * math.log10(2) - 0.4 < row["log10_high"] < -KEYS * math.log10(2) + 1
+
+
+def test_a_score_that_creeps_toward_a_ceiling_is_not_followed_to_any_depth():
+    row, notes, _ = descended(lambda uniforms: (-(uniforms[:, :4].sum(1) ** 2), 1), down_to=1e-40)
+    # Four uniforms sum to under s with a chance of s⁴/24.
+    assert row["curve"][-1][1] == pytest.approx(np.log10(row["curve"][-1][0] ** 2 / 24), abs=0.5)
+    assert -12 < row["log10_high"] < -5 and "stopped rising" in notes and row["verdict"] == "holds"
 
 
 def test_yes_or_no_is_never_taken_for_a_small_rate():

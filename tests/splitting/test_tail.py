@@ -55,6 +55,7 @@ def test_the_rate_and_the_curve_are_students(student):
     shares, chances = np.array(row["curve"]).T
     assert abs(chances - np.log10(2 * stats.t(29).sf(shares * CRITICAL))).max() < 0.4
     assert json.loads((folder / "out/tail.json").read_text()) == printed
+    assert qbjax.plots.tail_figure(folder / "out").axes[0].lines[0].get_xydata().tolist() == row["curve"]
     assert (folder / "out/tail.pdf").read_bytes().startswith(b"%PDF")
 
 
@@ -71,6 +72,7 @@ def test_the_saved_record_violates_and_replays(student):
     for study, file, cause in [
         ("other.toml", path, "does not give the record"),
         ("study.toml", path.with_suffix(".csv"), "not a .npz file"),
+        ("out", path, "is a folder"),
         ("study.toml", "nowhere.npz", "No such file"),
     ]:
         done = cli("replay", study, "--violation", file, cwd=folder)

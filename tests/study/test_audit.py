@@ -42,7 +42,8 @@ def test_a_sound_study_is_audited_and_says_nothing():
     result = qbjax.run(SMALL, trials=100)
     audit = result.audit()
     assert audit.agrees.all() and set(audit.trial) == {0, 1}
-    assert [note.partition(" is ")[0] for note in result.notes()] == ["`holds (weak)`", "The event"]
+    assert [note[:14] for note in result.notes()] == ["`holds (weak)`", "The event is t", "Where no trial"]
+    assert "qbjax tail" in result.notes()[-1]
     (upper,) = audit.query("trial == 1 and bound == 'fast' and quantity == 'upper'").itertuples()
     assert upper.engine == result.trials()["fast.upper"][1] != upper.plain
     assert upper.plain == pytest.approx(qbjax.replay(SMALL, 1, plain=True).bounds.upper[1], rel=1e-6)

@@ -156,7 +156,7 @@ def for_each_record(
         """Do the same for one long record, which is simulated and read in segments."""
         is_read_whole = not setup.model.fits_in_passes or needs_whole_record(setup, plan.targets)
         segments = Segments(simulator, start, plan.n).kept_if_possible(is_read_whole or shared.members is not None)
-        return function(trial, segments), segments.is_joined, None
+        return function(trial, segments), jnp.asarray(segments.is_joined), None
 
     def run_group(group: tuple[Array, Start | None], buffer: PyTree) -> tuple[PyTree, PyTree]:
         """Run one group of trials. Return their results, and the buffer for the next group, if there is one."""

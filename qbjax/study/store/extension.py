@@ -160,15 +160,19 @@ def _differing_keys(stored: Manifest, wanted: Manifest) -> list[str]:
 
 
 def _require_same_simulator(store: Store, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
-    """Raise `InputError` if a condition's plug-ins have other inputs than in the store, or need another burn-in.
+    """Raise `InputError` if a condition's plug-ins compute with other values than before, or need another burn-in.
 
-    `stored` and `wanted` are that condition's entries in the two manifests.
+    `stored` and `wanted` are that condition's entries in the two manifests. Their `inputs` map the name of each such
+    value to its hash: see inputs.py.
     """
-    inputs = stored["inputs"].keys() & wanted["inputs"].keys()
-    if changed := sorted(name.partition("|")[0] for name in inputs if stored["inputs"][name] != wanted["inputs"][name]):
-        _refuse(store, list(dict.fromkeys(changed)), "Put back what changed, or give another --out")
-    raised = {entry["is_burn_in_raised"] and entry["burn_in"] for entry in (stored, wanted)}
-    if stored["effort"] == wanted["effort"] and len(raised) > 1:
+    # A name may end in "|" and library versions. So only hashes that were taken under the same versions are compared.
+    comparable = stored["inputs"].keys() & wanted["inputs"].keys()
+    changed = {name.partition("|")[0] for name in comparable if stored["inputs"][name] != wanted["inputs"][name]}
+    if changed:
+        _refuse(store, sorted(changed), "Put back what changed, or give another --out")
+    # The tests of a simulator may choose another burn-in once a condition has moved to float64 or a larger sample.
+    raised_burn_ins = {entry["burn_in"] if entry["is_burn_in_raised"] else None for entry in (stored, wanted)}
+    if stored["effort"] == wanted["effort"] and len(raised_burn_ins) > 1:
         if store.manifest["draws"] < DRAWS:
             refuse_other_draws(store)
         _refuse(store, [f"the burn-in that it needs, which is now {wanted['burn_in']:,} steps"])

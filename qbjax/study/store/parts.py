@@ -167,7 +167,9 @@ def open_store(folder: Path) -> Store:
     """Read and check a store's manifest. Raises `InputError` if it is missing, damaged or from a newer qbjax."""
     path = folder / "manifest.json"
     if not holds_store(folder):
-        raise InputError(f"{folder} holds no results: it has no manifest.json. Give the folder that --out named")
+        raise InputError(
+            f"{folder} holds no results: it has no manifest.json. Give the --out folder of `qbjax coverage`"
+        )
     try:
         manifest = json.loads(path.read_bytes())
         if manifest["format_version"] > FORMAT_VERSION:
