@@ -4,16 +4,19 @@ VENV ?= .venv
 # More requirements for pip, such as PINS="jax==0.10.2", or extras for a device, such as DEVICE=cuda13.
 PINS ?=
 DEVICE ?=
+# A mark whose slow tests `make test` adds, or `make test-slow` leaves out.
+WITH ?=
+WITHOUT ?=
 BIN := $(VENV)/bin
 
-.PHONY: test test-ci test-long test-all lint reproduce-figures benchmark check-device compile-devices verdicts \
+.PHONY: test test-slow test-long test-all lint reproduce-figures benchmark check-device compile-devices verdicts \
 	planted-faults certify-coverage tail-coverage cortex-m0 docs
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -q -m "not slow and not long"
+	$(BIN)/pytest -n 2 --dist loadfile -q -m "not long and (not slow$(if $(WITH), or $(WITH)))"
 
-test-ci: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -q -m "not long"
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -q -m "not long and slow$(if $(WITHOUT), and not $(WITHOUT))"
 
 test-long: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -q -m long

@@ -2,6 +2,7 @@ import gc
 import os
 import tempfile
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -12,6 +13,10 @@ from qbjax._xla.platform import tracing_for
 from qbjax.study.engine import evaluator
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.engine.stepping import choose_stepping
+
+QUICK_COMPILING = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):  # XLA's former emitters of fused loops, which are quicker still
+    QUICK_COMPILING["xla_cpu_use_fusion_emitters"] = False
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -37,7 +42,7 @@ def quickly_compiled(request, monkeypatch):
     """
     marks = {mark.name for mark in request.node.iter_markers()}
     if "slow" in marks and not marks & {"optimised", "long"}:
-        monkeypatch.setitem(xla_settings._CPU_OPTIONS, "xla_backend_optimization_level", 0)
+        monkeypatch.setattr(xla_settings, "_CPU_OPTIONS", xla_settings._CPU_OPTIONS | QUICK_COMPILING)
         get = programs._PROGRAMS.get  # other tests must not be handed these programs
         monkeypatch.setattr(programs._PROGRAMS, "get", lambda key, make: get((key, "quickly compiled"), make))
 
