@@ -42,7 +42,8 @@ def quickly_compiled(request, monkeypatch):
     """
     marks = {mark.name for mark in request.node.iter_markers()}
     if "slow" in marks and not marks & {"optimised", "long"}:
-        monkeypatch.setattr(xla_settings, "_CPU_OPTIONS", xla_settings._CPU_OPTIONS | QUICK_COMPILING)
+        for option, value in QUICK_COMPILING.items():
+            monkeypatch.setitem(xla_settings._CPU_OPTIONS, option, value)
         get = programs._PROGRAMS.get  # other tests must not be handed these programs
         monkeypatch.setattr(programs._PROGRAMS, "get", lambda key, make: get((key, "quickly compiled"), make))
 

@@ -2,8 +2,8 @@
 
 A particle is a list of random keys, each two uint32. The first is for the simulator's `initial`, and the second picks
 the key of the fit. Each of the others draws the noise of one *cell*: a few consecutive steps of the burn-in or of the
-record. A record of up to 2,048 pairs has a cell for each step. A longer one has longer cells, so a particle never takes
-more than 18 kB.
+record. A record of up to 512 pairs has a cell for each step. A longer one has longer cells, so a particle never takes
+more than 6 kB.
 """
 
 from functools import partial
@@ -26,7 +26,7 @@ from qbjax.study.spec.conditions import Condition
 from qbjax.study.trial.simulation import Draws, simulate_from
 
 _INITIAL, _FIT, _FIRST_CELL = range(3)
-_MOST_RECORD_CELLS, _MOST_BURN_IN_CELLS = 2048, 128
+_MOST_RECORD_CELLS, _MOST_BURN_IN_CELLS = 512, 128
 
 
 class Cells(NamedTuple):

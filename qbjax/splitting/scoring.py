@@ -21,9 +21,9 @@ from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.trial.verdict import FAILED, Judgement
 
-_CPU_VALUES, _ACCELERATOR_VALUES = 2**21, 2**27
+_CPU_VALUES, _ACCELERATOR_VALUES = 2**22, 2**27
 """The most numbers, of records and their noise, that a dispatch holds, unless a single record has more."""
-_WIDEST_ON_A_CPU = 512
+_WIDEST_ON_A_CPU = 1024
 
 
 def scores_of(judgement: Judgement) -> np.ndarray:

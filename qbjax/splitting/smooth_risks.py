@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from numpy.polynomial import Chebyshev, chebyshev
+from numpy.polynomial import chebyshev
 
 from qbjax.arrays import PyTree
 from qbjax.study.adapters.parameters import count_of, is_float
@@ -31,19 +31,23 @@ def interpolated(values_of: Callable[[PyTree], PyTree], models: PyTree) -> np.nd
         return np.array(values_of(jax.tree.unflatten(layout, [parameters.reshape(-1, *leaves[0].shape[1:])])))
 
     distinct, places = np.unique(leaves[0].ravel(), return_inverse=True)
-    if len(distinct) > 2 * (_NODES + _CHECKS) and np.isfinite(distinct).all():
-        ends = distinct[[0, -1]].astype(float)
-        nodes = (ends.mean() + np.ptp(ends) / 2 * chebyshev.chebpts1(_NODES)).astype(distinct.dtype)
-        checked = np.linspace(0, len(distinct) - 1, _CHECKS).astype(int)
-        exact = values_at(np.concatenate([nodes, distinct[checked]]))
-        if np.isfinite(exact).all() and len(set(nodes)) == _NODES:
+    is_worth_it = len(distinct) > 2 * (_NODES + _CHECKS) and np.isfinite(distinct).all()
+    guessed = _through_nodes(values_at, distinct) if is_worth_it else None
+    return (values_at(distinct) if guessed is None else guessed)[:, places]
 
-            def through_nodes(values: np.ndarray) -> np.ndarray:
-                return Chebyshev.fit(nodes.astype(float), values.astype(float), _NODES - 1, ends)(
-                    distinct.astype(float)
-                )
 
-            guessed = np.apply_along_axis(through_nodes, 1, exact[:, :_NODES]).astype(exact.dtype)
-            if (abs(guessed[:, checked] - exact[:, _NODES:]) <= rounding_share(np.float32) * exact[0, _NODES:]).all():
-                return guessed[:, places]
-    return values_at(distinct)[:, places]
+def _through_nodes(values_at: Callable[[np.ndarray], np.ndarray], parameters: np.ndarray) -> np.ndarray | None:
+    """Return the interpolated values at these sorted parameters, or None if they miss the ones that are checked."""
+    centre, radius = parameters[[0, -1]].mean(dtype=float), np.ptp(parameters.astype(float)) / 2
+    nodes = (centre + radius * chebyshev.chebpts1(_NODES)).astype(parameters.dtype)
+    checked = np.linspace(0, len(parameters) - 1, _CHECKS).astype(int)
+    exact = values_at(np.concatenate([nodes, parameters[checked]]))
+    if not np.isfinite(exact).all() or len(set(nodes)) < _NODES:
+        return None
+
+    def basis(points: np.ndarray) -> np.ndarray:
+        return chebyshev.chebvander((points.astype(float) - centre) / radius, _NODES - 1)
+
+    guessed = (basis(parameters) @ np.linalg.solve(basis(nodes), exact[:, :_NODES])).astype(exact.dtype)
+    misses = abs(guessed[:, checked] - exact[:, _NODES:])
+    return guessed if (misses <= rounding_share(np.float32) * exact[0, _NODES:]).all() else None

@@ -256,7 +256,7 @@ def test_particles_in_long_cells_give_the_plain_record_after_the_exact_burn_in(m
     np.testing.assert_array_equal(plain.x[0], 1030 + np.arange(5003))
     np.testing.assert_allclose(np.vstack([records.x[3], records.y[3]]), np.vstack([plain.x, plain.y]), atol=1e-6)
     assert stats.kstest(plain.x[1], "norm").pvalue > 1e-6 and len(set(plain.x[1])) > 4990
-    assert ParticleShape.of(resolve_one(qbjax.load_study({"n": 10**8}), 0)).keys <= 2050
+    assert ParticleShape.of(resolve_one(qbjax.load_study({"n": 10**8}), 0)).keys <= 514
 
 
 def test_what_cannot_be_steered_is_refused_with_the_reason():
