@@ -21,9 +21,13 @@ from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.trial.verdict import FAILED, Judgement
 
-_CPU_VALUES, _ACCELERATOR_VALUES = 2**22, 2**27
-"""The most numbers, of records and their noise, that a dispatch holds, unless a single record has more."""
-_WIDEST_ON_A_CPU = 1024
+_CPU_VALUES, _MOST_VALUES = 2**22, 2**26
+"""The numbers, of records and their noise, that a CPU takes at once; and the most that any dispatch holds.
+
+A single record may have more.
+"""
+_CPU_WIDTHS = 32, 1024
+"""The fewest and the most particles that a CPU takes at once. Fewer would not fill its vectors as they step."""
 
 
 def scores_of(judgement: Judgement) -> np.ndarray:
@@ -54,9 +58,9 @@ class Scorer:
     def __init__(self, condition: Condition, device: Any, most: int, threads: Executor, check: Callable[[], None]):
         self.condition, self.shape = condition, ParticleShape.of(condition)
         self._threads, self._check = threads, check
-        capacity = _CPU_VALUES if device.platform == "cpu" else _ACCELERATOR_VALUES
-        widest = min(most, _WIDEST_ON_A_CPU) if device.platform == "cpu" else most
-        self._width = power_of_two_within(min(widest, capacity // _values_of_a_particle(condition, self.shape)))
+        values = _values_of_a_particle(condition, self.shape)
+        wanted = int(np.clip(_CPU_VALUES // values, *_CPU_WIDTHS)) if device.platform == "cpu" else most
+        self._width = power_of_two_within(min(wanted, most, _MOST_VALUES // values))
         self.evaluator = Evaluator(condition, device, self._width, self._width)
         # The ordinary study that comes first has already measured the witness.
         self._plan = replace(self.evaluator.plan, witnessed_bounds=())
