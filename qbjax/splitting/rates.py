@@ -73,7 +73,7 @@ class Rate:
 
 
 def rate_so_far(counted: dict[str, Any], descent: Descent) -> Rate:
-    """Return the curve of a descent and the limit that its last level sets, with nothing that needs confirming."""
+    """Return the curve of a descent, beside the limits of the ordinary trials, which need no confirming."""
     rate = Rate.from_counts(counted)
     if descent.first_judgement is None:
         return rate

@@ -184,21 +184,29 @@ class _Work:
 
         `index` is the condition's number. Returns the names of the bounds on which float64 disagrees with the engine.
         """
-        device, interrupted, is_concluding = local_devices()[0], threading.Event(), threading.Event()
+        device, interrupted, heeds_clock = local_devices()[0], threading.Event(), threading.Event()
+        heeds_clock.set()
+        agrees: dict[str, bool] = {}
 
         def check() -> None:
-            if interrupted.is_set() or (self._clock.is_over() and not is_concluding.is_set()):
+            if interrupted.is_set() or (heeds_clock.is_set() and self._clock.is_over()):
                 raise CancelledError
 
         def take_level(name: str) -> None:
+            """Advance one descent. If it ends, or cannot go on, its name is entered in `agrees`."""
             place, descent = (index, name), descents[name]
+            counted = self._counted[place]
             with suppress(CancelledError):
                 descent.advance()
-            self._rates[place] = rate_so_far(self._counted[place], descent)
-            if descent.first_judgement and not descent.levels:
-                trials = self._ordinary.trials(index)
-                if note := note_on_other_law(self._counted[place], trials, descent.first_judgement):
-                    self._rates[place] = withheld(self._counted[place], note)
+                self._rates[place] = rate_so_far(counted, descent)
+                first = None if descent.levels else descent.first_judgement
+                if first and (note := note_on_other_law(counted, self._ordinary.trials(index), first)):
+                    self._rates[place], agrees[name] = withheld(counted, note), True
+                elif descent.ending:
+                    conclude(name)
+
+        def conclude(name: str) -> None:
+            agrees[name] = self._conclude((index, name), scorers[name], descents[name])
 
         # One pool takes the bounds, so that they compile side by side, and the other takes their dispatches.
         for_bounds, for_dispatches = (ThreadPoolExecutor(local_slots([device])) for _ in range(2))
@@ -214,21 +222,18 @@ class _Work:
             going, levels_left = list(descents), {name: self.levels_of((index, name)) for name in descents}
             while going and not self._clock.is_over():
                 list(for_bounds.map(take_level, going))
-                for name in list(going):
-                    has_ended = descents[name].ending or self._rates[index, name].is_complete
-                    done = levels_left[name] if has_ended else int(levels_left[name] > 1)
+                for name in going:
+                    # The number of levels was a guess, so the last of them is counted only at the end.
+                    done = levels_left[name] if name in agrees else int(levels_left[name] > 1)
                     levels_left[name] -= done
                     count_levels(done)
-                    if has_ended:
-                        going.remove(name)
+                going = [name for name in going if name not in agrees]
                 if time.monotonic() - self._written > _SECONDS_BETWEEN_WRITES:
                     self.write()
 
-            is_concluding.set()
-            begun = [name for name in descents if descents[name].first_judgement]
-            begun = [name for name in begun if not self._rates[index, name].is_complete]
-            agree = for_bounds.map(lambda name: self._conclude((index, name), scorers[name], descents[name]), begun)
-            return [name for name, agrees in zip(begun, agree, strict=True) if not agrees]
+            heeds_clock.clear()  # what was found by the time limit must still be checked
+            list(for_bounds.map(conclude, [name for name in going if descents[name].first_judgement]))
+            return [name for name, is_confirmed in agrees.items() if not is_confirmed]
         finally:
             # After Ctrl-C, whoever pressed it should not wait for a compilation.
             interrupted.set()
@@ -237,7 +242,7 @@ class _Work:
 
     def _conclude(self, place: Place, scorer: Scorer, descent: Descent) -> bool:
         """Check a descent's highest particles in float64, and record its rate. Return whether the precisions agree."""
-        tally = descent.tally(settles=not self._clock.is_over())
+        tally = descent.tally(settles=descent.ending is not None)
         violators = [particle for _, particle in descent.violators.values()]
         confirmation = confirm(scorer, violators[:MOST_CONFIRMED] or descent.highest(MOST_CONFIRMED))
         counted = self._counted[place] | {"precision": "float64" if scorer.condition.setup.is_float64 else "float32"}

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ import pytest
 from scipy import stats
 
 import qbjax
+from qbjax._xla.platform import tracing_for
 from qbjax._xla.programs import on_host
 from qbjax.bounds import Bound
 from qbjax.splitting import scoring
@@ -204,6 +206,40 @@ def test_far_rates(name):
     assert qbjax.tail(study, down_to=1e-80).rows()[0]["log10_rate"] == pytest.approx(exact, abs=0.9)
 
 
+class Keyed(Tanh):
+    """Its noise is a key for each step."""
+
+    burn_in = 50
+
+    def noise(self, key, steps):
+        return jax.random.split(key, steps)
+
+    def step(self, state, noise):
+        return super().step(state, jax.random.normal(noise, (), jnp.float32))
+
+
+KINDS = {
+    "switched, held out": {"system": "switched-arx", "model": "switched", "bounds": ["holdout"], "mixing": "ignore"},
+    "vectors": {"system": {"kind": "var", "matrix": [[0.5, 0.2], [-0.1, 0.7]]}, "bounds": ["gap"]},
+    "network": {"system": "nonlinear-ar", "model": {"kind": "network", "hidden": 2, "steps": 20}, "bounds": ["iid"]},
+    "drift": {"system": {"kind": "drifting-ar1", "period": 500}, "bounds": ["drift"]},
+    "horizon": {"horizon": 3, "bounds": ["martingale"]},
+    "keys": {"system": Keyed(), "bounds": ["martingale"]},
+    "chaos": {"system": Chaotic(), "bounds": ["iid"]},
+    "float64": {"precision": "float64", "bounds": ["refit"], "training": 0.3},
+}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", KINDS)
+def test_the_curve_starts_as_ordinary_trials_do_for_every_kind_of_study(name):
+    study = {"n": 200, "reference_points": 6400, "training": 0.3} | KINDS[name]
+    (row,), (ordinary,) = qbjax.tail(study, down_to=1e-3).rows(), qbjax.run(study).rows()
+    assert row["verdict"] == "holds" and row["log10_high"] <= -3
+    # A thousand trials give the chance of exceeding their own 95% quantile to within 14% of itself.
+    assert np.interp(ordinary["tightness"], *np.array(row["curve"]).T) == pytest.approx(np.log10(0.05), abs=0.35)
+
+
 class ScaledBySteps(Tanh):
     burn_in = 0
 
@@ -255,6 +291,9 @@ def test_particles_in_long_cells_give_the_plain_record_after_the_exact_burn_in(m
     plain = simulate_plainly(condition, particles[3], is_float64=False)
     np.testing.assert_array_equal(plain.x[0], 1030 + np.arange(5003))
     np.testing.assert_allclose(np.vstack([records.x[3], records.y[3]]), np.vstack([plain.x, plain.y]), atol=1e-6)
+    with tracing_for("gpu"):
+        for_a_gpu = jax.jit(partial(simulate_particles, condition.setup, shape=shape, keep_states=False))(particles)
+    np.testing.assert_allclose(for_a_gpu.x, records.x, atol=1e-6)
     assert stats.kstest(plain.x[1], "norm").pvalue > 1e-6 and len(set(plain.x[1])) > 4990
     assert ParticleShape.of(resolve_one(qbjax.load_study({"n": 10**8}), 0)).keys <= 514
 
