@@ -106,7 +106,8 @@ def _box_muller(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     The top 31 bits of `a` give the radius and its last bit a sign; `b` gives an angle on the right half circle.
     """
     uniform = ((a >> 1).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-31
-    radius = _bits_to_float(_float_to_bits(jnp.sqrt(-2 * materialize(jnp.log(uniform)))) ^ (a << 31))
+    radius_bits = lax.bitcast_convert_type(jnp.sqrt(-2 * materialize(jnp.log(uniform))), np.uint32)
+    radius = lax.bitcast_convert_type(radius_bits ^ (a << 31), np.float32)
     angle = lax.bitcast_convert_type(b, np.int32).astype(np.float32) * (math.pi * 2.0**-32)
     return radius * _polynomial(_COSINE, angle**2), radius * angle * _polynomial(_SINE, angle**2)
 
@@ -145,14 +146,6 @@ def _polynomial(coefficients: list[float], square: jax.Array) -> jax.Array:
     for coefficient in coefficients[-3::-1]:
         total = total * square + coefficient
     return total
-
-
-def _bits_to_float(bits: jax.Array) -> jax.Array:
-    return lax.bitcast_convert_type(bits, np.float32)
-
-
-def _float_to_bits(values: jax.Array) -> jax.Array:
-    return lax.bitcast_convert_type(values, np.uint32)
 
 
 def _words(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:

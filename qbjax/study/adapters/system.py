@@ -60,8 +60,6 @@ class SystemAdapter:
 
     has_states: ClassVar[bool] = False
     """Whether the system is run through its `step`, so that the state before each pair is known."""
-    ways_to_state_beta: ClassVar[str] = ""
-    """Advice for the error message about a missing β."""
 
     @property
     def signature(self) -> tuple[Any, ...]:
@@ -83,7 +81,6 @@ class SteppedSystem(SystemAdapter):
     """
 
     has_states = True
-    ways_to_state_beta = "give it a constant `lipschitz` or a method beta(k), or "
 
     def start(self, key: Array) -> tuple[PyTree, Array]:
         """Return the state before the burn-in and the key of the noise, both from a trial's key."""
@@ -208,15 +205,6 @@ class SteppedSystem(SystemAdapter):
         return jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype == jnp.float32 else leaf, result)
 
 
-def _system_hooks(plugin: Any) -> Hooks:
-    """Return a simulator's hooks, after checking that it has the three required methods."""
-    for method in ("initial", "noise", "step"):
-        if not callable(getattr(plugin, method, None)):
-            name = type(plugin).__name__
-            raise InputError(f"{name} has no method {method}; a simulator needs initial, noise and step")
-    return read_hooks(plugin, SYSTEM_HOOKS)
-
-
 def _stated_burn_in(hooks: Hooks) -> int:
     return integer("burn_in", hooks.stated.get("burn_in", DEFAULT_BURN_IN), least=0, most=MOST_BURN_IN)
 
@@ -226,7 +214,11 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
 
     A hook that a parent class stated about methods which the plug-in overrides is dropped, or counted as assumed.
     """
-    hooks = _system_hooks(plugin)
+    name = type(plugin).__name__
+    for method in ("initial", "noise", "step"):
+        if not callable(getattr(plugin, method, None)):
+            raise InputError(f"{name} has no method {method}; a simulator needs initial, noise and step")
+    hooks = read_hooks(plugin, SYSTEM_HOOKS)
     trusted, stated = hooks.trusted, hooks.stated
     needs = {"independence": "independent", "decoupling": "decoupling"}
     lipschitz = None if "beta" in stated else trusted.get("lipschitz")
@@ -234,7 +226,7 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
     mixing = provenance if "beta" in trusted or lipschitz is not None else "assumed"
     is_stationary = bool(stated.get("stationary", True))
     return SteppedSystem(
-        name=type(plugin).__name__,
+        name=name,
         plugin=plugin,
         burn_in=max(_stated_burn_in(hooks), DEFAULT_BURN_IN if "burn_in" in hooks.inherited else 0),
         beta=stated.get("beta"),

@@ -117,12 +117,11 @@ class Evaluator:
                     findings += self._witness.findings_on_tails()
         return BatchResult(pd.concat(frames, ignore_index=True), findings, time.monotonic() - began, self.fewest)
 
-    def _prepare_audit(self, audited: list[int]) -> float:
+    def _prepare_audit(self, audited: list[int]) -> None:
         """Compute the risk of predicting zero and compile the audit, so that both are ready when they are needed."""
-        baseline = self._risks.baseline
+        _ = self._risks.baseline
         if audited:
             self._auditor.prepare(audited[0])
-        return baseline
 
     def _within_memory(self, trials: range) -> Iterator[tuple[np.ndarray, TrialRow]]:
         """Run the trials one batch at a time, and yield each batch's trial numbers and judged rows.

@@ -176,7 +176,8 @@ class Lanes:
 
         def guessed() -> PyTree:
             """Guess each lane's first state, by running the warm-up steps before it from `state`."""
-            copies = _copies(state, jax.tree.leaves(noise)[0].shape[1])
+            lanes = jax.tree.leaves(noise)[0].shape[1]
+            copies = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (lanes, *leaf.shape)), state)
 
             def through_a_lane(index: Numeric, states: PyTree) -> PyTree:
                 first = jnp.maximum(-index * self.steps - self.warm_up.steps, 0)
@@ -214,10 +215,6 @@ class Lanes:
             firsts = guessed()
         with jax.named_scope("rounds"):
             return lax.while_loop(goes_on, run_round, _Round(0, False, firsts, firsts, buffer))
-
-
-def _copies(state: PyTree, lanes: int) -> PyTree:
-    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (lanes, *leaf.shape)), state)
 
 
 def _firsts_after(state: PyTree, lasts: PyTree) -> PyTree:

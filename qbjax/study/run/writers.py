@@ -20,14 +20,7 @@ from qbjax.study.spec.conditions import Condition
 from qbjax.study.spec.effort import Effort
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.reads import Reads
-from qbjax.study.store.extension import (
-    Merged,
-    as_stored,
-    merge,
-    refuse_other_draws,
-    require_same_files,
-    salt_for,
-)
+from qbjax.study.store.extension import as_stored, merge, refuse_other_draws, require_same_files, salt_for
 from qbjax.study.store.inputs import inputs_of
 from qbjax.study.store.manifest import DRAWS, Manifest, measured_bounds
 from qbjax.study.store.parts import Part, Store, begin_writing, numbered
@@ -104,7 +97,7 @@ class OnDisk:
         """
         stored = self._stored
         wanted = self._with_inputs(wanted, conditions)
-        fresh = Merged(wanted | {"series": []}, list(range(len(conditions))))
+        fresh = wanted | {"series": []}, list(range(len(conditions)))
         manifest, self._places = merge(stored, wanted, self._plugins.sources) if stored else fresh
         self._wanted, self._store = wanted, Store(self._folder, manifest)
         self._parts, damaged = self._store.parts()

@@ -87,7 +87,8 @@ def mixing_of(system: SystemAdapter, stated: Beta | ProvedMixing | MeasuredMixin
 def missing_beta(system: SystemAdapter) -> str:
     """Return the message that says that the system has no β, and how to supply one."""
     table = _TABLE.format('kind = "measured"; or ' if system.has_states else "")
-    return f"{system.name} says nothing of its mixing β; {system.ways_to_state_beta}{table}"
+    hooks = "give it a constant `lipschitz` or a method beta(k), or " if system.has_states else ""
+    return f"{system.name} says nothing of its mixing β; {hooks}{table}"
 
 
 def spacing_from_beta(bound: Bound, beta: Beta, requested: int | str, *, n: int, bits: float, delta: float) -> Spacing:

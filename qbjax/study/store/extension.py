@@ -8,7 +8,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from qbjax.errors import InputError
 from qbjax.study.spec.components import with_defaults
@@ -21,17 +21,10 @@ from qbjax.study.store.manifest import DRAWS, Manifest, bound_descriptions, stop
 from qbjax.study.store.parts import Store
 
 
-class Merged(NamedTuple):
-    """The manifest that a store is to have, and where the wanted study's conditions lie in it."""
-
-    manifest: Manifest
-    """The manifest of the larger of the two studies, with the stored series."""
-    places: list[int]
-    """For each condition of the wanted study, its number in that manifest."""
-
-
-def merge(store: Store, wanted: Manifest, sources: Mapping[str, SourceFile]) -> Merged:
+def merge(store: Store, wanted: Manifest, sources: Mapping[str, SourceFile]) -> tuple[Manifest, list[int]]:
     """Merge the wanted study's manifest with the store's. `sources` are the wanted study's plug-in files.
+
+    Returns the manifest of the larger study, with the stored series, and each wanted condition's number in it.
 
     Raises `InputError` unless one study holds all the cells of the other, and they agree on the bounds, the plug-ins'
     code and the plug-ins' inputs that they share.
@@ -67,7 +60,7 @@ def merge(store: Store, wanted: Manifest, sources: Mapping[str, SourceFile]) -> 
     # A definition added to a plug-in binds the store only once rows may rest on it.
     for key in ("plugin_hashes", "plugin_statements"):
         manifest[key] = stored[key] | wanted[key] if len(new_cells) > len(shared) else wanted[key] | stored[key]
-    return Merged(manifest, [numbers[point] for point in new])
+    return manifest, [numbers[point] for point in new]
 
 
 def _with_most_trials(study: dict[str, Any], stored: Manifest, wanted: Manifest) -> dict[str, Any]:

@@ -83,7 +83,7 @@ class Store:
         self.folder.joinpath("damaged").mkdir(exist_ok=True)
         path.replace(self.folder / "damaged" / path.name)
 
-    def add(self, series: int, trials: range, rows: pd.DataFrame, findings: Sequence[Finding] = ()) -> Part:
+    def add(self, series: int, trials: range, rows: pd.DataFrame, findings: Sequence[Finding]) -> Part:
         """Write the rows of these trials atomically as a new part, with their findings in its metadata."""
         table, file = pa.Table.from_pandas(numbered(rows, series), preserve_index=False), io.BytesIO()
         if findings:

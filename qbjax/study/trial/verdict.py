@@ -80,7 +80,7 @@ class Measurement(NamedTuple):
     risk_error: Array
     status: Array
 
-    def judged(self, loss_max: Numeric, risk: Numeric = 0, risk_error: Numeric = 0) -> Judgement:
+    def judged(self, loss_max: Numeric, risk: Numeric, risk_error: Numeric) -> Judgement:
         """Apply `judge`, after adding the true values that depend on the model alone, and their errors.
 
         A bound's true value depends on the record or on the model alone, and is zero in the other term.
