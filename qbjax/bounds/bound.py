@@ -210,7 +210,6 @@ class ListedBound(Bound):
         caveat: what to tell a user who evaluates it from numbers alone.
         split: returns its width as a mixing-free part and an add-on, where the paper gives them.
         by_default: a study that lists no bounds gets it, if its needs are met.
-        is_sound: false for a bound that is known to be wrong, and is kept for comparison.
         uses_bits: whether its value depends on the model's bits K.
     """
 
@@ -218,5 +217,4 @@ class ListedBound(Bound):
     caveat: str | None = None
     split: Callable[[Losses, Terms], tuple[Numeric, Numeric]] | None = None
     by_default: bool = False
-    is_sound: bool = True
     uses_bits: bool = True

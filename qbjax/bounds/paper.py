@@ -144,7 +144,6 @@ LISTED = {
         "spaced",
         source="Theorem 5 as printed, which is false",
         caveat="this bound is false, and is here for comparison only",
-        is_sound=False,
     ),
     "rademacher": ListedBound(
         rademacher,

@@ -118,11 +118,8 @@ def plan(
     if (n is None) == (bits is None):
         raise InputError("give --bits to ask for the number of samples, or --n to ask for the bits, but not both")
     study_constants = _study_constants(study, name, has_correlation=correlation is not None)
-    beta_sources = [
-        source
-        for source in (beta, _geometric(beta_scale, beta_rate), study_constants.get("beta"))
-        if source is not None
-    ]
+    geometric = None if beta_rate is None else qbjax.mixing.Geometric(beta_scale, beta_rate)
+    beta_sources = [source for source in (beta, geometric, study_constants.get("beta")) if source is not None]
     if len(beta_sources) > 1:
         raise InputError("--beta, --beta-rate and --study each state the mixing; give one of them")
     solve, fixed_argument = (qbjax.samples_needed, {"bits": bits}) if n is None else (qbjax.affordable_bits, {"n": n})
@@ -200,11 +197,6 @@ def _ar1_beta(theta: float | None) -> Callable[[int], float] | None:
     stable_theta = number("theta", theta, above=-1, below=1)
     # `ar1_beta` is for the outputs. A pair holds the previous output too, which shortens the gap by one step.
     return lambda lag: qbjax.mixing.ar1_beta(stable_theta, lag - 1)
-
-
-def _geometric(scale: float, rate: float | None) -> Callable[[int], float] | None:
-    """Return the function β(k) = min(1, scale · rate^k), or None if there is no rate."""
-    return None if rate is None else qbjax.mixing.Geometric(scale, rate)
 
 
 def _study_constants(path: Path | None, name: str, *, has_correlation: bool) -> dict[str, Any]:

@@ -217,12 +217,12 @@ def _free_run_fits(data: FitData, is_seen: np.ndarray, products: Sequence[Term])
     """
     model = next(_one_step_fits(data, is_seen, ()))
     na = data.na
-    for radius in (0.999, 0.99, 0.9, 0):
+    for radius in (0.999, 0.99, 0.9, 1e-9):
         outputs = data.free_run(model)
         if not np.isnan(outputs).any():  # a run that saturates has no slope to follow
             break
         rows = term_values(model.terms, data.x[:, is_seen])
-        weights = _with_poles_within(max(radius, 1e-9), model.weights[:na], rows, data.y[is_seen])
+        weights = _with_poles_within(radius, model.weights[:na], rows, data.y[is_seen])
         model = Polynomial(model.terms, weights)
     for size in PRODUCT_COUNTS:
         if np.isfinite(outputs).all():

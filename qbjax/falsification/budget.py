@@ -25,9 +25,5 @@ class Budget:
     def seconds_left(self) -> float:
         return max(self.deadline - time.monotonic(), 1e-3)
 
-    def deadline_for(self, share_of_rest: float) -> float:
-        """Return the moment at which this share of the remaining time will have passed."""
-        return time.monotonic() + share_of_rest * self.seconds_left
-
     def note_on_stopping(self, what: str) -> str:
         return f"The time limit of {self.seconds:,g} s cut short the search of {what}; --max-time raises it."

@@ -91,7 +91,7 @@ class RegionSearch:
         rng = np.random.default_rng(self.study.seed)
         size = len(self.region.ranges)
         count = math.ceil(_POINTS_FOR_A_RANGE * size * self.budget.effort)
-        deadline = self.budget.deadline_for(_SEARCHING_SHARE)
+        deadline = time.monotonic() + _SEARCHING_SHARE * self.budget.seconds_left
         spread = self.region.spread(count + 1, rng)
         for index in range(len(spread) + count):
             if self.visits and time.monotonic() > deadline:

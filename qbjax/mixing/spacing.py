@@ -105,4 +105,4 @@ def _smallest(is_enough: Callable[[int], bool], widest: int) -> int:
     enough = 1
     while enough < widest and not is_enough(enough):
         enough = min(2 * enough, widest)
-    return bisect.bisect_left(range(enough), True, lo=enough // 2 + 1, key=is_enough) if enough > 1 else 1
+    return bisect.bisect_left(range(enough), True, lo=enough // 2 + 1, key=is_enough)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from qbjax.plots.panels import SummaryRow
 from qbjax.plots.style import text_inches
@@ -20,7 +20,7 @@ def label_logarithmically(axis: Any) -> None:
     elif high < 300 * low:
         multiples = (1, 2, 5)
     axis.set_major_locator(LogLocator(subs=multiples))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_formatter(lambda value, _: f"{value:g}")
     axis.set_minor_formatter(NullFormatter())
 
 
@@ -33,7 +33,7 @@ def scale_for_rates(axis: Any, rows: Sequence[SummaryRow]) -> None:
     smallest = min((min(row["ci_high"], row["delta"]) for row in rows), default=0.01)
     set_scale = axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale
     set_scale("symlog", linthresh=10 ** math.floor(math.log10(smallest)), linscale=0.5)
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
+    axis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
 
 
 def thin_out(axis: Any, most: int, inches: float = math.inf) -> None:

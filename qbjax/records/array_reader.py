@@ -34,7 +34,7 @@ def is_table(data: Any) -> bool:
 
 def read_arrays(data: Any, reading: ReadOptions) -> Table:
     """Pick the signals, and the columns that may give their time or run, from data in memory or `load_arrays`."""
-    names, columns, beside = _columns_of(data, reading, reading.variable)
+    names, columns, beside = _columns_of(data, reading)
     signal_indices = find_signals(reading.signals, names, len(columns))
     lengths = {len(columns[index]) for index in signal_indices}
     if len(lengths) > 1:
@@ -83,8 +83,8 @@ def _is_arrow_table(data: Any) -> bool:
     return hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
 
 
-def _columns_of(data: Any, reading: ReadOptions, variable: str | None) -> _NamedColumns:
-    """Split any supported kind of data into columns. `variable` picks one matrix out of a dict."""
+def _columns_of(data: Any, reading: ReadOptions) -> _NamedColumns:
+    """Split any supported kind of data into columns. `reading.variable` picks one matrix out of a dict."""
     if isinstance(data, pd.Series):
         data = data.to_frame("" if data.name is None else data.name)
     elif _is_arrow_table(data) and not isinstance(data, pd.DataFrame):
@@ -93,7 +93,7 @@ def _columns_of(data: Any, reading: ReadOptions, variable: str | None) -> _Named
         index = () if isinstance(data.index, pd.MultiIndex) else ((str(data.index.name or "index"), data.index),)
         return _NamedColumns([str(name) for name in data.columns], [column for _, column in data.items()], index)
     if isinstance(data, Mapping):
-        return _columns_among({str(name): _as_array(value) for name, value in data.items()}, reading, variable)
+        return _columns_among({str(name): _as_array(value) for name, value in data.items()}, reading)
     array = _as_array(data)
     if array is None:
         raise InputError("the data's rows differ in length; give vectors, or one matrix")
@@ -109,8 +109,9 @@ def _columns_of(data: Any, reading: ReadOptions, variable: str | None) -> _Named
     return _NamedColumns([""] * len(columns), columns)
 
 
-def _columns_among(variables: dict[str, Any], reading: ReadOptions, variable: str | None) -> _NamedColumns:
+def _columns_among(variables: dict[str, Any], reading: ReadOptions) -> _NamedColumns:
     """Return the columns of a dict of arrays: its vectors if the signals are named, or else those of one matrix."""
+    variable = reading.variable
     arrays = {
         name: array.squeeze() if isinstance(array, np.ndarray) else array
         for name, array in variables.items()
@@ -136,7 +137,7 @@ def _columns_among(variables: dict[str, Any], reading: ReadOptions, variable: st
     )
     chosen = candidates[0] if len(candidates) == 1 else choice("variable", variable, arrays)
     beside = tuple((name, vector) for name, vector in vectors.items() if name != chosen)
-    return _columns_of(arrays[chosen], reading, None)._replace(beside=beside)
+    return _columns_of(arrays[chosen], reading)._replace(beside=beside)
 
 
 def _as_array(value: Any) -> Any:
