@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from qbjax.errors import instance
 from qbjax.plots.panels import note_omissions
@@ -90,7 +90,7 @@ def _draw_frame(ax: Axes, rows: list[dict[str, Any]]) -> None:
         ax.set_xlim(left=max(ax.get_xlim()[0], min(0, *ends) - 0.1 * max(1, *ends)))
     ax.set_ylim(min(ax.get_ylim()[0], np.log10(delta) - 1), 0)
     ax.yaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda power, _: f"$10^{{{power:g}}}$" if power else "1"))
+    ax.yaxis.set_major_formatter(lambda power, _: f"$10^{{{power:g}}}$" if power else "1")
     is_claim = all(row["target"] == "claim" for row in rows)
     ax.set(
         xlabel="value / limit" if is_claim else "share of the bound's width", ylabel="chance that a trial needs more"
