@@ -11,7 +11,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 from qbjax.bounds import BOUNDS
-from qbjax.errors import InputError, number
+from qbjax.errors import choice, number
 from qbjax.text import printable, shortened
 
 # Paul Tol's colour-blind-safe schemes, assigned in the order of `BOUNDS`, so a bound has one colour in every figure.
@@ -118,9 +118,7 @@ def wrapped(text: object, inches: float, most_lines: int = 3) -> str:
 def inches_of(width: Width) -> float:
     """Convert "column", "page" or 75 to 500 millimetres into inches. Any other width raises `InputError`."""
     if isinstance(width, str):
-        if width not in _MILLIMETRES:
-            raise InputError(f"width is {width!r}; give column, page, or a number of millimetres")
-        width = _MILLIMETRES[width]
+        width = _MILLIMETRES[choice("width", width, _MILLIMETRES)]
     return number("width, in millimetres,", width, least=75, most=500) / 25.4
 
 

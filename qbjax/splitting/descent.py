@@ -10,7 +10,16 @@ import numpy as np
 from qbjax.splitting import limits
 from qbjax.splitting.particles import random_keys
 from qbjax.splitting.scoring import scores_of
-from qbjax.study.trial.verdict import COVERED, FAILED, UNDECIDED, VIOLATED, Judgement, rounding_share
+from qbjax.study.trial.verdict import (
+    COVERED,
+    DECISIVE_ERRORS,
+    FAILED,
+    MOST_ENLARGEMENTS,
+    UNDECIDED,
+    VIOLATED,
+    Judgement,
+    rounding_share,
+)
 
 POPULATIONS, SIZE = 8, 256
 """The number of populations, of which the first is the pilot and the others are the runs, and each one's particles."""
@@ -201,12 +210,15 @@ class Descent:
     def _ending(self) -> Ending | None:
         if self.levels and not self.levels[-1].is_trusted:
             return Ending.SCATTERED
-        is_beyond = self._judgement.outcome >= VIOLATED
+        # A close call counts if the largest sample would easily decide it. Each enlargement halves the error.
+        _, upper, risk, error, outcome, _ = self._judgement
+        least_margin = 2 * DECISIVE_ERRORS * error / 2**MOST_ENLARGEMENTS
+        is_beyond = (outcome >= VIOLATED) | ((outcome == UNDECIDED) & (risk > upper + least_margin))
         if is_beyond[:SIZE].mean() >= 0.5:
             return Ending.REACHED
         if self._stalls >= _MOST_STALLS or self._nears_a_ceiling():
             return Ending.STALLED
-        is_near = (self._judgement.outcome != COVERED).any()
+        is_near = (outcome != COVERED).any()
         if self.levels and self.levels[-1].log_high <= self._log_depth + is_near * _DEEPER_FOR_A_VIOLATION:
             return Ending.DEEP_ENOUGH
         return None

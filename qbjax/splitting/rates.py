@@ -35,6 +35,7 @@ class Rate:
     log_high: float = 0.0
     log_proved_high: float = 0.0
     curve: list[tuple[float, float]] = field(default_factory=list)
+    share_error: float | None = None
     trials: int = 0
     is_withheld: bool = False
     is_complete: bool = False
@@ -66,6 +67,7 @@ class Rate:
             "log10_high": None if is_inadmissible else _log10(self.log_high),
             "log10_proved_high": None if is_inadmissible else _log10(self.log_proved_high),
             "curve": [[share, _log10(log_chance)] for share, log_chance in self.curve],
+            "share_error": self.share_error,
             "trials": self.trials,
             "complete": self.is_complete,
             **{key: counted[key] for key in ("event", "target", "spacing", "mixing", "precision")},
@@ -89,7 +91,11 @@ def rate_so_far(counted: dict[str, Any], descent: Descent) -> Rate:
         if chance > 0
     ]
     rate.curve += [(level.score, limits.log_mean(level.log_chances)) for level in levels]
-    rate.is_withheld = descent.ending is Ending.SCATTERED
+    empirical, upper, _, error = (np.asarray(values, float) for values in descent.first_judgement[:4])
+    has_width = np.isfinite(first_scores) & (upper > empirical)
+    rate.share_error = float(np.median(error[has_width] / (upper - empirical)[has_width])) if has_width.any() else None
+    if descent.ending is Ending.SCATTERED:
+        rate.is_withheld, rate.log_rate = True, -math.inf
     return rate
 
 

@@ -44,6 +44,8 @@ class Tail:
           the estimate, and the table says `holds (estimated)`.
         - `curve`: a list of [a share of the width, log₁₀ of the chance that a trial needs more]. For a claim, the share
           is its value over its limit.
+        - `share_error`: the true risk's standard error, as a share of the width (median). All trials share that error,
+          so it shifts the curve. The rate has less of it, since close calls get a larger sample.
         - `trials`: how many trials were run, moves included.
         - `complete`: false if a time limit cut the work short.
         - `violation`: the name of the saved violation's file in the `out` folder, or null. It holds the numbers of
@@ -73,9 +75,10 @@ class Tail:
         for label, row in zip(labels, self._rows, strict=True):
             rate, low, high = (_as_power(row[key]) for key in _LOGS)
             rate = rate or (f"< {high}" if row["log10_high"] and not row["reached"] else None)
-            share = row["curve"][-1][0] if row["curve"] else None
+            share = cell(row["curve"][-1][0] if row["curve"] else None, 3)
+            share += f" ± {row['share_error']:.1g}" if row["share_error"] else ""
             values = names[row["bound"]], row["delta"], rate, high and f"[{low or 0}, {high}]", _verdict_text(row)
-            lines.append([label, *map(cell, values), cell(share, 3), f"{row['trials']:,}"])
+            lines.append([label, *map(cell, values), share, f"{row['trials']:,}"])
         return aligned([line[0 if any(labels) else 1 :] for line in lines])
 
     def __repr__(self) -> str:

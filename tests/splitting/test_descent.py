@@ -29,12 +29,14 @@ def descended(claim, seed=0, down_to=1e-12, counted=0):
 
     def judge_particles(particles, settles):
         value, limit, *error = np.broadcast_arrays(*claim((particles[..., 0] + 0.5) / 2**32))
-        return judge(np.zeros(len(value)), 1.0 * limit, 1.0 * value, error[0] if error else 0.0, np.inf)
+        return judge(
+            np.zeros(len(value)), 1.0 * limit, 1.0 * value, error[0] / (8 if settles else 1) if error else 0.0, np.inf
+        )
 
     descent = Descent(judge_particles, KEYS, down_to, np.random.default_rng(seed))
     while not descent.ending:
         descent.advance()
-    tally = descent.tally(settles=False)
+    tally = descent.tally(settles=True)
     confirmation = Confirmation(None, object() if descent.violators else None)
     rate = measured_rate(
         NOTHING_COUNTED | {"violations": counted, "rate": counted / 1000}, descent, tally, confirmation
@@ -98,10 +100,11 @@ def test_a_score_with_a_ceiling_stops_there():
 
 
 def test_a_score_that_creeps_toward_a_ceiling_is_not_followed_to_any_depth():
-    row, notes, _ = descended(lambda uniforms: (-(uniforms[:, :4].sum(1) ** 2), 1), down_to=1e-40)
-    # Four uniforms sum to under s with a chance of s⁴/24.
-    assert row["curve"][-1][1] == pytest.approx(np.log10(row["curve"][-1][0] ** 2 / 24), abs=0.5)
-    assert -12 < row["log10_high"] < -5 and "stopped rising" in notes and row["verdict"] == "holds"
+    row, notes, _ = descended(lambda uniforms: (-(uniforms[:, :6].sum(1) ** 12), 1), down_to=1e-40)
+    # Six uniforms sum to under s with a chance of s⁶/720. Five levels raise −s¹² by under 10⁻³ from 10⁻⁶ on.
+    share, chance = row["curve"][-1]
+    assert chance == pytest.approx(np.log10((-share) ** 0.5 / 720), abs=0.4)
+    assert -7 < row["log10_high"] < -5 and "stopped rising" in notes and row["verdict"] == "holds"
 
 
 def test_yes_or_no_is_never_taken_for_a_small_rate():
@@ -131,11 +134,11 @@ def test_a_rare_failure_counts_toward_the_upper_limit():
 
 
 def test_an_error_in_the_true_value_widens_the_interval_on_both_sides():
-    row, notes, _ = descended(lambda uniforms: (*large_sum(1e-6)(uniforms), 1.0))
+    row, notes, _ = descended(lambda uniforms: (*large_sum(1e-6)(uniforms), 8.0))
     law = stats.gamma(KEYS)
     low, high = law.logsf(law.isf(1e-6) + np.array([5, -5])) / np.log(10)
     assert row["log10_low"] < low + 0.3 and row["log10_high"] > high - 0.3 and "too close to call" in notes
-    assert row["log10_rate"] == pytest.approx(-6, abs=0.4)
+    assert row["log10_rate"] == pytest.approx(-6, abs=0.4) and row["share_error"] == pytest.approx(8 / law.isf(1e-6))
 
 
 @pytest.mark.parametrize("share", [0.02, 0.5, 0.9])

@@ -97,8 +97,9 @@ def test_the_result_follows_from_the_study_and_the_seed(student, monkeypatch):
 def test_a_time_limit_keeps_the_levels_so_far_and_an_earlier_runs_files(student, monkeypatch, tmp_path):
     folder, printed = student
     (tmp_path / "tail.json").write_text("earlier")
-    looks = itertools.count()
-    monkeypatch.setattr(Clock, "is_over", lambda self: next(looks) > 150)
+    calls, judge = [], scoring.Scorer.judge
+    monkeypatch.setattr(scoring.Scorer, "judge", lambda *given, **options: calls.append(0) or judge(*given, **options))
+    monkeypatch.setattr(Clock, "is_over", lambda self: len(calls) > 40)
     result = qbjax.tail(folder / "study.toml", max_time=1, out=tmp_path)
     (row,) = result.rows()
     assert not row["complete"] and not row["reached"] and -6 < row["log10_high"] < -2.5
