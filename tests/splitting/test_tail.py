@@ -265,7 +265,7 @@ def test_a_doubt_of_the_ordinary_study_withholds_the_rate():
     result = qbjax.tail({"n": 40, "system": system, "bounds": ["iid"], "reference_points": 640})
     (row,) = result.rows()
     assert (row["verdict"], row["log10_high"], row["curve"]) == ("inconclusive", 0, [])
-    assert "same record" in " ".join(result.notes())
+    assert "not independent draws" in " ".join(result.notes())
 
 
 class Counting(Chaotic):
