@@ -141,6 +141,7 @@ def test_a_bound_that_gives_nan_is_broken_and_a_system_that_diverges_is_noted():
         )
 
 
+@pytest.mark.slow
 def test_out_keeps_a_users_files_and_does_not_mind_a_refused_middle(study):
     (study.parent / "search.csv").write_text("mine")
     with pytest.raises(qbjax.InputError, match=r"search\.csv would be overwritten"):

@@ -164,10 +164,9 @@ def test_a_users_simulator_has_the_rates_of_plain_monte_carlo(monkeypatch):
         assert 50 < count < 4000 and row["log10_rate"] == pytest.approx(np.log10(count / 40_000), abs=0.3)
 
 
-@pytest.mark.slow
-@pytest.mark.optimised
+@pytest.mark.long
 def test_the_uniform_event_has_its_exact_rate():
-    """`fast` fails for one of two models only if its coin of bias 0.05 shows at most 14 times in 1,000."""
+    """The exact rate is that of test_controls.py, which trials cannot reach."""
     (row,) = qbjax.tail(ROOT / "experiments/studies/controls/2_as_proved.toml").rows()
     assert row["log10_rate"] == pytest.approx(np.log10(6.7e-9), abs=0.5)
 

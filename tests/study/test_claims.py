@@ -103,7 +103,6 @@ def test_the_engine_equals_the_plain_trial(study):
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_each_condition_sees_its_own_system():
     class Labelled(Tanh):
         """An integer is compiled into a program, and a float is its argument."""

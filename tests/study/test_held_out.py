@@ -97,7 +97,6 @@ def test_a_learner_in_numpy_sees_the_training_part_alone():
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_holdout_with_measured_mixing_equals_the_plain_trial():
     assert_engine_equals_plain({"n": 1003, "system": Tanh(), "mixing": "measured", "bounds": ["holdout"], "delta": 0.2})
 

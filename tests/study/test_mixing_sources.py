@@ -251,7 +251,6 @@ def test_check_tries_the_constant():
     ],
 )
 @pytest.mark.filterwarnings("error")
-@pytest.mark.optimised
 def test_the_worked_plug_ins(changes):
     studies = (qbjax.load_study(ROOT / f"examples/{name}.toml") for name in ("piecewise", "feedback"))
     piecewise, loop = (qbjax.run(replace(study, **changes), trials=80) for study in studies)

@@ -11,9 +11,10 @@ WRAPPER = "from helper import SCALE\ndef simulate(rng, n):\n    return rng.rando
 
 # Most of the claims are meant to fail somewhere, and test_claims.py holds each to its own rates.
 CLAIMS = ("conformal", "pac_bayes", "self_normalised", "t_interval")
+# These are large studies. test_mixing_sources.py and test_claims.py run their plug-ins on shorter records.
 LARGE = ("feedback", "occam", "piecewise")
 EXAMPLES = [
-    pytest.param(path, id=path.stem, marks=[pytest.mark.optimised] * (path.stem in LARGE))
+    pytest.param(path, id=path.stem, marks=[pytest.mark.long] * (path.stem in LARGE))
     for path in sorted(ROOT.glob("examples/*.toml"))
     if path.stem not in CLAIMS
 ]
