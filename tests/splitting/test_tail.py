@@ -219,7 +219,7 @@ class Keyed(Tanh):
 
 
 KINDS = {
-    "switched, held out": {"system": "switched-arx", "model": "switched", "bounds": ["holdout"], "mixing": "ignore"},
+    "switched": {"system": "switched-arx", "model": {"kind": "switched", "restarts": 2}, "bounds": ["iid"]},
     "vectors": {"system": {"kind": "var", "matrix": [[0.5, 0.2], [-0.1, 0.7]]}, "bounds": ["gap"]},
     "network": {"system": "nonlinear-ar", "model": {"kind": "network", "hidden": 2, "steps": 20}, "bounds": ["iid"]},
     "drift": {"system": {"kind": "drifting-ar1", "period": 500}, "bounds": ["drift"]},
