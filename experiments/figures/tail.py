@@ -1,9 +1,9 @@
-"""How far below δ the true violation rates lie, on the paper's AR(1) at a length that splitting takes in its stride."""
+"""How far below δ the true violation rates lie, on the paper's AR(1) at a length that takes under a minute."""
 
 import qbjax
 from experiments.figures.common import save_figure, study
 
-N = 500
+N = 200
 BOUNDS = ["iid", "slow", "fast", "kl", "betting", "gaussian", "martingale"]
 
 
