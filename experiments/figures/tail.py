@@ -1,9 +1,9 @@
-"""How far below δ the true violation rates lie, on the paper's AR(1) at a length that takes under a minute."""
+"""How far below δ the true violation rates lie, on the paper's AR(1)."""
 
 import qbjax
 from experiments.figures.common import save_figure, study
 
-N = 200
+N = 500
 BOUNDS = ["iid", "slow", "fast", "kl", "betting", "gaussian", "martingale"]
 
 

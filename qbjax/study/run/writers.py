@@ -97,7 +97,7 @@ class OnDisk:
         """
         stored = self._stored
         wanted = self._with_inputs(wanted, conditions)
-        fresh = wanted | {"series": []}, list(range(len(conditions)))
+        fresh: tuple[Manifest, list[int]] = wanted | {"series": []}, list(range(len(conditions)))
         manifest, self._places = merge(stored, wanted, self._plugins.sources) if stored else fresh
         self._wanted, self._store = wanted, Store(self._folder, manifest)
         self._parts, damaged = self._store.parts()
