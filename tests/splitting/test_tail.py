@@ -94,16 +94,17 @@ def test_the_result_follows_from_the_study_and_the_seed(student, monkeypatch):
 
 
 @on_student
-def test_a_time_limit_keeps_the_levels_so_far_and_an_earlier_runs_files(student, monkeypatch, tmp_path):
-    folder, printed = student
+def test_a_time_limit_keeps_the_levels_so_far_and_an_earlier_runs_files(monkeypatch, tmp_path):
+    study, _ = CASES["student-12"]  # at the cut, near 10⁻⁴, some particle would already show a rate of 10⁻⁶
+    (deeper,) = qbjax.tail(study, down_to=1e-6).rows()
     (tmp_path / "tail.json").write_text("earlier")
     calls, judge = [], scoring.Scorer.judge
     monkeypatch.setattr(scoring.Scorer, "judge", lambda *given, **options: calls.append(0) or judge(*given, **options))
     monkeypatch.setattr(Clock, "is_over", lambda self: len(calls) > 40)
-    result = qbjax.tail(folder / "study.toml", max_time=1, out=tmp_path)
+    result = qbjax.tail(study, max_time=1, out=tmp_path)
     (row,) = result.rows()
     assert not row["complete"] and not row["reached"] and -6 < row["log10_high"] < -2.5
-    assert row["curve"] == printed["rows"][0]["curve"][: len(row["curve"])]
+    assert row["curve"] == deeper["curve"][: len(row["curve"])]
     assert json.loads((tmp_path / "tail.json").read_text())["rows"] == result.rows()
     assert (tmp_path / "earlier-1/tail.json").read_text() == "earlier"
 
