@@ -37,6 +37,26 @@ def atomically(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def sole_writer(lock_file: Path) -> Iterator[None]:
+    """Make the folder of `lock_file` if need be, and hold that lock. Raises `InputError` if another run holds it."""
+    import filelock  # most commands lock nothing, and need not wait for this
+
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(lock_file, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"another run is writing to {lock_file.parent}; wait for it, or give another --out. If that run was "
+            f"killed, this file system has kept its lock: delete {lock_file}, and run again"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def strict_json(document: Any) -> str:
     """Return `document` as JSON that any parser reads: NaN and the infinities become null."""
     return json.dumps(_json_ready(document), indent=2, allow_nan=False)

@@ -14,6 +14,7 @@ import qbjax
 from qbjax.losses import Exceedance, Squared, Truncated
 from qbjax.models import Linear, Switched
 from qbjax.systems import AR1, ARX
+from tests.shortcuts import trust_simulators
 from tests.support import disagreements
 
 LOSSES = [Squared, Truncated, Exceedance]
@@ -66,7 +67,7 @@ class Shifted(ARX):
 def with_the_stated_burn_in():
     """Rounding is the subject here. The tests of a simulator would give close poles up to two million steps."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("qbjax.study.spec.conditions.needs_runs", lambda system: False)
+        trust_simulators(patch)
         yield
 
 

@@ -24,7 +24,12 @@ from qbjax.plots.style import (
     told_apart,
     wrapped,
 )
-from qbjax.study.results.labels import bound_labels, built_in_kinds, condition_labels
+from qbjax.study.results.labels import (
+    bound_labels,
+    built_in_kinds,
+    conditions_of_rows,
+    labels_of_rows,
+)
 from qbjax.study.results.result import Result
 from qbjax.study.trial.verdict import is_weak, verdict_text
 
@@ -57,13 +62,8 @@ def coverage_figure(result: Result, title: str = "", *, width: Width | None = No
     names = bound_labels(manifest)
     shades = colours(built_in_kinds(manifest))
     inches = None if width is None else inches_of(width)
-    labelled_conditions = zip(condition_labels(manifest), manifest["conditions"], strict=True)
-    row_conditions = [
-        (number, label) for number, (label, condition) in enumerate(labelled_conditions) for _ in condition["bounds"]
-    ]
-    measured = [
-        (row, *row_condition) for row, row_condition in zip(result.rows(), row_conditions, strict=True) if row["trials"]
-    ]
+    labelled = zip(result.rows(), conditions_of_rows(manifest), labels_of_rows(manifest), strict=True)
+    measured = [(row, number, label) for row, number, label in labelled if row["trials"]]
     shown = measured[:MOST_ROWS]
     labels = told_apart({number: label for _, number, label in shown}, inches - 0.3 if inches else 2.7)
     short_names = told_apart(dict(enumerate(names.values())), min(0.27 * inches, 1.5) if inches else 1.8)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from qbjax.study.results.labels import condition_label
+from qbjax.study.results.labels import condition_label, conditions_of_rows
 from qbjax.study.results.result import Result
 
 SummaryRow = dict[str, Any]
@@ -43,10 +43,8 @@ def swept_numbers(result: Result) -> list[str]:
 
 def panels_of(result: Result, keys: Sequence[str]) -> list[Panel]:
     """Split a result's summary rows into panels, for a figure whose axes are the swept `keys`."""
-    conditions = result.manifest["conditions"]
-    condition_numbers = [number for number, condition in enumerate(conditions) for _ in condition["bounds"]]
     groups: dict[str, dict[str, list[SummaryRow]]] = defaultdict(lambda: defaultdict(list))
-    for number, row in zip(condition_numbers, result.rows(), strict=True):
+    for number, row in zip(conditions_of_rows(result.manifest), result.rows(), strict=True):
         title = condition_label({key: value for key, value in row["condition"].items() if key not in keys})
         groups[title][row["bound"]].append(row | {"number": number})
 

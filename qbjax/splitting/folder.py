@@ -1,31 +1,22 @@
 """The folder that `tail` writes to: tail.json, and the files of each violation."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from itertools import count
 from pathlib import Path
 
-import filelock
-
 from qbjax.errors import InputError
-from qbjax.files import strict_json, write_atomically
+from qbjax.files import sole_writer, strict_json, write_atomically
 from qbjax.splitting.result import Tail
 
 _FILES_OF_A_RUN = ("tail.json", "tail.pdf", "tail.svg", "violation-*-*.npz", "violation-*-*.csv")
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> AbstractContextManager[None]:
     """Make the folder if need be, and lock it against another run of `tail`."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; --out takes a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with filelock.FileLock(folder / ".tail.lock", timeout=0):
-            yield
-    except filelock.Timeout:
-        raise InputError(f"another run is writing to {folder}; wait for it, or give another --out") from None
+    return sole_writer(folder / ".tail.lock")
 
 
 def move_earlier_run_aside(folder: Path) -> list[str]:

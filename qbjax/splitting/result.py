@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from qbjax.study.results.labels import as_cells, bound_labels, condition_labels
+from qbjax.study.results.labels import as_cells, bound_labels, conditions_of_rows, labels_of_rows
 from qbjax.study.results.table import cell
 from qbjax.study.store.manifest import Manifest
 from qbjax.text import aligned, printable
@@ -55,10 +55,9 @@ class Tail:
 
     def summary(self) -> pd.DataFrame:
         """Return the rows as a DataFrame, without their curves. `condition` is a number, and swept keys are columns."""
-        numbers = (number for number, entry in enumerate(self.manifest["conditions"]) for _ in entry["bounds"])
         rows = [
             {"condition": number, **as_cells(row["condition"])} | row | {"condition": number}
-            for number, row in zip(numbers, self._rows, strict=True)
+            for number, row in zip(conditions_of_rows(self.manifest), self._rows, strict=True)
         ]
         return pd.DataFrame(rows).drop(columns="curve").astype(dict.fromkeys(_LOGS, float))
 
@@ -68,9 +67,7 @@ class Tail:
 
     def table(self) -> str:
         """Return the short table that the command prints. Its `last share` is the one at which the curve ends."""
-        names, conditions = bound_labels(self.manifest), self.manifest["conditions"]
-        pairs = zip(condition_labels(self.manifest), conditions, strict=True)
-        labels = [label for label, condition in pairs for _ in condition["bounds"]]
+        names, labels = bound_labels(self.manifest), labels_of_rows(self.manifest)
         lines = [["condition", "bound", "δ", "rate", "95% interval", "verdict", "last share", "trials"]]
         for label, row in zip(labels, self._rows, strict=True):
             rate, low, high = (_as_power(row[key]) for key in _LOGS)

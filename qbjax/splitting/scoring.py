@@ -13,13 +13,13 @@ from qbjax._xla.batching import padded, power_of_two_within
 from qbjax._xla.memory import needing_memory
 from qbjax._xla.sampler import fast_key
 from qbjax._xla.settings import trial_settings
-from qbjax.random import BLOCK, seed_words
+from qbjax.random import seed_words
 from qbjax.splitting.particles import ParticleShape, fit_numbers, simulate_particles
 from qbjax.splitting.smooth_risks import interpolated
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.spec.conditions import Condition
-from qbjax.study.trial.verdict import FAILED, Judgement
+from qbjax.study.trial.verdict import FAILED, Judgement, needed_share
 
 _CPU_VALUES, _MOST_VALUES = 2**22, 2**26
 """The numbers, of records and their noise, that a CPU takes at once; and the most that any dispatch holds.
@@ -40,7 +40,7 @@ def scores_of(judgement: Judgement) -> np.ndarray:
     with np.errstate(all="ignore"):
         width = upper - empirical
         without_width = 1 + (risk - upper) / np.where(width < 0, -width, 1)
-        scores = np.where(width > 0, (risk - empirical) / width, without_width)
+        scores = np.where(width > 0, needed_share(empirical, upper, risk), without_width)
     return np.where(judgement.outcome == FAILED, np.inf, scores)
 
 
@@ -90,8 +90,8 @@ def _values_of_a_particle(condition: Condition, shape: ParticleShape) -> int:
     system = condition.setup.stepped
 
     def one_step() -> Any:
-        key = fast_key(seed_words(0))
-        return entry(system.noise(key, BLOCK), 0), system.first_state(key) if condition.needs_states else None
+        state, noise = system.example_inputs(fast_key(seed_words(0)))
+        return noise, state if condition.needs_states else None
 
     with trial_settings():
         besides_pair = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(one_step)))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from qbjax._xla.memory import needing_memory
@@ -14,6 +13,7 @@ from qbjax.errors import InputError, path_of
 from qbjax.files import write_atomically
 from qbjax.splitting.particles import ParticleShape, fit_numbers, simulate_plainly
 from qbjax.splitting.scoring import Scorer, scores_of
+from qbjax.study.adapters.state_types import widened
 from qbjax.study.record import Record
 from qbjax.study.replay import Trial, shown_trial
 from qbjax.study.spec.conditions import Condition, resolve
@@ -139,4 +139,4 @@ class _SteeredHost(Host):
         rounded = simulate_plainly(self.condition, self._particle, is_float64=False)
         if not have_parted(rounded, precise):
             return precise
-        return jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype == np.float32 else leaf, rounded)
+        return widened(rounded)

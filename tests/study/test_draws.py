@@ -8,8 +8,8 @@ import pytest
 
 import qbjax
 from qbjax.study.engine import stepping
-from qbjax.study.spec import conditions
 from qbjax.systems import AR1
+from tests.shortcuts import trust_simulators
 from tests.support import Tanh, clipped_loss, trajectories
 
 
@@ -28,7 +28,7 @@ class Counter(Tanh):
 @pytest.fixture
 def with_the_stated_burn_in(monkeypatch):
     """Leaves out the tests of a user's simulator, which are dear to compile and have draws of their own."""
-    monkeypatch.setattr(conditions, "needs_runs", lambda system: False)
+    trust_simulators(monkeypatch)
 
 
 @pytest.mark.parametrize("system", ["ar1", "switched-arx", Tanh()], ids=["ar1", "switched", "tanh"])

@@ -12,9 +12,9 @@ from qbjax.study.engine import evaluator
 from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.shared_lags import shares_lags
 from qbjax.study.engine.stepping import Stepping, choose_stepping
-from qbjax.study.spec import conditions
 from qbjax.study.spec.conditions import resolve_one
 from qbjax.systems.switched import SwitchedARX
+from tests.shortcuts import trust_simulators
 from tests.support import Chaotic, Tanh, assert_engine_equals_plain, trajectories
 
 STEPWISE = Stepping(None, has_burn_in=True)
@@ -101,7 +101,7 @@ class Tripping(Tanh):
 @pytest.fixture(autouse=True)
 def with_the_stated_burn_in(monkeypatch):
     """Stepping is the subject here, so the tests of a user's simulator, which are dear to compile, are left out."""
-    monkeypatch.setattr(conditions, "needs_runs", lambda system: False)
+    trust_simulators(monkeypatch)
 
 
 def condition_of(system, n):

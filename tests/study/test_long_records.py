@@ -11,7 +11,7 @@ import pytest
 import qbjax
 from qbjax.bounds import BOUNDS, Bound
 from qbjax.study.engine import kernel, segments, stepping
-from qbjax.study.spec import conditions
+from tests.shortcuts import trust_simulators
 from tests.study.test_lanes import Walk
 from tests.support import ENVIRONMENT, Offset, Tanh, assert_engine_equals_plain
 
@@ -66,7 +66,7 @@ STUDIES = {
 )
 def test_segments_equal_the_plain_trial(monkeypatch, name, is_kept):
     cut_short(monkeypatch, is_kept=is_kept)
-    monkeypatch.setattr(conditions, "needs_runs", lambda system: False)  # testing the simulator is not the subject
+    trust_simulators(monkeypatch)  # testing the simulator is not the subject
     batch = None if is_kept and name in ("every bound", "no lanes") else 1
     assert_engine_equals_plain(STUDIES[name] | {"n": 37_003, "batch": batch})
 

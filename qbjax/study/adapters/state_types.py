@@ -79,3 +79,8 @@ def _is_inexact(leaf: Array) -> bool:
 
 def _dtypes(state: PyTree) -> list[object]:
     return [leaf.dtype for leaf in jax.tree.leaves(state)]
+
+
+def widened(values: PyTree) -> PyTree:
+    """Cast the float32 leaves to the default float: float64 in NumPy, and in JAX the precision of the trace."""
+    return jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype == jnp.float32 else leaf, values)

@@ -21,7 +21,7 @@ from qbjax.random import BLOCK
 from qbjax.study.adapters.floats import in_float32, is_built_in, key_for
 from qbjax.study.adapters.hooks import Hooks, overridden_since, read_hooks
 from qbjax.study.adapters.parameters import count_of, entry
-from qbjax.study.adapters.state_types import in_type_of, to_float32, with_stable_dtypes
+from qbjax.study.adapters.state_types import in_type_of, to_float32, widened, with_stable_dtypes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,7 +202,7 @@ class SteppedSystem(SystemAdapter):
         plugin = in_float32(self.plugin)
         with jax.enable_x64(False):
             result = jax.tree.map(jnp.asarray, call(plugin))
-        return jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype == jnp.float32 else leaf, result)
+        return widened(result)
 
 
 def _stated_burn_in(hooks: Hooks) -> int:

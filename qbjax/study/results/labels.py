@@ -33,6 +33,17 @@ def condition_labels(manifest: Manifest) -> list[str]:
     return labels
 
 
+def conditions_of_rows(manifest: Manifest) -> list[int]:
+    """Return the number of the condition of each row of a summary, which has a row for each condition and bound."""
+    return [number for number, condition in enumerate(manifest["conditions"]) for _ in condition["bounds"]]
+
+
+def labels_of_rows(manifest: Manifest) -> list[str]:
+    """Return the label of the condition of each row of a summary."""
+    labels = condition_labels(manifest)
+    return [labels[number] for number in conditions_of_rows(manifest)]
+
+
 def built_in_kinds(manifest: Manifest) -> dict[str, str | None]:
     """Map each bound's name to the built-in bound that it is, or to None for a user's.
 

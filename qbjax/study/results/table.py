@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import Any, NamedTuple
 
-from qbjax.study.results.labels import bound_labels, condition_labels
+from qbjax.study.results.labels import bound_labels, labels_of_rows
 from qbjax.study.store.manifest import Manifest
 from qbjax.study.trial.verdict import verdict_text
 from qbjax.text import aligned, printable
@@ -45,9 +45,9 @@ def cell(value: Any, digits: int = 4) -> str:
 
 def short_table(manifest: Manifest, rows: Sequence[dict[str, Any]]) -> ShortTable:
     """Make the short table from a summary's rows, without the optional columns that are empty or never change."""
-    conditions, names = zip(condition_labels(manifest), manifest["conditions"], strict=True), bound_labels(manifest)
+    names = bound_labels(manifest)
     columns: dict[str, list[Any]] = {
-        "condition": [label for label, condition in conditions for _ in condition["bounds"]],
+        "condition": labels_of_rows(manifest),
         "bound": [names[row["bound"]] for row in rows],
         **{key: [row[key] for row in rows] for key in ("event", "target", "spacing", "mixing")},
         "δ": [row["delta"] for row in rows],

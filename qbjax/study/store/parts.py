@@ -17,13 +17,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qbjax.errors import InputError
-from qbjax.files import strict_json, write_atomically
+from qbjax.files import sole_writer, strict_json, write_atomically
 from qbjax.study.spec.effort import Effort
 from qbjax.study.store.formats import identity, require_unhashed_keys, upgraded
 from qbjax.study.store.manifest import FORMAT_VERSION, Manifest
@@ -190,21 +189,10 @@ def open_store(folder: Path) -> Store:
 @contextmanager
 def locked(folder: Path) -> Iterator[Store | None]:
     """Lock the folder against other writers, and yield the store in it, or None if there is none yet."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(
-            f"another run is writing to {folder}; wait for it, or give another --out. If that run was killed, "
-            f"this file system has kept its lock: delete {lock.lock_file}, and run again"
-        ) from None
-    try:
+    with sole_writer(folder / ".lock"):
         if not holds_store(folder) and any(folder.glob("trials/*")):
             raise InputError(f"{folder} has files in trials/ but no manifest.json; restore it, or give another --out")
         yield open_store(folder) if holds_store(folder) else None
-    finally:
-        lock.release()
 
 
 def begin_writing(folder: Path, manifest: Manifest) -> Store:

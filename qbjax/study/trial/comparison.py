@@ -26,7 +26,6 @@ effect. So the audit of such a system is a statistical one, and coarser.
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-import jax
 import numpy as np
 
 from qbjax._xla.products import squared_lengths
@@ -34,6 +33,7 @@ from qbjax.arrays import Array, Numeric
 from qbjax.bounds.bound import WHOLE
 from qbjax.models.least_squares import least_squares
 from qbjax.study.adapters.fitted_model import FittedModel
+from qbjax.study.adapters.state_types import widened
 from qbjax.study.adapters.view import TrialData
 from qbjax.study.record import Record
 from qbjax.study.spec.conditions import Condition
@@ -123,9 +123,7 @@ class Comparison:
 
     def on_rounded_record(self) -> "Comparison":
         """Return the same trial in float64, but on the record as float32 simulates it."""
-        record = jax.tree.map(
-            lambda leaf: leaf.astype(float) if leaf.dtype == np.float32 else leaf, self._rounded_record
-        )
+        record = widened(self._rounded_record)
         return Comparison(self._condition, self._host, record, self._model, self._kind)
 
     def compare_fit(self, fitted: np.ndarray, *, allows_chance: bool = False) -> list[Finding]:
