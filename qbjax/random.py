@@ -26,6 +26,7 @@ class Stream(IntEnum):
         WHOLE_RECORDS: further whole records, beside those of the trials.
         DIAGNOSIS: the tests of a simulator.
         SPLITTING: the particles of `tail`, and their moves.
+        CLAIM: the draws of a randomised claim, from `trial.key`.
     """
 
     RECORD = 0
@@ -36,6 +37,7 @@ class Stream(IntEnum):
     WHOLE_RECORDS = 5
     DIAGNOSIS = 6
     SPLITTING = 7
+    CLAIM = 8
 
 
 def seed_words(seed: int) -> np.ndarray:

@@ -18,6 +18,9 @@ NEEDS: dict[str, str | None] = {
 LOSS_PROCESS_NEEDS = ("independence", "correlation", "kappa")
 """The needs that a process of losses can meet, with no system or model behind it."""
 
+NEEDS_OF_PAIRS = ("decoupling", "linear_squared")
+"""The needs that are about the loss of single pairs, which the mean loss of an episode cannot meet."""
+
 NOT_STATIONARY, HORIZON, UNBOUNDED = "non-stationary", "horizon", "unbounded"
 """The values that `Bound.allows` may hold, which are the keys of `DEPARTURES`."""
 

@@ -13,7 +13,7 @@ class Terms(NamedTuple):
     """
 
     n: Numeric
-    """The number of pairs; for a held-out bound, those after its training part; at a horizon, the forecasts."""
+    """The number of pairs, episodes or forecasts; for a held-out bound, those after its training part."""
     spacing: Numeric
     """The spacing a. It is 1 for a bound on all points, unless that bound needs the `correlation` at a lag."""
     size: Numeric

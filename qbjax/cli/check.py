@@ -44,10 +44,11 @@ def check(
     checked_study = study or qbjax.Study(n=2, system=system_entry)
     with redirect_stdout(sys.stderr), Plugins(checked_study.folder) as plugins:
         plugin = system_of(checked_study, plugins, 0)
-        findings = check_system(plugin, notes)
+        point = sweep_point(checked_study, 0)[1]
+        findings = check_system(plugin, notes, point.episode)
         with suppress(InputError):  # `findings` already reports this error
             system = adapt_system(plugin)
-            knows_beta = system.beta or system.lipschitz is not None or (study and sweep_point(study, 0)[1].mixing)
+            knows_beta = system.beta or system.lipschitz is not None or point.mixing or point.episode
             notes += system.notes
             if not knows_beta:
                 notes.append(missing_beta(system))

@@ -114,6 +114,8 @@ def _load_condition(path: Path, index: int, *, needs_mixing: bool = True) -> "Co
         study = qbjax.load_study(path)
         # `Plugins` stays open until the command ends, since a user's β may import a neighbouring file when called.
         (condition,) = resolve(study, Plugins(study.folder), {index: Effort()})
+    if condition.setup.system.episode:
+        raise InputError(f"{path} runs in episodes, which are independent: there is no β, and each counts as one point")
     if condition.mixing.measured and (problem := condition.problem):
         raise InputError(f"{problem.headline}, so the mixing cannot be measured: {problem.detail}")
     if needs_mixing and not condition.mixing.is_known:

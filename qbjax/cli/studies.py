@@ -142,6 +142,7 @@ def replay(
                 "quantized": replayed.quantized,
                 "covered": replayed.covered,
                 "bounds": replayed.bounds.to_dict("records"),
+                "metrics": replayed.metrics,
             }
         )
         return
@@ -150,6 +151,8 @@ def replay(
     for name, params in replayed.covered.items():
         say(f"covered by {name}:\n{params}")
     print_table(list(replayed.bounds), replayed.bounds.itertuples(index=False))
+    for name, value in replayed.metrics.items():
+        say(f"{name} = {value:.6g}")
 
 
 def _show(result: "Result", as_json: bool) -> None:

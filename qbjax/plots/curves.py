@@ -17,11 +17,12 @@ from qbjax.plots.scales import label_logarithmically, number_text, scale_for_rat
 from qbjax.plots.style import GREY, colours, literal, told_apart
 from qbjax.study.results.labels import bound_labels, built_in_kinds
 from qbjax.study.results.result import Result
-from qbjax.study.results.summary import has_quantile
+from qbjax.study.results.summary import has_quantile, sound_values
 
 _MOST_PANELS = 6
 _MOST_PANEL_ROWS = 3
 _MOST_BOUNDS = 14
+_MOST_METRICS = 4
 _MOST_MARKED = 16
 """The number of points on a curve from which its markers are thinned."""
 _PAGE_INCHES = 8.6
@@ -67,12 +68,16 @@ class _Curve(NamedTuple):
 def draw_curves(result: Result, panels: Sequence[Panel], keys: Sequence[str], inches: float) -> Figure:
     """Draw a sweep against the one key in `keys`, in a figure that is `inches` wide.
 
-    Each panel has two axes: the mean bounds and risks above, and the violation rates below. Panels and bounds beyond
-    the limits are left out, and the title says so.
+    Each panel has the mean bounds and risks above, then any metrics of claims, and the violation rates below. Panels,
+    bounds and metrics beyond the limits are left out, and the title says so.
     """
     most_columns = max(1, int(inches / 2.2))
     (key,) = keys
-    shown = panels[: min(_MOST_PANELS, _MOST_PANEL_ROWS * most_columns)]
+    all_metrics = list(dict.fromkeys(name for row in result.rows() for name in row["metrics"]))
+    metrics = all_metrics[:_MOST_METRICS]
+    heights = [2.2, *[1.3] * len(metrics), 1]
+    most_panel_rows = 2 * _MOST_PANEL_ROWS // len(heights)
+    shown = panels[: min(_MOST_PANELS, most_panel_rows * most_columns)]
     labels = bound_labels(result.manifest)
     shades = list(colours(built_in_kinds(result.manifest)).items())[:_MOST_BOUNDS]
     styles: dict[str, dict[str, Any]] = {
@@ -82,15 +87,24 @@ def draw_curves(result: Result, panels: Sequence[Panel], keys: Sequence[str], in
     legend_columns = max(2, int(inches / 1.6))
     panel_rows = -(-len(shown) // columns)
     figure = Figure()
-    grid = figure.add_gridspec(2 * panel_rows, columns, height_ratios=[2.2, 1] * panel_rows)
+    grid = figure.add_gridspec(len(heights) * panel_rows, columns, height_ratios=heights * panel_rows)
     extra_legend: Legend = {}
     panel_curves = [_curves(result, panel, key, styles) for panel in shown]
-    is_logarithmic = _span_a_wide_range([curve for curves in panel_curves for curve in curves])
+    means = [
+        curve.values(field) for curves in panel_curves for curve in curves for field in ("mean_upper", "mean_risk")
+    ]
+    is_logarithmic = _span_a_wide_range(means)
     titles = told_apart(dict(enumerate(panel.title for panel in shown)), inches / columns - 0.6, lines=3)
     for index, curves in enumerate(panel_curves):
         panel_row, column = divmod(index, columns)
-        risks = figure.add_subplot(grid[2 * panel_row, column])
-        rates = figure.add_subplot(grid[2 * panel_row + 1, column], sharex=risks)
+        top = len(heights) * panel_row
+        risks = figure.add_subplot(grid[top, column])
+        *of_metrics, rates = (
+            figure.add_subplot(grid[top + row, column], sharex=risks) for row in range(1, len(heights))
+        )
+        for ax, name in zip(of_metrics, metrics, strict=True):
+            _draw_metric(ax, curves, name)
+            ax.set_ylabel("" if column else literal(name, 1.0))
         extra_legend |= _draw_risks(risks, curves, is_logarithmic) | _draw_rates(rates, curves)
         _lay_out_x(rates, sorted({x for curve in curves for x in curve.x}), inches / columns)
         risks.set_title(titles[index], fontsize=8)
@@ -103,8 +117,10 @@ def draw_curves(result: Result, panels: Sequence[Panel], keys: Sequence[str], in
     handles = [*(Line2D([], [], markersize=3.5, **style) for style in styles.values()), *extra_legend.values()]
     figure.legend(handles, [*names, *extra_legend], loc="outside lower center", ncols=legend_columns, columnspacing=1)
     figure.set_size_inches(
-        inches, min(3.1 * panel_rows + 0.17 * -(-len(handles) // legend_columns) + 0.15, _PAGE_INCHES)
+        inches,
+        min((3.1 + 1.2 * len(metrics)) * panel_rows + 0.17 * -(-len(handles) // legend_columns) + 0.15, _PAGE_INCHES),
     )
+    note_omissions(figure, len(metrics), len(all_metrics), "metrics")
     note_omissions(figure, len(styles), len(labels), "bounds")
     note_omissions(figure, len(shown), len(panels), "panels")
     return figure
@@ -139,11 +155,10 @@ def _central_ranges(result: Result, condition: int) -> dict[str, np.ndarray]:
     levels = _OUTSIDE_THE_BAND, 1 - _OUTSIDE_THE_BAND
     ranges = {}
     for name in (column.removesuffix(".outcome") for column in trials if column.endswith(".outcome")):
-        is_usable = trials[f"{name}.outcome"].notna() & (trials[f"{name}.outcome"] != "failed")
-        if not has_quantile(is_usable.sum(), _OUTSIDE_THE_BAND):
-            continue
-        for column in (f"{name}.upper", f"{name}.risk"):
-            ranges[column] = np.quantile(trials[column][is_usable].to_numpy(float), levels, method="nearest")
+        for field in ("upper", "risk"):
+            values = sound_values(trials, name, field)
+            if has_quantile(len(values), _OUTSIDE_THE_BAND):
+                ranges[f"{name}.{field}"] = np.quantile(values, levels, method="nearest")
     return ranges
 
 
@@ -184,9 +199,27 @@ def _draw_risks(ax: Axes, curves: Sequence[_Curve], is_logarithmic: bool) -> Leg
     return legend
 
 
-def _span_a_wide_range(curves: Sequence[_Curve]) -> bool:
-    """Return whether the mean bounds and risks suit a logarithmic axis: positive, and spanning a factor above 5."""
-    drawn = np.concatenate([curve.values(field) for curve in curves for field in ("mean_upper", "mean_risk")])
+def _draw_metric(ax: Axes, curves: Sequence[_Curve], name: str) -> None:
+    """Draw the mean of one metric, with its 95% interval, for each claim that has it."""
+    all_means = [np.zeros(0)]
+    for curve in curves:
+        means, errors = (
+            np.array([row["metrics"].get(name, {}).get(field) for row in curve.rows], float)
+            for field in ("mean", "error")
+        )
+        if np.isfinite(means).any():
+            ax.errorbar(curve.x, means, 1.96 * errors, linewidth=1.1, capsize=1.5, **curve.style)
+            all_means.append(means)
+    if _span_a_wide_range(all_means):
+        ax.set_yscale("log")
+        label_logarithmically(ax.yaxis)
+    ax.tick_params(labelbottom=False)
+    ax.grid()
+
+
+def _span_a_wide_range(means: Sequence[np.ndarray]) -> bool:
+    """Return whether these values suit a logarithmic axis: positive, and spanning a factor above 5."""
+    drawn = np.concatenate(means)
     drawn = drawn[np.isfinite(drawn)]
     return bool(drawn.size and 0 < 5 * drawn.min() < drawn.max())
 

@@ -16,9 +16,9 @@ from qbjax.study.results.result import Result
 def sweep_figure(result: Result, over: str | Sequence[str] | None = None, *, width: Width = "column") -> Figure:
     """Draw a sweep as curves against one swept number, or as heat maps over two.
 
-    Curves show the mean bounds, the true risk and the violation rates. Maps show each bound's mean over the risk of
-    predicting zero, and its violation rate over δ, or its tightness if no trial was violated. Each combination of
-    values of the other swept keys gets a panel.
+    Curves show the mean bounds, the true risk, claims' metrics and the violation rates. Maps show each bound's mean
+    over the risk of predicting zero, and its violation rate over δ, or its tightness if no trial was violated. Each
+    combination of values of the other swept keys gets a panel.
 
     Curves have bands that hold 95% of the trials, if there are 40 or more, and a cross marks a spacing that leaves no
     δ. A figure holds up to 6 panels (3 in a column), 14 bounds or 8 pairs of maps, and says what it left out. The seed

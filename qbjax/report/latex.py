@@ -10,7 +10,7 @@ from qbjax.plots.panels import SummaryRow
 from qbjax.report.tex_text import as_tex, settable
 from qbjax.study.results.labels import bound_labels, condition_labels
 from qbjax.study.results.result import Result
-from qbjax.study.results.table import cell
+from qbjax.study.results.table import cell, metrics_text
 from qbjax.study.store.manifest import stops_when_decided
 from qbjax.study.trial.verdict import verdict_text
 from qbjax.text import shortened
@@ -109,7 +109,8 @@ def _shared_mixing(rows: Sequence[SummaryRow]) -> str:
 def _line(name: str, row: SummaryRow, group: Sequence[SummaryRow], name_width: float) -> _TableRows:
     """Return one bound's row, with remarks on its target, mixing, and failed or undecided trials beside its name.
 
-    `group` holds all rows of the same condition. A name wider than `name_width`, in points, gets a line to itself.
+    `group` holds all rows of the same condition. A name wider than `name_width`, in points, gets a line to itself,
+    as do any metrics.
     """
     remarks = []
     if row["target"] != "stationary":
@@ -120,9 +121,12 @@ def _line(name: str, row: SummaryRow, group: Sequence[SummaryRow], name_width: f
     label = f"{name} ({', '.join(remarks)})" if remarks else name
     numbers = " & ".join(map(_number_as_tex, _cells(row))) + r" \\"
     if _width(label) <= name_width:
-        return _TableRows(f"{as_tex(label)} & {numbers}", 1)
-    name_line = _spanning_row(label)
-    return _TableRows(f"{name_line.tex}\n & {numbers}", name_line.lines + 1)
+        lines = [_TableRows(f"{as_tex(label)} & {numbers}", 1)]
+    else:
+        lines = [_spanning_row(label), _TableRows(f" & {numbers}", 1)]
+    if row["metrics"]:
+        lines.append(_spanning_row(f"with {metrics_text(row)}"))
+    return _TableRows("\n".join(line.tex for line in lines), sum(line.lines for line in lines))
 
 
 def _number_as_tex(text: str) -> str:

@@ -29,7 +29,8 @@ def write_report(result: Result, folder: str | PathLike[str]) -> list[Path]:
     """
     folder = _prepared_folder(result, folder)
     paths = [folder / name for name in (PAGE, *TABLES)]
-    texts = [page(result, folder), inert_csv(result.summary()), summary_latex(result)]
+    table = result.summary().drop(columns="metrics", errors="ignore")  # its numbers have columns of their own
+    texts = [page(result, folder), inert_csv(table), summary_latex(result)]
     for path, text in zip(paths, texts, strict=True):
         write_atomically(path, text.encode())
         stale_name(path).unlink(missing_ok=True)

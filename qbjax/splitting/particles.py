@@ -107,7 +107,12 @@ def _draws(setup: Setup, particle: Array, *, shape: ParticleShape) -> Draws:
 def _noise(setup: Setup, keys: Array, length: int) -> PyTree:
     """Return the noise of cells of this length, from keys of shape (cells, particles, 2), as (steps, particles, …)."""
     cells, particles = keys.shape[:2]
-    noise = jax.vmap(lambda words: setup.stepped.noise(fast_key(words), length))(materialize(keys.reshape(-1, 2)))
+    times = length * (jnp.arange(cells * particles) // particles)  # only episodes use them, and those have no burn-in
+
+    def noise_of_cell(words: Array, time: Array) -> PyTree:
+        return setup.stepped.noise_from(fast_key(words), time, length)
+
+    noise = jax.vmap(noise_of_cell)(materialize(keys.reshape(-1, 2)), times)
 
     def in_time_order(leaf: Array) -> Array:
         by_cell = leaf.reshape(cells, particles, *leaf.shape[1:]).swapaxes(1, 2)

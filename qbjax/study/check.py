@@ -17,6 +17,7 @@ from qbjax.losses import Squared, Truncated, for_outputs
 from qbjax.random import Stream, seed_words, stream_keys
 from qbjax.study.adapters.affinity import require_affine
 from qbjax.study.adapters.contraction import refutation
+from qbjax.study.adapters.episodes import in_episodes
 from qbjax.study.adapters.setup import Setup, adapt_system
 from qbjax.study.adapters.system import SystemAdapter
 from qbjax.study.engine.segments import whole_records
@@ -42,12 +43,13 @@ class CheckResult(NamedTuple):
     """What is wrong, or None if the check passed."""
 
 
-def check_system(plugin: Any, notes: list[str] | None = None) -> list[CheckResult]:
+def check_system(plugin: Any, notes: list[str] | None = None, episode: int | None = None) -> list[CheckResult]:
     """Run the checks on a simulator, stopping after a failure on which the remaining checks depend.
 
     Args:
         plugin: an object that follows the `System` protocol, or a simulator that is already adapted.
         notes: a list that receives a note on what a study would mend by itself: a burn-in that it would lengthen.
+        episode: the length of the episodes in which it will run, if any. It then needs no stationary law.
 
     Returns:
         The results, in the order of the checks.
@@ -56,7 +58,7 @@ def check_system(plugin: Any, notes: list[str] | None = None) -> list[CheckResul
     check = "shapes and tracing"  # the check under way, which an `InputError` is charged to
     try:
         with trial_settings():
-            system = adapt_system(plugin)
+            system = in_episodes(adapt_system(plugin), episode) if episode else adapt_system(plugin)
             validated = setup_to_simulate(system, Study(n=_STEPS))
             setup, d, _ = validated
             if system.is_affine:
@@ -66,9 +68,9 @@ def check_system(plugin: Any, notes: list[str] | None = None) -> list[CheckResul
             diagnosis = diagnose(validated, trusts_start=system.has_risk)
             if diagnosis.problem:
                 return [*results, CheckResult(diagnosis.problem.check, diagnosis.problem.detail)]
-            passed = (RANDOMNESS, GROWTH, DRIFT, BASINS) if system.is_stationary else (RANDOMNESS,)
+            passed = (RANDOMNESS, GROWTH, DRIFT, BASINS) if system.needs_one_law else (RANDOMNESS,)
             results += [CheckResult(name, None) for name in passed]
-            if system.is_stationary:
+            if system.needs_one_law:
                 results.append(CheckResult("stationary start", _short_burn_in(system, diagnosis)))
             if needs_longer_burn_in(system, diagnosis) and notes is not None:
                 notes.append(note_on_burn_in(system, diagnosis.burn_in))

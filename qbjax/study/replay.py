@@ -38,6 +38,7 @@ class Trial:
         bounds: a row for each admissible bound, with the columns `bound` (its name), `empirical`, `upper`, `risk`,
             `risk_error`, `outcome` and `status`.
         covered: maps the name of each held-out bound to the quantized parameters of the model that it covers.
+        metrics: the claims' metrics, each under the claim's name, a dot, and its own name.
     """
 
     record: pd.DataFrame
@@ -45,13 +46,14 @@ class Trial:
     quantized: PyTree
     bounds: pd.DataFrame
     covered: dict[str, PyTree] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
 
 
 def replay(study: StudyLike, trial: int, *, seed: int | None = None, condition: int = 0, plain: bool = False) -> Trial:
     """Run one trial of a study again, and return its record, its model and its bounds.
 
-    With `plain`, fits other than `linear` stay in float32, and a chaotic system, or a `step` that draws from a key,
-    takes another course.
+    With `plain`, fits other than `linear` stay in float32, as do claims that read `trial.key`. A chaotic system, or a
+    `step` that draws from a key, takes another course.
 
     Args:
         study: a `Study`, the path of a study file, a dict with the same keys, or a folder of stored results. A folder
@@ -103,7 +105,8 @@ def shown_trial(condition: Condition, record: Record, row: TrialRow) -> Trial:
     table = table.astype({"outcome": str, "status": str})
     table = table[[planned.is_admissible for planned in condition.bounds]]
     covered = {p.name: row.models[p.bound.covers].params for p in condition.bounds if p.bound.is_held_out}
-    return Trial(_frame(record), row.fitted, row.params, table, covered)
+    metrics = {name: float(value) for name, value in row.metric_columns(condition.bounds).items()}
+    return Trial(_frame(record), row.fitted, row.params, table, covered, metrics)
 
 
 def simulate(study: StudyLike, trial: int = 0, *, seed: int | None = None, condition: int = 0) -> pd.DataFrame:

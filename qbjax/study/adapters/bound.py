@@ -1,6 +1,6 @@
 """The adapter through which a study calls a bound or a claim, and checks what it returns."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,9 +14,16 @@ from qbjax.bounds import ArrayLosses, Bound, Losses, Terms
 from qbjax.bounds.bound import place_of_trial, times_used
 from qbjax.errors import InputError
 from qbjax.study.adapters.setup import Setup
-from qbjax.study.adapters.view import TrialData, TrialView, view_of
+from qbjax.study.adapters.view import TrialData, TrialView, has_given_key, view_of
 
-_TRIAL_ATTRIBUTES = ("x", "y", "fitted", "quantized", "predict", "loss", "losses", "system")
+MOST_METRICS = 32
+COLUMNS_OF_A_BOUND = (
+    *("empirical", "upper", "risk", "risk_error", "outcome", "status"),
+    *("witness_loss", "witness_risk", "witness_error"),
+)
+"""The columns that every bound has in a table of trials, after its name and a dot. No metric may take their place."""
+
+_TRIAL_ATTRIBUTES = ("x", "y", "fitted", "quantized", "predict", "loss", "losses", "system", "key")
 """Names that suggest, when a bound reads one from its `losses`, that it expected a `TrialView`."""
 
 
@@ -29,6 +36,14 @@ class Ends(NamedTuple):
     """The upper bound on the risk, or a claim's limit."""
     claimed: Numeric
     """A claim's value, which stands in for the true risk. For a bound it is 0."""
+    metrics: Mapping[str, Numeric] = {}
+    """The further numbers that a claim reports, by name."""
+    is_randomised: bool = False
+    """Whether the function read `trial.key`."""
+
+    def stacked(self) -> jax.Array:
+        """Return the first three numbers and then the metrics as one vector, which a program can return."""
+        return jnp.stack([jnp.asarray(value, float) for value in (*self[:3], *self.metrics.values())])
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,10 @@ class BoundAdapter:
     identity: Hashable
     """A built-in bound's name, or else the bound's `points` and the fingerprint of its traced code."""
     is_built_in: bool
+    metrics: tuple[str, ...] = field(default=(), compare=False)
+    """The names of a claim's metrics, in the order of `Ends.stacked`."""
+    is_randomised: bool = field(default=False, compare=False)
+    """Whether the function reads `trial.key`."""
 
     def __call__(self, losses: Losses, terms: Terms, trial: TrialView | None = None) -> Array:
         """Return the upper bound, passing `trial` where the function's signature has it. It must be one number."""
@@ -60,16 +79,18 @@ class BoundAdapter:
         if data is None or not self.bound.sees_trial:
             return Ends(losses.mean(), self(losses, terms), 0.0)
         trial = view_of(setup, data, with_system=self.bound.is_claim)
-        terms = terms._replace(n=data.record.n)  # a plain number, so that it can slice the record
+        # n becomes a plain number, so that it can slice the record, or the episodes whose losses a bound sees.
+        terms = terms._replace(n=data.record.n // (1 if self.bound.is_claim else setup.system.pairs_of_a_point))
         if not self.bound.is_claim:
-            return Ends(losses.mean(), self(losses, terms, trial), 0.0)
-        pair = self.bound.function(trial, terms)
-        if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(map(_is_number, pair))):
-            shapes = jax.tree.map(np.shape, pair)
-            raise InputError(
-                f"{self._name} must return two numbers, a value and its limit; it returned shapes {shapes}"
-            )
-        return Ends(0 * losses.mean(), jnp.asarray(pair[1], float), jnp.asarray(pair[0], float))
+            return Ends(losses.mean(), self(losses, terms, trial), 0.0, {}, has_given_key(trial))
+        match returned := self.bound.function(trial, terms):
+            case (value, limit, *rest) if _is_number(value) and _is_number(limit) and len(rest) < 2:
+                metrics = _checked_metrics(self._name, rest[0]) if rest else {}
+                return Ends(0 * losses.mean(), limit, value, metrics, has_given_key(trial))
+        raise InputError(
+            f"{self._name} must return two numbers, a value and its limit, and may add a dict of metrics; "
+            f"it returned shapes {jax.tree.map(np.shape, returned)}"
+        )
 
     def ends_from_mask(self, setup: Setup, values: Array, is_used: Array, terms: Terms, data: TrialData | None) -> Ends:
         """Evaluate the bound from the losses of a whole record, `values`, and a mask of those that it uses.
@@ -79,21 +100,21 @@ class BoundAdapter:
         losses = ArrayLosses(values) if self.bound.points == "all" else _MaskedLosses(values, is_used)
         return self.ends(setup, losses, terms, data)
 
-    def in_float64(self, setup: Setup, values: Array, terms: Terms, data: TrialData) -> np.ndarray:
-        """Evaluate the bound in float64 on the host, and return its `Ends` as an array of shape (3,).
+    def on_host(self, setup: Setup, values: Array, terms: Terms, data: TrialData, *, is_float64: bool) -> np.ndarray:
+        """Evaluate the bound on the host, and return its numbers in the order of `Ends.stacked`.
 
         `values` holds the losses of the whole record in time order. A built-in bound runs in NumPy, and a user's is
-        compiled for the CPU.
+        compiled for the CPU in the given precision.
         """
         times = times_used(self.bound, terms)
         used = slice(times.start, times.stop, times.step)
         if self.is_built_in:
             with np.errstate(all="ignore"):  # the verdict deals with values that are not finite
-                return np.array(self.ends(setup, ArrayLosses(values[used]), terms, None), float)
+                return np.array(self.ends(setup, ArrayLosses(values[used]), terms, None)[:3], float)
         is_used = np.zeros(len(values), bool)
         is_used[used] = True
         arguments = values, is_used, as_traced(terms, np.float64), data if self.bound.sees_trial else None
-        return np.array(jax.device_get(on_host(is_float64=True).call(_ends, setup, *arguments, adapter=self)), float)
+        return np.array(on_host(is_float64=is_float64).call(_ends, setup, *arguments, adapter=self), float)
 
     def _call_without_trial(self, losses: Losses, terms: Terms) -> Array:
         """Call the bound with no trial, and explain the mistake if it treats its losses as a trial."""
@@ -113,12 +134,29 @@ class BoundAdapter:
 
 
 def _is_number(value: Any) -> bool:
-    return value is not None and not isinstance(value, str | tuple | list) and np.shape(value) == ()
+    return value is not None and not isinstance(value, str | tuple | list | Mapping) and np.shape(value) == ()
 
 
-def _ends(setup: Setup, *arguments: PyTree, adapter: BoundAdapter) -> Ends:
+def _checked_metrics(claim: str, metrics: Any) -> Mapping[str, Numeric]:
+    """Return the third value of a claim, if it is a dict of numbers whose names can end those of columns."""
+    if not isinstance(metrics, Mapping) or len(metrics) > MOST_METRICS:
+        raise InputError(
+            f'the third value of {claim} must be a dict of up to {MOST_METRICS} metrics, such as {{"width": width}}'
+        )
+    for name, value in metrics.items():
+        if not isinstance(name, str) or not name or name.isdigit() or "." in name or name in COLUMNS_OF_A_BOUND:
+            raise InputError(
+                f"{claim} has a metric named {name!r}; give it a word with no dot, other than "
+                f"{', '.join(COLUMNS_OF_A_BOUND[:6])}"
+            )
+        if not _is_number(value) or jnp.iscomplexobj(value):
+            raise InputError(f"the metric {name!r} of {claim} must be one real number; it is {value!r}")
+    return metrics
+
+
+def _ends(setup: Setup, *arguments: PyTree, adapter: BoundAdapter) -> jax.Array:
     """Call `adapter.ends_from_mask`, with the signature that `Programs.call` needs."""
-    return adapter.ends_from_mask(setup, *arguments)
+    return adapter.ends_from_mask(setup, *arguments).stacked()
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 
+from qbjax._xla.barriers import materialize, total
 from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.bounds.bound import ENVELOPE, HELD_OUT
 from qbjax.study.adapters.floats import is_built_in
@@ -41,10 +42,18 @@ class FittedModel(NamedTuple):
     """Set if the bound covers every model in this box. It then sees the largest loss of any of them at each point."""
 
     def losses(self, setup: Setup, record: Record) -> Array:
-        """Return the losses that the bound sees, of shape (n,), or (n − H + 1,) for forecasts H steps ahead.
+        """Return the losses that the bound sees, of shape (n,).
 
-        For such forecasts, the record must be in time order.
+        There are n − H + 1 for forecasts H steps ahead, and n/T means for episodes of T steps. For either, the record
+        must be in time order.
         """
+        losses, episode = self._pair_losses(setup, record), setup.system.episode
+        if not episode:
+            return losses
+        # Rounding could take a mean above the largest loss, on which every bound rests.
+        return jnp.minimum(total(materialize(losses).reshape(-1, episode)) / episode, setup.loss.maximum)
+
+    def _pair_losses(self, setup: Setup, record: Record) -> Array:
         if setup.horizon:
             return setup.loss_of(*setup.horizon.on_record(setup.model.predictor(self.params), record))
         if self.box is None:

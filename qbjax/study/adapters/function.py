@@ -35,7 +35,9 @@ class FunctionSystem(SystemAdapter):
         """Simulate record number `index` of a random stream: n pairs, after a burn-in that is dropped."""
         # The runs of a reference sample are short, so any transient at their start would weigh heavily.
         dropped = max(self.burn_in, DEFAULT_BURN_IN if stream == Stream.REFERENCE else 0)
-        x, y = self._pairs(stream_generator(seed, stream, index), dropped + n, dtype)
+        rng = stream_generator(seed, stream, index)
+        with seeded_like(rng):
+            x, y = self._pairs(rng, dropped + n, dtype)
         return Record(x[dropped:].T, y[dropped:].T)
 
     def _pairs(self, rng: np.random.Generator, n: int, dtype: DTypeLike) -> tuple[np.ndarray, np.ndarray]:
@@ -47,15 +49,12 @@ class FunctionSystem(SystemAdapter):
         requirement = (
             f"{name} must return (x, y) with shapes (n, d) and (n,), or (n, q) for a vector y, here for n = {n}"
         )
-        with seeded_like(rng):
-            returned = self.simulate(rng, n, **self.arguments)
-            try:
-                with np.errstate(over="ignore"):  # what float32 cannot hold is infinite, and fails its trial
-                    x, y = (np.array(part, dtype) for part in returned)
-            except (TypeError, ValueError):
-                raise InputError(
-                    f"{requirement}; it returned a {type(returned).__name__} that is no such pair"
-                ) from None
+        returned = self.simulate(rng, n, **self.arguments)
+        try:
+            with np.errstate(over="ignore"):  # what float32 cannot hold is infinite, and fails its trial
+                x, y = (np.array(part, dtype) for part in returned)
+        except (TypeError, ValueError):
+            raise InputError(f"{requirement}; it returned a {type(returned).__name__} that is no such pair") from None
         if x.ndim != 2 or len(x) != n or not x.size or y.ndim not in (1, 2) or len(y) != n or not y.size:
             raise InputError(f"{requirement}; it returned shapes {x.shape} and {y.shape}")
         return x, y

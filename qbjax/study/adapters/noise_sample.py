@@ -56,13 +56,13 @@ def noise_has_memory(setup: Setup) -> bool:
     return not is_built_in(setup.system.plugin) and any(map(_has_memory, columns_of(draw_noise(setup, 0))))
 
 
-def fault_of_noise(setup: Setup) -> str | None:
-    """Return what is wrong with the simulator's `noise`, with the remedy, or None.
+def fault_of_noise(noise: PyTree) -> str | None:
+    """Return what is wrong with a simulator's noise, as `draw_noise` gave it, with the remedy; or None.
 
     It looks for noise that ignores its key, that is correlated in time, or that has two parts drawn from one key. Sound
     noise is accused less than once in 10⁵.
     """
-    arrays = [array.astype(float) for array in columns_of(draw_noise(setup, 0))]
+    arrays = [array.astype(float) for array in columns_of(noise)]
     if any(map(_ignores_key, arrays)):
         return "noise gives the same draws for different keys, so it ignores its key; pass that key to jax.random"
     if any(map(_has_memory, arrays)):

@@ -114,7 +114,7 @@ class Setup:
     def provenances(self) -> dict[str, str]:
         """Maps each assumption (`Bound.needs`) that the setup meets to `exact` if it is proved, or else `assumed`."""
         met = dict(self.system.provenances)
-        if self.model.linearity and isinstance(self.loss, Squared) and not self.y_shape:
+        if self.model.linearity and isinstance(self.loss, Squared) and not (self.y_shape or self.system.episode):
             met["linear_squared"] = self.model.linearity if _has_closed_form(self.loss) else "assumed"
         known = {"correlation": self.system.correlation, "kappa": self.kappa}
         met |= {need: self.system.provenance for need, value in known.items() if value}

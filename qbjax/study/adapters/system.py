@@ -33,6 +33,8 @@ class SystemAdapter:
     """The object whose code and floats enter compiled programs, if there is one."""
     burn_in: Any = 0
     """The number of steps that are discarded before each record. Inside a program it is traced."""
+    episode: int | None = None
+    """The number of steps after which it is started afresh, or None if a record is one run: see episodes.py."""
     beta: Beta | None = None
     """The mixing coefficient β(k) of the pairs."""
     mixing: str = "assumed"
@@ -65,7 +67,17 @@ class SystemAdapter:
     def signature(self) -> tuple[Any, ...]:
         """The settings that change a compiled program, besides the plug-in's code."""
         risks = self.has_risk, self.has_conditional_risk, self.has_forecast_risk
-        return type(self), self.is_affine, self.keeps_float32, *risks
+        return type(self), self.episode, self.is_affine, self.keeps_float32, *risks
+
+    @property
+    def needs_one_law(self) -> bool:
+        """Whether verdicts rest on its reaching one stationary law. They do not if it drifts, or runs in episodes."""
+        return self.is_stationary and not self.episode
+
+    @property
+    def pairs_of_a_point(self) -> int:
+        """The number of pairs behind each loss that a bound sees: those of an episode, or else one."""
+        return self.episode or 1
 
     def without_exact_risks(self) -> Self:
         return replace(self, has_risk=False, has_conditional_risk=False, has_forecast_risk=False)
@@ -89,7 +101,12 @@ class SteppedSystem(SystemAdapter):
 
     def block(self, noise_key: Array, index: Numeric) -> PyTree:
         """Return the noise of block `index`, which may be negative, with leaves of shape (BLOCK, …)."""
-        return self.noise(jax.random.fold_in(noise_key, jnp.asarray(index, jnp.int32).astype(jnp.uint32)), BLOCK)
+        index = jnp.asarray(index, jnp.int32)
+        return self.noise_from(jax.random.fold_in(noise_key, index.astype(jnp.uint32)), index * BLOCK, BLOCK)
+
+    def noise_from(self, key: Array, time: Numeric, steps: int) -> PyTree:
+        """Draw the noise that `step` takes in so many steps from this time on. Only episodes depend on the time."""
+        return self.noise(key, steps)
 
     def block_of_each(self, noise_keys: Array, index: Array) -> PyTree:
         """Return one block of noise for each trial's key, with leaves of shape (BLOCK, trials, …)."""
@@ -159,7 +176,7 @@ class SteppedSystem(SystemAdapter):
 
     def example_inputs(self, key: Array) -> tuple[PyTree, PyTree]:
         """Return a first state and one row of noise, with which `step` can be traced."""
-        return self.first_state(key), entry(self.noise(key, BLOCK), 0)
+        return self.first_state(key), entry(self.noise_from(key, 0, BLOCK), 0)
 
     def flattened(self, state: PyTree) -> tuple[jax.Array, Callable[[jax.Array, PyTree], jax.Array]]:
         """Return `state` as one vector, and the map from such a vector and a row of noise to the next vector."""
@@ -234,7 +251,7 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
         proved_beta=trusted.get("proved_beta") if "beta" in trusted else None,
         lipschitz=lipschitz,
         decoupling=number("decoupling", stated["decoupling"]) if "decoupling" in stated else None,
-        correlation=trusted.get("maximal_correlation", _uncorrelated if trusted.get("independent") else None),
+        correlation=trusted.get("maximal_correlation", uncorrelated if trusted.get("independent") else None),
         noise_kurtosis=number("noise_kurtosis", trusted["noise_kurtosis"]) if "noise_kurtosis" in trusted else None,
         provenance="exact" if provenance == "exact" else "assumed",
         is_stationary=is_stationary,
@@ -249,7 +266,7 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
     )
 
 
-def _uncorrelated(lag: int) -> float:
+def uncorrelated(lag: int) -> float:
     return 0.0
 
 

@@ -154,23 +154,30 @@ class Validator:
         adapter = BoundAdapter(bound, None, is_built_in=False)
         setup, d, shape = validated
         n = int(terms.n)
+        pairs = n * setup.system.pairs_of_a_point
 
-        def evaluate(numbers: PyTree, values: Array, terms: Terms, trial: TrialData | None) -> PyTree:
-            traced = setup.with_numbers(numbers)
-            return adapter.ends_from_mask(
-                traced, values, values > 0, terms._replace(loss_max=traced.loss.maximum), trial
-            )
+        def traced_adapter() -> BoundAdapter:
+            all_ends = []
 
-        with trial_settings():
-            trial = TrialData(jax.eval_shape(lambda: setup.blank_record(d, n)), shape.params, shape.params)
+            def evaluate(numbers: PyTree, values: Array, terms: Terms, trial: TrialData | None) -> Array:
+                traced = setup.with_numbers(numbers)
+                terms = terms._replace(loss_max=traced.loss.maximum)
+                all_ends.append(adapter.ends_from_mask(traced, values, values > 0, terms, trial))
+                return all_ends[0].stacked()
+
+            record = jax.eval_shape(lambda: setup.blank_record(d, pairs))
+            trial = TrialData(record, shape.params, shape.params, seed_words(0), np.uint32(0))
             values = jax.ShapeDtypeStruct((n,), np.float32)
-            inputs = setup.numbers(), values, as_traced(terms), trial if bound.sees_trial else None
-            # A claim may read any attribute of the system, so the system is part of its key. The objects whose ids
-            # are in the key are cached with the result, or Python could give those ids to other objects.
-            referents = bound.function, type(bound), setup.system if bound.is_claim else None
-            key = "bound", *map(id, referents), bound.points, bound.is_claim, n, setup.identity
-            code_fingerprint, _ = self._cache.get(key, lambda: (fingerprint(evaluate, *inputs), referents))
-        return replace(adapter, identity=(bound.points, code_fingerprint))
+            code = fingerprint(evaluate, setup.numbers(), values, as_traced(terms), trial if bound.sees_trial else None)
+            (ends,) = all_ends
+            return BoundAdapter(bound, (bound.points, code), False, tuple(ends.metrics), ends.is_randomised)
+
+        # A claim may read any attribute of the system, so the system is part of its key. The objects whose ids are in
+        # the key are cached with the result, or Python could give those ids to other objects.
+        referents = bound.function, type(bound), setup.system if bound.is_claim else None
+        key = "bound", *map(id, referents), bound.points, bound.is_claim, n, setup.identity
+        with trial_settings():
+            return replace(self._cache.get(key, lambda: (traced_adapter(), referents))[0], bound=bound)
 
     def _pair_shape(self, system: SystemAdapter, n: int) -> PairShape:
         """Return the shape of a pair: by tracing one step, or by a short run of a simulator that is a function."""

@@ -14,12 +14,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from qbjax._xla.sampler import stock_key
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError
 from qbjax.interfaces import Predict
 from qbjax.losses import Loss
 from qbjax.models.modules import split
+from qbjax.random import Stream, stream_key
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
@@ -34,6 +37,9 @@ class TrialData(NamedTuple):
     record: Record
     fitted: PyTree
     quantized: PyTree
+    seed: Array
+    """The study's seed, as `seed_words` gives it. With the trial's number it decides `TrialView.key`."""
+    number: Array | np.uint32
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,18 @@ class TrialView:
     """The model's parameters after quantization."""
     loss: Loss
     """The study's loss, `loss(y, prediction)`."""
+    episode: int | None
+    """The number of pairs in each episode, or None if the record is one run."""
     _predictor: Callable[[PyTree], Predict] = field(repr=False)
     _system: Any = field(repr=False)
+    _key: jax.Array = field(repr=False)
+    _members_read: set[str] = field(default_factory=set, repr=False)
+
+    @property
+    def key(self) -> jax.Array:
+        """An ordinary JAX key of this trial's own, independent of its record and its fit. All claims get the same."""
+        self._members_read.add("key")
+        return self._key
 
     def predict(self, x: Float[Array, "*points d"], params: PyTree = None) -> Float[Array, "..."]:
         """Predict y with the trial's model.
@@ -103,7 +119,15 @@ def view_of(setup: Setup, data: TrialData, *, with_system: bool) -> TrialView:
     def predictor(params: PyTree) -> Predict:
         return setup.model.predictor(split(params)[0] if rebuild else params)
 
-    return TrialView(record.x.T, record.y.T, fitted, quantized, setup.loss, predictor, system)
+    key = stock_key(stream_key(data.seed, Stream.CLAIM, data.number))
+    return TrialView(
+        record.x.T, record.y.T, fitted, quantized, setup.loss, setup.system.episode, predictor, system, key
+    )
+
+
+def has_given_key(trial: TrialView) -> bool:
+    """Whether the code that was shown this trial has read its key, and so is randomised."""
+    return "key" in trial._members_read
 
 
 def _user_system(setup: Setup) -> Any:

@@ -23,14 +23,14 @@ from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.layout import Layout
-from qbjax.study.engine.measures import BoundAndTarget, measure, measure_witness, needs_whole_record
+from qbjax.study.engine.measures import BoundAndTarget, TrialDraws, measure, measure_witness, needs_whole_record
 from qbjax.study.engine.segments import Segments
 from qbjax.study.engine.shared_lags import unfolded
 from qbjax.study.engine.simulate import Simulator, Start, trimmed
 from qbjax.study.engine.stepping import Stepping
 from qbjax.study.record import Record
 from qbjax.study.targets import Enlargements, Target, maxima
-from qbjax.study.trial.row import TrialRow
+from qbjax.study.trial.row import Metrics, TrialRow
 from qbjax.study.trial.verdict import Measurement, Status, neediest, worst
 
 _STARTED_TOGETHER = 16
@@ -202,11 +202,12 @@ def _assess(
     bounds = list(map(BoundAndTarget, plan.bounds, shared.terms, plan.targets))
     fit_key = stream_key(shared.seed, Stream.FIT, trial)
     redraw_key = stream_key(shared.seed, Stream.REDRAW, trial if redraws_as is None else redraws_as)
+    draws = TrialDraws(shared.seed, trial, redraw_key)
 
-    def measure_model(model: FittedModel, kind: str) -> Measurement:
+    def measure_model(model: FittedModel, kind: str) -> tuple[Measurement, list[Metrics]]:
         """Evaluate on this model the bounds that cover its kind (see `Bound.covers`)."""
         covering = [bound for bound in bounds if bound.adapter.bound.covers == kind]
-        return measure(setup, covering, model, record, redraw_key, shared.enlargements)
+        return measure(setup, covering, model, record, draws, shared.enlargements)
 
     witnessed = None
     if shared.witness is not None:
@@ -214,16 +215,18 @@ def _assess(
         checked = [bounds[place] for place in plan.witnessed_bounds]
         skipped = (jnp.zeros(len(checked)),) * 2
         witnessed = lax.cond(
-            is_wanted, lambda: measure_witness(setup, checked, witness, record, redraw_key), lambda: skipped
+            is_wanted, lambda: measure_witness(setup, checked, witness, record, draws), lambda: skipped
         )
 
     members = shared.members
     if members is not None:
-        measurements = _in_turn(
+        measurements, metrics = _in_turn(
             lambda params: measure_model(FittedModel(params, params), WHOLE), members.params, plan.layout.members
         )
         judgements = measurements.judged(maxima(plan.targets, setup), members.risk, members.risk_error)
-        return TrialRow(worst(judgements), member=neediest(judgements), witness=witnessed)
+        member = neediest(judgements)
+        metrics = [entry(values, member[column]) for column, values in enumerate(metrics)]
+        return TrialRow(worst(judgements), member=member, witness=witnessed, metrics=metrics)
 
     def quantized_fit(params: PyTree, pairs: Record | Segments) -> FittedModel:
         """Fit a model to the pairs, unless the caller has given its `params`, and quantize it."""
@@ -236,11 +239,12 @@ def _assess(
         refit = setup.model.refit(box.centre, pairs) if setup.model.refits_from_a_start else whole.fitted
         return materialize(in_box(setup, refit, box))
 
-    def measure_fit(model: FittedModel, kind: str) -> Measurement:
+    def measure_fit(model: FittedModel, kind: str) -> tuple[Measurement, list[Metrics]]:
         """Evaluate the bounds on a fitted model. Saturation could hide a parameter that is not finite."""
-        measurement = measure_model(model, kind)
+        measurement, metrics = measure_model(model, kind)
         is_finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(model.fitted)]).all()
-        return measurement._replace(status=jnp.maximum(measurement.status, Status.INVALID_FIT.unless(is_finite)))
+        status = jnp.maximum(measurement.status, Status.INVALID_FIT.unless(is_finite))
+        return measurement._replace(status=status), metrics
 
     kinds = [adapter.bound.covers for adapter in plan.bounds]
     whole = quantized_fit(fitted, record)
@@ -249,18 +253,23 @@ def _assess(
         training_model = quantized_fit(trained, materialize(record.head(plan.training)))
         held_out = held_out_models(kinds, training_model, refitted, shared.terms[0].epsilon)
     models = {WHOLE: whole} | held_out
-    measurement = _in_order_of(kinds, {kind: measure_fit(models[kind], kind) for kind in dict.fromkeys(kinds)})
+    by_kind = {kind: measure_fit(models[kind], kind) for kind in dict.fromkeys(kinds)}
+    measurement, metrics = _in_order_of(kinds, by_kind)
+    saturated = setup.saturated(whole.fitted)
     return TrialRow(
-        measurement, whole.params, whole.fitted, setup.saturated(whole.fitted), held_out=held_out, witness=witnessed
+        measurement, whole.params, whole.fitted, saturated, held_out=held_out, witness=witnessed, metrics=metrics
     )
 
 
-def _in_order_of(kinds: list[str], by_kind: dict[str, Measurement]) -> Measurement:
-    """Merge the measurements of each kind of model into one, with an entry for each bound in the order of `kinds`."""
+def _in_order_of(
+    kinds: list[str], by_kind: dict[str, tuple[Measurement, list[Metrics]]]
+) -> tuple[Measurement, list[Metrics]]:
+    """Merge the measurements and the metrics of each kind of model, with the bounds in the order of `kinds`."""
     if len(by_kind) == 1:
         return by_kind[kinds[0]]
-    entries = [entry(by_kind[kind], kinds[:column].count(kind)) for column, kind in enumerate(kinds)]
-    return jax.tree.map(lambda *values: jnp.stack(values), *entries)
+    places = [(by_kind[kind], kinds[:column].count(kind)) for column, kind in enumerate(kinds)]
+    entries = [entry(measurement, place) for (measurement, _), place in places]
+    return jax.tree.map(lambda *values: jnp.stack(values), *entries), [metrics[place] for (_, metrics), place in places]
 
 
 @jax.named_scope("fit")

@@ -18,6 +18,7 @@ from qbjax.study.engine.segments import PointValues, Segments
 from qbjax.study.engine.windows import AllPoints, Function, Window, count_used
 from qbjax.study.record import Record
 from qbjax.study.targets import Enlargements, MeanTarget, RecordTarget, Target
+from qbjax.study.trial.row import Metrics
 from qbjax.study.trial.verdict import Measurement, Status
 
 
@@ -27,6 +28,16 @@ class BoundAndTarget(NamedTuple):
     adapter: BoundAdapter
     terms: Terms
     target: Target
+
+
+class TrialDraws(NamedTuple):
+    """The sources of the random numbers that a trial needs once its model is fitted."""
+
+    seed: Array
+    trial: Array
+    """The trial's number, which with the seed decides the key of a randomised claim."""
+    redraw_key: Array
+    """The key from which a target that depends on the record draws fresh steps."""
 
 
 class _Sums(NamedTuple):
@@ -50,9 +61,9 @@ def measure(
     bounds: list[BoundAndTarget],
     model: FittedModel,
     record: Record | Segments,
-    redraw_key: Array,
+    draws: TrialDraws,
     enlargements: Enlargements,
-) -> Measurement:
+) -> tuple[Measurement, list[Metrics]]:
     """Evaluate some bounds for one model on one record.
 
     Args:
@@ -60,26 +71,27 @@ def measure(
         bounds: the bounds to evaluate.
         model: the model whose losses they see.
         record: the record, held whole or in segments.
-        redraw_key: the key from which a target that depends on the record draws fresh steps.
-        enlargements: how many times such a target's sample is enlarged.
+        draws: the sources of this trial's further random numbers.
+        enlargements: how many times the sample of a target that depends on the record is enlarged.
 
     Returns:
-        A `Measurement` whose arrays have shape (bounds,). The risk and its error are zero where the target
-            depends on the model alone: the caller adds those.
+        A `Measurement` whose arrays have shape (bounds,), and each bound's metrics. The risk and its
+            error are zero where the target depends on the model alone: the caller adds those.
     """
     targets = dict.fromkeys(bound.target for bound in bounds)
     params = model.params
     if isinstance(record, Segments) and needs_whole_record(setup, targets):
         record = record.whole()
-    elif isinstance(record, Record) and setup.horizon:
+    elif isinstance(record, Record) and (setup.horizon or setup.system.episode):
         record = materialize(record.ordered())
     n = record.n
     data = None
     if any(bound.adapter.bound.sees_trial for bound in bounds):  # XLA drops a record that is not read
-        data = TrialData(record.whole() if isinstance(record, Segments) else record, model.fitted, params)
+        whole = record.whole() if isinstance(record, Segments) else record
+        data = TrialData(whole, model.fitted, params, draws.seed, draws.trial)
 
     def true_value(target: Target, segment: Record, origin: Numeric) -> tuple[Numeric, Numeric]:
-        arguments = setup, params, segment, redraw_key, enlargements
+        arguments = setup, params, segment, draws.redraw_key, enlargements
         if isinstance(target, MeanTarget):
             return target.along_segment(*arguments, origin)
         return target.along(*arguments) if isinstance(target, RecordTarget) else (0.0, 0.0)
@@ -112,24 +124,26 @@ def measure(
         if energy is not None:
             terms = terms._replace(regressor_energy=energy / terms.size)
         losses = _losses_for(adapter.bound.points, terms, plain_sum, values)
-        ends.append([jnp.asarray(end, float) for end in adapter.ends(setup, losses, terms, data)])
-    empirical, upper, claimed = map(jnp.stack, zip(*ends, strict=True))
+        ends.append(adapter.ends(setup, losses, terms, data))
+    empirical, upper, claimed = (jnp.stack([jnp.asarray(end[place], float) for end in ends]) for place in range(3))
+    metrics = [tuple(jnp.asarray(value, float) for value in end.metrics.values()) for end in ends]
     least_errors = [
         target.least_error(setup, n, enlargements) if isinstance(target, MeanTarget) else 0.0 for _, _, target in bounds
     ]
     errors = jnp.maximum(setup.loss_unit * jnp.sqrt(sums.variances), jnp.array(least_errors))
     status = Status.INVALID_LOSS.unless(jnp.isfinite(jnp.stack(sums.losses)) & jnp.isfinite(sums.regressors))
-    return Measurement(empirical, upper, sums.risks + claimed, errors, Status.LANES_UNJOINED.unless(is_joined, status))
+    status = Status.LANES_UNJOINED.unless(is_joined, status)
+    return Measurement(empirical, upper, sums.risks + claimed, errors, status), metrics
 
 
 def needs_whole_record(setup: Setup, targets: Iterable[Target]) -> bool:
     """Whether the losses, or one of these true values, cannot be taken one segment at a time."""
     is_unsplittable = (isinstance(target, RecordTarget) and not isinstance(target, MeanTarget) for target in targets)
-    return bool(setup.horizon) or any(is_unsplittable)
+    return bool(setup.horizon or setup.system.episode) or any(is_unsplittable)
 
 
 def measure_witness(
-    setup: Setup, bounds: list[BoundAndTarget], params: PyTree, record: Record | Segments, redraw_key: Array
+    setup: Setup, bounds: list[BoundAndTarget], params: PyTree, record: Record | Segments, draws: TrialDraws
 ) -> tuple[Array, Array]:
     """Return a fixed model's mean loss on the points that each bound uses, and its path risk for each bound.
 
@@ -140,7 +154,7 @@ def measure_witness(
     bare = [
         bound._replace(adapter=BoundAdapter(Bound(_zero, bound.adapter.bound.points), None, True)) for bound in bounds
     ]
-    result = measure(setup, bare, FittedModel(params, params), record, redraw_key, 0)
+    result, _ = measure(setup, bare, FittedModel(params, params), record, draws, 0)
     return jnp.where(result.status == Status.OK.value, result.empirical, jnp.nan), result.risk
 
 

@@ -31,6 +31,8 @@ Written = Record | SharedLags
 
 def shares_lags(system: SteppedSystem, state: PyTree, noise: PyTree) -> bool:
     """Return whether the state is one float32 number, which a step returns as x and replaces with a scalar y."""
+    if system.episode:  # the first x of an episode is not the y before it
+        return False
     inputs, outputs = origins(system.plugin.step, state, noise)
     if [leaf.dtype for leaf in jax.tree.leaves(state)] != [jnp.float32] or len(outputs) != 3:
         return False

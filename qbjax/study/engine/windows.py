@@ -79,7 +79,7 @@ class AllPoints(Window):
         if is_for_cpu():
             # 0 times the total is NaN if any value is not finite, even one outside the window.
             return [window.sum() + 0 * self.sum() for window in windows]
-        times = self.record.times()[: len(self.values)]  # a horizon leaves fewer losses than pairs
+        times = self.record.times()[: len(self.values)]  # a horizon or episodes leave fewer losses than pairs
         masks = [jnp.asarray(window.holds(times), self.values.dtype) for window in windows]
         return totals_in_one_kernel([mask * self.values for mask in masks])
 

@@ -10,6 +10,7 @@ import pandas as pd
 from qbjax.bounds.bound import CLAIM
 from qbjax.study.results.doubts import Doubt
 from qbjax.study.results.labels import condition_label
+from qbjax.study.results.summary import sound_values
 from qbjax.study.store.manifest import Manifest, loss_max_of, stops_when_decided
 from qbjax.study.trial.stopping import fewest_trials_to_hold
 from qbjax.study.trial.verdict import Status, is_weak
@@ -58,6 +59,9 @@ def notes_on(
         if row["mean_upper"] == np.inf:
             count = ((trials[f"{name}.upper"] == np.inf) & (trials[f"{name}.outcome"] == "covered")).sum()
             notes.append(f"{where}In {count:,} trials `{name}` is +∞: they count as covered, and are vacuous.")
+        for metric in row["metrics"] if row["trials"] else ():
+            if count := int((~np.isfinite(sound_values(trials, name, metric))).sum()):
+                notes.append(f"{where}In {count:,} trials `{name}.{metric}` is not finite, so it has no mean.")
         if row["saturated"]:
             notes.append(
                 f"{where}In {row['saturated']:,} trials a parameter lay outside the quantizer's range and saturated."

@@ -1,6 +1,7 @@
 """`Result`, through which users read what a study found."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import cached_property, partial
 from html import escape
 from os import PathLike
@@ -72,7 +73,7 @@ class Result:
 
         The keys are the fields of `summary`, but `condition` is a dict of the swept keys and their values.
         """
-        return [dict(row) for rows in self._summarised.rows for row in rows]
+        return deepcopy([row for rows in self._summarised.rows for row in rows])
 
     def summary(self) -> pd.DataFrame:
         """Return a DataFrame with a row for each condition and bound.
@@ -82,7 +83,7 @@ class Result:
         - `condition`: the swept keys and values; in a DataFrame, its number, with a column for each key.
         - `bound`, `event`, `spacing`, `delta`, `total_bits`: what was measured; `spacing` is null for a bound on all
           points, but for `gap` it is the lag of its correlation.
-        - `target`: `stationary`, `time_averaged`, `path` for `martingale`, or `claim`.
+        - `target`: `stationary`, `time_averaged`, `episode`, `path` for `martingale`, or `claim`.
         - `mixing`: what the bound rests on, such as β or independence, was `exact` (proved), `estimated`, `measured`,
           `assumed`, or `none` was needed.
         - `trials`, `violations`, `rate`: `rate` is violations / trials.
@@ -106,6 +107,9 @@ class Result:
         - `saturated`: trials in which a parameter lay outside the quantizer's range.
         - `precision`, `burn_in`, `reference_points`: as they were used, which may be more than was asked for; the last
           is null where no reference sample serves.
+        - `metrics`: for each metric of a claim, its `mean` over the trials that did not fail, and the standard `error`
+          of that. A DataFrame has this column only if a claim has metrics, and then also `metrics.NAME.mean` and
+          `metrics.NAME.error`.
 
         A bound of +∞ covers, and a note calls it vacuous. Stored trials keep their outcome, so a store of format 1
         counts it as failed.
@@ -115,7 +119,9 @@ class Result:
             for index, rows in enumerate(self._summarised.rows)
             for row in rows
         ]
-        return pd.DataFrame(rows).astype(dict.fromkeys(_COUNTS, "Int64") | {"informative": "boolean"})
+        summary = pd.DataFrame(rows).astype(dict.fromkeys(_COUNTS, "Int64") | {"informative": "boolean"})
+        metrics = pd.json_normalize([row["metrics"] for row in rows]).astype(float).add_prefix("metrics.")
+        return summary.join(metrics) if len(metrics.columns) else summary.drop(columns="metrics")
 
     def trials(self, condition: int | None = None) -> pd.DataFrame:
         """Return a DataFrame with a row for each trial.
@@ -130,7 +136,8 @@ class Result:
             The columns `condition` and `trial`, one for each swept key, and for each bound `NAME.empirical`,
             `NAME.upper`, `NAME.risk`, `NAME.risk_error`, `NAME.outcome` and `NAME.status`. The status is `ok`, or says
             why the trial failed: `invalid_fit`, `invalid_loss`, `invalid_bound`, `invalid_risk` or
-            `risk_out_of_range`. Stores of formats 1 and 2 do not say why.
+            `risk_out_of_range`. Stores of formats 1 and 2 do not say why. A claim has a column `NAME.KEY` for each
+            of its metrics too.
         """
         conditions = dict(enumerate(self.manifest["conditions"]))
         wanted = conditions if condition is None else [integer("condition", condition, least=0, most=max(conditions))]

@@ -45,6 +45,7 @@ def summary_row(
     is_inadmissible = bound["first_admissible_spacing"] is not None
     outcome = f"{bound['bound']}.outcome"
     measures: dict[str, Any] = dict.fromkeys(_MEASURES)
+    metrics = {name: _mean_and_error(np.zeros(0)) for name in bound.get("metrics", ())}
     if is_inadmissible:
         measures["verdict"] = "inadmissible"
     elif outcome not in rows or not len(rows):
@@ -57,6 +58,8 @@ def summary_row(
             measures |= dict.fromkeys(("mean_empirical", "baseline_risk"))
         for doubt in doubts:
             measures |= _withheld(doubt, bound)
+        if not any(bound["bound"] in doubt.bounds for doubt in doubts):
+            metrics = {name: _mean_and_error(sound_values(bound_rows, bound["bound"], name)) for name in metrics}
     return {
         "condition": condition["values"],
         "bound": bound["bound"],
@@ -72,6 +75,22 @@ def summary_row(
         "precision": condition["precision"],
         "burn_in": condition["burn_in"],
         "reference_points": condition["reference_points"] if bound["target"] not in (CLAIM, "path") else None,
+        "metrics": metrics,
+    }
+
+
+def sound_values(trials: pd.DataFrame, bound: str, column: str) -> np.ndarray:
+    """Return one of a bound's columns, such as "upper", in float64 and without the trials that it failed or lacks."""
+    outcomes = trials[f"{bound}.outcome"]
+    return trials[f"{bound}.{column}"].to_numpy(float)[(outcomes.notna() & (outcomes != "failed")).to_numpy()]
+
+
+def _mean_and_error(values: np.ndarray) -> dict[str, float | None]:
+    """Return a metric's mean and its standard error, or neither if a value is not finite: the rest would be biased."""
+    count = len(values) if np.isfinite(values).all() else 0
+    return {
+        "mean": float(values.mean()) if count else None,
+        "error": float(values.std(ddof=1) / count**0.5) if count > 1 else None,
     }
 
 
@@ -115,9 +134,8 @@ def _measure(name: str, delta: float, rows: pd.DataFrame, stops_when_decided: bo
     }
     if failed == trials:
         return measures
-    is_sound = (rows[f"{name}.outcome"] != "failed").to_numpy()
     empirical, upper, risk, error = (
-        rows[f"{name}.{column}"].to_numpy(float)[is_sound] for column in ("empirical", "upper", "risk", "risk_error")
+        sound_values(rows, name, column) for column in ("empirical", "upper", "risk", "risk_error")
     )
     if has_quantile(trials - failed, delta):
         shares = needed_share(empirical, upper, risk)

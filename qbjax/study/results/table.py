@@ -11,7 +11,7 @@ from qbjax.study.trial.verdict import verdict_text
 from qbjax.text import aligned, printable
 
 _OFTEN_COMMON = ("δ", "event", "target", "mixing", "risk of 0", "burn-in", "precision")
-_OFTEN_EMPTY = ("condition", "failed", "undecided")
+_OFTEN_EMPTY = ("condition", "failed", "undecided", "metrics")
 _MOST_ROWS_AT_A_PROMPT, _MOST_NOTES_AT_A_PROMPT = 60, 10
 
 
@@ -43,6 +43,14 @@ def cell(value: Any, digits: int = 4) -> str:
     return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
+def metrics_text(row: dict[str, Any]) -> str:
+    """Return a row's metrics with their standard errors, such as "width = 0.512 ± 0.003", or nothing."""
+    return ", ".join(
+        f"{name} = {cell(metric['mean'])}" + (f" ± {cell(metric['error'], 2)}" if metric["error"] else "")
+        for name, metric in row["metrics"].items()
+    )
+
+
 def short_table(manifest: Manifest, rows: Sequence[dict[str, Any]]) -> ShortTable:
     """Make the short table from a summary's rows, without the optional columns that are empty or never change."""
     names = bound_labels(manifest)
@@ -61,6 +69,7 @@ def short_table(manifest: Manifest, rows: Sequence[dict[str, Any]]) -> ShortTabl
         ],
         **{key: [row[f"mean_{key}"] for row in rows] for key in ("empirical", "upper", "risk")},
         "risk of 0": [row["baseline_risk"] for row in rows],
+        "metrics": [metrics_text(row) or None for row in rows],
         "burn-in": [row["burn_in"] for row in rows],
         "precision": [row["precision"] for row in rows],
     }

@@ -12,6 +12,7 @@ from qbjax.losses import Squared
 from qbjax.models import Linear
 from qbjax.quantizers import floating_point
 from qbjax.study.adapters.contraction import with_contraction
+from qbjax.study.adapters.episodes import in_episodes
 from qbjax.study.adapters.floats import is_built_in
 from qbjax.study.adapters.model_class import ClassShape, require_enumerable, total_bits
 from qbjax.study.adapters.past_outputs import horizon_of, note_on_horizon
@@ -25,7 +26,7 @@ from qbjax.study.spec.mixing_sources import Mixing, mixing_of
 from qbjax.study.spec.planned_bounds import PlannedBound, choose_bounds, plan_bound, risk_of
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.study_file import Study, sweep_point, sweep_points
-from qbjax.study.targets import ModelTarget, Sampling, Target, TargetContext
+from qbjax.study.targets import STRETCHES, ModelTarget, Sampling, Target, TargetContext
 from qbjax.study.truth.diagnosis import diagnose, needs_longer_burn_in, needs_runs, note_on_burn_in, with_stated_memory
 from qbjax.study.truth.problems import Diagnosis, Problem
 
@@ -75,7 +76,8 @@ class Condition:
     @property
     def training(self) -> int:
         """The number of pairs n₀ in the training part of the record, or 0 if no bound holds a part out."""
-        return max((int(planned.terms.training) for planned in self.bounds), default=0)
+        points = max((int(planned.terms.training) for planned in self.bounds), default=0)
+        return points * self.setup.system.pairs_of_a_point
 
     @property
     def baseline_target(self) -> Target:
@@ -143,6 +145,8 @@ def simulating_setup(study: Study, plugins: Plugins, index: int) -> Setup:
     _, point = sweep_point(study, index)
     with trial_settings():
         system = adapt_system(builder.component("system", point))
+        if point.episode:
+            return builder.simulating(in_episodes(system, point.episode), point, point.precision == "float64").setup
         if system.has_risk and needs_runs(system):  # its start is trusted only if the study can use that risk
             assert point.n is not None
             system = builder.validator.validate(builder.setup(point, Effort()), Usage(point.n)).setup.system
@@ -186,6 +190,9 @@ class _Builder:
         setup = replace(setup, is_float64=effort.is_float64 or point.precision == "float64")
         if effort.is_enlarged and needs_runs(setup.system):
             setup = replace(setup, system=setup.system.without_exact_risks())
+        if point.episode:
+            system = in_episodes(setup.system, point.episode)
+            setup = replace(setup, system=replace(system, has_risk=self._knows_episode_risk(setup, point)))
         if setup.system.lipschitz is not None:
             setup = replace(setup, system=with_contraction(setup.system, self.simulating(setup.system, point).setup))
         if point.horizon > point.n:
@@ -193,6 +200,13 @@ class _Builder:
         if point.horizon > 1:
             setup = replace(setup, horizon=horizon_of(self.simulating(setup.system, point).setup, point.horizon))
         return self.validator.shaped(setup, point.n)
+
+    def _knows_episode_risk(self, setup: Setup, point: Study) -> bool:
+        """Whether the system's exact stationary risk is an episode's too, as it is after a stationary start."""
+        if not setup.system.has_risk or setup.system.burn_in:
+            return False
+        diagnosis = self.diagnosis(setup.system, point, setup.is_float64)
+        return not (diagnosis.problem or diagnosis.transient)
 
     def diagnosis(self, system: SystemAdapter, point: Study, is_float64: bool) -> Diagnosis:
         """Return how the system forgets its start. A user's simulator is tested for that, and the result is cached."""
@@ -203,7 +217,8 @@ class _Builder:
             simulating = self.simulating(system, point, is_float64)
             return with_stated_memory(diagnose(simulating, trusts_start=system.has_risk), system)
 
-        return self._built.get((id(self.component("system", point)), system.has_risk, is_float64), tested)
+        key = id(self.component("system", point)), system.has_risk, system.episode, is_float64
+        return self._built.get(key, tested)
 
     def condition(self, label: dict[str, Any], point: Study, effort: Effort) -> Condition:
         """Build one condition: validate its setup, test its simulator, set its burn-in, and plan its bounds."""
@@ -216,6 +231,8 @@ class _Builder:
         if usage.is_uniform:
             require_enumerable(setup, shape)
         condition_notes += _notes_on_forecasts(setup, shape)
+        if point.episode and point.mixing is not None:
+            condition_notes.append("The episodes are independent, so the [mixing] table is not used.")
 
         diagnosis = self.diagnosis(setup.system, point, setup.is_float64)
         burn_in = _burn_in(setup.system, diagnosis)
@@ -223,9 +240,7 @@ class _Builder:
         if is_burn_in_raised:
             condition_notes.append(note_on_burn_in(setup.system, burn_in))
         setup = replace(setup, system=replace(setup.system, burn_in=burn_in))
-        sampling = Sampling(point.reference_points, diagnosis.memory, diagnosis.far_points)
-        if effort.is_enlarged:  # the tests of the simulator missed something, so their findings are not relied on
-            sampling = Sampling(point.reference_points, math.inf, is_enlarged=True)
+        sampling = _sampling(point, diagnosis, effort)
         if mixing.measured:
             mixing = mixing._replace(closest=diagnosis.memory if is_burn_in_raised else 0)
 
@@ -241,7 +256,7 @@ class _Builder:
             *setup.system.notes,
             *setup.model.notes,
             *condition_notes,
-            *target_notes,
+            *dict.fromkeys(target_notes),
             *dict.fromkeys(bound_notes),
             *effort.notes,
         )
@@ -269,6 +284,17 @@ class _Builder:
 def _burn_in(system: SystemAdapter, diagnosis: Diagnosis) -> int:
     """Return the burn-in to use: the system's own, unless its tests showed that it needs a longer one."""
     return diagnosis.burn_in if needs_longer_burn_in(system, diagnosis) else int(system.burn_in)
+
+
+def _sampling(point: Study, diagnosis: Diagnosis, effort: Effort) -> Sampling:
+    """Return the size of the reference sample, and how much of the system's behaviour it may miss."""
+    if point.episode:  # each stretch holds whole episodes, and nothing lasts longer than one
+        one_in_each = STRETCHES * point.episode
+        points = -(-point.reference_points // one_in_each) * one_in_each
+        return Sampling(points, point.episode, is_enlarged=effort.is_enlarged)
+    if effort.is_enlarged:  # the tests of the simulator missed something, so their findings are not relied on
+        return Sampling(point.reference_points, math.inf, is_enlarged=True)
+    return Sampling(point.reference_points, diagnosis.memory, diagnosis.far_points)
 
 
 def _notes_on_forecasts(setup: Setup, shape: ClassShape) -> list[str]:

@@ -52,7 +52,7 @@ class Mixing(NamedTuple):
 
     @property
     def is_known(self) -> bool:
-        return self.provenance != "none"
+        return self.beta is not None or self.measured is not None
 
 
 class Spacing(NamedTuple):
@@ -71,6 +71,8 @@ class Spacing(NamedTuple):
 
 def mixing_of(system: SystemAdapter, stated: Beta | ProvedMixing | MeasuredMixing | None) -> Mixing:
     """Return a condition's mixing: what its [mixing] table has `stated`, or else what the system knows of itself."""
+    if system.episode:  # the episodes are independent, so nothing is assumed
+        return Mixing(IgnoredMixing(), "none")
     if isinstance(stated, MeasuredMixing):
         if not system.has_states:
             raise InputError('mixing of kind "measured" restarts a simulator, so write it as a class, not a function')
@@ -88,7 +90,7 @@ def missing_beta(system: SystemAdapter) -> str:
     """Return the message that says that the system has no β, and how to supply one."""
     table = _TABLE.format('kind = "measured"; or ' if system.has_states else "")
     hooks = "give it a constant `lipschitz` or a method beta(k), or " if system.has_states else ""
-    return f"{system.name} says nothing of its mixing β; {hooks}{table}"
+    return f"{system.name} says nothing of its mixing β; {hooks}{table}, or run it in episodes"
 
 
 def spacing_from_beta(bound: Bound, beta: Beta, requested: int | str, *, n: int, bits: float, delta: float) -> Spacing:

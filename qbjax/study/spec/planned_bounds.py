@@ -9,7 +9,7 @@ from qbjax.bounds import BOUNDS, Bound, Terms
 from qbjax.bounds.bound import ENVELOPE, times_used
 from qbjax.bounds.catalog import WITHOUT_MIXING, allowing
 from qbjax.bounds.held_out import training_pairs
-from qbjax.bounds.needs import DEPARTURES, HORIZON, NEEDS
+from qbjax.bounds.needs import DEPARTURES, HORIZON, NEEDS, NEEDS_OF_PAIRS
 from qbjax.errors import InputError
 from qbjax.study.adapters.bound import BoundAdapter
 from qbjax.study.adapters.fitted_model import has_envelope
@@ -20,7 +20,7 @@ from qbjax.study.spec.mixing_sources import Mixing, Spacing, lag_from_correlatio
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.restarts import Restarts
 from qbjax.study.spec.study_file import Study
-from qbjax.study.targets import Target, find_target, stationary, time_averaged
+from qbjax.study.targets import Target, episode, find_target, stationary, time_averaged
 
 
 class ChosenBound(NamedTuple):
@@ -74,7 +74,7 @@ def choose_bounds(study: Study, setup: Setup, mixing: Mixing, plugins: Plugins) 
         raise InputError(missing_beta(setup.system))
     chosen: dict[str, ChosenBound] = {}
     for name, bound in named:
-        target = risk_of(setup) if bound.target == stationary.TARGET.name else find_target(bound.target)
+        target = _target_of(bound, setup)
         if name in chosen:
             raise InputError(f"bounds lists {name!r} twice; name each bound once")
         if problem := _why_inapplicable(bound, study, setup, provenances):
@@ -86,13 +86,25 @@ def choose_bounds(study: Study, setup: Setup, mixing: Mixing, plugins: Plugins) 
             raise InputError(
                 " ".join([f"bounds lists {name!r}, but {missing_beta(setup.system)}.", *setup.system.notes])
             )
-        chosen[name] = ChosenBound(name, bound, target, _provenance(bound, mixing, provenances))
+        provenance = _provenance(bound, mixing, provenances)
+        is_by_construction = setup.system.episode and provenance == "exact" and "kappa" not in bound.needs
+        chosen[name] = ChosenBound(name, bound, target, "none" if is_by_construction else provenance)
     return list(chosen.values()), notes
 
 
 def risk_of(setup: Setup) -> Target:
-    """Return the target that a model's risk means for this system: stationary, or time-averaged if it drifts."""
+    """Return the target that a model's risk means: an episode's, the stationary one, or the time-averaged one."""
+    if setup.system.episode:
+        return episode.TARGET
     return stationary.TARGET if setup.system.is_stationary else time_averaged.TARGET
+
+
+def _target_of(bound: Bound, setup: Setup) -> Target:
+    """Return the true value that the bound is judged against. For independent episodes, all risks are the same."""
+    declared = find_target(bound.target)
+    return (
+        risk_of(setup) if declared is stationary.TARGET or (setup.system.episode and not bound.is_claim) else declared
+    )
 
 
 def plan_bound(
@@ -101,9 +113,10 @@ def plan_bound(
     """Find a chosen bound's spacing, compute its `Terms` for a class of K = `bits` bits, and validate its code."""
     assert study.n is not None
     delta, bound, setup = study.delta, chosen.bound, validated.setup
-    training = training_pairs(study.training, study.n) if bound.is_held_out else 0
-    # The bound's n counts only the forecasts that follow any training part.
-    n = study.n - training - (study.horizon - 1)
+    points = study.n // setup.system.pairs_of_a_point
+    training = training_pairs(study.training, points) if bound.is_held_out else 0
+    # The bound's n counts only the forecasts, or the episodes, that follow any training part.
+    n = points - training - (study.horizon - 1)
     spacing = Spacing(1, 0.0)
     correlation = math.nan
     if bound.needs_mixing and mixing.measured:
@@ -168,6 +181,8 @@ def _why_inapplicable(bound: Bound, study: Study, setup: Setup, provenances: dic
     if beyond:
         others = f"{_in_words(setup.departures)}: {', '.join(allowing(setup.departures)) or 'none'}"
         return f"does not apply: it {DEPARTURES[min(beyond)].excuse}. The bounds for {others}"
+    if setup.system.episode and not bound.is_claim and set(bound.needs) & set(NEEDS_OF_PAIRS):
+        return "rests on the law of single pairs, and sees only the mean loss of each episode here; drop it"
     if bound.is_held_out and study.event == "uniform":
         return 'covers one fitted model, and no class; use event = "fitted"'
     if bound.covers == ENVELOPE and study.epsilon and not has_envelope(setup):
@@ -189,9 +204,8 @@ def _notes_on(name: str, bound: Bound, terms: Terms, study: Study, setup: Setup)
         if study.epsilon < setup.quantizer.unit * 2**setup.quantizer.finest_exponent:
             notes.append("The quantizer's step is over ε, so the refit cannot move; raise epsilon or the bits.")
     elif bound.is_held_out:
-        notes.append(
-            f"`{name}` covers the model fitted on the first {terms.training:,} pairs, and its risk is of that."
-        )
+        first = f"{terms.training:,} {'episodes' if study.episode else 'pairs'}"
+        notes.append(f"`{name}` covers the model fitted on the first {first}, and its risk is of that.")
     if "kappa" in bound.needs and study.kappa is not None:
         notes.append(f"`{name}` rests on the stated kappa = {study.kappa:g}.")
     return notes

@@ -21,6 +21,7 @@ MOST_TRIALS = 10**8
 MOST_CONDITIONS = 10**4
 MOST_FILE_BYTES = 10**7
 MOST_HORIZON = 1000
+MOST_EPISODE = 10**6
 
 TABLES = ("system", "model", "quantizer", "loss", "mixing")
 LIST_EACH_VALUE = "list a bound or a claim in bounds once for each value of its own arguments"
@@ -31,6 +32,7 @@ LATER_KEYS = {
     "horizon": 1,
     "precision": "auto",
     "stop": "trials",
+    "episode": None,
 }
 """The keys that a stored study leaves out while they have their default, each with that default."""
 OF_THE_WHOLE_STUDY = ("trials", "stop", "bounds", "sweep")
@@ -75,6 +77,8 @@ class Study:
         precision: "float32", "float64", or "auto", which moves a condition to float64 when it must.
         stop: "trials" runs them all. "decided" ends a condition once every bound has its verdict, by a test that is
             valid at any stopping time; `trials` is then the most that it may take.
+        episode: start the simulator afresh after so many steps, with no burn-in; n must be a multiple of it. A bound
+            then sees the mean loss of each episode as one independent point, and `spacing` counts episodes.
     """
 
     n: int | None = None
@@ -99,6 +103,7 @@ class Study:
     horizon: int = 1
     precision: str = "auto"
     stop: str = "trials"
+    episode: int | None = None
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -121,6 +126,10 @@ class Study:
             checked["n"] = integer("n", self.n, least=2, most=MOST_POINTS)
         elif "n" not in checked["sweep"]:
             raise InputError("n is missing; give the number of pairs in a record, such as n = 200_000")
+        if self.episode is not None:
+            checked["episode"] = integer("episode", self.episode, least=1, most=MOST_EPISODE)
+            if not checked["sweep"]:  # else each of its points is checked in turn
+                _require_whole_episodes(checked["n"], checked["episode"], checked["horizon"])
         if not (isinstance(self.spacing, str) and self.spacing == "auto"):
             checked["spacing"] = integer('spacing, if not "auto",', self.spacing, least=1, most=MOST_POINTS)
         if self.bounds is not None and (not isinstance(self.bounds, list | tuple) or not self.bounds):
@@ -228,6 +237,14 @@ def _read(path: Path) -> tuple[dict[str, Any], Path]:
         raise InputError(f"{path} is not UTF-8 text; save the study file as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def _require_whole_episodes(n: int, episode: int, horizon: int) -> None:
+    if n % episode:
+        nearest = max(1, round(n / episode)) * episode
+        raise InputError(f"n = {n:,} is no multiple of episode = {episode:,}; n counts pairs, so try n = {nearest:_}")
+    if horizon > 1:
+        raise InputError(f"a forecast of horizon = {horizon} would run into the next episode; drop one of the two keys")
 
 
 def _with_format_named(quantizer: Any) -> Any:

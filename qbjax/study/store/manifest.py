@@ -99,6 +99,7 @@ def _condition_entry(condition: "Condition") -> dict[str, Any]:
                 "size": planned.terms.size,
                 "mixing": planned.mixing,
                 "first_admissible_spacing": planned.first_admissible_spacing,
+                **({"metrics": list(planned.adapter.metrics)} if planned.adapter.metrics else {}),
             }
             for planned in condition.bounds
         ],

@@ -27,9 +27,11 @@ from qbjax.study.spec.effort import Effort
 from qbjax.study.store.formats import identity, require_unhashed_keys, upgraded
 from qbjax.study.store.manifest import FORMAT_VERSION, Manifest
 from qbjax.study.trial.findings import WITNESS_FIELDS, Finding
-from qbjax.study.trial.verdict import STATUS_NAMES, Judgement, Status
+from qbjax.study.trial.verdict import STATUS_NAMES, Status
 
 _PART = re.compile(r"c(\d+)-t(\d+)-(\d+)-([0-9a-f]{16})\.parquet")
+_SHARED_COLUMN = re.compile(r"(?!condition$)[^.]+|parameter\.\d+")
+"""Matches the columns that belong to no bound."""
 _AUDIT = b"qbjax.audit"
 
 
@@ -115,13 +117,14 @@ def read_rows(parts: Sequence[Part], bounds: Sequence[str], trials: int) -> pd.D
     frames = [frame.set_index("trial") for frame in frames if len(frame)]
     if not frames:
         return pd.DataFrame()
-    fields = *Judgement._fields, *WITNESS_FIELDS
-    shared = [name for name in frames[0] if name != "condition" and name.rpartition(".")[2] not in fields]
-    bound_columns = [
-        [f"{bound}.{field}" for field in names] for names in (Judgement._fields, WITNESS_FIELDS) for bound in bounds
-    ]
+    names = list(dict.fromkeys(name for frame in frames for name in frame))
+    shared = [name for name in frames[0] if _SHARED_COLUMN.fullmatch(name)]
+    # A bound's metrics are stored with its judgement. Its witness is missing from the parts of earlier formats.
+    own = [name for name in names if name not in shared and name.rpartition(".")[2] not in WITNESS_FIELDS]
+    judged = [[name for name in own if name.rpartition(".")[0] == bound] for bound in bounds]
+    witnessed = [[f"{bound}.{field}" for field in WITNESS_FIELDS] for bound in bounds]
     groups = []
-    for columns in [*bound_columns, shared]:
+    for columns in filter(None, [*judged, *witnessed, shared]):
         if holders := [frame[columns] for frame in frames if columns[0] in frame]:
             groups.append(holders[0] if len(holders) == 1 else _first_of_each(pd.concat(holders)))
     return pd.concat(groups, axis=1).sort_index().reset_index()

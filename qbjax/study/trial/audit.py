@@ -27,7 +27,6 @@ from qbjax.arrays import PyTree
 from qbjax.bounds.bound import WHOLE
 from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.parameters import entry
-from qbjax.study.adapters.view import TrialData
 from qbjax.study.record import Record
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.targets import TargetContext
@@ -184,7 +183,8 @@ class Auditor:
                 comparison = compare_with(FittedModel(*[entry(self._members, row.member[column])] * 2))
             else:
                 comparison = comparison_for(self._condition.bounds[column].bound.covers)
-            yield comparison, partial(Comparison.compare, column=column, engine=entry(row.first_judgement, column))
+            engine, metrics = entry(row.first_judgement, column), row.metrics[column]
+            yield comparison, partial(Comparison.compare, column=column, engine=engine, metrics=metrics)
 
     def _compare_failures(self, trial: int, row: TrialRow) -> Iterator[Finding]:
         """Yield a finding for each bound that failed on a number which is finite in float64, as after an overflow."""
@@ -201,7 +201,7 @@ class Auditor:
         losses = host.losses(model, record)
         for column in columns:
             planned = self._condition.bounds[column]
-            plain = ends_of(planned, self._condition, losses, TrialData(record, model.fitted, model.params))
+            plain = ends_of(planned, self._condition, losses, host.trial_data(record, model), keeps_draws=False)[:3]
             lost = np.flatnonzero(~np.isfinite(engine[: 2 + planned.bound.is_claim, column]))
             if lost.size and np.isfinite(plain).all() and np.isfinite(losses).all():
                 yield Finding(trial, planned.name, Judgement._fields[lost[0]], None, plain[lost[0]], 0.0)

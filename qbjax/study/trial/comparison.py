@@ -13,6 +13,7 @@ Each quantity agrees if float32 is within:
 - `margin`: its own size: two results on opposite sides of a bound never agree.
 - `digits`: 10% of the width, when the record's last digits are changed at random; tried only if those are near the
   noise.
+- `metric`, `draws`: see claim_comparison.py.
 - `fit`: 1% of the squared error of least squares, for `linear`.
 - `step`: 1% of the model's squared error, when single steps are taken in both precisions from the same states.
 - `record`: 1%, or chance, of the mean loss over records simulated in both precisions.
@@ -24,7 +25,7 @@ effect. So the audit of such a system is a statistical one, and coarser.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -34,13 +35,14 @@ from qbjax.bounds.bound import WHOLE
 from qbjax.models.least_squares import least_squares
 from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.state_types import widened
-from qbjax.study.adapters.view import TrialData
 from qbjax.study.record import Record
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.targets import RecordTarget
+from qbjax.study.trial.claim_comparison import compared_metrics, compared_over_keys
 from qbjax.study.trial.findings import Finding
 from qbjax.study.trial.host import Host
 from qbjax.study.trial.plain import ends_of
+from qbjax.study.trial.row import Metrics
 from qbjax.study.trial.simulation import have_parted
 from qbjax.study.trial.verdict import COVERED, DECISIVE_ERRORS, VIOLATED, Judgement, judge, rounding_share
 
@@ -68,11 +70,13 @@ class Comparison:
 
     def __init__(self, condition: Condition, host: Host, record: Record, model: FittedModel, kind: str = WHOLE) -> None:
         self._condition, self._host, self._record, self._model, self._kind = condition, host, record, model, kind
-        self._data = TrialData(record, model.fitted, model.params)
+        self._data = host.trial_data(record, model)
         self._losses = host.losses(model, record)
         self._risks = host.true_values([model.params], record, 0, kind)
 
-    def compare(self, column: int, engine: Judgement, *, allows_chance: bool = False) -> Iterable[Finding]:
+    def compare(
+        self, column: int, engine: Judgement, metrics: Metrics, *, allows_chance: bool = False
+    ) -> list[Finding]:
         """Return findings that put the engine's numbers for one bound beside the plain ones.
 
         They cover the empirical risk, the upper end and the true risk, and where it matters the margin (true risk less
@@ -81,10 +85,13 @@ class Comparison:
         Args:
             column: the bound's index in the condition.
             engine: the engine's numbers for that bound.
+            metrics: the engine's metrics for it, if it is a claim.
             allows_chance: whether to widen the tolerances for a record that rounding has sent on another course.
         """
         planned, loss_max = self._condition.bounds[column], self._condition.setup.loss.maximum
-        empirical, upper, claimed = ends_of(planned, self._condition, self._losses, self._data)
+        ends_with = partial(ends_of, planned, self._condition, self._losses)
+        ends = ends_with(self._data)
+        empirical, upper, claimed = ends[:3]
         risk, risk_error = self._risks[0][0, column] + claimed, self._risks[1][0, column]
 
         plain = np.array([empirical, upper, risk])
@@ -119,6 +126,9 @@ class Comparison:
                 self._margins_of_nudged(column), key=lambda other: np.nan_to_num(abs(other - plain_margin), nan=np.inf)
             )
             findings.append(finding("digits", moved, plain_margin, _NUDGED_WIDTH_SHARE * width))
+        findings += [finding("metric", *numbers) for numbers in compared_metrics(metrics, ends)]
+        if planned.adapter.is_randomised and not self._condition.setup.is_float64:
+            findings += [finding("draws", *numbers) for numbers in compared_over_keys(ends_with, self._data)]
         return findings
 
     def on_rounded_record(self) -> "Comparison":
@@ -207,7 +217,7 @@ class Comparison:
         for _ in range(_NUDGES):
             record = Record(nudged(self._record.x), nudged(self._record.y))
             losses = self._host.losses(self._model, record)
-            _, upper, claimed = ends_of(planned, self._condition, losses, self._data._replace(record=record))
+            upper, claimed = ends_of(planned, self._condition, losses, self._data._replace(record=record))[1:3]
             yield self._risks[0][0, column] + claimed - upper
 
     @cached_property

@@ -58,6 +58,8 @@ QUANTITIES = {
     "empirical": "the empirical risk",
     "upper": "the bound",
     "risk": "the true risk",
+    "metric": "a metric",
+    "draws": "the mean, over many keys, of a number",
     "margin": "the true risk less the bound",
     "digits": "the true risk less the bound",
 }

@@ -18,6 +18,7 @@ from qbjax.study.adapters.learner import fit_on_host
 from qbjax.study.adapters.model_class import list_members
 from qbjax.study.adapters.parameters import count_of, entry, map_floats, stacked
 from qbjax.study.adapters.setup import Setup
+from qbjax.study.adapters.view import TrialData
 from qbjax.study.record import Record
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.targets import Estimate, RecordTarget, TargetContext
@@ -99,6 +100,10 @@ class Host:
     def losses(self, model: FittedModel, record: Record) -> np.ndarray:
         """Return the losses that a bound sees for this model, in time order."""
         return np.asarray(self._programs.call(_losses, self._setup, model._replace(fitted=None), record))
+
+    def trial_data(self, record: Record, model: FittedModel) -> TrialData:
+        """Return what a claim is shown of this trial."""
+        return TrialData(record, model.fitted, model.params, self._seed, np.uint32(self.trial))
 
     def true_values(self, models: Sequence[PyTree], record: Record, enlargements: int, kind: str = WHOLE) -> Estimate:
         """Return the true values of these quantized models and their standard errors, each (models, bounds).

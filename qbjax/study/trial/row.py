@@ -16,6 +16,9 @@ from qbjax.study.trial.verdict import OUTCOME_NAMES, STATUS_NAMES, Judgement
 
 _MOST_STORED_PARAMETERS = 32
 
+Metrics = tuple[Array, ...]
+"""The metrics of one claim, in the order in which its adapter names them. A bound has none."""
+
 
 class TrialRow(NamedTuple):
     """The results of one trial, or of many on a leading axis.
@@ -41,6 +44,17 @@ class TrialRow(NamedTuple):
     """For each witnessed bound: a fixed model's mean loss on its points, and that model's path risk or else 0."""
     enlargements: Array | None = None
     """For each bound, how many times the sample behind its true value was enlarged."""
+    metrics: Sequence[Metrics] = ()
+    """An entry for each bound."""
+
+    def metric_columns(self, bounds: Sequence[PlannedBound]) -> dict[str, Array]:
+        """Return each metric under the name of its column: the bound's name, a dot, and its own."""
+        return {
+            f"{planned.name}.{name}": values
+            for planned, metrics in zip(bounds, self.metrics, strict=True)
+            for name, values in zip(planned.adapter.metrics, metrics, strict=True)
+            if planned.is_admissible
+        }
 
     @property
     def models(self) -> dict[str, FittedModel]:
@@ -71,6 +85,7 @@ def as_table(
         if planned.is_admissible:
             judgement = Judgement(*(values[:, index] for values in rows.judgement))
             columns |= {f"{planned.name}.{name}": values for name, values in in_words(judgement).items()}
+    columns |= rows.metric_columns(bounds)
     floats = rows.judgement.upper.dtype.type
     columns |= {"baseline_risk": floats(baseline_risk), "lost_reference_stretches": np.int8(lost_stretches)}
     if rows.params is not None:

@@ -4,16 +4,21 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
+import jax
+import numpy as np
+
 from qbjax._xla.programs import Cache
 from qbjax.study.adapters.floats import float_bytes, is_built_in
 from qbjax.study.adapters.function import FunctionSystem
-from qbjax.study.adapters.noise_sample import fault_of_noise
+from qbjax.study.adapters.noise_sample import draw_noise, fault_of_noise
+from qbjax.study.adapters.parameters import without_keys
+from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
 from qbjax.study.adapters.validation import Validated, constants_of_system
 from qbjax.study.truth.copies import Copies
 from qbjax.study.truth.far_starts import diagnose_from_far_starts
 from qbjax.study.truth.function_runs import diagnose_function, randomness_problem
-from qbjax.study.truth.problems import RANDOMNESS, Diagnosis, not_random
+from qbjax.study.truth.problems import RANDOMNESS, SAME_RECORD, Diagnosis, Problem, not_random
 
 _SHORT_TEST_STEPS = 2**14
 """How many steps are run where only the memory is wanted. A stretch of the reference sample is seldom longer."""
@@ -43,7 +48,7 @@ def diagnose(validated: Validated, *, trusts_start: bool) -> Diagnosis:
     setup, system = validated.setup, validated.setup.system
     if isinstance(system, FunctionSystem):
         problem = randomness_problem(system)
-        return diagnose_function(system) if system.is_stationary and not problem else Diagnosis(problem=problem)
+        return diagnose_function(system) if system.needs_one_law and not problem else Diagnosis(problem=problem)
     if _CACHE.get(setup.identity, lambda: _traces_differ(setup.stepped)):
         detail = (
             "initial, noise or step has randomness that ignores the key, such as NumPy's, and compiling freezes it; "
@@ -97,8 +102,10 @@ def _diagnose_class(validated: Validated, trusts_start: bool) -> Diagnosis:
     burn-in.
     """
     system = validated.setup.system
+    if system.episode:
+        return Diagnosis(problem=_problem_of_episodes(validated.setup))
     copies = Copies(validated.setup)
-    if fault := fault_of_noise(validated.setup):
+    if fault := fault_of_noise(draw_noise(validated.setup, 0)):
         return Diagnosis(problem=not_random(fault))
     if trusts_start or not system.is_stationary:
         short_test = diagnose_from_far_starts(copies, validated.d, _SHORT_TEST_STEPS)
@@ -107,6 +114,17 @@ def _diagnose_class(validated: Validated, trusts_start: bool) -> Diagnosis:
         if not system.is_stationary or short_test.transient <= system.burn_in:
             return Diagnosis(memory=short_test.memory, far_points=short_test.far_points)
     return diagnose_from_far_starts(copies, validated.d)
+
+
+def _problem_of_episodes(setup: Setup) -> Problem | None:
+    """Test that episodes are random and independent, which is all that they need to be."""
+    # With episodes of one step, the sample holds as many first states as draws of noise.
+    one_step = replace(setup, system=replace(setup.system, episode=1), identity=(setup.identity, "one step"))
+    drawn = draw_noise(one_step, 0)
+    if fault := fault_of_noise(drawn.noise):
+        return not_random(fault)
+    leaves = map(np.asarray, jax.tree.leaves(without_keys(drawn)))
+    return SAME_RECORD if all((leaf == leaf[:, :1]).all() for leaf in leaves) else None
 
 
 def _traces_differ(system: SteppedSystem) -> bool:

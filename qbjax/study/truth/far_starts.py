@@ -56,8 +56,7 @@ def diagnose_from_far_starts(copies: Copies, d: int, most_steps: int = MOST_STEP
                     test = second_test
         diagnosis = test.diagnosis(d, copies.setup.y_shape)
     if not pushes.is_random and test.varies_in_time:
-        remedy = "take all of its randomness from the key, in `noise` or `initial`"
-        return replace(diagnosis, problem=problems.not_random(f"every trial gives the same record; {remedy}"))
+        return replace(diagnosis, problem=problems.SAME_RECORD)
     return diagnosis
 
 

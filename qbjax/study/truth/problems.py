@@ -8,7 +8,7 @@ from qbjax.study.record import Record
 RANDOMNESS, FINITE, GROWTH, DRIFT, BASINS = "randomness", "finite output", "no divergence", "no drift", "one law"
 """The names of the checks, as `qbjax check` shows them."""
 
-_IF_MEANT = "If that is meant, give it `stationary = False`"
+_IF_MEANT = "If that is meant, give it `stationary = False`, or give the study an `episode`"
 
 
 class Problem(NamedTuple):
@@ -39,6 +39,11 @@ def not_random(detail: str) -> Problem:
     return Problem(RANDOMNESS, "The trials are not independent draws under the seed", detail)
 
 
+SAME_RECORD = not_random(
+    "every trial gives the same record; take all of its randomness from the key, in `noise` or `initial`"
+)
+
+
 def not_finite(count: int, runs: int) -> Problem:
     detail = (
         f"{count} of {runs} trajectories have non-finite values (NaN or infinity); the system diverges, or leaves the "
@@ -59,7 +64,8 @@ def drifts(steps: int, period: int | None) -> Problem:
     if period:
         detail = (
             f"it is periodic. The law of its pairs repeats every {period:,} steps, so spaced points may all meet one "
-            f"phase. Start it at a random phase. {_IF_MEANT}"
+            f"phase. If it starts afresh so often, give the study `episode = {period}`. If not, start it at a random "
+            "phase, or give it `stationary = False`"
         )
     else:
         detail = (
