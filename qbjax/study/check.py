@@ -28,6 +28,7 @@ from qbjax.study.spec.conditions import setup_to_simulate
 from qbjax.study.spec.study_file import Study
 from qbjax.study.trial import simulation
 from qbjax.study.truth.diagnosis import diagnose, needs_longer_burn_in, note_on_burn_in
+from qbjax.study.truth.digits import held_steps
 from qbjax.study.truth.problems import BASINS, DRIFT, FINITE, GROWTH, RANDOMNESS, Diagnosis, not_finite
 
 _TRAJECTORIES = 512
@@ -76,7 +77,10 @@ def check_system(plugin: Any, notes: list[str] | None = None, episode: int | Non
                 notes.append(note_on_burn_in(system, diagnosis.burn_in))
 
             check = FINITE
-            records = _ensemble(setup, max(64, min(_STEPS, 8 * _STEPS // d)), system.has_conditional_risk)
+            steps = max(64, min(_STEPS, 8 * _STEPS // d))
+            if system.starts_at_rest:  # it may be meant to explode
+                steps = held_steps(setup, steps).float32
+            records = _ensemble(setup, steps, system.has_conditional_risk)
             results.append(CheckResult(check, _non_finite(records)))
             if any(result.problem for result in results):
                 return results

@@ -25,6 +25,7 @@ from qbjax.study.trial import simulation
 from qbjax.study.trial.host import Host
 from qbjax.study.trial.plain import plain_trial
 from qbjax.study.trial.row import TrialRow, in_words
+from qbjax.study.truth.problems import DIGITS
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ def _needs_float64(condition: Condition, trial: int) -> bool:
 
     A study audits its first trial, and one that violates a bound. So those two decide the precision of a replay.
     """
+    if condition.problem and condition.problem.check == DIGITS:
+        return True
     evaluator = _evaluator(condition)
     numbers = [trial, 0] if trial else [0]
     findings = [finding for number in numbers for finding in evaluator.rows(range(number, number + 1)).findings]

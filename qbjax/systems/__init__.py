@@ -6,6 +6,10 @@ Besides `initial`, `noise` and `step`, the built-in systems have some of the opt
     maximal_correlation(lag): an upper bound on the maximal correlation of two states `lag` − 1 steps apart.
     risk(predict, loss): the stationary risk of the model `predict`.
     conditional_risk(state, predict, loss): its expected loss on the step that follows `state`.
+
+The linear systems take `start = "rest"`, which runs them from zero with no burn-in, at any spectral radius. They are
+then not stationary, and have no β, maximal correlation or stationary risk. Claims and bounds on the path risk apply. A
+study moves to float64 if the signals outgrow float32, and withholds its verdicts if they outgrow float64 too.
 """
 
 from qbjax.interfaces import System

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from qbjax import random
@@ -15,6 +16,7 @@ from qbjax.losses import Loss
 from qbjax.mixing import ar1_beta
 from qbjax.systems.quadrature import normal_mean
 from qbjax.systems.rounding import remainders
+from qbjax.systems.start import OR_FROM_REST, STATIONARY, Startable, starts_at_rest
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class _ScalarLinear:
     theta: float = 0.5
     noise_std: float = 1.0
     _std: float = field(init=False, repr=False)
-    """The stationary standard deviation of x and of y."""
+    """The stationary standard deviation of x and of y, or 0 from rest."""
     _remainder: np.ndarray | None = field(default=None, init=False, repr=False, compare=False)
     """What float32 drops from θ, of shape (1, 1), or None if that does not matter."""
     affine: ClassVar[bool] = True
@@ -34,21 +36,31 @@ class _ScalarLinear:
     def __post_init__(self) -> None:
         object.__setattr__(self, "theta", number("theta", self.theta))
         object.__setattr__(self, "noise_std", number("noise_std", self.noise_std, least=1e-12, most=1e12))
-        if abs(np.float32(self.theta)) >= 1:
-            raise InputError(f"theta is {self.theta!r}, which is not stable; give a value between -1 and 1")
-        object.__setattr__(self, "_std", self.noise_std / math.sqrt(1 - self.theta**2))
+        if starts_at_rest(self):
+            number("theta", self.theta, least=-1e12, most=1e12)
+        elif abs(np.float32(self.theta)) >= 1:
+            remedy = f"; {OR_FROM_REST}" if isinstance(self, Startable) else ""
+            raise InputError(f"theta is {self.theta!r}, which is not stable; give a value between -1 and 1{remedy}")
+        object.__setattr__(self, "_std", 0.0 if starts_at_rest(self) else self.noise_std / math.sqrt(1 - self.theta**2))
         object.__setattr__(self, "_remainder", remainders(np.array([[self.theta]])))
 
     def initial(self, key: jax.Array) -> Array:
-        """Draw a scalar state from the normal law that has the stationary variance."""
-        return self._std * random.normal(key, ())
+        """Draw a scalar state from the normal law that has the stationary variance, or return 0 from rest."""
+        return jnp.zeros(()) if starts_at_rest(self) else self._std * random.normal(key, ())
 
 
-class Autoregression(_ScalarLinear):
+@dataclass(frozen=True)
+class Autoregression(_ScalarLinear, Startable):
     """The step of an AR(1), with x_t = y_{t−1} as its state.
 
     A subclass supplies `noise`, of any law with variance 1.
     """
+
+    start: str = field(default=STATIONARY, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._set_start(self.start)
+        super().__post_init__()
 
     def step(self, state: Array, noise: Array) -> tuple[Array, tuple[Array, Array]]:
         """Return the next state and the pair (x, y), given one step's noise."""
@@ -79,20 +91,21 @@ class _ScalarGaussian(_ScalarLinear):
 
 
 class AR1(Autoregression, _ScalarGaussian):
-    """The Gaussian AR(1) y_t = θ·y_{t−1} + η_t, started in its stationary law.
+    """The Gaussian AR(1) y_t = θ·y_{t−1} + η_t, started in its stationary law or at rest.
 
     It is the first example of Metakalard, Lauer, Colin and Gilson, arXiv:2602.15586. The regressor is x_t = y_{t−1},
     of shape (1,), and y is a scalar.
 
     Attributes:
-        theta: θ, strictly between −1 and 1.
+        theta: θ, strictly between −1 and 1 unless the system starts at rest.
         noise_std: the standard deviation of η.
+        start: "stationary", or "rest" for a first x of 0 and any θ.
     """
 
     @property
-    def decoupling(self) -> float:
-        """p = 2/(1 − |θ|): for the `gaussian` bound, n losses count as n/p independent ones."""
-        return 2 / (1 - abs(self.theta))
+    def decoupling(self) -> float | None:
+        """p = 2/(1 − |θ|): for the `gaussian` bound, n losses count as n/p independent ones. It is None from rest."""
+        return None if starts_at_rest(self) else 2 / (1 - abs(self.theta))
 
     def noise(self, key: jax.Array, steps: int) -> Array:
         """Draw standard normals, of shape (steps,)."""

@@ -4,6 +4,7 @@ import math
 
 from qbjax.errors import InputError
 from qbjax.interfaces import MOST_BURN_IN
+from qbjax.systems.start import OR_FROM_REST
 
 
 def burn_in_of(steps: float, culprit: str) -> int:
@@ -12,5 +13,5 @@ def burn_in_of(steps: float, culprit: str) -> int:
     Raises `InputError` if the burn-in would be too long. `culprit`, such as "theta is", begins that message.
     """
     if 2 * steps > MOST_BURN_IN:
-        raise InputError(f"{culprit} so near instability that the burn-in would be {steps:,.0f} steps")
+        raise InputError(f"{culprit} so near instability that the burn-in would be {steps:,.0f} steps; {OR_FROM_REST}")
     return max(128, 1 << math.ceil(math.log2(steps)))

@@ -16,6 +16,7 @@ from qbjax.errors import InputError, choice, number
 from qbjax.mixing.coefficients import unimodal_ar1_beta
 from qbjax.systems.ar1 import AR1, Autoregression
 from qbjax.systems.burn_in import burn_in_of
+from qbjax.systems.start import STATIONARY, starts_at_rest
 
 _DEFAULT_DEGREES = 5.0
 
@@ -25,12 +26,14 @@ class _UnimodalAR1(Autoregression, ABC):
     """The base of AR(1) systems whose noise is symmetric and unimodal, but not normal.
 
     The stationary law has no closed form, so the state starts in a normal law of the same variance and is burnt in.
+    With `start = "rest"` it starts at 0, as that of `AR1` does.
     """
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        steps = math.log(1e-7) / math.log(max(abs(self.theta), 0.5))
-        object.__setattr__(self, "burn_in", burn_in_of(steps, "theta is"))
+        if not starts_at_rest(self):
+            steps = math.log(1e-7) / math.log(max(abs(self.theta), 0.5))
+            object.__setattr__(self, "burn_in", burn_in_of(steps, "theta is"))
 
     @abstractmethod
     def noise(self, key: jax.Array, steps: int) -> Array:
@@ -96,14 +99,18 @@ class StudentAR1(_UnimodalAR1):
 
 
 def any_ar1(
-    theta: float = 0.5, noise_std: float = 1.0, noise: str = "normal", degrees: float | None = None
+    theta: float = 0.5,
+    noise_std: float = 1.0,
+    noise: str = "normal",
+    degrees: float | None = None,
+    start: str = STATIONARY,
 ) -> AR1 | _UnimodalAR1:
     """Build the system of kind `ar1` in a study file, whose `noise` is "normal", "laplace" or "student-t"."""
     if choice("noise", noise, ("normal", "laplace", "student-t")) == "student-t":
-        return StudentAR1(theta, noise_std, _DEFAULT_DEGREES if degrees is None else degrees)
+        return StudentAR1(theta, noise_std, _DEFAULT_DEGREES if degrees is None else degrees, start=start)
     if degrees is not None:
         raise InputError('degrees is for noise = "student-t"; add that, or leave degrees out')
-    return (AR1 if noise == "normal" else LaplaceAR1)(theta, noise_std)
+    return (AR1 if noise == "normal" else LaplaceAR1)(theta, noise_std, start=start)
 
 
 def _two_normals(key: jax.Array, steps: int) -> list[Array]:

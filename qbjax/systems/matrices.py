@@ -7,6 +7,7 @@ import numpy as np
 
 from qbjax.arrays import Array, namespace
 from qbjax.errors import InputError, floats
+from qbjax.systems.start import OR_FROM_REST
 
 MOST_SIZE = 64
 _MOST_UNROLLED = 64
@@ -39,17 +40,24 @@ def checked_matrix(
     return matrix
 
 
-def stable_matrix(name: str, value: Any) -> np.ndarray:
-    """Return `value` as a square matrix whose spectral radius is below 1, both as given and rounded to float32."""
+def state_matrix(name: str, value: Any, *, may_be_unstable: bool) -> np.ndarray:
+    """Return `value` as a square matrix.
+
+    Unless it `may_be_unstable`, its spectral radius must be below 1, both as given and rounded to float32.
+    """
     matrix = checked_matrix(name, value)
     if len(matrix) != matrix.shape[1]:
         raise InputError(f"{name} is {_shape_text(matrix.shape)}, and must be square")
+    if may_be_unstable:
+        return matrix
     exact, simulated = (
         abs(np.linalg.eigvals(form.astype(float))).max() for form in (matrix, matrix.astype(np.float32))
     )
     if max(exact, simulated) >= 1 - 1e-8:
         rounded = f" ({simulated:.9g} in float32)" if exact < 1 - 1e-8 else ""
-        raise InputError(f"{name} is not stable: its spectral radius is {exact:.9g}{rounded}, and must be below 1")
+        raise InputError(
+            f"{name} is not stable: its spectral radius is {exact:.9g}{rounded}, and must be below 1; {OR_FROM_REST}"
+        )
     return matrix
 
 

@@ -22,18 +22,21 @@ from qbjax.systems.burn_in import burn_in_of
 from qbjax.systems.chain_steps import pick_state, transition_edges, uniform_for
 from qbjax.systems.matrices import dot
 from qbjax.systems.rounding import remainders
+from qbjax.systems.start import OR_FROM_REST, STATIONARY, Startable, starts_at_rest
 
 PAPER_MODES = ((-0.4, 0.25, -0.15, 0.08), (1.55, -0.58, -2.10, 0.96), (1.00, -0.24, -0.65, 0.30))
 """The weights of the three modes of the paper's switched example, from its equation (10)."""
 
 _MOST_LAGS = 32
 _MOST_CHAINED_MODES = 16
+_UNSTABLE = 1 - 1e-12
+"""The mean-square spectral radius from which a system counts as unstable."""
 
 ARXState = tuple[Array, ...]
 """The regressors as separate scalars, followed by the previous step's mode if the modes follow a chain."""
 
 
-class SwitchedARX:
+class SwitchedARX(Startable):
     """The switched linear system y_t = w_s·x_t + η_t, whose mode s is by default uniform and i.i.d.
 
     x_t has shape (na + nb,): it holds `na` lags of y, then `nb` lags of an input u, each with the latest first. Both u
@@ -46,6 +49,8 @@ class SwitchedARX:
         noise_std: the standard deviation of η, in place of `snr_db`.
         transition: of shape (modes, modes), makes the modes a Markov chain. Row i is the law of the mode that follows
             i.
+        start: "stationary", or "rest" for a first x of 0 and any coefficients. `snr_db` is then that of the stationary
+            law which the system tends to, so an unstable one needs `noise_std`.
     """
 
     affine = True
@@ -60,7 +65,10 @@ class SwitchedARX:
         snr_db: float | None = None,
         noise_std: float | None = None,
         transition: Sequence[Sequence[float]] | None = None,
+        *,
+        start: str = STATIONARY,
     ) -> None:
+        self._set_start(start)
         self.na = integer("na", na, least=0, most=_MOST_LAGS)
         self.nb = integer("nb", nb, least=0, most=_MOST_LAGS)
         self.coefficients = _checked_modes(coefficients, self.na + self.nb)
@@ -68,7 +76,7 @@ class SwitchedARX:
             self.transition = _checked_chain(transition, self.coefficients)
             self.affine = False
             self._edges, self._first_edges = transition_edges(self.transition, stationary_law(self.transition))
-        self.burn_in = _burn_in(self._dynamics(0.0))
+        self.burn_in = 0 if starts_at_rest(self) else _burn_in(self._dynamics(0.0))
         self._remainders = remainders(self.coefficients[:, : self.na])
         if noise_std is not None and snr_db is not None:
             raise InputError("snr_db and noise_std both set the noise; give one of them")
@@ -90,9 +98,9 @@ class SwitchedARX:
     def maximal_correlation(self) -> Correlation | None:
         """The maximal correlation as a function of the lag.
 
-        It is None for several modes, where it is probably 1 at every lag.
+        It is None for several modes, where it is probably 1 at every lag, and from rest.
         """
-        if len(self.coefficients) > 1:
+        if len(self.coefficients) > 1 or starts_at_rest(self):
             return None
         dynamics = self._single_mode()
         return lambda lag: float(dynamics.correlations(lag - 1).max())
@@ -201,7 +209,10 @@ class SwitchedARX:
 
     def _noise_for(self, snr_db: float) -> float:
         """Return the standard deviation of η that gives this signal-to-noise ratio, in decibels."""
-        moments = self._dynamics(0.0).moments_by_mode()
+        dynamics = self._dynamics(0.0)
+        if starts_at_rest(self) and dynamics.mean_square_radius() >= _UNSTABLE:
+            raise InputError("coefficients are not stable, so snr_db has no stationary law to refer to; give noise_std")
+        moments = dynamics.moments_by_mode()
         variance = sum(row @ moment @ row for row, moment in zip(self.coefficients, moments, strict=True))
         if variance <= 0:
             raise InputError("no input drives the output, so snr_db has no meaning; give noise_std")
@@ -217,6 +228,7 @@ class ARX(SwitchedARX):
         nb: the number of lags of u.
         snr_db: the variance of the noise-free output over that of η, in decibels.
         noise_std: the standard deviation of η; 1 unless `snr_db` is given.
+        start: "stationary", or "rest" for a first x of 0 and any coefficients.
     """
 
     def __init__(
@@ -226,12 +238,15 @@ class ARX(SwitchedARX):
         nb: int = 0,
         snr_db: float | None = None,
         noise_std: float | None = None,
+        *,
+        start: str = STATIONARY,
     ) -> None:
         if not isinstance(coefficients, Sequence | np.ndarray):
             raise InputError(f"coefficients is {coefficients!r}; give a list of numbers")
         nb = integer("nb", nb, least=0, most=_MOST_LAGS)
         noise_std = 1.0 if noise_std is None and snr_db is None else noise_std
-        super().__init__([coefficients], len(coefficients) - nb if na is None else na, nb, snr_db, noise_std)
+        na = len(coefficients) - nb if na is None else na
+        super().__init__([coefficients], na, nb, snr_db, noise_std, start=start)
 
 
 def _checked_modes(coefficients: Sequence[Sequence[float]], size: int) -> np.ndarray:
@@ -264,9 +279,10 @@ def _checked_chain(transition: Sequence[Sequence[float]], coefficients: np.ndarr
 def _burn_in(dynamics: LinearDynamics) -> int:
     """Return enough steps for the start's share of the variance to fall below 10⁻¹⁴. Raises if it never would."""
     radius = dynamics.mean_square_radius()
-    if radius >= 1 - 1e-12:
+    if radius >= _UNSTABLE:
         raise InputError(
-            f"coefficients are not stable: the mean-square spectral radius is {radius:.4g}, and must be below 1"
+            f"coefficients are not stable: the mean-square spectral radius is {radius:.4g}, and must be below 1; "
+            f"{OR_FROM_REST}"
         )
     steps = len(dynamics.noise) + math.log(1e-14) / math.log(max(radius, 1e-3))
     return burn_in_of(steps, "coefficients are")

@@ -1,4 +1,4 @@
-"""Linear systems of several variables, with normal noise. Both start in their stationary law."""
+"""Linear systems of several variables, with normal noise. Both start in their stationary law, or at rest."""
 
 import operator
 from abc import ABC, abstractmethod
@@ -14,7 +14,8 @@ from qbjax import random
 from qbjax.arrays import Array
 from qbjax.errors import InputError, integer, number
 from qbjax.mixing.gaussian import gaussian_dynamics
-from qbjax.systems.matrices import checked_matrix, covariance_root, matvec, stable_matrix
+from qbjax.systems.matrices import checked_matrix, covariance_root, matvec, state_matrix
+from qbjax.systems.start import STATIONARY, Startable, starts_at_rest
 
 Matrix = Sequence[Sequence[float]]
 Scalars = tuple[Array, ...]
@@ -24,7 +25,7 @@ _NOISE_LIMITS: dict[str, Any] = {"least": 1e-12, "most": 1e12}
 _MOST_REGRESSORS = 128
 
 
-class _LinearGaussian(ABC):
+class _LinearGaussian(Startable, ABC):
     """The base of systems whose state follows s ← F s + G ε, with ε standard normal.
 
     F is `matrix` and G is `noise`. Each pair (x, y) is a function of the states before and after its step.
@@ -37,10 +38,13 @@ class _LinearGaussian(ABC):
 
     def __init__(self, matrix: np.ndarray, noise: np.ndarray) -> None:
         self._matrix, self._noise = matrix, noise
-        self._root = gaussian_dynamics(matrix, noise).root
+        if not starts_at_rest(self):
+            self._root = gaussian_dynamics(matrix, noise).root
 
     def initial(self, key: jax.Array) -> Scalars:
-        """Draw a state from the stationary law."""
+        """Draw a state from the stationary law, or return zeros from rest."""
+        if starts_at_rest(self):
+            return (jnp.zeros(()),) * len(self._matrix)
         return tuple(self._root @ random.normal(key, self._root.shape[1:]))
 
     def noise(self, key: jax.Array, steps: int) -> Scalars:
@@ -70,19 +74,28 @@ class _LinearGaussian(ABC):
 
 
 class VAR(_LinearGaussian):
-    """The vector autoregression y_t = matrix · y_{t−1} + η_t with normal noise, started in its stationary law.
+    """The vector autoregression y_t = matrix · y_{t−1} + η_t with normal noise, in its stationary law or from rest.
 
     The regressor is x_t = y_{t−1}. Both x and y have shape (q,).
 
     Args:
-        matrix: of shape (q, q), with a spectral radius below 1.
+        matrix: of shape (q, q), with a spectral radius below 1 unless the system starts at rest.
         noise_std: the standard deviation of each coordinate of η, if they are independent; 1 unless `noise_cov` is
             given.
         noise_cov: the covariance of η, of shape (q, q). It may be singular, as for a companion matrix.
+        start: "stationary", or "rest" for a first x of 0 and any spectral radius.
     """
 
-    def __init__(self, matrix: Matrix, noise_std: float | None = None, noise_cov: Matrix | None = None) -> None:
-        self.matrix = stable_matrix("matrix", matrix)
+    def __init__(
+        self,
+        matrix: Matrix,
+        noise_std: float | None = None,
+        noise_cov: Matrix | None = None,
+        *,
+        start: str = STATIONARY,
+    ) -> None:
+        self._set_start(start)
+        self.matrix = state_matrix("matrix", matrix, may_be_unstable=starts_at_rest(self))
         size = len(self.matrix)
         if noise_cov is None:
             self.noise_std: float | None = number("noise_std", 1.0 if noise_std is None else noise_std, **_NOISE_LIMITS)
@@ -107,20 +120,21 @@ class VAR(_LinearGaussian):
 
 
 class StateSpace(_LinearGaussian):
-    """The linear system z′ = A z + B u + w and y = C z + D u + v, started in its stationary law.
+    """The linear system z′ = A z + B u + w and y = C z + D u + v, started in its stationary law or at rest.
 
     The state z is hidden. The input u and the noises w and v are white and normal, and u has variance 1. x_t holds `na`
     lags of y, then `nb` lags of u, the latest first. With a D, those of u begin at u_t. y has shape (outputs,), or is a
     scalar if C has one row.
 
     Args:
-        A: of shape (states, states), with a spectral radius below 1.
+        A: of shape (states, states), with a spectral radius below 1 unless the system starts at rest.
         B: of shape (states, inputs).
         C: of shape (outputs, states).
         D: of shape (outputs, inputs), or None for no direct term.
         noise_std: the standard deviation of each coordinate of the output noise v.
         process_std: the standard deviation of each coordinate of w.
         na, nb: the numbers of lags of y and of u in x.
+        start: "stationary", or "rest" for z and all the lags at 0, and any spectral radius.
     """
 
     def __init__(
@@ -133,8 +147,11 @@ class StateSpace(_LinearGaussian):
         process_std: float = 0.0,
         na: int = 2,
         nb: int = 2,
+        *,
+        start: str = STATIONARY,
     ) -> None:
-        self.A = stable_matrix("A", A)
+        self._set_start(start)
+        self.A = state_matrix("A", A, may_be_unstable=starts_at_rest(self))
         self.B = checked_matrix("B", B, rows=len(self.A), why="a row for each state")
         self.C = checked_matrix("C", C, columns=len(self.A), why="a column for each state")
         outputs, inputs = len(self.C), self.B.shape[1]

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from qbjax.errors import InputError
 from qbjax.interfaces import Hook, as_scalar
+from qbjax.systems.start import starts_at_rest
 
 _LEAST_SIMILARITY = 0.8
 """The similarity ratio from which a member's name is taken for a misspelt hook."""
@@ -71,7 +72,7 @@ def overridden_since(plugin: Any, hook: str, methods: Iterable[str]) -> list[str
     # An attribute of the instance is credited to the constructor that will have set it.
     member = "__init__" if hook in getattr(plugin, "__dict__", {}) else hook
     declaring_class = next((cls for cls in mro if member in vars(cls)), object)
-    if declaring_class is object:
+    if declaring_class is object or (hook == "burn_in" and starts_at_rest(plugin)):  # no step needs one from rest
         return []
     parents = [cls for cls in mro[1:] if declaring_class in cls.__mro__]
 

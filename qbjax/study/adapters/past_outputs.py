@@ -26,6 +26,11 @@ def horizon_of(setup: Setup, steps: int) -> Horizon:
         raise InputError(f"horizon = {steps} restarts a simulator, so write it as a class, not a function")
     x, y = map(np.asarray, on_host().call(_records, setup))
     is_finite = np.isfinite(x).all((1, 2)) & np.isfinite(y).all((1, 2))
+    if setup.system.starts_at_rest and not is_finite.any():
+        raise InputError(
+            f"horizon = {steps} looks for past outputs in {_STEPS} steps of x, and this system overflows sooner; "
+            "lower its spectral radius, or drop the horizon"
+        )
     x, y = x[is_finite, _MOST_LAG:], y[is_finite]
 
     def source(regressor: np.ndarray) -> PastOutput | None:

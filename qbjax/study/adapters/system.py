@@ -22,6 +22,7 @@ from qbjax.study.adapters.floats import in_float32, is_built_in, key_for
 from qbjax.study.adapters.hooks import Hooks, overridden_since, read_hooks
 from qbjax.study.adapters.parameters import count_of, entry
 from qbjax.study.adapters.state_types import in_type_of, to_float32, widened, with_stable_dtypes
+from qbjax.systems.start import starts_at_rest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,8 @@ class SystemAdapter:
     provenance: str = "assumed"
     """Whether `correlation` and `noise_kurtosis` are `exact` (proved) or `assumed`."""
     is_stationary: bool = True
+    starts_at_rest: bool = False
+    """Whether it is a linear system with `start = "rest"`."""
     provenances: Mapping[str, str] = field(default_factory=dict)
     """Maps each assumption (`Bound.needs`) that the system meets to `exact` or `assumed`."""
     is_affine: bool = False
@@ -255,6 +258,7 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
         noise_kurtosis=number("noise_kurtosis", trusted["noise_kurtosis"]) if "noise_kurtosis" in trusted else None,
         provenance="exact" if provenance == "exact" else "assumed",
         is_stationary=is_stationary,
+        starts_at_rest=starts_at_rest(plugin),
         provenances={
             need: "exact" if hook in trusted else "assumed" for need, hook in needs.items() if stated.get(hook)
         },

@@ -8,7 +8,7 @@ import pandas as pd
 from qbjax.study.results.second_estimate import contradiction
 from qbjax.study.spec.effort import Effort
 from qbjax.study.trial.findings import QUANTITIES, STATIONARITY, TAIL, Finding
-from qbjax.study.truth.problems import RANDOMNESS
+from qbjax.study.truth.problems import DIGITS, RANDOMNESS
 
 
 class Doubt(NamedTuple):
@@ -46,6 +46,9 @@ def doubts_on(condition: dict[str, Any], number: int, trials: pd.DataFrame, find
     bounds = [bound for bound in condition["bounds"] if bound["first_admissible_spacing"] is None]
     audit_doubts = [*_audit_doubts(condition, number, bounds, findings)]
     if problem := condition["problem"]:
+        if problem["check"] == DIGITS:  # this explains whatever the audit found
+            names = [bound["bound"] for bound in bounds]
+            return [Doubt(names, problem["headline"], problem["detail"], mended_by=Effort(is_float64=True))]
         # The path risk and a claim are about the process as it is simulated, whatever its law.
         touched = [
             bound["bound"]

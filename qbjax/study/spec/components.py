@@ -17,6 +17,7 @@ from qbjax.study.spec.mixing_sources import IgnoredMixing, MeasuredMixing, Prove
 from qbjax.study.spec.plugins import Plugins, is_plugin
 from qbjax.study.spec.study_file import KEYS
 from qbjax.systems.heavy_tails import any_ar1
+from qbjax.systems.start import STATIONARY
 
 
 def _float_format(name: str) -> Callable[[], Quantizer]:
@@ -121,11 +122,13 @@ def with_defaults(table: str, entry: dict[str, Any]) -> dict[str, Any]:
     kind = entry.get("kind", next(iter(KINDS[table])))
     factory = KINDS[table].get(kind) if isinstance(kind, str) else None
     parameters = inspect.signature(factory).parameters.values() if factory else ()
-    return (
-        {parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty}
-        | {"kind": kind}
-        | entry
-    )
+    defaults = {
+        parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty
+    }
+    written_out = defaults | {"kind": kind} | entry
+    if factory and written_out.get("start") == STATIONARY:  # older stores have checksums without this default
+        del written_out["start"]
+    return written_out
 
 
 def _is_bare_module(candidate: Any) -> bool:

@@ -28,6 +28,7 @@ from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.study_file import Study, sweep_point, sweep_points
 from qbjax.study.targets import STRETCHES, ModelTarget, Sampling, Target, TargetContext
 from qbjax.study.truth.diagnosis import diagnose, needs_longer_burn_in, needs_runs, note_on_burn_in, with_stated_memory
+from qbjax.study.truth.digits import digits_problem
 from qbjax.study.truth.problems import Diagnosis, Problem
 
 
@@ -143,14 +144,16 @@ def simulating_setup(study: Study, plugins: Plugins, index: int) -> Setup:
     """
     builder = _Builder(study, plugins)
     _, point = sweep_point(study, index)
+    assert point.n is not None
     with trial_settings():
         system = adapt_system(builder.component("system", point))
         if point.episode:
             return builder.simulating(in_episodes(system, point.episode), point, point.precision == "float64").setup
         if system.has_risk and needs_runs(system):  # its start is trusted only if the study can use that risk
-            assert point.n is not None
             system = builder.validator.validate(builder.setup(point, Effort()), Usage(point.n)).setup.system
         simulating = builder.simulating(system, point, point.precision == "float64").setup
+        if point.precision == "auto" and digits_problem(simulating, point.n):
+            simulating = replace(simulating, is_float64=True)
         burn_in = _burn_in(system, builder.diagnosis(system, point, simulating.is_float64))
     return replace(simulating, system=replace(simulating.system, burn_in=burn_in))
 
@@ -274,7 +277,7 @@ class _Builder:
             mixing=mixing,
             bounds=bounds,
             notes=notes,
-            problem=diagnosis.problem,
+            problem=diagnosis.problem or digits_problem(setup, point.n),
             is_burn_in_raised=is_burn_in_raised,
             effort=effort,
             may_widen=point.precision == "auto" and not setup.is_float64,

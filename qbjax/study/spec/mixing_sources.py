@@ -88,6 +88,11 @@ def mixing_of(system: SystemAdapter, stated: Beta | ProvedMixing | MeasuredMixin
 
 def missing_beta(system: SystemAdapter) -> str:
     """Return the message that says that the system has no β, and how to supply one."""
+    if system.starts_at_rest:
+        return (
+            f'{system.name} has start = "rest", so it has no stationary law and no mixing β; claims and bounds on the '
+            "path risk need neither, and the others need a [mixing] table"
+        )
     table = _TABLE.format('kind = "measured"; or ' if system.has_states else "")
     hooks = "give it a constant `lipschitz` or a method beta(k), or " if system.has_states else ""
     return f"{system.name} says nothing of its mixing β; {hooks}{table}, or run it in episodes"

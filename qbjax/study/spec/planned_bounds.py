@@ -9,7 +9,7 @@ from qbjax.bounds import BOUNDS, Bound, Terms
 from qbjax.bounds.bound import ENVELOPE, times_used
 from qbjax.bounds.catalog import WITHOUT_MIXING, allowing
 from qbjax.bounds.held_out import training_pairs
-from qbjax.bounds.needs import DEPARTURES, HORIZON, NEEDS, NEEDS_OF_PAIRS
+from qbjax.bounds.needs import DEPARTURES, HORIZON, NEEDS, NEEDS_OF_PAIRS, NOT_STATIONARY
 from qbjax.errors import InputError
 from qbjax.study.adapters.bound import BoundAdapter
 from qbjax.study.adapters.fitted_model import has_envelope
@@ -178,6 +178,8 @@ def _why_inapplicable(bound: Bound, study: Study, setup: Setup, provenances: dic
     if not any(bound is listed for listed in BOUNDS.values()):
         holds_at_any_horizon = bound.is_claim or (bound.target == "path" and not bound.needs_mixing)
         beyond = set() if holds_at_any_horizon else beyond & {HORIZON}
+    if NOT_STATIONARY in beyond and setup.system.starts_at_rest:
+        return 'needs a stationary law, and a system with start = "rest" has none; list a claim or `martingale`'
     if beyond:
         others = f"{_in_words(setup.departures)}: {', '.join(allowing(setup.departures)) or 'none'}"
         return f"does not apply: it {DEPARTURES[min(beyond)].excuse}. The bounds for {others}"

@@ -22,7 +22,7 @@ _MOST_VALUES = 2**22
 def has_linear_risks(setup: Setup) -> bool:
     """Whether `LinearRisks` applies to this system, model and loss."""
     system, model = setup.system, setup.model
-    if system.episode or not (is_built_in(system.plugin) and hasattr(system.plugin, "_pair_root")):
+    if not (system.needs_one_law and is_built_in(system.plugin) and hasattr(system.plugin, "_pair_root")):
         return False
     # `Squared` is left out: it clips y and the prediction, so it does not depend on the error alone.
     has_normal_error = system.noise_kurtosis == 3 and not setup.y_shape

@@ -23,5 +23,7 @@ A sample of N independent pieces misses a regime of weight q with probability e^
 never taken below L/N. N counts the sample's points over the time that the system needs to forget, and L is the model's
 largest loss in the far starts, or M where there are none.
 
+A linear system from rest has no stationary law to test. digits.py tests that it does not outgrow the precision.
+
 With no M, the tail index is the larger of Hill's estimates from the sample's 64 and 256 largest losses.
 """

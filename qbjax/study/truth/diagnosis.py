@@ -30,7 +30,7 @@ _CACHE = Cache()
 def needs_runs(system: SystemAdapter) -> bool:
     """Whether the simulator must be tested by running it, which is so for a user's.
 
-    The built-in systems start in their stationary law, or have a proved burn-in.
+    The built-in systems start in their stationary law, have a proved burn-in, or are meant to start at rest.
     """
     return not (system.has_states and is_built_in(system.plugin))
 

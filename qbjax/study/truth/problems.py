@@ -7,6 +7,8 @@ from qbjax.study.record import Record
 
 RANDOMNESS, FINITE, GROWTH, DRIFT, BASINS = "randomness", "finite output", "no divergence", "no drift", "one law"
 """The names of the checks, as `qbjax check` shows them."""
+DIGITS = "enough digits"
+"""The check that a system from rest does not outgrow the precision: see digits.py."""
 
 _IF_MEANT = "If that is meant, give it `stationary = False`, or give the study an `episode`"
 
@@ -50,6 +52,17 @@ def not_finite(count: int, runs: int) -> Problem:
         "domain of a function. Mend its step"
     )
     return Problem(FINITE, "The system has no stationary law", detail)
+
+
+def too_few_digits(precision: str, steps: int) -> Problem:
+    """Return the problem of a system from rest that outgrows `precision`, "float32" or "float64", after these steps."""
+    detail = (
+        f"after about {steps:,} steps from rest they are so large beside the noise that rounding would decide the "
+        "verdict. Keep n below that"
+    )
+    if precision == "float32":
+        detail += ', or run with precision = "auto" on a device that has float64'
+    return Problem(DIGITS, f"The signals outgrow the digits of {precision}", detail)
 
 
 def grows(steps: int) -> Problem:
