@@ -132,11 +132,7 @@ def _measured_document(condition: "Condition", confidence: float, lags: list[int
     from qbjax.study.spec.restarts import Restarts
 
     restarts = Restarts(condition.setup, condition.n, condition.delta, confidence, closest=condition.mixing.closest)
-    rows = []
-    for spacing in lags or restarts.candidate_spacings():
-        rows.append(restarts.measure(spacing, condition.delta if lags else condition.delta / 2))
-        if not lags and rows[-1].failures is not None:
-            break
+    rows = [restarts.survey(lag)[0] for lag in lags] or restarts.survey()
     return {
         "n": condition.n,
         "delta": condition.delta,
@@ -144,7 +140,8 @@ def _measured_document(condition: "Condition", confidence: float, lags: list[int
         "beta": [],
         "measured": [row._asdict() for row in rows],
         "note": f"The cost is taken from δ = {condition.delta:g}, for records of n = {condition.n:,}, and holds with "
-        f"confidence {confidence:g}. It is 1 where so many records failed that the measurement stopped.",
+        f"confidence {confidence:g}. It is 1 where so many records failed that the measurement stopped. "
+        "Copies could differ by `tolerance` times each coordinate's spread.",
     }
 
 
