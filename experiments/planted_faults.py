@@ -60,7 +60,7 @@ FAULTS = [
     ("a disagreement leaves the verdict", "study/results/summary.py", 'if bound["bound"] not in doubt.bounds:', "if True:", f"{AUDIT} -k two_percent"),
     ("the model is left unquantized", "study/engine/kernel.py", "materialize(setup.quantize(params))", "params", f"{ENGINE} -k plain_numpy"),
     ("spaced points start one late", "study/engine/windows.py", "(first - self._origin) % stride", "(first + 1 - self._origin) % stride", f"{PLAIN} -k markov"),
-    ("a fit's minibatches follow the lanes", "study/adapters/model.py", "(key, x, y, record.position)", "(key, x, y, lambda times: times)", "tests/study/test_draws.py -k retuning"),
+    ("a fit's minibatches follow the lanes", "study/adapters/model.py", "x, y, record.position, **", "x, y, lambda times: times, **", "tests/study/test_draws.py -k retuning"),
     ("trials share keys in pairs", "study/engine/kernel.py", "Stream.RECORD, trials)", "Stream.RECORD, trials // 2)", f"{ENGINE} -k number_alone"),
     ("the reference sample is the training data", "study/targets/stationary.py", "records(Stream.REFERENCE", "records(Stream.RECORD", f"{RISK} -k no_trials"),
     ("a subclass inherits its parent's proofs", "study/adapters/hooks.py", "inherited if overridden_since(plugin, name, hook.rests_on) else trusted", "trusted", "tests/study/test_hooks.py -k doubted"),

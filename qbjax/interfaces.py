@@ -116,6 +116,12 @@ class Model(Protocol):
     - `modes`, `intercept`: for the terms `modes` and `regressor_energy` of a bound; several predictions with no `modes`
       get a note.
 
+    A `fit` or `fit_shuffled` with a parameter named `quantizer` gets the study's, for quantization-aware training.
+    `quantizer(params)` rounds an array or a pytree, which must hold all the float parameters if the table has lists.
+    Its derivative is taken to be 1, the *straight-through estimator*, and `straight_through=False` gives the
+    quantizer's own. It has `bits`, and the other members of the `Quantizer` or of your own object. The study quantizes
+    what the fit returns, so return the parameters before rounding unless a second rounding leaves them as they are.
+
     Each NumPy fit has its own copy of the object, so a `predict` that reads what `fit` stored there is refused.
 
     An Equinox module that is passed as an object is every trial's start. `init`, `fit` and `members` may return modules

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -42,6 +43,7 @@ def gradient_fit(
     steps: int = _STEPS,
     minibatch: int = _MINIBATCH,
     position: Position | None = None,
+    quantizer: Callable[[PyTree], PyTree] | None = None,
 ) -> PyTree:
     """Fit a model by minibatch descent on its squared error, which for several modes is the least over them.
 
@@ -55,15 +57,23 @@ def gradient_fit(
         minibatch: the number of pairs in each step, drawn with replacement.
         position: if the pairs are out of time order, maps times to their rows, so that the minibatches do not depend on
             that order.
+        quantizer: for quantization-aware training, the one that a study gives a fit. Each step then takes the error of
+            the quantized model, and moves the parameters from before rounding.
 
     Returns:
         The fitted parameters, as a pytree like that of `model.init`, in float32.
     """
-    return fit_by_descent(model, key, HeldPairs(x.T, y.T, position), optimizer, steps, minibatch)
+    return fit_by_descent(model, key, HeldPairs(x.T, y.T, position), optimizer, steps, minibatch, quantizer)
 
 
 def fit_by_descent(
-    model: Any, key: Array, pairs: Pairs, optimizer: Any = None, steps: int = _STEPS, minibatch: int = _MINIBATCH
+    model: Any,
+    key: Array,
+    pairs: Pairs,
+    optimizer: Any = None,
+    steps: int = _STEPS,
+    minibatch: int = _MINIBATCH,
+    quantizer: Callable[[PyTree], PyTree] | None = None,
 ) -> PyTree:
     """Do the work of `gradient_fit` on a record that is given as `Pairs`, and return the fitted parameters."""
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.05, steps))
@@ -75,6 +85,7 @@ def fit_by_descent(
         return model.predict(rebuild(params) if rebuild else params, x)
 
     def squared_error(params: PyTree, columns: Array) -> Array:
+        params = params if quantizer is None else quantizer(params)
         predicted = jax.vmap(predict, (None, 0))(params, x.T[columns]).reshape(minibatch, -1, *pairs.y_shape)
         squares = (y.T[columns][:, None] - predicted) ** 2
         return (squares.sum(-1) if pairs.y_shape else squares).min(1).mean()

@@ -19,7 +19,8 @@ from qbjax._xla.barriers import materialize, total
 from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.bounds.bound import ENVELOPE, HELD_OUT
 from qbjax.study.adapters.floats import is_built_in
-from qbjax.study.adapters.parameters import is_float, norm
+from qbjax.study.adapters.parameters import norm
+from qbjax.study.adapters.quantizer import AnyQuantizer, map_formats
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.record import Record
 
@@ -95,18 +96,17 @@ def in_box(setup: Setup, refitted: PyTree, box: Box) -> FittedModel:
     is used in its place.
     """
 
-    def inside(leaf: jax.Array, centre: jax.Array) -> jax.Array:
-        if not is_float(centre):
-            return centre
+    def inside(rounding: AnyQuantizer, centre: jax.Array, leaf: jax.Array) -> jax.Array:
         chosen = centre
-        # The centre is a value of the format, so rounding at most doubles a distance from it. Clipping to ε/2 is
-        # therefore safe, and clipping to ε is preferred wherever the rounded value stays in the box.
+        # The centre is a value of the format, so rounding to the nearest at most doubles a distance from it. Clipping
+        # to ε/2 is then safe, and clipping to ε is preferred wherever the rounded value stays in the box. A user's
+        # quantizer may leave the box both times, and the parameter then stays at the centre.
         for reach in (box.epsilon / 2, box.epsilon):
-            rounded = setup.quantizer(jnp.clip(leaf, centre - reach, centre + reach))
+            rounded = rounding(jnp.clip(leaf, centre - reach, centre + reach))
             chosen = jnp.where(jnp.abs(rounded - centre) <= box.epsilon, rounded, chosen)
         return chosen
 
-    params = jax.tree.map(inside, refitted, box.centre)
+    params = map_formats(inside, setup.rounding, box.centre, refitted)
     if setup.model.norm_bound is not None:
         params = jax.tree.map(partial(jnp.where, norm(params) <= setup.model.norm_bound), params, box.centre)
     return FittedModel(refitted, params, box)

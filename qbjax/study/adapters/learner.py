@@ -39,7 +39,7 @@ def with_host_fit(setup: Setup, d: int, n: int) -> ModelAdapter:
 
     def trace(key: jax.Array) -> None:
         record = setup.blank_record(d, n)
-        copy.deepcopy(model.plugin).fit(stock_key(key), record.x.T, record.y.T)
+        copy.deepcopy(model.plugin).fit(stock_key(key), record.x.T, record.y.T, **model.fit_options(setup.quantizer))
 
     with suppress(Exception):
         jax.eval_shape(trace, key)
@@ -50,21 +50,22 @@ def with_host_fit(setup: Setup, d: int, n: int) -> ModelAdapter:
         state, burn_in_noise, record_noise = setup.stepped.randomness(key, setup.system.burn_in, n)
         _, (x, y, _) = setup.stepped.rollout(state, record_noise, burn_in_noise)
         record = Record(x.T, y.T)
-    learner, params = _fit_a_copy(model, 0, 0, record)
+    learner, params = _fit_a_copy(setup, 0, 0, record)
     _require_stateless(model, learner, params, record)
     return replace(model, fits_by="numpy", outline=outline(params))
 
 
-def fit_on_host(model: ModelAdapter, seed: int, trial: int, record: Record) -> PyTree:
+def fit_on_host(setup: Setup, seed: int, trial: int, record: Record) -> PyTree:
     """Fit the model to one trial's record. The parameters come back in float32, as in any other trial.
 
     A record that is not finite is not shown to the learner, and gives NaN for every float parameter.
     """
+    model = setup.model
     if not record.is_finite():
         return jax.tree.map(
             lambda spec: np.full(spec.shape, np.nan if is_float(spec) else 0, spec.dtype), model.outline
         )
-    params = _fit_a_copy(model, seed, trial, record)[1]
+    params = _fit_a_copy(setup, seed, trial, record)[1]
     if outline(params) != model.outline:
         expected, actual = jax.tree.map(lambda leaf: f"{leaf.dtype}{leaf.shape}", (model.outline, params))
         raise InputError(
@@ -94,13 +95,14 @@ def _require_stateless(model: ModelAdapter, learner: Any, params: PyTree, record
     )
 
 
-def _fit_a_copy(model: ModelAdapter, seed: int, trial: int, record: Record) -> tuple[Any, PyTree]:
+def _fit_a_copy(setup: Setup, seed: int, trial: int, record: Record) -> tuple[Any, PyTree]:
     """Fit a deep copy of the learner. Returns that copy, and the parameters with 64-bit types cast to 32 bits."""
-    rng = stream_generator(seed, Stream.FIT, trial)
+    model, rng = setup.model, stream_generator(seed, Stream.FIT, trial)
+    options = model.fit_options(setup.quantizer, is_on_host=True)
     x, y = (np.array(np.transpose(part), float, order="C") for part in (record.x, record.y))
     with seeded_like(rng):
         learner = copy.deepcopy(model.plugin)
-        params = jax.tree.map(np.array, learner.fit(rng, x, y))
+        params = jax.tree.map(np.array, learner.fit(rng, x, y, **options))
     if non_numeric := [leaf for leaf in jax.tree.leaves(params) if leaf.dtype.kind not in "biuf"]:
         raise InputError(
             f"{model.name}.fit returned a {type(non_numeric[0].flat[0]).__name__}; it must return the numbers "

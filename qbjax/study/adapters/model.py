@@ -16,8 +16,10 @@ from qbjax.models.linear import Linear, LinearModes
 from qbjax.models.modules import Rebuild
 from qbjax.models.pairs import Pairs
 from qbjax.models.switched import Switched
+from qbjax.quantizers import Quantizer
 from qbjax.study.adapters.floats import is_built_in, key_for
 from qbjax.study.adapters.hooks import read_hooks
+from qbjax.study.adapters.quantizer import QuantizerOfFit, UserQuantizer
 from qbjax.study.record import Record
 
 _WAYS_TO_FIT = ("fit_shuffled", "fit", "init", "members")
@@ -31,6 +33,8 @@ class ModelAdapter:
     plugin: Any
     fits_by: str
     """The first of `_WAYS_TO_FIT` that the model offers, or `numpy` for a fit that runs on the host."""
+    takes_quantizer: bool
+    """Whether the fit has a parameter named `quantizer`."""
     has_members: bool
     ignores_order: bool
     total_bits: float | None
@@ -77,7 +81,11 @@ class ModelAdapter:
         """Return the models that the plug-in lists, stacked on a leading axis."""
         return jax.tree.map(jnp.asarray, self.plugin.members())
 
-    def fit(self, key: Array, record: Record) -> PyTree:
+    def fit_options(self, quantizer: Quantizer | UserQuantizer, *, is_on_host: bool = False) -> dict[str, Any]:
+        """Return the keyword arguments of the plug-in's fit: the study's quantizer, if it asks for that."""
+        return {"quantizer": QuantizerOfFit(quantizer, is_on_host=is_on_host)} if self.takes_quantizer else {}
+
+    def fit(self, key: Array, record: Record, quantizer: Quantizer | UserQuantizer) -> PyTree:
         """Return the unquantized parameters, from the model's own fit or by gradient descent from its `init`."""
         # `init` and `fit_shuffled` need no sorted record: they are told where each time is stored.
         if self.fits_by == "fit" and not self.ignores_order:
@@ -86,9 +94,10 @@ class ModelAdapter:
         x, y = record.x.T, record.y.T
         if self.fits_by == "init":
             return gradient_fit(self.plugin, cast(jax.Array, key), x, y, position=record.position)
+        options = self.fit_options(quantizer)
         if self.fits_by == "fit_shuffled":
-            return jax.tree.map(jnp.asarray, self.plugin.fit_shuffled(key, x, y, record.position))
-        return jax.tree.map(jnp.asarray, self.plugin.fit(key, x, y))
+            return jax.tree.map(jnp.asarray, self.plugin.fit_shuffled(key, x, y, record.position, **options))
+        return jax.tree.map(jnp.asarray, self.plugin.fit(key, x, y, **options))
 
     def fit_in_passes(self, key: Array, pairs: Pairs) -> PyTree:
         """Return the unquantized parameters, reading the record only through the sums and samples of `pairs`."""
@@ -120,6 +129,7 @@ def adapt_model(plugin: Any) -> ModelAdapter:
         name=name,
         plugin=plugin,
         fits_by=fits_by,
+        takes_quantizer=fits_by.startswith("fit") and "quantizer" in inspect.signature(trusted[fits_by]).parameters,
         has_members="members" in trusted,
         ignores_order=bool(trusted.get("ignores_order")),
         total_bits=checked("total_bits", least=0),

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from qbjax._xla.settings import trial_settings
-from qbjax.arrays import PyTree
+from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError
-from qbjax.study.adapters.parameters import entry, is_float, map_floats, norm
+from qbjax.study.adapters.parameters import count_floats, entry, is_float, norm
+from qbjax.study.adapters.quantizer import AnyQuantizer, map_formats
 from qbjax.study.adapters.setup import Setup
 
 MOST_MEMBERS = 2**20
@@ -35,8 +36,8 @@ class ClassShape:
 def total_bits(setup: Setup, shape: ClassShape) -> float:
     """Return K, the number of bits that identify one model of the class.
 
-    It is the model's stated `total_bits`; or else log₂ of the number of its listed members; or else the quantizer's
-    bits for each float parameter, plus the width of each other parameter.
+    It is the model's stated `total_bits`; or else log₂ of the number of its listed members; or else the sum of the
+    quantizer's bits over the float parameters, plus the width of each other parameter.
     """
     stated = setup.model.total_bits
     if stated is not None:
@@ -47,10 +48,8 @@ def total_bits(setup: Setup, shape: ClassShape) -> float:
         return stated
     if shape.listed:
         return math.log2(shape.listed)
-    leaves = jax.tree.leaves(shape.params)
-    return float(
-        sum(leaf.size * (setup.quantizer.bits if is_float(leaf) else 8 * leaf.dtype.itemsize) for leaf in leaves)
-    )
+    others = sum(8 * leaf.dtype.itemsize * leaf.size for leaf in jax.tree.leaves(shape.params) if not is_float(leaf))
+    return float(np.broadcast_to(setup.quantizer.bits, count_floats(shape.params)).sum() + others)
 
 
 def require_enumerable(setup: Setup, shape: ClassShape) -> None:
@@ -74,15 +73,27 @@ def list_members(setup: Setup, shape: ClassShape) -> PyTree:
     These are the models that the plug-in lists, or else every combination of the quantizer's values. Those outside the
     model's `norm_bound` are left out.
     """
+
+    def quantize_each(rounding: AnyQuantizer, _: Array, stack: Array) -> np.ndarray:
+        if not setup.levels:
+            return np.asarray(rounding(stack), stack.dtype)
+        rounded = np.asarray(jax.vmap(rounding)(stack), stack.dtype)  # a user's function sees one model at a time
+        if np.isnan(rounded).any():
+            raise InputError(
+                f"for one of {setup.model.name}.members(), the quantizer gives NaN or a value that it was not found to "
+                "have; make it round every number to one of a fixed set"
+            )
+        return rounded
+
     if shape.listed:
         with trial_settings():
             listed = jax.tree.map(np.asarray, setup.model.members())
-        members = map_floats(lambda leaf: setup.quantizer(leaf).astype(leaf.dtype), listed)
+            members = map_formats(quantize_each, setup.rounding, entry(listed, 0), listed)
     else:
         leaves, treedef = jax.tree.flatten(shape.params)
-        grid = setup.quantizer.grid().astype(np.float32)
         sizes = [leaf.size for leaf in leaves]
-        rows = np.stack(np.meshgrid(*[grid] * sum(sizes), indexing="ij"), -1).reshape(-1, sum(sizes))
+        grids = [setup.rounding.select(place).grid().astype(np.float32) for place in range(sum(sizes))]
+        rows = np.stack(np.meshgrid(*grids, indexing="ij"), -1).reshape(-1, sum(sizes))
         columns = np.split(rows, np.cumsum(sizes)[:-1], 1)
         members = jax.tree.unflatten(
             treedef, [column.reshape(-1, *leaf.shape) for column, leaf in zip(columns, leaves, strict=True)]

@@ -59,8 +59,8 @@ def with_array_parameters(setup: Setup, d: int, n: int) -> ModelAdapter:
         return model
     constructors: dict[str, Callable[..., PyTree]] = {
         "init": partial(initial_params, plugin, y_shape=setup.y_shape),
-        "fit": lambda *arguments: plugin.fit(*arguments),
-        "fit_shuffled": lambda *arguments: plugin.fit_shuffled(*arguments),
+        "fit": lambda *arguments, **options: plugin.fit(*arguments, **options),
+        "fit_shuffled": lambda *arguments, **options: plugin.fit_shuffled(*arguments, **options),
         "members": lambda *arguments: plugin.members(*arguments),
     }
 
@@ -69,7 +69,8 @@ def with_array_parameters(setup: Setup, d: int, n: int) -> ModelAdapter:
         record = setup.blank_record(d, n)
         pairs = key, record.x.T, record.y.T
         arguments_of = {"init": (key, d), "fit": pairs, "fit_shuffled": (*pairs, record.position), "members": ()}
-        rebuilders.append(split(constructors[model.fits_by](*arguments_of[model.fits_by]))[1])
+        params = constructors[model.fits_by](*arguments_of[model.fits_by], **model.fit_options(setup.quantizer))
+        rebuilders.append(split(params)[1])
 
     jax.eval_shape(trace, jax.random.key(0))
     (rebuild,) = rebuilders
@@ -77,7 +78,7 @@ def with_array_parameters(setup: Setup, d: int, n: int) -> ModelAdapter:
         return model
 
     def flat(constructor: Callable[..., PyTree]) -> Callable[..., PyTree]:
-        return lambda *arguments: split(constructor(*arguments))[0]
+        return lambda *arguments, **options: split(constructor(*arguments, **options))[0]
 
     def predict(params: PyTree, x: Array) -> Array:
         return plugin.predict(rebuild(params), x)

@@ -31,6 +31,27 @@ def map_floats(function: Callable[[Array], Array], params: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: function(leaf) if is_float(leaf) else leaf, params)
 
 
+def count_floats(params: PyTree) -> int:
+    return sum(leaf.size for leaf in float_leaves(params))
+
+
+def map_numbered(function: Callable[..., Array], params: PyTree, *others: PyTree) -> PyTree:
+    """Replace each float leaf of `params` by `function(places, leaf, the same leaf of each of others)`.
+
+    `places` has the leaf's shape, and numbers the float parameters from 0: leaf by leaf, and each row by row.
+    """
+    start = 0
+
+    def mapped(leaf: Array, *other_leaves: Array) -> Array:
+        nonlocal start
+        if not is_float(leaf):
+            return leaf
+        start += leaf.size
+        return function(np.arange(start - leaf.size, start).reshape(leaf.shape), leaf, *other_leaves)
+
+    return jax.tree.map(mapped, params, *others)
+
+
 def norm(params: PyTree) -> Array:
     """Return the Euclidean norm of all float parameters together, in NumPy or JAX as the leaves are."""
     return namespace(*jax.tree.leaves(params)).sqrt(sum((leaf**2).sum() for leaf in float_leaves(params)))

@@ -22,6 +22,7 @@ from qbjax.study.adapters.horizon import Horizon
 from qbjax.study.adapters.loss import nan_outside_range
 from qbjax.study.adapters.model import ModelAdapter, adapt_model
 from qbjax.study.adapters.parameters import entry, float_leaves, map_floats, norm
+from qbjax.study.adapters.quantizer import CheckedQuantizer, Levels, UserQuantizer, apply, map_formats
 from qbjax.study.adapters.system import SteppedSystem, SystemAdapter, adapt_stepped
 from qbjax.study.record import Record
 
@@ -35,7 +36,7 @@ class Setup:
 
     system: SystemAdapter
     model: ModelAdapter
-    quantizer: Quantizer
+    quantizer: Quantizer | UserQuantizer
     loss: Loss
     identity: Hashable = None
     """A key that is equal for setups that give the same compiled programs. `Validator` fills it in."""
@@ -49,6 +50,8 @@ class Setup:
     """How to forecast several steps ahead, or None for forecasts of one step."""
     is_float64: bool = False
     """Whether the trials run in float64, and not in float32."""
+    levels: Levels | None = None
+    """The values to which a user's quantizer is held. `with_checked_quantizer` fills it in."""
 
     @property
     def signature(self) -> tuple[Any, ...]:
@@ -92,6 +95,24 @@ class Setup:
     def objects(self) -> tuple[Any, ...]:
         return self.system.plugin, self.model.plugin, self.quantizer, self.loss
 
+    def is_read_by_users(self, component: Any) -> bool:
+        """Whether users' code may read the floats of this one of the `objects`, and so may need them as numbers."""
+        return not is_built_in(component) or (component is self.quantizer and self.model.takes_quantizer)
+
+    @property
+    def rounding(self) -> Any:
+        """The quantizer that trials use: a user's own is held to its `levels`."""
+        quantizer, levels = self.quantizer, self.levels
+        return CheckedQuantizer(quantizer, levels) if levels and isinstance(quantizer, UserQuantizer) else quantizer
+
+    @property
+    def finest_step(self) -> float:
+        """The least distance between two values that the quantizer gives one parameter."""
+        if isinstance(self.quantizer, Quantizer):
+            return float(np.min(self.quantizer.unit) * 2**self.quantizer.finest_exponent)
+        steps = np.diff(self.levels.table) if self.levels else np.zeros(0)
+        return float(steps[steps > 0].min(initial=np.inf))
+
     @property
     def stepped(self) -> SteppedSystem:
         """The system as a `SteppedSystem`, for callers that know it to have states."""
@@ -132,16 +153,17 @@ class Setup:
         return replace(self, y_shape=shape, loss=for_outputs(self.loss, *shape)) if shape else self
 
     def numbers(self) -> PyTree:
-        """Return what a compiled program takes as arguments: each object's floats, the burn-in and the norm bound."""
+        """Return what a compiled program takes as arguments: objects' floats, the burn-in, norm bound and levels."""
         floats = [
-            floats_of(component) if self.traces_plugins or is_built_in(component) else [] for component in self.objects
+            floats_of(component) if self.traces_plugins or not self.is_read_by_users(component) else []
+            for component in self.objects
         ]
         radius = self.model.norm_bound
-        return floats, np.int32(self.system.burn_in), None if radius is None else np.float64(radius)
+        return floats, np.int32(self.system.burn_in), None if radius is None else np.float64(radius), self.levels
 
     def with_numbers(self, numbers: PyTree) -> Self:
         """Return a copy that holds these numbers, which may be traced, in place of its `numbers()`."""
-        floats, burn_in, radius = numbers
+        floats, burn_in, radius, levels = numbers
         system, model, quantizer, loss = map(with_floats, self.objects, floats)
         return replace(
             self,
@@ -149,13 +171,14 @@ class Setup:
             model=replace(self.model, plugin=model, norm_bound=radius),
             quantizer=quantizer,
             loss=loss,
+            levels=levels,
         )
 
     def fit(self, key: Array, record: Record) -> PyTree:
         """Fit the model to a record, and return the unquantized parameters."""
         if self.model.fits_by == "members":
             return self._best_member(HeldPairs(record.x, record.y))
-        return self.model.fit(key, record)
+        return self.model.fit(key, record, self.quantizer)
 
     def fit_in_passes(self, key: Array, pairs: Pairs) -> PyTree:
         """Fit as `fit` does, but read the record only through `pairs`, so that it need not be held whole."""
@@ -176,19 +199,21 @@ class Setup:
         If the result exceeds the model's `norm_bound`, the parameters are instead shrunk into that ball and rounded
         toward zero.
         """
-        rounded = map_floats(self.quantizer, params)
+        rounded = apply(self.rounding, params)
         radius = self.model.norm_bound
         if radius is None:
             return rounded
         xp = namespace(*jax.tree.leaves(params))
         # Aim just inside the ball, or rounding in this product could leave the norm above the radius.
         shrink = xp.minimum(1, (1 - 2.0**-20) * radius / norm(params))
-        inside = map_floats(lambda leaf: self.quantizer(shrink * leaf, toward_zero=True), params)
-        return jax.tree.map(partial(xp.where, norm(rounded) <= radius), rounded, inside)
+        inside = apply(self.rounding, map_floats(lambda leaf: shrink * leaf, params), toward_zero=True)
+        # A NaN compares false, so it is kept, and fails its trial.
+        return jax.tree.map(partial(xp.where, norm(rounded) > radius), inside, rounded)
 
     def saturated(self, params: PyTree) -> Array:
         """Count the parameters that lie outside the quantizer's range."""
-        return sum((self.quantizer.saturates(leaf).sum() for leaf in float_leaves(params)), jnp.int32(0))
+        counts = map_formats(lambda rounding, leaf: rounding.saturates(leaf).sum(), self.rounding, float_leaves(params))
+        return sum(counts, jnp.int32(0))
 
     def losses(self, params: PyTree, record: Record) -> Array:
         """Return a model's one-step loss at each point of the record, of shape (n,)."""
@@ -228,7 +253,7 @@ class Setup:
         return self.system.plugin.conditional_risk(*arguments)
 
 
-def adapt(system: Any, model: Any, quantizer: Quantizer, loss: Loss) -> Setup:
+def adapt(system: Any, model: Any, quantizer: Quantizer | UserQuantizer, loss: Loss) -> Setup:
     """Check and wrap the four objects of a study as a `Setup`. Nothing is traced yet."""
     adapted = adapt_system(system)
     if not _has_closed_form(loss) and (adapted.has_risk or adapted.has_conditional_risk or adapted.has_forecast_risk):

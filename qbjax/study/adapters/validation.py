@@ -37,6 +37,7 @@ from qbjax.study.adapters.model import ModelAdapter
 from qbjax.study.adapters.model_class import ClassShape
 from qbjax.study.adapters.modules import with_array_parameters
 from qbjax.study.adapters.parameters import entry, outline
+from qbjax.study.adapters.quantizer import apply
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.state_types import FLOAT_INTO_INTEGERS
 from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
@@ -211,7 +212,7 @@ class Validator:
         if traced := self._cache.get(key, with_any_floats):
             return setup, traced
         frozen = replace(setup, traces_plugins=False)
-        floats = tuple(float_bytes(component) for component in setup.objects if not is_built_in(component))
+        floats = tuple(float_bytes(component) for component in setup.objects if setup.is_read_by_users(component))
         return frozen, self._cache.get((key, floats), lambda: _trace(frozen, usage, d))
 
 
@@ -319,7 +320,7 @@ def _call_model(setup: Setup, key: Array, d: int, usage: Usage) -> tuple[ClassSh
         start = initial_params(model.plugin, key_for(model.plugin, key), d, setup.y_shape)
         params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), start)
     else:
-        params = model.fit(key, setup.blank_record(d, usage.n))
+        params = model.fit(key, setup.blank_record(d, usage.n), setup.quantizer)
     if not jax.tree.leaves(params):
         raise InputError(f"{model.name}'s fit gave no parameters; it must return them")
     predicted = jax.eval_shape(model.predictor(params), jnp.zeros(d))
@@ -344,8 +345,8 @@ def _call_with_model(setup: Setup, params: PyTree, state: PyTree, d: int, usage:
     computed: list[PyTree] = [setup.losses(params, setup.blank_record(d, 7)), setup.loss.maximum]
     if jnp.shape(computed[0]) != (7,):
         raise InputError(f"the loss must give one number for each pair; for 7 it gave the shape {_shapes(computed[0])}")
-    if not is_built_in(setup.quantizer):
-        computed += [setup.quantize(params), setup.saturated(params)]
+    if setup.is_read_by_users(setup.quantizer):
+        computed.append(apply(setup.quantizer, params))
     if is_built_in(system.plugin) and is_built_in(setup.loss):
         return computed
     hooks: dict[str, Callable[[], Array]] = {}

@@ -240,9 +240,10 @@ def _assess(
         return materialize(in_box(setup, refit, box))
 
     def measure_fit(model: FittedModel, kind: str) -> tuple[Measurement, list[Metrics]]:
-        """Evaluate the bounds on a fitted model. Saturation could hide a parameter that is not finite."""
+        """Evaluate the bounds on a fitted model. Saturation or the loss could hide a value that is not finite."""
         measurement, metrics = measure_model(model, kind)
-        is_finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(model.fitted)]).all()
+        leaves = jax.tree.leaves((model.fitted, model.params))
+        is_finite = jnp.array([jnp.isfinite(leaf).all() for leaf in leaves]).all()
         status = jnp.maximum(measurement.status, Status.INVALID_FIT.unless(is_finite))
         return measurement._replace(status=status), metrics
 

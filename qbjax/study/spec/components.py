@@ -13,6 +13,7 @@ from qbjax.quantizers import FLOAT_FORMATS, Quantizer, fixed_point, floating_poi
 from qbjax.study.adapters.function import adapt_function
 from qbjax.study.adapters.loss import UserLoss
 from qbjax.study.adapters.modules import SUPPLIED_ARGUMENTS, as_model
+from qbjax.study.adapters.quantizer import UserQuantizer
 from qbjax.study.spec.mixing_sources import IgnoredMixing, MeasuredMixing, ProvedMixing
 from qbjax.study.spec.plugins import Plugins, is_plugin
 from qbjax.study.spec.study_file import KEYS
@@ -49,11 +50,11 @@ KINDS: dict[str, dict[str, Callable[..., Any]]] = {
     "mixing": {"geometric": Geometric, "ignore": IgnoredMixing, "proved": ProvedMixing, "measured": MeasuredMixing},
 }
 _REQUIRED_TYPES: dict[str, Any] = {
-    "quantizer": Quantizer,
+    "quantizer": Callable,
     "loss": Callable,
     "mixing": (Callable, ProvedMixing, MeasuredMixing),
 }
-_TAKE_PLUGINS = ("system", "model", "loss")
+_TAKE_PLUGINS = ("system", "model", "quantizer", "loss")
 
 
 def build(table: str, entry: Any, plugins: Plugins, swept_kinds: Iterable[Any] = ()) -> Any:
@@ -78,17 +79,21 @@ def _construct(table: str, entry: Any, plugins: Plugins, swept_kinds: Iterable[A
     factory = _resolve_kind(table, kind, plugins)
     where = f"[{table}] of kind {getattr(kind, '__name__', kind)!r}"
 
-    factories = filter(callable, (_resolve_kind(table, other, plugins) for other in swept_kinds))
+    factories = [*filter(callable, (_resolve_kind(table, other, plugins) for other in swept_kinds))]
     swept_keys = {key for other in factories for key in inspect.signature(other).parameters}
     if table == "loss" and swept_kinds:
         swept_keys.add("maximum")
+    if table == "quantizer" and any(map(_is_users_quantizer, factories)):
+        swept_keys.add("bits")
+    if table == "quantizer" and _is_users_quantizer(factory):
+        return _users_quantizer(where, factory, arguments, swept_keys)
 
     is_instance = not (isinstance(factory, type) or (isinstance(kind, str) and not is_plugin(kind)))
     if table == "system" and is_instance and callable(factory) and not hasattr(factory, "step"):
-        remainder = _bind_first_two(where, factory, "(rng, n, …) and return (x, y)")
+        remainder = _bind_first(2, where, factory, "(rng, n, …) and return (x, y)")
         return adapt_function(factory, _checked_arguments(where, remainder, arguments, swept_keys))
     if table == "loss" and is_instance and (inspect.isroutine(factory) or "maximum" in arguments) and callable(factory):
-        remainder = _bind_first_two(where, factory, "(y, prediction, …) and return a number")
+        remainder = _bind_first(2, where, factory, "(y, prediction, …) and return a number")
         loss_arguments = _checked_arguments(where, remainder, arguments, swept_keys | {"maximum"})
         loss_arguments = {
             key: value
@@ -136,16 +141,39 @@ def _is_bare_module(candidate: Any) -> bool:
     return is_module(candidate) and not hasattr(candidate, "predict")
 
 
-def _bind_first_two(where: str, function: Callable[..., Any], form: str) -> Callable[..., Any]:
-    """Bind the two arguments that qbjax passes to a user's function, so that its signature shows only the rest.
+def _is_users_quantizer(factory: Any) -> bool:
+    """Whether a quantizer's kind is a user's function, class or object. A subclass of `Quantizer` is a user's."""
+    is_built_in = factory is Quantizer or type(factory) is Quantizer
+    return callable(factory) and not is_built_in and all(factory is not kind for kind in KINDS["quantizer"].values())
 
-    The result is for inspection, and is never called. `where` and `form` word the error if it takes fewer than two.
+
+def _users_quantizer(where: str, factory: Any, arguments: dict[str, Any], ignored: set[str]) -> UserQuantizer:
+    """Wrap a user's quantizer. The table's keys go to its constructor if it is a class, and else to each call."""
+    form = "(values, …) and return them rounded"
+    taker = factory if isinstance(factory, type) else _bind_first(1, where, factory, form)
+    passed = _checked_arguments(where, taker, arguments, ignored | {"bits"})
+    named_bits = inspect.signature(taker).parameters.get("bits")
+    passed = {key: value for key, value in passed.items() if key != "bits" or named_bits}
+    if isinstance(factory, type):
+        with blaming_plugins():
+            factory, passed = factory(**passed), {}
+        if not callable(factory):
+            raise InputError(f"{where} is no quantizer; give it a method __call__(values) that returns them rounded")
+        _checked_arguments(f"the call of {where}", _bind_first(1, where, factory, form), {}, set())
+    bits = arguments.get("bits", getattr(factory, "bits", named_bits and named_bits.default))
+    return UserQuantizer(factory, bits, passed)
+
+
+def _bind_first(count: int, where: str, function: Callable[..., Any], form: str) -> Callable[..., Any]:
+    """Bind the `count` arguments that qbjax passes to a user's function, so that its signature shows only the rest.
+
+    The result is for inspection, and is never called. `where` and `form` word the error if it takes fewer.
     """
     try:
-        inspect.signature(function).bind_partial(None, None)
-    except TypeError:
+        inspect.signature(function).bind_partial(*[None] * count)
+    except (TypeError, ValueError):
         raise InputError(f"{where} is a function, so it must take {form}") from None
-    return partial(function, None, None)
+    return partial(function, *[None] * count)
 
 
 def _resolve_kind(table: str, kind: Any, plugins: Plugins) -> Any:

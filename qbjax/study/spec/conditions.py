@@ -14,6 +14,7 @@ from qbjax.quantizers import floating_point
 from qbjax.study.adapters.contraction import with_contraction
 from qbjax.study.adapters.episodes import in_episodes
 from qbjax.study.adapters.floats import is_built_in
+from qbjax.study.adapters.levels import with_checked_quantizer
 from qbjax.study.adapters.model_class import ClassShape, require_enumerable, total_bits
 from qbjax.study.adapters.past_outputs import horizon_of, note_on_horizon
 from qbjax.study.adapters.setup import Setup, adapt, adapt_system
@@ -231,9 +232,10 @@ class _Builder:
         chosen, condition_notes = choose_bounds(point, setup, mixing, self._plugins)
         usage = Usage(point.n, point.event == "uniform", any(entry.target.needs_states for entry in chosen))
         setup, d, shape = self.validator.validate(setup, usage)
+        setup, quantizer_notes = with_checked_quantizer(setup, shape)
         if usage.is_uniform:
             require_enumerable(setup, shape)
-        condition_notes += _notes_on_forecasts(setup, shape)
+        condition_notes += quantizer_notes + _notes_on_forecasts(setup, shape)
         if point.episode and point.mixing is not None:
             condition_notes.append("The episodes are independent, so the [mixing] table is not used.")
 

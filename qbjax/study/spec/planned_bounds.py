@@ -203,7 +203,7 @@ def _notes_on(name: str, bound: Bound, terms: Terms, study: Study, setup: Setup)
         notes.append(
             f"`{name}` covers the refit on all pairs, within ε = {study.epsilon:g} of the training part's model."
         )
-        if study.epsilon < setup.quantizer.unit * 2**setup.quantizer.finest_exponent:
+        if study.epsilon < setup.finest_step:
             notes.append("The quantizer's step is over ε, so the refit cannot move; raise epsilon or the bits.")
     elif bound.is_held_out:
         first = f"{terms.training:,} {'episodes' if study.episode else 'pairs'}"

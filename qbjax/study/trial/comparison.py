@@ -2,7 +2,7 @@
 
 The plain trial starts from the engine's fit. A bound holds for any model of the class, and an iterative fit or a
 rounding edge can turn a last bit into another model, so a second fit would prove nothing. Least squares has one right
-answer, and is held to it by its squared error.
+answer, and is held to it by its squared error. For the same reason a user's quantizer runs in the study's precision.
 
 The audit uses the study's own reference sample, before any enlargement, with the losses taken again in float64. For the
 uniform event it repeats the model that needed most width. `qbjax replay --plain` repeats the fit and the sample too.

@@ -61,14 +61,20 @@ class Host:
         them in float64.
         """
         if self._setup.model.fits_by == "numpy":
-            return fit_on_host(self._setup.model, self.condition.seed, self.trial, record)
+            return fit_on_host(self._setup, self.condition.seed, self.trial, record)
         if self._setup.model.is_least_squares and np.isfinite(record.x).all():
             return self._setup.model.plugin.fit(None, record.x.T, record.y.T)
         return jax.device_get(on_host().call(_fit, self._setup, record, self._seed, np.uint32(self.trial)))
 
     def quantize(self, fitted: PyTree) -> PyTree:
-        if not is_built_in(self._setup.quantizer):  # a user's own is written for JAX's arrays
-            return jax.device_get(self._programs.call(Setup.quantize, self._setup, fitted))
+        """Return the quantized parameters.
+
+        A user's quantizer runs in the study's precision. One that rounds down has its own values as its edges, and a
+        fit may return just those, so in another precision it would often give another model.
+        """
+        if not is_built_in(self._setup.quantizer):
+            programs = on_host(is_float64=self._setup.is_float64)
+            return jax.device_get(programs.call(Setup.quantize, self._setup, fitted))
         with np.errstate(all="ignore"):
             return jax.tree.map(np.asarray, self._setup.quantize(map_floats(lambda leaf: leaf.astype(float), fitted)))
 

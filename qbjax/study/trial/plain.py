@@ -42,7 +42,7 @@ def plain_trial(host: Host) -> tuple[Record, TrialRow]:
         """Return, for one bound and one model, the status and then the numbers of `ends_of`."""
         # Clipping, saturating or spacing the points could hide a value that is not finite, which must fail the trial.
         status = Status.INVALID_LOSS.unless(_is_finite((record.x, losses)))
-        status = Status.INVALID_FIT.unless(_is_finite(model.fitted), status)
+        status = Status.INVALID_FIT.unless(_is_finite((model.fitted, model.params)), status)
         return [status, *ends_of(planned, condition, losses, host.trial_data(record, model))]
 
     by_bound = [
