@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from qbjax.cli import certify, check, deployment, falsify, mixing, numbers, studies, tail
+from qbjax.cli import certify, check, comparisons, deployment, falsify, mixing, numbers, studies, tail
 from qbjax.cli.output import tell
 from qbjax.cli.repeats import RepeatCheckingCommand
 from qbjax.errors import InputError
@@ -25,6 +25,8 @@ for _command in (
     studies.coverage,
     tail.tail,
     studies.report,
+    comparisons.difference,
+    comparisons.slope,
     numbers.bound,
     numbers.plan,
     mixing.mixing,

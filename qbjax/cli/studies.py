@@ -100,13 +100,11 @@ def simulate(
     no_cache: NoCache = False,
 ) -> None:
     """Write one trial's record as CSV, with columns x0, x1, … and y."""
+    from qbjax.study.spec.sweep import with_each_value
+
     loaded = qbjax.load_study(study)
     if n is not None:
-        loaded = replace(
-            loaded,
-            n=n,
-            sweep={key: [n] * len(values) if key == "n" else values for key, values in loaded.sweep.items()},
-        )
+        loaded = replace(loaded, n=n, sweep=with_each_value(loaded.sweep, ["n"], lambda _: n))
     with redirect_stdout(sys.stderr):
         record = qbjax.simulate(loaded, trial, seed=seed, condition=condition)
     _write_csv(record, out, study)

@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 
 from qbjax.errors import InputError, instance, number, suggestion
-from qbjax.study.spec.study_file import LIST_EACH_VALUE, TABLES, Study, with_dotted_keys
+from qbjax.study.spec.study_file import TABLES, Study
+from qbjax.study.spec.sweep import dotted_items, swept_values
 
 MOST_RANGES = 8
 _EXAMPLE = '"system.theta" = [0.0, 0.999]'
@@ -24,18 +25,19 @@ class Region:
     @classmethod
     def of(cls, study: Study) -> Self:
         """Read the study's [search] table, and raise `InputError` if it is not valid."""
-        table = with_dotted_keys(instance("search", study.search, Mapping, f"a table of ranges, such as {_EXAMPLE}"))
+        stated = instance("search", study.search, Mapping, f"a table of ranges, such as {_EXAMPLE}")
+        table = dict(dotted_items(stated))
         if not 0 < len(table) <= MOST_RANGES:
             raise InputError(f"the study needs a [search] table of 1 to {MOST_RANGES} ranges, such as {_EXAMPLE}")
         ranges = {}
         for key, ends in table.items():
             head, _, name = str(key).partition(".")
             if head == "bounds":
-                raise InputError(f"cannot search {key!r}; {LIST_EACH_VALUE}")
+                raise InputError(f"cannot search {key!r}; a bound's arguments go in [sweep]")
             if key not in ("delta", "epsilon", "kappa") and (head not in TABLES or name in ("", "kind")):
                 remedy = suggestion(head, TABLES) if name else 'give delta or a float argument, such as "system.theta"'
                 raise InputError(f"cannot search {key!r}; {remedy}. Whole numbers and kinds go in [sweep]")
-            if key in study.sweep:
+            if key in swept_values(study.sweep):
                 raise InputError(f"{key} is in both [search] and [sweep]; keep one")
             if not isinstance(ends, list | tuple) or len(ends) != 2:
                 raise InputError(f"search.{key} is {ends!r}; give the two ends of a range, such as {_EXAMPLE}")

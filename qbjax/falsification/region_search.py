@@ -24,6 +24,7 @@ from qbjax.falsification.reproduction import trials_to_detect
 from qbjax.study.results.result import Result, doubts_of
 from qbjax.study.run.runner import run
 from qbjax.study.spec.study_file import Study, sweep_points, with_values
+from qbjax.study.spec.sweep import keys_of
 from qbjax.study.store.manifest import loss_max_of
 from qbjax.study.trial.verdict import needed_share
 
@@ -198,7 +199,7 @@ def _nan_bound_trials(result: Result, condition: int, bound: str) -> list[int]:
 def _fixed_at(study: Study, label: dict[str, Any]) -> Study:
     """Return the study with the values in `label` fixed, and with no [search] table.
 
-    Kinds stay swept, since a table may hold keys that only another of its kinds takes.
+    Kinds stay swept, with any keys that move with them, since a table may hold keys that only another kind takes.
     """
-    kinds = {key: values for key, values in study.sweep.items() if key.endswith(".kind")}
-    return replace(with_values(study, {k: v for k, v in label.items() if k not in kinds}), sweep=kinds, search={})
+    kinds = {entry: rows for entry, rows in study.sweep.items() if any(key.endswith(".kind") for key in keys_of(entry))}
+    return replace(with_values(study, label), sweep=kinds, search={})

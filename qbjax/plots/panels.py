@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
+from qbjax.study.results.axes import followers, numeric_keys
 from qbjax.study.results.labels import condition_label, conditions_of_rows
 from qbjax.study.results.result import Result
+from qbjax.text import printable
 
 SummaryRow = dict[str, Any]
 """One row of `Result.rows()`, which sums up one bound in one condition. A figure may add keys of its own."""
 
 
 class Panel(NamedTuple):
-    """The summary rows that agree on every swept key that is not an axis of the figure.
+    """The summary rows that agree on every swept key that is not an axis of the figure, and moves with none.
 
     Attributes:
-        title: those keys and their values, as text. It is empty if there are none.
+        title: those keys and their values, as text, and the names of any that move with an axis. It may be empty.
         rows: for each bound's name, its rows sorted by the axes' values. Each row also has `number`, the index of its
             condition.
     """
@@ -27,25 +29,18 @@ class Panel(NamedTuple):
 
 
 def swept_numbers(result: Result) -> list[str]:
-    """Return the swept keys that can be an axis, those with the most distinct values first.
-
-    Such a key takes several values, all of them numbers. The seed is never one, since it is a label and not a quantity.
-    """
-    conditions = [condition["values"] for condition in result.manifest["conditions"]]
-    swept = {key: [values[key] for values in conditions] for key in conditions[0] if key != "seed"}
-    counts = {
-        key: len(set(key_values))
-        for key, key_values in swept.items()
-        if all(type(value) in (int, float) for value in key_values)
-    }
-    return sorted((key for key in counts if counts[key] > 1), key=lambda key: -counts[key])
+    """Return the swept keys that can be an axis, those with the most distinct values first."""
+    return numeric_keys(result.manifest)
 
 
 def panels_of(result: Result, keys: Sequence[str]) -> list[Panel]:
     """Split a result's summary rows into panels, for a figure whose axes are the swept `keys`."""
     groups: dict[str, dict[str, list[SummaryRow]]] = defaultdict(lambda: defaultdict(list))
+    following = followers(result.manifest, keys)
+    remark = f"{', '.join(following)} moving with {' or '.join(keys)}" if following else ""
     for number, row in zip(conditions_of_rows(result.manifest), result.rows(), strict=True):
-        title = condition_label({key: value for key, value in row["condition"].items() if key not in keys})
+        fixed = {key: value for key, value in row["condition"].items() if key not in (*keys, *following)}
+        title = ", ".join(filter(None, [condition_label(fixed), printable(remark)]))
         groups[title][row["bound"]].append(row | {"number": number})
 
     def in_order(rows: list[SummaryRow]) -> list[SummaryRow]:

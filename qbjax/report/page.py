@@ -13,6 +13,7 @@ from qbjax.bounds import BOUNDS
 from qbjax.plots import coverage_figure, sweep_figure
 from qbjax.plots.panels import swept_numbers
 from qbjax.plots.style import house_style
+from qbjax.study.results.footnoted import footnoted
 from qbjax.study.results.labels import built_in_kinds
 from qbjax.study.results.result import Result
 from qbjax.study.results.table import short_table
@@ -29,7 +30,7 @@ def page(result: Result, folder: Path) -> str:
     manifest, rows = result.manifest, result.rows()
     study = manifest["study"]
     rerun = ["qbjax", "coverage", "STUDY.toml", f"--trials={study['trials']}", f"--out={folder}"]
-    if "seed" not in study["sweep"]:
+    if "seed" not in manifest["conditions"][0]["values"]:
         rerun.append(f"--seed={study['seed']}")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("qbjax.report", "."),
@@ -42,6 +43,7 @@ def page(result: Result, folder: Path) -> str:
         verdicts=Counter(map(verdict_text, rows)),
         picture=_embedded(coverage_figure(result)),
         sweep=swept_numbers(result) and _embedded(sweep_figure(result, width="page")),
+        slopes="n" in swept_numbers(result) and footnoted(result.slope()),
         audited=len(result.audit().drop_duplicates(["condition", "trial"])),
         # The template sets every second piece, which lay between backticks, as code.
         notes=[note.split("`") for note in result.notes()],

@@ -33,6 +33,7 @@ from qbjax.study.spec.conditions import Condition, resolve, system_of
 from qbjax.study.spec.effort import Effort
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.study_file import Study, StudyLike, load_study, sweep_points, with_seed
+from qbjax.study.spec.sweep import swept_values
 
 ORDINARY_TRIALS = 1000
 LEAST_DEPTH = 1e-100
@@ -101,7 +102,7 @@ def tail(
 
 def _require_steerable(study: Study, plugins: Plugins) -> None:
     """Refuse a study whose noise is out of qbjax's reach."""
-    is_swept = any(key.partition(".")[0] == "system" for key in study.sweep)
+    is_swept = any(key.partition(".")[0] == "system" for key in swept_values(study.sweep))
     for index in range(len(sweep_points(study)) if is_swept else 1):
         system = adapt_system(system_of(study, plugins, index))
         if not system.has_states:

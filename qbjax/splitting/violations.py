@@ -20,6 +20,7 @@ from qbjax.study.spec.conditions import Condition, resolve
 from qbjax.study.spec.effort import Effort
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.study_file import StudyLike, load_study, with_seed
+from qbjax.study.spec.sweep import swept_values
 from qbjax.study.targets import TargetContext
 from qbjax.study.trial.host import Host
 from qbjax.study.trial.plain import plain_trial
@@ -110,7 +111,7 @@ def replay_violation(study: StudyLike, violation: str | PathLike[str]) -> Trial:
         cause = getattr(error, "strerror", None) or "it is not a .npz file that `qbjax tail --out` wrote"
         raise InputError(f"cannot read the violation {path}: {cause}") from None
 
-    loaded = loaded if "seed" in loaded.sweep else with_seed(loaded, seed)
+    loaded = loaded if "seed" in swept_values(loaded.sweep) else with_seed(loaded, seed)
     with Plugins(loaded.folder) as plugins:
         (condition,) = resolve(loaded, plugins, {number: effort})
         if condition.setup.system.has_states and particle.shape == (ParticleShape.of(condition).keys, 2):

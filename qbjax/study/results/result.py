@@ -1,6 +1,6 @@
 """`Result`, through which users read what a study found."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import cached_property, partial
 from html import escape
@@ -11,9 +11,12 @@ import pandas as pd
 
 from qbjax.errors import integer, path_of
 from qbjax.study.results.decided import until_decided
+from qbjax.study.results.differences import differences
 from qbjax.study.results.doubts import Doubt, doubts_on, notes_on_unaudited
 from qbjax.study.results.labels import as_cells
 from qbjax.study.results.notes import notes_on, prefix_for
+from qbjax.study.results.samples import Samples
+from qbjax.study.results.slopes import slopes
 from qbjax.study.results.summary import summary_row
 from qbjax.study.results.table import at_a_prompt, short_table
 from qbjax.study.store.manifest import Manifest, measured_bounds, stops_when_decided
@@ -145,6 +148,75 @@ class Result:
         trials = pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
         return trials.drop(columns=[name for name in trials if name.rpartition(".")[2] in WITNESS_FIELDS])
 
+    def difference(
+        self,
+        column: str,
+        minus: str | None = None,
+        *,
+        over: str | None = None,
+        conditions: Sequence[int] | None = None,
+    ) -> pd.DataFrame:
+        """Compare two bounds or two models on the same trials: the mean of their difference, with its paired error.
+
+        `difference("kl.upper", "fast.upper")` compares two bounds in each condition, and
+        `difference("kl.risk", over="model.kind")` compares models. Trials are paired by their numbers. Conditions meet
+        the same draws, so much of their noise cancels. With different seeds none does, and the interval still holds.
+
+        The 95% interval is Student's, which takes the mean to be about normal. For two rates, or any columns of zeros
+        and ones, it is Tango's score interval. Failed and undecided trials then count against each end in turn.
+
+        The error of a reference sample is common to all trials, so it is added to that of a risk, at the most that it
+        can be. A row has no figures if a side is infinite, inadmissible or has its verdict withheld. With
+        `stop = "decided"` it has no interval unless every trial was covered.
+
+        Args:
+            column: a column of `trials`, such as "kl.upper" or "kl.risk". "kl.outcome" stands for the violation rate.
+            minus: the column to subtract; by default, the same one.
+            over: a swept key. Each of its values is compared with its first, at the same values of the other keys.
+            conditions: in place of `over`, the numbers of two conditions: that of `column`, and that of `minus`.
+
+        Returns:
+            A DataFrame with a row for each comparison, and these columns:
+
+            - `condition`, one for each swept key, and `column`: the first side.
+            - `minus`, `minus_condition`, `against`: the second side, and the swept values in which it differs.
+            - `trials`, `failed`: how many trials were paired, and how many were left out since a side failed.
+            - `mean`, `minus_mean`, `difference`: over the paired trials.
+            - `error`, `ci_low`, `ci_high`: the difference's standard error, and its interval.
+            - `note`: why a figure is null, and whatever else a reader should know.
+        """
+        return differences(self._samples(), column, minus, over, conditions)
+
+    def slope(self, column: str | None = None, minus: str | None = None, *, over: str = "n") -> pd.DataFrame:
+        """Fit a line to the logarithm of a column's mean against that of a swept number, by least squares.
+
+        The error is the Monte Carlo error of that fitted slope, and allows for the draws that conditions share. It
+        says nothing of whether the rate goes on beyond the swept values. A reference sample's error, and
+        `stop = "decided"`, count as in `difference`.
+
+        Failed trials are left out. So is a point whose mean is not positive, is infinite, is inadmissible or has its
+        verdict withheld. There is no interval if a mean's error is over a quarter of it.
+
+        Args:
+            column: a column of `trials`, such as "mine.risk", the value of the claim `mine`. "kl.outcome" stands for
+                the violation rate. By default: each bound's width and risk, and each claim's limit and value.
+            minus: a column to subtract first, as in `slope("kl.upper", "kl.empirical")`, which is the bound's width.
+            over: the swept number. Keys that move together with it change along the same line.
+
+        Returns:
+            A DataFrame with a row for each quantity and each combination of the other swept keys, and these columns:
+
+            - one for each of those keys, and `column`, `minus`, `over`: what was fitted.
+            - `from`, `to`, `points`: the range of the swept values that were used, and their number.
+            - `slope`, `error`, `ci_low`, `ci_high`: the slope, its standard error and its 95% interval.
+            - `intercept`: the line is ln mean = intercept + slope · ln n.
+            - `misfit`: how far the furthest point is from the line, in natural logarithms, so 0.05 is about 5%.
+            - `straight`: false if a point is off the line by 1% more than its error explains, which happens to a true
+              line in under 1% of studies. The slope is then only an average over the range. Null with two points.
+            - `note`: which points were left out, why a figure is null, and how the slope changes if it does.
+        """
+        return slopes(self._samples(), column, minus, over)
+
     def audit(self) -> pd.DataFrame:
         """Return a DataFrame with a row for each number that was computed again by a plain trial in float64.
 
@@ -162,6 +234,9 @@ class Result:
     def notes(self) -> list[str]:
         """Return what a reader of the summary should know: assumptions, failures, saturation and missing trials."""
         return list(dict.fromkeys(self._notes + self._summarised.notes))
+
+    def _samples(self) -> Samples:
+        return Samples(self.manifest, self.trials, self._summarised.doubts)
 
     def _counted(self, index: int) -> tuple[pd.DataFrame, bool]:
         """Return the trials of a condition that count, and whether they end because every bound has its verdict."""

@@ -27,6 +27,7 @@ from qbjax.study.spec.mixing_sources import Mixing, mixing_of
 from qbjax.study.spec.planned_bounds import PlannedBound, choose_bounds, plan_bound, risk_of
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.study_file import Study, sweep_point, sweep_points
+from qbjax.study.spec.sweep import swept_values
 from qbjax.study.targets import STRETCHES, ModelTarget, Sampling, Target, TargetContext
 from qbjax.study.truth.diagnosis import diagnose, needs_longer_burn_in, needs_runs, note_on_burn_in, with_stated_memory
 from qbjax.study.truth.digits import digits_problem
@@ -163,7 +164,7 @@ class _Builder:
     """Builds the conditions of one study. Those that name the same object share it, and what is learnt of it."""
 
     def __init__(self, study: Study, plugins: Plugins) -> None:
-        self._study = study
+        self._swept = swept_values(study.sweep)
         self._plugins = plugins
         self._built = Cache(most=None)
         self.validator = Validator()
@@ -175,9 +176,7 @@ class _Builder:
             return None
         values = entry.items() if isinstance(entry, dict) else [("kind", entry)]
         key = repr((table, sorted((name, id(value)) for name, value in values)))
-        return self._built.get(
-            key, lambda: build(table, entry, self._plugins, self._study.sweep.get(f"{table}.kind", ()))
-        )
+        return self._built.get(key, lambda: build(table, entry, self._plugins, self._swept.get(f"{table}.kind", ())))
 
     def simulating(self, system: SystemAdapter, point: Study, is_float64: bool = False) -> Validated:
         """Return a validated setup that only simulates this system, in the given precision."""

@@ -1,8 +1,6 @@
 """Resolves an entry of a study's `bounds` to a name and a `Bound`."""
 
-import hashlib
 import inspect
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial, update_wrapper
@@ -11,10 +9,10 @@ from typing import Any
 from qbjax.bounds import BOUNDS, Bound
 from qbjax.bounds.bound import place_of_trial
 from qbjax.errors import InputError, choice, instance, suggestion
+from qbjax.study.spec.bound_names import as_table, default_name, kind_name
 from qbjax.study.spec.plugins import Plugins, is_plugin
 from qbjax.study.spec.study_file import KEYS
 
-_LONGEST_VALUE = 24
 _FORMS = 'give a name, "my.py:name" or a function (losses, terms) -> upper'
 
 
@@ -27,14 +25,14 @@ def named_bound(entry: Any, plugins: Plugins, role: str = "an entry of bounds") 
         plugins: loads users' code.
         role: what error messages call the entry.
     """
-    arguments = dict(entry) if isinstance(entry, Mapping) else {"kind": entry}
+    arguments = as_table(entry)
     if "kind" not in arguments:
         raise InputError(f'{role} is {entry!r}; a table needs a kind, such as kind = "my.py:occam"')
     kind, stated_name = arguments.pop("kind"), arguments.pop("name", None)
-    name, bound = _resolve_kind(kind, plugins, role)
-    _require_arguments(name, bound, arguments, f"{role} is {entry!r}")
+    bound = _resolve_kind(kind, plugins, role)
+    _require_arguments(kind_name(kind), bound, arguments, f"{role} is {entry!r}")
+    name = default_name(as_table(entry))
     if arguments:
-        name += f"({', '.join(f'{key}={_label(value)}' for key, value in sorted(arguments.items()))})"
         bound = replace(
             bound, function=update_wrapper(partial(bound.function, **arguments), bound.function, updated=())
         )
@@ -45,18 +43,17 @@ def named_bound(entry: Any, plugins: Plugins, role: str = "an entry of bounds") 
     return stated_name, bound
 
 
-def _resolve_kind(kind: Any, plugins: Plugins, role: str) -> tuple[str, Bound]:
-    """Return the default name and the `Bound` for a built-in name, a plug-in's reference or an object."""
+def _resolve_kind(kind: Any, plugins: Plugins, role: str) -> Bound:
+    """Return the `Bound` for a built-in name, a plug-in's reference or an object."""
     if isinstance(kind, str) and not is_plugin(kind):
-        return kind, BOUNDS[choice("an entry of bounds", kind, BOUNDS)]
+        return BOUNDS[choice("an entry of bounds", kind, BOUNDS)]
     candidate = plugins.find(kind) if is_plugin(kind) else kind
     if not callable(candidate):
         raise InputError(f"{role} is {kind!r}; {_FORMS}")
     for name, listed in BOUNDS.items():
         if candidate is listed or candidate is listed.function:
             raise InputError(f"{role} is a built-in bound as an object; give its name, {name!r}")
-    bound = candidate if isinstance(candidate, Bound) else Bound(candidate)
-    return kind if is_plugin(kind) else getattr(bound.function, "__name__", "custom"), bound
+    return candidate if isinstance(candidate, Bound) else Bound(candidate)
 
 
 def _require_arguments(name: str, bound: Bound, arguments: Mapping[str, Any], where: str) -> None:
@@ -85,14 +82,3 @@ def _require_arguments(name: str, bound: Bound, arguments: Mapping[str, Any], wh
         raise InputError(
             f"{name} needs {' and '.join(missing)}; list it as a table, {{kind = …, {missing[0]} = …}}, or {_FORMS}"
         )
-
-
-def _label(value: Any) -> str:
-    """Return an argument's value as it appears in the bound's name: its JSON, or a short hash if that is long."""
-
-    def jsonable(other: Any) -> Any:
-        return other.tolist() if hasattr(other, "tolist") else getattr(other, "__name__", type(other).__name__)
-
-    text = json.dumps(value, default=jsonable)
-    text = text.removesuffix(".0") if isinstance(value, float) else text  # a file may say 1 for 1.0
-    return text if len(text) <= _LONGEST_VALUE else f"#{hashlib.sha256(text.encode()).hexdigest()[:6]}"

@@ -1,6 +1,5 @@
 """The specification of a study, as a Python object or a TOML file, and the expansion of its sweep."""
 
-import itertools
 import json
 import math
 import tomllib
@@ -10,21 +9,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from qbjax.bounds.held_out import DEFAULT_EPSILON, DEFAULT_TRAINING
 from qbjax.errors import InputError, choice, instance, integer, number, path_of, suggestion
 from qbjax.quantizers import format_name
+from qbjax.study.spec.bound_names import BOUND_PREFIX, swept_entries
+from qbjax.study.spec.sweep import MOST_CONDITIONS, checked_sweep, combinations, swept_values, with_each_value
 
 MOST_POINTS = 10**8
 MOST_TRIALS = 10**8
-MOST_CONDITIONS = 10**4
 MOST_FILE_BYTES = 10**7
 MOST_HORIZON = 1000
 MOST_EPISODE = 10**6
 
 TABLES = ("system", "model", "quantizer", "loss", "mixing")
-LIST_EACH_VALUE = "list a bound or a claim in bounds once for each value of its own arguments"
 LATER_KEYS = {
     "training": DEFAULT_TRAINING,
     "epsilon": DEFAULT_EPSILON,
@@ -36,7 +33,7 @@ LATER_KEYS = {
 }
 """The keys that a stored study leaves out while they have their default, each with that default."""
 OF_THE_WHOLE_STUDY = ("trials", "stop", "bounds", "sweep")
-"""The keys that cannot be swept. They say which trials and bounds are run, and change the numbers of none."""
+"""The keys that cannot be swept as a whole. They say which trials and bounds are run, and change the numbers of none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +45,8 @@ class Study:
 
     Sweeping δ, the spacing, the seed, `epsilon`, `kappa`, the quantizer or any float argument (but an Equinox model's)
     compiles nothing, and nor does a later run in the same process that differs only in those. Changing n, `training`,
-    `horizon`, an integer argument, or the kind of system, model or loss does. So does a linear system whose burn-in
-    crosses 4,096 steps, and the first that needs more care with rounding.
+    `horizon`, an integer argument, a bound's argument, or the kind of system, model or loss does. So does a linear
+    system whose burn-in crosses 4,096 steps, and the first that needs more care with rounding.
 
     Attributes:
         n: the number of pairs (x, y) in each trial's record. It is required, unless it is swept.
@@ -67,6 +64,10 @@ class Study:
         loss: the loss of one prediction.
         mixing: the source of the mixing coefficient β; by default, what the system knows of itself.
         sweep: maps keys such as "n" or "system.theta" to lists of values. Each combination is one condition.
+            Keys that move together, such as "n, system.theta", map to a list of rows, with a value for each key.
+            "bounds.mine.prior" is the argument `prior` of the listed bound or claim whose row is named `mine`, or else
+            of the only one of that kind, as in "bounds.my.py:occam.zero". A row's name leaves out its swept arguments,
+            so state a `name` if a store is to grow from one value of an argument to a sweep of it.
         folder: the folder to which the paths of plug-ins are relative. It is no key of a file, whose own folder is
             used.
         search: maps keys to the ranges that `falsify` searches. `run` ignores it.
@@ -119,12 +120,14 @@ class Study:
             "precision": choice("precision", self.precision, ("auto", "float32", "float64")),
             "stop": choice("stop", self.stop, ("trials", "decided")),
             "quantizer": _with_format_named(self.quantizer),
-            "sweep": _checked_sweep(self.sweep),
+            "sweep": with_each_value(
+                checked_sweep(self.sweep, CONDITION_KEYS, TABLES), ("quantizer", "quantizer.kind"), _with_format_named
+            ),
             "folder": path_of("folder", self.folder),
         }
         if self.n is not None:
             checked["n"] = integer("n", self.n, least=2, most=MOST_POINTS)
-        elif "n" not in checked["sweep"]:
+        elif "n" not in swept_values(checked["sweep"]):
             raise InputError("n is missing; give the number of pairs in a record, such as n = 200_000")
         if self.episode is not None:
             checked["episode"] = integer("episode", self.episode, least=1, most=MOST_EPISODE)
@@ -186,15 +189,14 @@ def as_toml(table: Mapping[str, Any]) -> str:
 
 def with_seed(study: Study, seed: int | None) -> Study:
     """Return the study with another seed, or as it is if `seed` is None."""
-    if seed is not None and "seed" in study.sweep:
+    if seed is not None and "seed" in swept_values(study.sweep):
         raise InputError("the study sweeps seed, so one seed cannot replace it; change the list in [sweep]")
     return study if seed is None else replace(study, seed=seed)
 
 
 def sweep_points(study: Study) -> list[tuple[dict[str, Any], Study]]:
     """Return each combination of the swept values, as a dict of those values and the study that they give."""
-    labels = [dict(zip(study.sweep, values, strict=True)) for values in itertools.product(*study.sweep.values())]
-    return [(label, with_values(study, label)) for label in labels]
+    return [(label, with_values(study, label)) for label in combinations(study.sweep)]
 
 
 def sweep_point(study: Study, index: int) -> tuple[dict[str, Any], Study]:
@@ -206,23 +208,15 @@ def sweep_point(study: Study, index: int) -> tuple[dict[str, Any], Study]:
 def with_values(study: Study, label: Mapping[str, Any]) -> Study:
     """Return the study with no sweep, and with the values of `label` for keys such as "n" and "system.theta"."""
     changes = {key: value for key, value in label.items() if "." not in key}
-    for key in label.keys() - changes.keys():
+    if entries := swept_entries(study.bounds, label):
+        changes["bounds"] = [entries.get(place, entry) for place, entry in enumerate(study.bounds or ())]
+    for key in (key for key in label if "." in key and not key.startswith(BOUND_PREFIX)):
         table, _, name = key.partition(".")
         base = changes.get(table, getattr(study, table)) or {}
         if not isinstance(base, Mapping | str | type) and not hasattr(base, "__code__"):
             raise InputError(f'to sweep {key}, give {table} as a table: {{"kind": its class, …its arguments}}')
         changes[table] = {**(base if isinstance(base, Mapping) else {"kind": base}), name: label[key]}
     return replace(study, sweep={}, **changes)
-
-
-def with_dotted_keys(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Flatten one level of nested tables into dotted keys, since TOML reads an unquoted quantizer.bits as nested."""
-    flat = {}
-    for key, values in table.items():
-        flat.update(
-            {f"{key}.{name}": value for name, value in values.items()} if isinstance(values, Mapping) else {key: values}
-        )
-    return flat
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Path]:
@@ -252,24 +246,6 @@ def _with_format_named(quantizer: Any) -> Any:
     if isinstance(quantizer, Mapping) and "kind" in quantizer:
         return {**quantizer, "kind": format_name(quantizer["kind"])}
     return format_name(quantizer)
-
-
-def _checked_sweep(sweep: Any) -> dict[str, list[Any]]:
-    """Check a sweep, and return it as a dict from dotted keys to lists."""
-    if not isinstance(sweep, Mapping):
-        raise InputError(f"sweep is {sweep!r}; give a table of lists, such as n = [20_000, 200_000]")
-    flat = with_dotted_keys(sweep)
-    for key, values in flat.items():
-        head, dot, _ = str(key).partition(".")
-        if head == "bounds":
-            raise InputError(f"cannot sweep {key!r}; {LIST_EACH_VALUE}")
-        if head not in (TABLES if dot else CONDITION_KEYS):
-            raise InputError(f'cannot sweep {key!r}; {suggestion(head, CONDITION_KEYS)}, or a key such as "loss.clip"')
-        if not isinstance(values, list | tuple | range | np.ndarray) or not 0 < len(values) <= MOST_CONDITIONS:
-            raise InputError(f"sweep.{key} must be a list of 1 to {MOST_CONDITIONS:,} values")
-        if key in ("quantizer", "quantizer.kind"):
-            flat[key] = list(map(_with_format_named, values.tolist() if isinstance(values, np.ndarray) else values))
-    return {key: values.tolist() if isinstance(values, np.ndarray) else list(values) for key, values in flat.items()}
 
 
 def _toml(value: object) -> str:

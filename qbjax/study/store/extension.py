@@ -1,12 +1,12 @@
 """Comparing a study with a stored one: it is the same, a part of it, an extension of it, or another study.
 
-Conditions are matched by their *point*, which is all the settings that define their trials. A *cell* is one bound in
-one condition. The *wanted* study is the one that the user is running now.
+Conditions are matched by their *point*, which is all the settings that define their trials, and by the arguments of any
+bound that is swept. A *cell* is one bound in one condition. The *wanted* study is the one that the user is running now.
 """
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -30,7 +30,7 @@ def merge(store: Store, wanted: Manifest, sources: Mapping[str, SourceFile]) -> 
     code and the plug-ins' inputs that they share.
     """
     stored = store.manifest
-    old, new = _numbered_points(stored), _numbered_points(wanted)
+    old, new = _matched_points(stored, wanted)
     old_cells, new_cells = _cells(stored, old), _cells(wanted, new)
     is_extension = old_cells.keys() <= new_cells.keys()
     if not (is_extension or new_cells.keys() <= old_cells.keys()):
@@ -75,7 +75,7 @@ def _with_most_trials(study: dict[str, Any], stored: Manifest, wanted: Manifest)
 
 def as_stored(stored: Manifest, wanted: Manifest) -> dict[int, dict[str, Any]]:
     """Map the number of each wanted condition that the store has too to its entry in the stored manifest."""
-    old, new = _numbered_points(stored), _numbered_points(wanted)
+    old, new = _matched_points(stored, wanted)
     return {new[point]: stored["conditions"][old[point]] for point in old.keys() & new.keys()}
 
 
@@ -105,7 +105,11 @@ def _point(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
         if isinstance(settings, dict) or swept:  # else it is absent, or an object described as a list
             merged = (settings or {}) | swept
             point[table] = merged if "python" in merged else with_defaults(table, merged)
-    return dict(json.loads(json.dumps(point), parse_float=_parse_number))
+    return _canonical(point)
+
+
+def _canonical(table: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(table), parse_float=_parse_number))
 
 
 def _parse_number(text: str) -> float:
@@ -114,15 +118,26 @@ def _parse_number(text: str) -> float:
     return int(value) if value.is_integer() else value
 
 
-def _numbered_points(manifest: Manifest) -> dict[tuple[str, int], int]:
-    """Map (the checksum of its point, its occurrence) to each condition's number.
+def _matched_points(stored: Manifest, wanted: Manifest) -> list[dict[tuple[str, int], int]]:
+    """Return the `_numbered_points` of both manifests, under keys that are equal where their conditions match.
+
+    A swept bound tells conditions apart only if both studies list it. Otherwise any of its conditions matches.
+    """
+    swept = {name for one in (stored, wanted) for name in one["conditions"][0].get("swept_bounds", ())}
+    shared = swept.intersection(*(bound_descriptions(one, one["conditions"][0]) for one in (stored, wanted)))
+    return [_numbered_points(one, shared) for one in (stored, wanted)]
+
+
+def _numbered_points(manifest: Manifest, bounds: Collection[str]) -> dict[tuple[str, int], int]:
+    """Map (the checksum of its point and of these bounds' entries, its occurrence) to each condition's number.
 
     The occurrence counts from 1, and is needed since a sweep may repeat a point.
     """
     occurrences = Counter[str]()
     numbers = {}
     for index, condition in enumerate(manifest["conditions"]):
-        point = checksum(_point(manifest, condition))
+        entries = {name: entry for name, entry in bound_descriptions(manifest, condition).items() if name in bounds}
+        point = checksum([_point(manifest, condition), _canonical(entries)])
         occurrences[point] += 1
         numbers[point, occurrences[point]] = index
     return numbers
@@ -146,8 +161,9 @@ def _differing_keys(stored: Manifest, wanted: Manifest) -> list[str]:
 
     def values(manifest: Manifest) -> dict[str, set[str]]:
         points = [_point(manifest, condition) for condition in manifest["conditions"]]
-        names = {entry["bound"] for condition in manifest["conditions"] for entry in condition["bounds"]}
-        return {key: {checksum(point[key]) for point in points} for key in CONDITION_KEYS} | {"bounds": names}
+        described = [_canonical(bound_descriptions(manifest, condition)) for condition in manifest["conditions"]]
+        bounds = {checksum(item) for entries in described for item in entries.items()}
+        return {key: {checksum(point[key]) for point in points} for key in CONDITION_KEYS} | {"bounds": bounds}
 
     old, new = values(stored), values(wanted)
     return [key for key in old if old[key] != new[key]] or ["sweep"]

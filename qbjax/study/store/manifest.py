@@ -7,6 +7,7 @@ from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
+from qbjax.study.spec.bound_names import swept_entries
 from qbjax.study.spec.source import SourceFile
 from qbjax.study.spec.study_file import TABLES, Study, stated_values
 from qbjax.study.store.description import describe
@@ -38,7 +39,7 @@ def make_manifest(
         "files": {},
         "plugin_hashes": {name: source.sha256 for name, source in sources.items()},
         "plugin_statements": {name: source.statement_hashes() for name, source in sources.items()},
-        "conditions": [_condition_entry(condition) for condition in conditions],
+        "conditions": [_condition_entry(study, condition) for condition in conditions],
         "runs": [{"versions": dict(_versions()), "devices": devices}],
     }
 
@@ -54,9 +55,12 @@ def stops_when_decided(manifest: Manifest) -> bool:
 
 
 def bound_descriptions(manifest: Manifest, condition: dict[str, Any]) -> dict[str, Any]:
-    """Map the name of each of a condition's bounds to its entry in the study's `bounds`, or to itself by default."""
+    """Map the name of each of a condition's bounds to its entry in the study's `bounds`, or to itself by default.
+
+    The entry of a bound whose arguments are swept holds this condition's values of them.
+    """
     names = [entry["bound"] for entry in condition["bounds"]]
-    return dict(zip(names, manifest["study"]["bounds"] or names, strict=True))
+    return dict(zip(names, manifest["study"]["bounds"] or names, strict=True)) | condition.get("swept_bounds", {})
 
 
 def loss_max_of(condition: dict[str, Any]) -> float:
@@ -70,12 +74,14 @@ def _versions() -> dict[str, str]:
     return {"qbjax": __version__, "python": platform.python_version(), **libraries}
 
 
-def _condition_entry(condition: "Condition") -> dict[str, Any]:
+def _condition_entry(study: Study, condition: "Condition") -> dict[str, Any]:
     from qbjax.study.targets.stationary import is_sampled
 
     sampling = condition.sampling
+    swept = {entry["name"]: entry for entry in swept_entries(study.bounds, condition.label).values()}
     return {
         "values": describe(condition.label),
+        **({"swept_bounds": describe(swept)} if swept else {}),
         "n": condition.n,
         "delta": condition.delta,
         "event": condition.event,
