@@ -44,6 +44,7 @@ nav:
       - A new bound: tutorial.md
   - How-to:
       - plugins.md
+      - libraries.md
       - claims.md
       - tail.md
       - falsify.md

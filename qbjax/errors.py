@@ -144,6 +144,8 @@ def blaming_plugins() -> Iterator[None]:
         file, line, function = uninstalled[-1] if uninstalled else user_frames[0]
         kind = type(error).__name__
         cause = str(error).strip().partition("\n")[0]
+        if isinstance(error, ModuleNotFoundError) and error.name in ("control", "diffrax", "gymnasium", "gymnax"):
+            cause += f"; install qbjax with its extra [{error.name}]"
         if "Tracer" in kind or "Concretization" in kind:
             cause += " JAX cannot trace this: use jax.numpy, and jnp.where in place of `if`."
             if any(frame.f_code.co_name == "fit" for frame, _ in traceback.walk_tb(error.__traceback__)):

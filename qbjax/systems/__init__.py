@@ -10,12 +10,17 @@ Besides `initial`, `noise` and `step`, the built-in systems have some of the opt
 The linear systems take `start = "rest"`, which runs them from zero with no burn-in, at any spectral radius. They are
 then not stationary, and have no β, maximal correlation or stationary risk. Claims and bounds on the path risk apply. A
 study moves to float64 if the signals outgrow float32, and withholds its verdicts if they outgrow float64 too.
+
+`DiffraxSDE`, `GymnaxEnv`, `gymnasium_pairs` and `from_control` make simulators of other libraries' objects.
 """
 
 from qbjax.interfaces import System
 from qbjax.systems.ar1 import AR1, Independent
 from qbjax.systems.drifting import DriftingAR1
 from qbjax.systems.heavy_tails import LaplaceAR1, StudentAR1
+from qbjax.systems.libraries.environments import GymnaxEnv, gymnasium_pairs
+from qbjax.systems.libraries.linear import from_control
+from qbjax.systems.libraries.sde import DiffraxSDE
 from qbjax.systems.markov import MarkovChain
 from qbjax.systems.nonlinear import NonlinearAR
 from qbjax.systems.switched import ARX, SwitchedARX
@@ -25,7 +30,9 @@ __all__ = [
     "AR1",
     "ARX",
     "VAR",
+    "DiffraxSDE",
     "DriftingAR1",
+    "GymnaxEnv",
     "Independent",
     "LaplaceAR1",
     "MarkovChain",
@@ -34,4 +41,6 @@ __all__ = [
     "StudentAR1",
     "SwitchedARX",
     "System",
+    "from_control",
+    "gymnasium_pairs",
 ]

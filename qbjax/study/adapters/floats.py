@@ -68,12 +68,18 @@ def is_built_in(component: Any) -> bool:
     """Whether the object holds none of a user's code: it is None, or of a qbjax class with no callable attribute."""
     if component is None:
         return True
-    return type(component).__module__.startswith("qbjax.") and not any(map(callable, _flatten(component)[0]))
+    return _is_of_qbjax(component) and not any(map(callable, _flatten(component)[0]))
 
 
 def key_for(plugin: Any, key: Array) -> Array:
     """Return the kind of PRNG key that this system or model gets: qbjax's fast kind if built in, and else JAX's own."""
-    return key if plugin.__module__.startswith("qbjax.") else stock_key(key)
+    return key if _is_of_qbjax(plugin) else stock_key(key)
+
+
+def _is_of_qbjax(component: Any) -> bool:
+    """Whether the object's class is qbjax's own. A wrapper of another library's simulator counts as a user's."""
+    module = type(component).__module__
+    return module.startswith("qbjax.") and not module.startswith("qbjax.systems.libraries.")
 
 
 def _flatten(component: Any, without: str | None = None) -> tuple[list[Any], Any]:

@@ -89,8 +89,10 @@ def _construct(table: str, entry: Any, plugins: Plugins, swept_kinds: Iterable[A
         return _users_quantizer(where, factory, arguments, swept_keys)
 
     is_instance = not (isinstance(factory, type) or (isinstance(kind, str) and not is_plugin(kind)))
+    if table == "system" and _is_builder(factory):
+        is_instance = False
     if table == "system" and is_instance and callable(factory) and not hasattr(factory, "step"):
-        remainder = _bind_first(2, where, factory, "(rng, n, …) and return (x, y)")
+        remainder = _bind_first(2, where, factory, "(rng, n, …) and return (x, y), or (*, …) and return a simulator")
         return adapt_function(factory, _checked_arguments(where, remainder, arguments, swept_keys))
     if table == "loss" and is_instance and (inspect.isroutine(factory) or "maximum" in arguments) and callable(factory):
         remainder = _bind_first(2, where, factory, "(y, prediction, …) and return a number")
@@ -134,6 +136,13 @@ def with_defaults(table: str, entry: dict[str, Any]) -> dict[str, Any]:
     if factory and written_out.get("start") == STATIONARY:  # older stores have checksums without this default
         del written_out["start"]
     return written_out
+
+
+def _is_builder(candidate: Any) -> bool:
+    """Whether this is a function that returns a simulator. Unlike `simulate(rng, n)`, it takes only keywords."""
+    return inspect.isfunction(candidate) and all(
+        p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD) for p in inspect.signature(candidate).parameters.values()
+    )
 
 
 def _is_bare_module(candidate: Any) -> bool:
