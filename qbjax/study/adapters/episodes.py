@@ -68,7 +68,8 @@ class EpisodicFunction(FunctionSystem):
             episodes = [self._pairs(rng, self.episode, dtype) for _ in range(0, n, self.episode)]
         if len({(x.shape, y.shape) for x, y in episodes}) > 1:
             raise InputError(COLUMNS_VARY)
-        return Record(*(np.concatenate(parts)[:n].T for parts in zip(*episodes, strict=True)))
+        x, y = (np.concatenate(parts)[:n] for parts in zip(*episodes, strict=True))
+        return Record(x.T, y.T)
 
 
 def in_episodes(system: SystemAdapter, steps: int) -> SystemAdapter:
@@ -88,4 +89,4 @@ def in_episodes(system: SystemAdapter, steps: int) -> SystemAdapter:
     # A built-in system starts at zero or from a normal law, so κ bounds the loss at each time. By Minkowski's
     # inequality it then bounds their mean too.
     kurtosis = system.noise_kurtosis if is_built_in(system.plugin) else None
-    return EpisodicSystem(plugin=system.plugin, noise_kurtosis=kurtosis, **shared)
+    return EpisodicSystem(plugin=system.plugin, noise_kurtosis=kurtosis, starts_at_rest=system.starts_at_rest, **shared)

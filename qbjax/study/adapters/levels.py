@@ -159,7 +159,7 @@ def _quantize_each(setup: Setup, blank: PyTree, models: Array) -> Array:
     # have countless levels. Applied once more, it gives the level itself.
     once = quantized(models)
     twice = quantized(once)
-    settled = jnp.where(abs(twice - once) <= ROUNDING * jnp.maximum(abs(models), abs(once)), twice, once)
+    settled = jnp.where(abs(twice - once) <= ROUNDING * jnp.maximum(jnp.abs(models), abs(once)), twice, once)
     return jnp.where(jnp.isfinite(settled), settled, jnp.nan)
 
 
@@ -173,7 +173,7 @@ def _values_of(rounding: Rounding, ordinary: np.ndarray, most: int) -> np.ndarra
     # Each column is an interval: its two ends, and what they are rounded to.
     ends, rounded = np.stack([_FIRST_CODES[:-1], _FIRST_CODES[1:]]), np.stack([outputs[:-1], outputs[1:]])
     while len(values) <= most:
-        is_open = (ends[1] - ends[0] > 1) & ~np.isclose(*rounded, rtol=ROUNDING, atol=0, equal_nan=True)
+        is_open = (ends[1] - ends[0] > 1) & ~np.isclose(rounded[0], rounded[1], rtol=ROUNDING, atol=0, equal_nan=True)
         # A quantizer that is not monotone could double the intervals in every round.
         kept = np.flatnonzero(is_open)[: most + len(_FIRST_CODES)]
         if not kept.size:

@@ -102,7 +102,7 @@ class CheckedQuantizer:
         below, above = self._around(rounded)
         nearest = jnp.where(rounded - below <= above - rounded, below, above)
         # The second term is for a function that ends in `values + stop_gradient(rounded - values)`.
-        allowed = _LEVEL_SHARE * jnp.maximum(abs(below), abs(above)) + ROUNDING * abs(values)
+        allowed = _LEVEL_SHARE * jnp.maximum(abs(below), abs(above)) + ROUNDING * jnp.abs(values)
         return jnp.where(abs(rounded - nearest) <= allowed, nearest, jnp.nan)
 
     def select(self, places: Array) -> "CheckedQuantizer":

@@ -126,7 +126,7 @@ def measure(
         losses = _losses_for(adapter.bound.points, terms, plain_sum, values)
         ends.append(adapter.ends(setup, losses, terms, data))
     empirical, upper, claimed = (jnp.stack([jnp.asarray(end[place], float) for end in ends]) for place in range(3))
-    metrics = [tuple(jnp.asarray(value, float) for value in end.metrics.values()) for end in ends]
+    metrics: list[Metrics] = [tuple(jnp.asarray(value, float) for value in end.metrics.values()) for end in ends]
     least_errors = [
         target.least_error(setup, n, enlargements) if isinstance(target, MeanTarget) else 0.0 for _, _, target in bounds
     ]

@@ -33,7 +33,7 @@ def followers(manifest: Manifest, axes: Collection[str]) -> list[str]:
     def distinct(*keys: str) -> int:
         return len({json.dumps([condition["values"][key] for key in keys]) for condition in manifest["conditions"]})
 
-    following = []
+    following: list[str] = []
     for keys in map(keys_of, manifest["study"]["sweep"]):
         if given := [key for key in keys if key in axes]:
             for key in sorted((key for key in keys if key not in axes), key=distinct):

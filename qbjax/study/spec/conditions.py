@@ -150,7 +150,7 @@ def simulating_setup(study: Study, plugins: Plugins, index: int) -> Setup:
     with trial_settings():
         system = adapt_system(builder.component("system", point))
         if point.episode:
-            return builder.simulating(in_episodes(system, point.episode), point, point.precision == "float64").setup
+            system = in_episodes(system, point.episode)
         if system.has_risk and needs_runs(system):  # its start is trusted only if the study can use that risk
             system = builder.validator.validate(builder.setup(point, Effort()), Usage(point.n)).setup.system
         simulating = builder.simulating(system, point, point.precision == "float64").setup

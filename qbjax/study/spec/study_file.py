@@ -33,7 +33,7 @@ LATER_KEYS = {
 }
 """The keys that a stored study leaves out while they have their default, each with that default."""
 OF_THE_WHOLE_STUDY = ("trials", "stop", "bounds", "sweep")
-"""The keys that cannot be swept as a whole. They say which trials and bounds are run, and change the numbers of none."""
+"""The keys that cannot be swept as a whole. They say which trials and bounds are run, and change no number."""
 
 
 @dataclass(frozen=True, kw_only=True)

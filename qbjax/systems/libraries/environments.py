@@ -108,7 +108,7 @@ def gymnasium_pairs(
 
     This is a simulator as a function. Call it from one of your own, or name it in a study file:
     `system = { kind = "qbjax.systems:gymnasium_pairs", env = "CartPole-v1" }`. The environment and its action space are
-    seeded from `rng`. Pairs and endings are as in `GymnaxEnv`, so no pair spans a reset. It needs the extra `gymnasium`.
+    seeded from `rng`. As in `GymnaxEnv`, no pair spans a reset. It needs the extra `gymnasium`.
 
     Args:
         rng: the trial's generator.
