@@ -101,3 +101,8 @@ def _operations(jaxpr: Any) -> Iterator[str | bytes]:
 def has_loop(function: Callable[[], Any]) -> bool:
     """Return whether the jaxpr of `function()` holds a `while` or a `scan`."""
     return bool(re.search(r"= (while|scan)\[", str(jax.make_jaxpr(function)())))
+
+
+def casts_to_float32(function: Callable[[], Any]) -> bool:
+    """Return whether the jaxpr of `function()` converts any value to float32."""
+    return "new_dtype=float32" in str(jax.make_jaxpr(function)())

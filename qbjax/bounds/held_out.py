@@ -56,12 +56,15 @@ def refit(envelope: Losses, terms: Terms) -> Float[Array, ""]:
     return holdout(envelope, terms)
 
 
-def training_pairs(share: float, n: int) -> int:
-    """Return n₀, the number of training pairs: `share` of n, rounded. Raises if either part would be empty."""
+def training_pairs(share: float, n: int, unit: str = "pair") -> int:
+    """Return n₀, the number of training pairs: `share` of n, rounded. Raises if either part would be empty.
+
+    `unit` is what n counts, for that error.
+    """
     pairs = round(number("training", share, above=0, below=1) * n)
     if not 0 < pairs < n:
         raise InadmissibleError(
-            f"training = {share:g} of n = {n:,} leaves no pair to {'test' if pairs else 'fit'} on; "
+            f"training = {share:g} of {n:,} {unit}s leaves no {unit} to {'test' if pairs else 'fit'} on; "
             f"raise n, or {'lower' if pairs else 'raise'} training"
         )
     return pairs

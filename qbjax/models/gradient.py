@@ -63,7 +63,8 @@ def gradient_fit(
     Returns:
         The fitted parameters, as a pytree like that of `model.init`, in float32.
     """
-    return fit_by_descent(model, key, HeldPairs(x.T, y.T, position), optimizer, steps, minibatch, quantizer)
+    pairs = HeldPairs(jnp.asarray(x).T, jnp.asarray(y).T, position)
+    return fit_by_descent(model, key, pairs, optimizer, steps, minibatch, quantizer)
 
 
 def fit_by_descent(

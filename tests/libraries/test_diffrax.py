@@ -20,7 +20,7 @@ def ornstein_uhlenbeck(brownian):
 def transition_law(sde, state):
     """For a linear equation: the matrix that multiplies the state, and the covariance that one sample adds."""
     noise = jnp.zeros(jax.eval_shape(lambda: sde.noise(jax.random.key(0), 1)).shape[1:])
-    by_state, by_noise = jax.jit(jax.jacfwd(lambda *given: sde.step(*given)[1][1], (0, 1)))(state, noise)
+    by_state, by_noise = jax.jit(jax.jacrev(lambda *given: sde.step(*given)[1][1], (0, 1)))(state, noise)
     root = np.reshape(by_noise, (-1, noise.size))
     return by_state, root @ root.T
 

@@ -90,8 +90,8 @@ def test_the_interval_of_two_rates_is_where_the_score_is_critical():
             loss = np.linspace(max(0, -end), (1 - end) / 2, 200_001)
             cells = np.clip([loss + end, loss, 1 - 2 * loss - end], 1e-300, 1)
             likeliest = loss[(np.array([gains, losses, trials - gains - losses]) @ np.log(cells)).argmax()]
-            score = (gains - losses - trials * end) / math.sqrt(trials * (2 * likeliest + end - end**2))
-            assert abs(score) == pytest.approx(1.96, abs=1e-3)
+            score = (abs(gains - losses - trials * end) - 0.5) / math.sqrt(trials * (2 * likeliest + end - end**2))
+            assert score == pytest.approx(1.96, abs=1e-3)
     assert paired_rate_interval(5, 0, 5)[1] == 1 and paired_rate_interval(0, 5, 5)[0] == -1
 
 
@@ -101,14 +101,15 @@ def test_the_exact_coverage_of_the_interval_of_two_rates():
     for gain in (0.001, 0.01, 0.03, 0.05, 0.15):
         for loss in (0, 0.01, 0.05, 0.15):
             chances = stats.multinomial.pmf(counts, 100, [gain, loss, 1 - gain - loss])
-            assert chances[(low <= gain - loss) & (gain - loss <= high)].sum() > 0.94
+            assert chances[(low <= gain - loss) & (gain - loss <= high)].sum() >= 0.95
 
 
 def test_rates_with_no_differing_trial_and_with_unjudged_ones():
     def rates(change):
         return first(made_up(change=change).difference("a.outcome", f"{OTHER}.outcome"))
 
-    same, wilson = rates(with_cells("a.outcome", "covered")), 1.96**2 / (TRIALS + 1.96**2)
+    same = rates(with_cells("a.outcome", "covered"))
+    wilson = stats.binomtest(0, TRIALS).proportion_ci(method="wilsoncc").high
     assert (same["difference"], same["ci_low"], same["ci_high"]) == pytest.approx((0, -wilson, wilson), abs=1e-5)
     violated = rates(with_cells("a.outcome", "violated"))
     assert violated["difference"] == 3 / TRIALS and violated["ci_low"] > same["ci_low"]
@@ -239,11 +240,11 @@ def test_mistakes_name_the_remedy(ask, message):
 def test_the_commands_read_the_stores_of_earlier_releases(store):
     folder = ROOT / "tests/fixtures" / store
     summary = qbjax.load_result(folder).summary().query("condition == 0 and trials > 0")
-    one, other = summary.bound[:2]
-    words = "difference", folder, f"{one}.upper", f"--minus={other}.upper", "--conditions", 0, 0
+    upper, empirical = (f"{summary.bound[0]}.{column}" for column in ("upper", "empirical"))
+    words = "difference", folder, upper, f"--minus={empirical}", "--conditions", 0, 0
     (row,) = cli_json(*words)["rows"]
-    assert row["difference"] == pytest.approx(-summary.mean_upper.diff().iloc[1])
-    assert f"{one}.upper − {other}.upper" in cli(*words).stdout and cli(*words[:3]).returncode == 2
+    assert row["difference"] == pytest.approx(summary.mean_upper[0] - summary.mean_empirical[0])
+    assert f"{upper} − {empirical}" in cli(*words).stdout and cli(*words[:3]).returncode == 2
 
 
 def estimation_error(trial, terms):

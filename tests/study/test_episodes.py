@@ -144,6 +144,8 @@ def test_check_asks_no_stationary_law_of_episodes(tmp_path):
         ({"horizon": 2}, "would run into the next episode"),
         ({"bounds": ["gaussian"]}, "law of single pairs"),
         ({"bounds": ["rademacher"], "model": {"norm_bound": 1}}, "law of single pairs"),
+        ({"episode": 1000}, "`slow` needs more episodes"),
+        ({"episode": 500, "bounds": ["holdout"]}, "of 2 episodes leaves no episode to fit on"),
         ({"episode": None, "bounds": [qbjax.bounds.Bound(mean_and_size, target="episode")]}, "the key episode"),
     ],
 )

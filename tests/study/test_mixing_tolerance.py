@@ -157,12 +157,12 @@ def test_the_slowest_coordinate_sets_the_spacing():
 @pytest.mark.slow
 @pytest.mark.optimised
 def test_the_confidence_is_split_over_every_spacing_and_both_comparisons():
-    """Up to n/2 = 200 there are 19 spacings. With no failure, a Clopper-Pearson limit η is wrong by (1 − η)^records."""
+    """Up to n/2 = 200 there are 20 spacings. With no failure, a Clopper-Pearson limit η is wrong by (1 − η)^records."""
     exact = restarts(Network(gain=0.0)).measure(10, 0.1)
     close = restarts(Network()).measure(64, 0.1, is_exact=False)
     assert exact.failures == close.failures == 0
-    assert (1 - exact.cost) ** exact.records == pytest.approx(0.001 / 20)
-    assert 19 * sum((1 - found.cost) ** found.records for found in (exact, close)) == pytest.approx(0.001)
+    assert (1 - exact.cost) ** exact.records == pytest.approx(0.001 / 21)
+    assert 20 * sum((1 - found.cost) ** found.records for found in (exact, close)) == pytest.approx(0.001)
 
 
 @pytest.mark.slow

@@ -221,6 +221,6 @@ def test_the_default_is_the_path_risk_and_the_commands_say_why(tmp_path):
 
 def test_episodes_from_rest_need_digits_for_one_episode_only():
     """At θ = 1.25 the state grows tenfold in 10 steps, so 20 steps suit float32, 100 float64, and 400 neither."""
-    conditions = [resolve_one(Study(**ar1_study(1.25, n=400, episode=steps)), 0) for steps in (20, 100, 400)]
+    conditions = [resolve_one(Study(**ar1_study(1.25, n=800, episode=steps)), 0) for steps in (20, 100, 400)]
     assert [each.problem and each.problem.headline[-7:] for each in conditions] == [None, "float32", "float64"]
     assert "kl" in [planned.name for planned in conditions[0].bounds]

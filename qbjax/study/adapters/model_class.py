@@ -88,7 +88,8 @@ def list_members(setup: Setup, shape: ClassShape) -> PyTree:
     if shape.listed:
         with trial_settings():
             listed = jax.tree.map(np.asarray, setup.model.members())
-            members = map_formats(quantize_each, setup.rounding, entry(listed, 0), listed)
+            rounded = map_formats(quantize_each, setup.rounding, entry(listed, 0), listed)
+        members = jax.tree.map(lambda floats, stack: floats if is_float(stack) else stack, rounded, listed)
     else:
         leaves, treedef = jax.tree.flatten(shape.params)
         sizes = [leaf.size for leaf in leaves]

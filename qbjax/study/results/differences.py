@@ -44,9 +44,10 @@ def paired_rate_interval(only_first: int, only_second: int, trials: int) -> tupl
     `only_first` and `only_second` count the trials in which one event happened without the other. The interval holds
     each difference from which the counts are at most 1.96 standard errors away, with the error that the likeliest rates
     of that difference give (Tango, Statistics in Medicine 17, 1998). So it has a width even where no trial differs.
+    Half a count is allowed on top, without which it would cover only 93% at some small rates.
 
     >>> [round(end, 4) for end in paired_rate_interval(0, 0, 100)]
-    [-0.037, 0.037]
+    [-0.0461, 0.0461]
     """
     from scipy.optimize import brentq
 
@@ -57,10 +58,9 @@ def paired_rate_interval(only_first: int, only_second: int, trials: int) -> tupl
             spread = difference * (1 - difference)
             chance = (math.sqrt(max(linear**2 + 8 * trials * losses * spread, 0)) - linear) / (4 * trials)
             deviation = math.sqrt(max(trials * (2 * chance + spread), 0))
-            return float(gains - losses - trials * difference - ndtri(0.975) * deviation)
+            return float(gains - losses - trials * difference - 0.5 - ndtri(0.975) * deviation)
 
-        # With no differing trial the estimate is a root too, so the search ends just short of it.
-        return -1.0 if losses == trials else float(brentq(excess, -1, (gains - losses - 1e-3) / trials, xtol=1e-15))
+        return -1.0 if losses == trials else float(brentq(excess, -1, (gains - losses) / trials, xtol=1e-15))
 
     return lower_end(only_first, only_second), -lower_end(only_second, only_first)
 

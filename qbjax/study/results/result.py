@@ -163,7 +163,8 @@ class Result:
         the same draws, so much of their noise cancels. With different seeds none does, and the interval still holds.
 
         The 95% interval is Student's, which takes the mean to be about normal. For two rates, or any columns of zeros
-        and ones, it is Tango's score interval. Failed and undecided trials then count against each end in turn.
+        and ones, it is Tango's score interval, corrected for continuity. Failed and undecided trials then count against
+        each end in turn.
 
         The error of a reference sample is common to all trials, so it is added to that of a risk, at the most that it
         can be. A row has no figures if a side is infinite, inadmissible or has its verdict withheld. With

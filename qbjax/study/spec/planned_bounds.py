@@ -114,9 +114,12 @@ def plan_bound(
     assert study.n is not None
     delta, bound, setup = study.delta, chosen.bound, validated.setup
     points = study.n // setup.system.pairs_of_a_point
-    training = training_pairs(study.training, points) if bound.is_held_out else 0
+    unit = "episode" if study.episode else "pair"
+    training = training_pairs(study.training, points, unit) if bound.is_held_out else 0
     # The bound's n counts only the forecasts, or the episodes, that follow any training part.
     n = points - training - (study.horizon - 1)
+    if study.episode and bound.size(n, 1) < 1:
+        raise InputError(f"`{chosen.name}` needs more episodes than n = {study.n:,} pairs hold; raise n")
     spacing = Spacing(1, 0.0)
     correlation = math.nan
     if bound.needs_mixing and mixing.measured:

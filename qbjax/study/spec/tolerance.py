@@ -5,13 +5,13 @@ the state and of the pair is compared in units of its own *spread*, so neither a
 hides anything. Integers, flags, keys and numbers with no spread must be equal, and a NaN is close to nothing.
 """
 
-import re
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qbjax._xla.fingerprint import casts_to_float32
 from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.study.adapters.system import SteppedSystem
 
@@ -74,8 +74,7 @@ def tolerance_from(sample: PyTree, epsilon: float, *, is_float64: bool) -> Toler
 
 def epsilon_of_step(system: SteppedSystem, state: PyTree, noise: PyTree) -> float:
     """Return the machine epsilon of a step that is traced in float64: that of float32, if the step casts to it."""
-    jaxpr = jax.make_jaxpr(lambda *inputs: system.step(*inputs))(state, noise)
-    return float(np.finfo(np.float32 if re.search(r"new_dtype=float32", str(jaxpr)) else np.float64).eps)
+    return float(np.finfo(np.float32 if casts_to_float32(lambda: system.step(state, noise)) else np.float64).eps)
 
 
 def _spread(draws: np.ndarray) -> float:
