@@ -1,13 +1,14 @@
 import gc
 import os
 import tempfile
+from contextvars import ContextVar
+from types import SimpleNamespace
 
 import jax
 import pytest
 from hypothesis import settings
 
 from qbjax._xla import programs
-from qbjax._xla import settings as xla_settings
 from qbjax._xla.code_space import CodeSpace
 from qbjax._xla.platform import tracing_for
 from qbjax.study.engine import evaluator
@@ -17,6 +18,8 @@ from qbjax.study.engine.stepping import choose_stepping
 QUICK_COMPILING = {"xla_backend_optimization_level": 0}
 if jax.__version_info__ < (0, 11):  # XLA's former emitters of fused loops, which are quicker still
     QUICK_COMPILING["xla_cpu_use_fusion_emitters"] = False
+RUN_LONG = ("copies", "noise_sample", "rare_states", "restarts")
+"""The modules whose small programs take millions of steps, which would cost more unoptimised than compiling saves."""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -42,11 +45,23 @@ def quickly_compiled(request, monkeypatch):
     XLA's own passes, fusion included, run as ever. The code is slower, and may round differently in the last bit.
     """
     marks = {mark.name for mark in request.node.iter_markers()}
-    if "slow" in marks and not marks & {"optimised", "long"}:
-        for option, value in QUICK_COMPILING.items():
-            monkeypatch.setitem(xla_settings._CPU_OPTIONS, option, value)
-        get = programs._PROGRAMS.get  # other tests must not be handed these programs
-        monkeypatch.setattr(programs._PROGRAMS, "get", lambda key, make: get((key, "quickly compiled"), make))
+    if "slow" not in marks or marks & {"optimised", "long"}:
+        return
+    get, compiled, extra_options = programs._PROGRAMS.get, programs.compiled, ContextVar("extra_options")
+
+    def get_program(key, make):
+        _, (_, function, *_) = key
+        is_quick = function.__module__.rpartition(".")[2] not in RUN_LONG
+        extra_options.set(QUICK_COMPILING if is_quick else {})
+        return get((key, "quickly compiled") if is_quick else key, make)  # other tests must not get quick programs
+
+    def compile_with_options(lowered, device):
+        extra = extra_options.get({})
+        altered = SimpleNamespace(as_text=lowered.as_text, compile=lambda options: lowered.compile(options | extra))
+        return compiled(altered, device)
+
+    monkeypatch.setattr(programs._PROGRAMS, "get", get_program)
+    monkeypatch.setattr(programs, "compiled", compile_with_options)
 
 
 @pytest.fixture

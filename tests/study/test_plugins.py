@@ -10,7 +10,7 @@ WRAPPER = "from helper import SCALE\ndef simulate(rng, n):\n    return rng.rando
 
 
 # Most of the claims are meant to fail somewhere, and test_claims.py holds each to its own rates.
-CLAIMS = ("conformal", "pac_bayes", "self_normalised", "t_interval", "unit_root")
+CLAIMS = ("conformal", "pac_bayes", "self_normalised", "sign_perturbed", "t_interval", "unit_root")
 # These are large studies. test_mixing_sources.py and test_claims.py run their plug-ins on shorter records.
 LARGE = ("feedback", "occam", "piecewise")
 EXAMPLES = [
