@@ -81,6 +81,7 @@ def test_a_study_has_the_closed_form_risk_and_the_same_noise_in_float64():
     decay = (1 - THETA * DT / 4) ** 4  # the closed form of Euler's scheme
     variance = SIGMA**2 * DT / 4 / (1 - (1 - THETA * DT / 4) ** 2)
     study = {"n": 500, "system": sde, "mixing": "ignore", "bounds": ["kl"], "loss": {"clip": 10}}
+    study["reference_points"] = 2_000_000
     trial = qbjax.replay(study, 0, plain=True)
     expected = variance * (1 - 2 * decay * trial.quantized.item() + trial.quantized.item() ** 2)
     assert abs(trial.bounds.risk[0] - expected) < 5 * trial.bounds.risk_error[0] < 0.05 * expected
