@@ -17,6 +17,8 @@ import jax
 import numpy as np
 
 from qbjax._xla.fingerprint import constants_in
+from qbjax._xla.lapack import has_batch_for_lapack, one_matrix_at_a_time
+from qbjax._xla.platform import is_for_cpu
 from qbjax.arrays import PyTree
 
 T = TypeVar("T")
@@ -38,6 +40,8 @@ def lowered_apart(function: Callable[..., PyTree], inputs: PyTree, lower: Callab
     def attempt(*, rejects_float32: bool) -> T:
         """Trace and lower once. In float64, `rejects_float32` makes a float32 constant raise `TypeError`."""
         jitted = jax.jit(lambda *arguments: function(*arguments), keep_unused=True)  # a new function gets a new trace
+        if is_for_cpu() and has_batch_for_lapack(jitted.trace(*inputs).jaxpr):
+            jitted = jax.jit(one_matrix_at_a_time(jitted), keep_unused=True)
         if jax.enable_x64.value:
             constants = constants_in(jitted.trace(*inputs).jaxpr)
             arrays = [array for array in constants if isinstance(array, np.ndarray) and array.ndim]
