@@ -170,3 +170,16 @@ def test_every_kind_of_inherited_claim_is_doubted():
         assert (model.fits_by, model.ignores_order) == ("fit", False)
     halved = child(Squared, __call__=lambda self, y, prediction: Squared.__call__(self, y, prediction) / 2)
     assert not resolved(loss=halved).setup.system.has_risk
+
+
+@pytest.mark.parametrize(("method", "wanted"), [("initial", "key"), ("noise", "key, steps"), ("step", "state, noise")])
+def test_a_simulators_method_that_lacks_a_parameter_is_named(method, wanted):
+    with pytest.raises(qbjax.InputError, match=rf"Mine\.{method} must take \(self, {wanted}\)"):
+        resolved(system=type("Mine", (Tanh,), {method: lambda self: None})())
+
+
+@pytest.mark.parametrize(("method", "wanted"), [("predict", "params, x"), ("fit", "key, x, y"), ("init", "key, d")])
+def test_a_models_method_that_lacks_a_parameter_is_named(method, wanted):
+    members = {"predict": lambda self, w, x: w @ x, "init": lambda self, key, d: jnp.ones(d)}
+    with pytest.raises(qbjax.InputError, match=rf"Mine\.{method} must take \(self, {wanted}\)"):
+        resolved(model=type("Mine", (), members | {method: lambda self, one: None})())

@@ -156,14 +156,18 @@ def test_a_store_grows_into_a_sweep_of_a_bounds_argument(run, tmp_path, computed
         assert np.allclose(trials["mine.upper"] - trials["mine.empirical"], trials["bounds.mine.width"], atol=1e-6)
         return result.summary().query("bound == 'mine'")["bounds.mine.width"].tolist()
 
+    def conditions_run():
+        """Trial 0 is left out, since a store repeats it to see whether a plug-in has changed."""
+        return sum(trial != 0 for *_, trial in computed) / 7
+
     run("")
-    assert widths(run("bounds.mine.width = [1.0, 0.25]")) == [1, 0.25] and len(computed) == 16
+    assert widths(run("bounds.mine.width = [1.0, 0.25]")) == [1, 0.25] and conditions_run() == 2
     assert widths(run("bounds.mine.width = [0.25, 1]")) == [0.25, 1] and widths(run("bounds.mine.width = [1]")) == [1]
-    assert len(run("", text=re.sub(r", \{.*\}", "", STUDY)).rows()) == 1 and len(computed) == 16
+    assert len(run("", text=re.sub(r", \{.*\}", "", STUDY)).rows()) == 1 and conditions_run() == 2
     with pytest.raises(qbjax.InputError, match=r"differs in bounds\. To extend it, keep all"):
         run("bounds.mine.width = [0.25, 2]")
     joint = '"bounds.mine.width, system.theta" = [[0.25, 0.9], [1, 0.5], [0.25, 0.5]]'
-    assert widths(run(joint)) == [0.25, 1, 0.25] and len(computed) == 24
+    assert widths(run(joint)) == [0.25, 1, 0.25] and conditions_run() == 3
     stored = qbjax.load_result(tmp_path / "out")
     pd.testing.assert_frame_equal(stored.trials(), run(joint, out=None).trials(), rtol=1e-6)
     replayed = qbjax.replay(tmp_path / "study.toml", 3, condition=1, plain=True).bounds

@@ -122,3 +122,13 @@ def _near_misses(plugin: Any, name: str, declared: Mapping[str, Hook]) -> Iterat
         contains_name = len(hook_letters) >= _DISTINCTIVE_LENGTH and hook_letters in letters
         if (is_similar or contains_name) and hook.has_form(getattr(plugin, member, None)):
             yield member
+
+
+def require_arguments(plugin: Any, method: str, *arguments: str) -> None:
+    """Refuse a plug-in whose method has too few parameters for these positional arguments."""
+    try:
+        inspect.signature(getattr(plugin, method)).bind_partial(*arguments)
+    except TypeError:
+        raise InputError(f"{type(plugin).__name__}.{method} must take (self, {', '.join(arguments)})") from None
+    except ValueError:  # compiled code may have no signature
+        pass

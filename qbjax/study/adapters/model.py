@@ -18,7 +18,7 @@ from qbjax.models.pairs import Pairs
 from qbjax.models.switched import Switched
 from qbjax.quantizers import Quantizer
 from qbjax.study.adapters.floats import is_built_in, key_for
-from qbjax.study.adapters.hooks import read_hooks
+from qbjax.study.adapters.hooks import read_hooks, require_arguments
 from qbjax.study.adapters.quantizer import QuantizerOfFit, UserQuantizer
 from qbjax.study.record import Record
 
@@ -118,6 +118,9 @@ def adapt_model(plugin: Any) -> ModelAdapter:
     if fits_by is None or not callable(getattr(plugin, "predict", None)):
         problem = f"{name} is no model: it needs predict(params, x), and one of fit, init and members."
         raise InputError(" ".join([problem, *hooks.notes]))
+    require_arguments(plugin, "predict", "params", "x")
+    if fits_by in ("fit", "init"):
+        require_arguments(plugin, fits_by, *(("key", "x", "y") if fits_by == "fit" else ("key", "d")))
 
     def checked(hook: str, **limits: float) -> float | None:
         return number(f"the model's {hook}", trusted[hook], **limits) if hook in trusted else None

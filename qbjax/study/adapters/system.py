@@ -19,7 +19,7 @@ from qbjax.interfaces import DEFAULT_BURN_IN, MOST_BURN_IN, SYSTEM_HOOKS
 from qbjax.mixing.spacing import Beta, Correlation
 from qbjax.random import BLOCK
 from qbjax.study.adapters.floats import in_float32, is_built_in, key_for
-from qbjax.study.adapters.hooks import Hooks, overridden_since, read_hooks
+from qbjax.study.adapters.hooks import Hooks, overridden_since, read_hooks, require_arguments
 from qbjax.study.adapters.parameters import count_of, entry
 from qbjax.study.adapters.state_types import in_type_of, to_float32, widened, with_stable_dtypes
 from qbjax.systems.start import starts_at_rest
@@ -235,9 +235,10 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
     A hook that a parent class stated about methods which the plug-in overrides is dropped, or counted as assumed.
     """
     name = type(plugin).__name__
-    for method in ("initial", "noise", "step"):
+    for method, arguments in {"initial": ("key",), "noise": ("key", "steps"), "step": ("state", "noise")}.items():
         if not callable(getattr(plugin, method, None)):
             raise InputError(f"{name} has no method {method}; a simulator needs initial, noise and step")
+        require_arguments(plugin, method, *arguments)
     hooks = read_hooks(plugin, SYSTEM_HOOKS)
     trusted, stated = hooks.trusted, hooks.stated
     needs = {"independence": "independent", "decoupling": "decoupling"}
