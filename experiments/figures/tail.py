@@ -4,7 +4,7 @@ import qbjax
 from experiments.figures.common import save_figure, study
 
 N = 500
-BOUNDS = ["iid", "slow", "fast", "kl", "betting", "gaussian", "martingale"]
+BOUNDS = ["iid", "slow", "fast", "betting", "gaussian", "martingale"]
 
 
 def main():
