@@ -12,7 +12,7 @@ WRAPPER = "from helper import SCALE\ndef simulate(rng, n):\n    return rng.rando
 # Most of the claims are meant to fail somewhere, and test_claims.py holds each to its own rates.
 CLAIMS = ("conformal", "pac_bayes", "self_normalised", "sign_perturbed", "t_interval", "unit_root")
 # These are large studies. test_mixing_sources.py and test_claims.py run their plug-ins on shorter records.
-LARGE = ("feedback", "occam", "piecewise")
+LARGE = ("feedback", "occam", "piecewise", "quantization_aware")
 EXAMPLES = [
     pytest.param(path, id=path.stem, marks=[pytest.mark.long] * (path.stem in LARGE))
     for path in sorted(ROOT.glob("examples/*.toml"))
