@@ -16,6 +16,7 @@ from qbjax._xla.precisions import lowered_apart, with_constants_inside
 from qbjax._xla.settings import compiled, trial_settings
 from qbjax._xla.traces import from_trace_cache
 from qbjax.arrays import PyTree
+from qbjax.errors import InputError
 
 T = TypeVar("T")
 
@@ -104,9 +105,10 @@ class Programs:
 
         Nothing goes to the device, so it may be one that is only described to the compiler and is not present.
         """
+        sharding = jax.sharding.make_single_device_sharding(self.device)
 
         def outline(leaf: Any) -> Any:
-            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=jax.sharding.SingleDeviceSharding(self.device))
+            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
 
         with jax.enable_x64(self.is_float64):
             inputs = jax.eval_shape(lambda values: values, self._in_precision((subject.numbers(), *arguments)))
@@ -151,5 +153,11 @@ class Programs:
 
 
 def on_host(*, is_float64: bool = False) -> Programs:
-    """Return the `Programs` of this machine's CPU."""
-    return Programs(jax.local_devices(backend="cpu")[0], is_float64)
+    """Return the `Programs` of this machine's CPU, or of its first GPU if `JAX_PLATFORMS` leaves the CPU out."""
+    try:
+        device = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        device = jax.local_devices()[0]
+    if device.platform == "tpu":
+        raise InputError("qbjax checks its results in float64, which a TPU lacks; set JAX_PLATFORMS=tpu,cpu")
+    return Programs(device, is_float64)
