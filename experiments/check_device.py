@@ -99,9 +99,9 @@ def time_studies(is_accelerator):
         ours = rate(qbjax_trials(name), trials)
         rivals = {} if name == "var" else {"plain JAX": rate(plain_jax(name, plain_batch), plain_batch)}
         if importlib.util.find_spec("numba"):
-            from experiments.benchmarks import numba_rivals, numba_tanh, numba_var
+            from experiments.benchmarks import numba_lanes, numba_rivals, numba_var
 
-            rival = getattr({"tanh": numba_tanh, "var": numba_var}.get(name, numba_rivals), name)
+            rival = getattr({"switched": numba_rivals, "var": numba_var}.get(name, numba_lanes), name)
             rivals["Numba on this machine's cores"] = rate(rival(), 512)
         target = (
             f" (the aim on an H100 is {H100_TARGET_SECONDS[name]} s)"

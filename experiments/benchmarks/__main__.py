@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 import qbjax
-from experiments.benchmarks import numba_rivals, numba_tanh, numba_var
+from experiments.benchmarks import numba_lanes, numba_rivals, numba_var
 from experiments.benchmarks.contest import Entry, disagreement, race
 from experiments.benchmarks.plain_rivals import numpy_ar1, numpy_switched, plain_jax
 from experiments.benchmarks.release import COMMIT, released_package, released_trials
@@ -55,7 +55,8 @@ def ar1():
         4096,
         [
             Entry("qbjax, all six stationary bounds", partial(qbjax_trials, "ar1", bounds=None), 2048),
-            Entry("Numba, threaded", numba_rivals.ar1, 2048),
+            Entry("Numba, with a generator of its own", numba_lanes.ar1, 4096),
+            Entry("Numba, with NumPy's generator", numba_rivals.ar1, 2048),
             Entry("plain JAX, batch 64", partial(plain_jax, "ar1", 64), 128),
             Entry("NumPy", numpy_ar1, 128),
         ],
@@ -87,8 +88,8 @@ def tanh():
         "tanh",
         4096,
         [
-            Entry("Numba, threaded", numba_tanh.tanh, 2048),
-            Entry("Numba, with a generator of its own", partial(numba_tanh.tanh, has_own_generator=True), 4096),
+            Entry("Numba, with a generator of its own", numba_lanes.tanh, 4096),
+            Entry("Numba, with NumPy's generator", partial(numba_lanes.tanh, has_own_generator=False), 2048),
             *(Entry(f"plain JAX, batch {b}", partial(plain_jax, "tanh", b), 128) for b in (4, 16, 128)),
         ],
     )
