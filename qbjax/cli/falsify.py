@@ -75,9 +75,9 @@ def _show(falsification: "Falsification") -> None:
         [
             family.name,
             kinds[family.independent],
-            family.verdict,
+            family.verdict if family.complete or family.counterexample else "unfinished",
             f"{family.cases:,}",
-            ("" if family.worst.exact else "≈ ") + ratio_text(family.worst_ratio),
+            ("" if family.worst.exact else "≥ " if family.worst.at_least else "≈ ") + ratio_text(family.worst_ratio),
             None if family.needed_share is None else f"{family.needed_share:.1%}",
         ]
         for family in falsification.families
@@ -87,6 +87,11 @@ def _show(falsification: "Falsification") -> None:
         _show_profile(falsification, key)
     if falsification.counterexample:
         _say_paragraph(f"BROKEN: {falsification.subject}. {falsification.counterexample.description}")
+    elif falsification.closest and not falsification.complete:
+        _say_paragraph(
+            f"UNFINISHED: time ran out before {falsification.subject} had been tried in full, so it may yet be broken; "
+            f"raise --max-time. The closest case so far: {falsification.closest.description}"
+        )
     elif falsification.closest:
         closest = falsification.closest.description
         _say_paragraph(f"SURVIVED: {falsification.subject}, which is no proof. The closest case: {closest}")

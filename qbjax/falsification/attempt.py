@@ -28,6 +28,11 @@ class Chance(NamedTuple):
     """The total probability of the samples that the draws were taken from: below 1 if only some could be drawn."""
     is_exact: bool = False
 
+    @property
+    def is_lower_limit(self) -> bool:
+        """Whether the value leaves out samples that were never drawn, and might violate too."""
+        return self.scope < 1 and not self.is_exact
+
     def limits(self, tail: float) -> tuple[float, float]:
         """Return lower and upper Clopper-Pearson limits, each of which is wrong with probability at most `tail`.
 

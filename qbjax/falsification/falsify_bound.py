@@ -116,6 +116,7 @@ def _outcome(search: FamilySearch, worst: Attempt) -> FamilyOutcome:
         name=search.family.name,
         independent=search.family.is_independent,
         verdict=verdict_of(counterexample),
+        complete=not search.was_cut_short,
         cases=search.cases,
         worst_ratio=worst.ratio,
         worst=_case(worst),
@@ -125,17 +126,16 @@ def _outcome(search: FamilySearch, worst: Attempt) -> FamilyOutcome:
 
 
 def _case(attempt: Attempt) -> Case:
-    setting, is_exact = attempt.setting, attempt.chance.is_exact
+    setting, is_exact, at_least = attempt.setting, attempt.chance.is_exact, attempt.chance.is_lower_limit
     low, high = (attempt.rate, attempt.rate) if is_exact else attempt.limits(INTERVAL_TAIL)
-    frequency = how_often(attempt.rate, setting.delta, None if is_exact else (low, high))
+    frequency = how_often(attempt.rate, setting.delta, None if is_exact else (low, high), at_least=at_least)
     models = f"2^{setting.bits}" if setting.bits > 10 else f"{2**setting.bits:,}"
     each = f", for each of {models} models on its own" if setting.bits else ""
     description = (
         f"With {_in_words(setting)}, it fails {frequency}, when {attempt.process.describe(setting.loss_max)}{each}."
     )
-    return Case(
-        description=description, **_numbers(setting), rate=attempt.rate, exact=is_exact, ci_low=low, ci_high=high
-    )
+    numbers: dict[str, Any] = _numbers(setting) | {"rate": attempt.rate, "ci_low": low, "ci_high": high}
+    return Case(description=description, exact=is_exact, at_least=at_least, **numbers)
 
 
 def _failure_case(failure: Failure) -> Case:

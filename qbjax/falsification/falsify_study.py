@@ -90,6 +90,7 @@ def _judge_bound(search: RegionSearch, visits: list[Visit], tail: float) -> tupl
         name=row["bound"],
         independent=None,
         verdict=verdict_of(counterexample),
+        complete=not search.was_cut_short,
         cases=len(visits),
         worst_ratio=row["rate"] / row["delta"],
         worst=worst,

@@ -103,10 +103,15 @@ class FamilySearch:
     def _candidates(self, count: int) -> Iterator[CaseIndex]:
         """Yield the cases to try until the deadline: the family's fixed lines, random cases, and then a climb."""
         for case in chain(self._fixed_lines(), self._random_cases(count), islice(self._climb(), count // 2)):
-            if self._highest is not None and time.monotonic() > self.deadline:
-                self.was_cut_short = True
+            if self._highest is not None and self._gives_up():
                 return
             yield case
+
+    def _gives_up(self, grace_seconds: float = 0) -> bool:
+        """Return whether the deadline has passed, and if so record that work was left undone."""
+        is_late = time.monotonic() > self.deadline + grace_seconds
+        self.was_cut_short |= is_late
+        return is_late
 
     def _fixed_lines(self) -> Iterator[CaseIndex]:
         """Yield the cases that `Family.fixed_lines` says are always tried."""
@@ -202,7 +207,7 @@ class FamilySearch:
                 # Less plain options are worth trying only if no quick study could show the present case.
                 reach = here[axis] if plan_reproduction(self._attempt(here)).is_quick else None
                 for case in self._line(here, axis)[:reach]:
-                    if time.monotonic() > self.deadline + _SECONDS_TO_SHRINK:
+                    if self._gives_up(_SECONDS_TO_SHRINK):
                         return simplest()
                     self._try(case)
                     if simplest() != here:
@@ -220,7 +225,7 @@ class FamilySearch:
         process = searched.process.rounded(*inputs) if is_rounded else searched.process
         attempt = replace(searched, process=process, chance=process.chance(*inputs))
         is_doubtful = self._exceeds_delta(attempt, INTERVAL_TAIL) and not self._exceeds_delta(attempt, CONFIRMING_TAIL)
-        if is_doubtful and not self.counterexample and time.monotonic() < self.deadline:
+        if is_doubtful and not self.counterexample and not self._gives_up():
             attempt = replace(attempt, chance=process.chance(*inputs, draws_factor=_CLOSE_CALL_DRAWS_FACTOR))
         if self.worst is None or severity(attempt) > severity(self.worst):
             self.worst = attempt

@@ -35,6 +35,8 @@ class Case:
     ci_low: float | None
     ci_high: float | None
     """The upper end of the rate's 95% interval, on fresh draws. Both ends are the rate if that is exact."""
+    at_least: bool = False
+    """Whether `rate` counts only some of the samples that may violate, so that the true rate can be far higher."""
     condition: dict[str, Any] | None = None
     """For a study, the values of the searched and swept keys at this case."""
 
@@ -47,6 +49,7 @@ class FamilyOutcome:
         name: the name of the family, or of the study's bound.
         independent: whether the family's losses are independent; None for a study.
         verdict: "broken" or "survived".
+        complete: false if the time limit cut this search short.
         cases: how many cases were tried.
         worst: the case that gave `worst_ratio`.
         counterexample: a confirmed case that breaks the bound, or None.
@@ -55,6 +58,7 @@ class FamilyOutcome:
     name: str
     independent: bool | None
     verdict: str
+    complete: bool
     cases: int
     worst_ratio: float
     """The largest violation rate, divided by δ."""
@@ -70,17 +74,18 @@ class Falsification:
 
     `qbjax falsify --json` prints the attributes below, all but `study`, as `document()` returns them. Their parts are:
 
-    - Each of the `families` has a `name`, `independent`, `verdict`, `cases`, `worst_ratio` (the rate over δ), the
-      `worst` case, and its own `counterexample` and `needed_share`.
+    - Each of the `families` has a `name`, `independent`, `verdict`, `complete`, `cases`, `worst_ratio` (the rate over
+      δ), the `worst` case, and its own `counterexample` and `needed_share`.
     - A case, such as `counterexample` or `closest`, has a `description`, `n`, `total_bits`, `delta`, `loss_max`,
-      `spacing`, `rate`, `exact`, and the 95% interval `ci_low`, `ci_high`.
+      `spacing`, `rate`, `exact`, the 95% interval `ci_low`, `ci_high`, and `at_least`, which is true if the rate is
+      only a lower limit.
     - A `failure` holds the `sample`, of up to 10⁴ losses, with its `values` and `counts`.
     - `needed_share` is an estimate for a study, or if the bound heeds the order of the losses.
     - For a study, `condition` holds the values that were found.
 
     Attributes:
         subject: the name of the bound or the study that was tested.
-        verdict: "broken" or "survived". Surviving is no proof.
+        verdict: "broken" or "survived". Surviving is no proof, and says little unless the search is `complete`.
         families: the outcome for each family of processes that was tried; for a study, for each of its bounds.
         counterexample: the simplest case found that breaks the bound, or None.
         closest: if the bound survived, the case with the largest violation rate over δ.
@@ -106,9 +111,14 @@ class Falsification:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     study: Study = field(repr=False)
 
+    @property
+    def complete(self) -> bool:
+        """False if the time limit cut the search short. Only then can the result depend on the machine's speed."""
+        return all(family.complete for family in self.families)
+
     def document(self) -> dict[str, Any]:
-        """Return the result as the dict that `--json` prints: every attribute but `study`, and the `condition`."""
-        document = {key: value for key, value in vars(self).items() if key != "study"}
+        """Return the dict that `--json` prints: every attribute but `study`, with `complete` and the `condition`."""
+        document = {key: value for key, value in vars(self).items() if key != "study"} | {"complete": self.complete}
         document["families"] = list(map(asdict, self.families))
         worst = self.counterexample or self.closest
         if worst:
@@ -122,12 +132,16 @@ def verdict_of(counterexample: Case | None) -> str:
     return "broken" if counterexample else "survived"
 
 
-def how_often(rate: float, delta: float, interval: tuple[float, float] | None) -> str:
+def how_often(rate: float, delta: float, interval: tuple[float, float] | None, *, at_least: bool = False) -> str:
     """Put a violation rate into words, with its 95% `interval`, or as exact if that is None.
+
+    With `at_least`, only the interval's lower end is given, since the rate may be anywhere above it.
 
     >>> how_often(0.108326, 0.01, None)
     'with probability 0.108326 (exact), which is 10.8 δ'
     """
+    if interval and at_least:
+        return f"with probability at least {interval[0]:.3g}, which is at least {ratio_text(interval[0] / delta)} δ"
     measured = (
         f"{rate:.3g} (95% interval {interval[0]:.3g} to {interval[1]:.3g})" if interval else f"{rate:.6g} (exact)"
     )

@@ -70,7 +70,7 @@ class RegionSearch:
         visits: a result for each bound at each point that was run.
         refusals: the values at which the study raised an `InputError`, each with that error.
         inadmissible: the rows of bounds that were not tried, since mixing left them no δ.
-        was_cut_short: whether the time limit left points or conditions unvisited.
+        was_cut_short: whether the time limit left points, conditions or trials untried.
     """
 
     study: Study
@@ -119,7 +119,7 @@ class RegionSearch:
         trials = max(visit.study.trials, _LEAST_CONFIRMING_TRIALS, wanted)
         study = replace(visit.study, seed=(visit.study.seed + 1) % 2**63, trials=trials)
         result = run(study, progress=False, max_time=max(self.budget.seconds_left / 2, self.budget.seconds / 10))
-        self._keep_notes(result)
+        self._take_in(result, trials)
         for _, row in _summary_rows(result):
             is_same = row["bound"] == searched["bound"] and row["condition"].items() <= searched["condition"].items()
             if is_same and row["trials"]:
@@ -146,7 +146,7 @@ class RegionSearch:
         except InputError as error:
             self.refusals.append((values, error))
             return
-        self._keep_notes(result)
+        self._take_in(result, trials)
         for index, row in _summary_rows(result):
             if row["verdict"] == "inadmissible":
                 self.inadmissible.append(row)
@@ -154,11 +154,13 @@ class RegionSearch:
                 nan_bound_trials = _nan_bound_trials(result, index, row["bound"]) if row["failed"] else []
                 label, _ = conditions[index]
                 self.visits.append(Visit(point, _fixed_at(study, label), row, nan_bound_trials))
-            else:
-                self.was_cut_short = True
 
-    def _keep_notes(self, result: Result) -> None:
-        """Keep the result's notes on its plug-ins, and the first note in the whole search on a withheld verdict."""
+    def _take_in(self, result: Result, trials: int) -> None:
+        """Record whether a run fell short of its `trials`, and keep its notes.
+
+        Those are the notes on its plug-ins, and the first in the whole search on a withheld verdict.
+        """
+        self.was_cut_short |= any(row["verdict"] != "inadmissible" and row["trials"] < trials for row in result.rows())
         self.notes += [note for condition in result.manifest["conditions"] for note in condition["notes"]]
         withheld = [doubt.note for doubts in doubts_of(result) for doubt in doubts]
         if withheld and not self._has_note_on_withholding:

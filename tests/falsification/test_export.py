@@ -104,3 +104,9 @@ def test_the_command_on_a_bound_that_survives(capsys):
     falsify_command("iid", effort=0.02, delta=0.1)  # any exit status but 0 would be raised
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("SURVIVED", "δ = 0.1", "could shrink"))
+
+
+def test_the_command_does_not_say_that_a_bound_survived_a_search_that_was_cut_short(capsys):
+    falsify_command("iid", max_time="0.001s")
+    printed = capsys.readouterr().out
+    assert "UNFINISHED" in printed and "survived" not in printed.lower() and "could shrink" not in printed

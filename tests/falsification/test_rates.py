@@ -12,6 +12,7 @@ from qbjax.bounds import Bound
 from qbjax.falsification import chains
 from qbjax.falsification.attempt import Attempt, Chance, largest_covered_risk
 from qbjax.falsification.bound_under_test import BoundUnderTest
+from qbjax.falsification.falsify_bound import _case
 from qbjax.falsification.independent import FiniteProcess, probe_finite
 from qbjax.falsification.setting import Setting
 from qbjax.falsification.stopping import probe_stopping
@@ -163,6 +164,20 @@ def test_what_the_search_counts_as_a_violation_the_judge_does_too_in_float32(los
 def test_limits_of_draws_from_a_part_of_the_samples_allow_for_the_rest():
     low, high = Chance(0.02, draws=100, scope=0.1).limits(0.025)
     assert (low, high) == pytest.approx((0.01266555521, 0.9 + 0.02918426891))
+
+
+def test_a_rate_that_leaves_samples_out_is_called_a_lower_limit(rng):
+    def of_ten_losses(losses, terms):
+        return losses.array()[:10].mean() + 0.45
+
+    # It fails just when the first ten coins show no head, and one order of each sample finds few of those.
+    under_test, coins = BoundUnderTest(Bound(of_ten_losses), "ten"), FiniteProcess(COIN, (0.5, 0.5))
+    attempts = [measured(under_test, coins, rng, size=100, bits=10) for _ in range(20)]
+    rate = 1 - (1 - 2.0**-10) ** 2**10
+    partial = [_case(attempt) for attempt in attempts if attempt.chance.scope < 1]
+    assert partial and all(case.at_least and case.ci_low < rate for case in partial)
+    assert all(f"probability at least {case.ci_low:.3g}," in case.description for case in partial)
+    assert not any(_case(attempt).at_least for attempt in attempts if attempt.chance.scope == 1)
 
 
 def test_a_moving_window_has_the_mean_and_the_beta_of_its_coins():

@@ -279,6 +279,7 @@ def test_a_seed_gives_one_result_and_a_time_limit_is_admitted():
     assert first.document() == again.document() != other.document()
     hurried = qbjax.falsify("fast", max_time=0.001)
     assert [family.cases for family in hurried.families] == [1] * 9 and "time limit" in hurried.notes[0]
+    assert first.document()["complete"] is True and hurried.document()["complete"] is False
 
 
 @pytest.mark.parametrize(
