@@ -30,6 +30,9 @@ _KEPT_SHARE = 1 / 3
 """The share of the pilot's moves that should be kept. Their size is adapted toward it."""
 _KEPT_MOVES, _MOST_MOVES = 0.9, 12
 """How many moves a particle of the pilot should keep at each level, on average, and how many it may try."""
+_USUAL_DEPTH, _MOST_EFFORT = math.log(1e-30), 4
+"""A descent that is to go deeper makes more moves in proportion, up to so many times as many. Every level adds to the
+scatter of the runs, and copies that have hardly parted add the most."""
 _MOST_STALLS = 16
 """How many rounds of moves may fail to lift any of the pilot's particles above the others."""
 _RECENT_LEVELS, _NEGLIGIBLE_RISE = 5, 1e-3
@@ -114,6 +117,7 @@ class Descent:
         self._log_chances, self._least_variance = np.zeros(POPULATIONS), 0.0
         self._tally = np.full((len(Tally._fields), POPULATIONS), -np.inf)
         self._redrawn, self._stalls = keys / 2, 0
+        self._effort = min(max(1, self._log_depth / _USUAL_DEPTH), _MOST_EFFORT)
 
     def advance(self) -> None:
         """Draw the first particles, or go down one level. If `judge` raises, what has been found stays valid."""
@@ -167,11 +171,11 @@ class Descent:
     def _move(self) -> None:
         """Draw some of each particle's keys again, and keep the move if its score stays above the level.
 
-        This is repeated until the pilot's particles have kept about one move each.
+        This is repeated until the pilot's particles have kept about one move each, or more in a deep descent.
         """
         level = self.levels[-1].score if self.levels else -np.inf
         first_scores, rows, kept_so_far = self._scores, np.arange(len(self._particles))[:, None], 0.0
-        for _ in range(_MOST_MOVES):
+        for _ in range(round(self._effort * _MOST_MOVES)):
             places = self._generator.integers(self._keys, size=(len(rows), round(self._redrawn)))
             proposed = self._particles.copy()
             proposed[rows, places] = random_keys(self._generator, *places.shape)
@@ -183,7 +187,7 @@ class Descent:
             kept_by_pilot = is_kept[:SIZE].mean()
             self._redrawn = min(max(1, self._redrawn * math.exp(2 * (kept_by_pilot - _KEPT_SHARE))), self._keys)
             kept_so_far += kept_by_pilot
-            if kept_so_far >= _KEPT_MOVES:
+            if kept_so_far >= self._effort * _KEPT_MOVES:
                 break
         self.moved = float((~np.isclose(self._scores, first_scores, rounding_share(np.float32), 0)).mean())
 
