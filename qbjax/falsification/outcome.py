@@ -113,7 +113,7 @@ class Falsification:
 
     @property
     def complete(self) -> bool:
-        """False if the time limit cut the search short. Only then can the result depend on the machine's speed."""
+        """False if the time limit cut the search short. The verdict may then depend on the machine's speed."""
         return all(family.complete for family in self.families)
 
     def document(self) -> dict[str, Any]:

@@ -72,6 +72,7 @@ def test_refused_points_are_left_out_and_a_sweep_runs_at_each(study):
     result = qbjax.falsify(loaded, effort=0.1, max_time="1h")
     assert result.counterexample.condition == {"system.heads": 0.35, "delta": 0.05}
     assert "At delta = 1.0, the study was refused" in result.notes[0] and "delta is 1.0" in result.notes[0]
+    assert result.complete and not qbjax.falsify(loaded, effort=0.1, max_time=0.001).complete
 
 
 def test_coverage_passes_over_the_table_and_a_store_does_not_hold_it(tmp_path):

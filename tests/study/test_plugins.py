@@ -9,9 +9,9 @@ from tests.support import ROOT, SMALL
 WRAPPER = "from helper import SCALE\ndef simulate(rng, n):\n    return rng.random((n, 1)), SCALE + 0 * rng.random(n)\n"
 
 
-# Most of the claims are meant to fail somewhere, and test_claims.py holds each to its own rates.
+# Most of the claims are meant to fail somewhere, and the tests of claims hold each to its own rates.
 CLAIMS = ("conformal", "pac_bayes", "self_normalised", "sign_perturbed", "t_interval", "unit_root")
-# These are large studies. test_mixing_sources.py and test_claims.py run their plug-ins on shorter records.
+# These are large studies. test_mixing_sources.py and test_claims.py run the first three's plug-ins on shorter records.
 LARGE = ("feedback", "occam", "piecewise", "quantization_aware")
 EXAMPLES = [
     pytest.param(path, id=path.stem, marks=[pytest.mark.long] * (path.stem in LARGE))
