@@ -65,6 +65,8 @@ class System(Protocol):
     - `decoupling`: p, if `gaussian` holds for the system.
     - `maximal_correlation(k)`: for `gap`, an upper bound on the maximal correlation of two whole *states* k − 1 steps
       apart; plain Python.
+    - `mixing_time`: the steps after which a Markov chain that holds the pair is within ¼ of its stationary law in total
+      variation, from any start; a whole number, or a method that returns it.
     - `noise_kurtosis`: the system is linear, and its noises are independent and symmetric with at most this kurtosis;
       it gives κ.
     - `stationary = False`: it drifts, and is judged against the time-averaged risk; `beta` must then hold at every
@@ -168,6 +170,10 @@ def _is_number(value: Any) -> bool:
     return isinstance(as_scalar(value), Real) and not isinstance(value, bool)
 
 
+def _is_number_or_method(value: Any) -> bool:
+    return callable(value) or _is_number(value)
+
+
 def _is_contraction(value: Any) -> bool:
     return _is_number(value) and 0 <= as_scalar(value) < 1
 
@@ -185,6 +191,7 @@ SYSTEM_HOOKS = {
     "mixing": Hook("the provenance of its β", '"exact" or "estimated"', _is_text, (*_DYNAMICS, "beta")),
     "proved_beta": Hook("a proved β", "a method proved_beta(k)", callable, (*_DYNAMICS, "beta"), is_quiet=True),
     "lipschitz": Hook("the rate at which its step contracts", "a number from 0 to below 1", _is_contraction, _DYNAMICS),
+    "mixing_time": Hook("its mixing time", "a whole number", _is_number_or_method, _DYNAMICS),
     "maximal_correlation": Hook("its maximal correlation", "a method maximal_correlation(k)", callable, _DYNAMICS),
     "noise_kurtosis": Hook("the kurtosis of a linear system's noise", "a number", _is_number, _DYNAMICS),
     "stationary": Hook("a statement on whether it is stationary", _FLAG, _is_flag),

@@ -24,6 +24,8 @@ WHOLE, HELD_OUT, ENVELOPE = "whole", "held-out", "envelope"
 
 That model was fitted on the whole record; on a training part; or on the training part and then again on the whole.
 """
+SIGNS = {"upper": 1, "lower": -1}
+"""For each `Bound.side`, the factor that turns the bound and the risk into an upper bound and what it must exceed."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,12 @@ class Bound:
     - `norm_bound`: a model that has one, as `terms.norm_bound`; else an error.
     - `correlation`: a system with a maximal correlation, as `terms.correlation` at the lag `terms.spacing`; else an
       error.
+    - `mixing_time`: a finite chain, independent pairs or a system that states it, as `terms.mixing_time`; else an error.
     - `kappa`: a known or stated κ, as `terms.kappa`; else an error.
     - `linear_squared`: a linear or switched model with the squared loss; else an error.
 
     Attributes:
-        function: maps a `Losses` and a `Terms` to an upper bound on the risk.
+        function: maps a `Losses` and a `Terms` to a bound on the risk.
         points: the losses that it gets. `all` is all n, with nothing paid for mixing. `spaced` is the m = ⌊n/a⌋ points
             0, a, 2a, …. `blocks` is the first 2aμ points, as μ = ⌊n/2a⌋ pairs of blocks. `held-out` is every a-th point
             after a training part, for the model fitted on that part, with K = 0. `envelope` is, at those same points,
@@ -54,9 +57,11 @@ class Bound:
         auto_cost: a function of the `Terms`. `spacing = "auto"` minimises it divided by the effective sample size. By
             default it is A = K ln 2 + ln(1/δ).
         needs: what else the bound rests on, which a study checks: any of `independence`, `decoupling`,
-            `linear_squared`, `norm_bound`, `correlation` and `kappa`.
+            `linear_squared`, `norm_bound`, `correlation`, `mixing_time` and `kappa`.
         allows: the settings beyond the paper's in which it is meant to hold too: any of `non-stationary`, `horizon` and
             `unbounded`.
+        side: `upper` claims that the risk is at most the function's value, and `lower` that it is at least that. The
+            results call the value `upper` in either case.
     """
 
     function: Callable[..., Any]
@@ -66,9 +71,11 @@ class Bound:
     auto_cost: Callable[[Terms], Numeric] = lambda terms: terms.log_term
     needs: tuple[str, ...] = ()
     allows: tuple[str, ...] = ()
+    side: Literal["upper", "lower"] = "upper"
 
     def __post_init__(self) -> None:
         choice("points", self.points, ("all", "spaced", "blocks", HELD_OUT, ENVELOPE))
+        choice("side", self.side, tuple(SIGNS))
         for name in ("function", "auto_cost"):
             instance(name, getattr(self, name), Callable, "a function")
         instance("target", self.target, str, "a name, such as 'path'")
@@ -79,8 +86,13 @@ class Bound:
             number("couplings", self.couplings, least=0)
 
     def __call__(self, losses: Losses, terms: Terms) -> Float[Array, ""]:
-        """Return the upper bound U on the risk of the model that has these `losses`."""
+        """Return the bound on the risk of the model that has these `losses`."""
         return self.function(losses, terms)
+
+    @property
+    def sign(self) -> int:
+        """1 for an upper bound, and −1 for a lower one."""
+        return SIGNS[self.side]
 
     @property
     def is_claim(self) -> bool:
@@ -129,6 +141,10 @@ class Bound:
             first = spacing - 1 if self.is_held_out else 0
             return slice(first, self.size(n, spacing) * spacing, spacing)
         return slice(0, 2 * spacing * self.size(n, spacing) if self.points == "blocks" else n)
+
+    def block_length(self, spacing: int) -> int:
+        """Return how many of the points in use are averaged for each entry of `losses.array()`."""
+        return spacing if self.points == "blocks" else 1
 
     def mixing_cost(self, n: int, spacing: int, beta: float, *, after_training: bool = False) -> float:
         """Return the part of δ that pays for dependence: couplings · (size − 1) · β, where `beta` is β(spacing).

@@ -48,3 +48,4 @@ class Claim(Bound):
     def __post_init__(self) -> None:
         super().__post_init__()
         choice("the target of a claim", self.target, (CLAIM,))
+        choice("the side of a claim", self.side, ("upper",))

@@ -10,12 +10,14 @@ NEEDS: dict[str, str | None] = {
     "norm_bound": "needs Λ; add norm_bound to [model]",
     "correlation": "needs the maximal correlation of the system's state. Finite chains, Gaussian linear systems and "
     "contracting ones have it; give a simulator of your own a constant `lipschitz` or a method maximal_correlation(k)",
+    "mixing_time": "needs the mixing time of a Markov chain, from its worst start. Finite chains and independent pairs "
+    "have one, and a Gaussian autoregression has none; give a simulator of your own a whole number `mixing_time`",
     "kappa": "needs a κ with E loss² ≤ κ · risk² for every model. It is known for the unclipped loss of a linear "
     "model on a linear system with a finite fourth moment; for anything else, give the study the key kappa",
 }
 """What a bound may need besides the losses and β, each with the error message for a study that lacks it."""
 
-LOSS_PROCESS_NEEDS = ("independence", "correlation", "kappa")
+LOSS_PROCESS_NEEDS = ("independence", "correlation", "mixing_time", "kappa")
 """The needs that a process of losses can meet, with no system or model behind it."""
 
 NEEDS_OF_PAIRS = ("decoupling", "linear_squared")

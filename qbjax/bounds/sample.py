@@ -22,8 +22,9 @@ Elementwise: TypeAlias = Callable[['Float[Array, "points"]'], 'Float[Array, "*ex
 class Losses(ABC):
     """The losses of one model at the points that a bound uses. A bound reads them through `mean`.
 
-    This is not a plain array because the spacing is traced under jit, so the number of points is not known when the
-    program is compiled.
+    This is not a plain array because a bound that takes only means needs no fixed number of points. One compiled
+    program then serves every spacing, and `falsify` can try it on 10¹² points. A bound that calls `array` is compiled
+    for each spacing.
     """
 
     @abstractmethod
@@ -35,11 +36,8 @@ class Losses(ABC):
         """
 
     def array(self) -> Float[Array, "points"]:
-        """Return the losses as a vector in time order. In a study, only a bound on all the points may call this."""
-        raise InputError(
-            "losses.array() is for bounds that use all the points of a record; "
-            "use losses.mean() and losses.mean(function)"
-        )
+        """Return the losses that the bound uses, as a vector in time order; on blocks, the 2μ means of the blocks."""
+        raise InputError("losses.array() needs each loss, and only their mean is known; use losses.mean()")
 
     def mean_log_complement(self, rates: Float[Array, "rates"]) -> Float[Array, "rates"]:
         """Return mean ln(1 − γ·loss) for each γ of the vector `rates`, none of which may exceed 1/M."""
@@ -50,15 +48,21 @@ class Losses(ABC):
 
 @dataclass(frozen=True)
 class ArrayLosses(Losses):
-    """`Losses` that are held in `values`, a NumPy or JAX vector with one entry for each point that is used."""
+    """`Losses` that are held in a NumPy or JAX vector.
+
+    Attributes:
+        values: one entry for each point that is used.
+        block_length: the points in each block, for a bound on blocks.
+    """
 
     values: Float[Array, "points"]
+    block_length: int = 1
 
     def mean(self, function: Elementwise | None = None) -> Float[Array, "*extra"]:
         return (function(self.values) if function else self.values).mean(-1)
 
     def array(self) -> Float[Array, "points"]:
-        return self.values
+        return self.values if self.block_length == 1 else self.values.reshape(-1, self.block_length).mean(1)
 
 
 @dataclass(frozen=True)

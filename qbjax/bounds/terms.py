@@ -42,6 +42,9 @@ class Terms(NamedTuple):
     """n₀, the number of training pairs that come before the n of a held-out bound."""
     epsilon: Numeric = 0.0
     """ε, the half-width of the box of parameters that the `refit` bound covers."""
+    mixing_time: Numeric = 0.0
+    """The steps after which a Markov chain that gives the pairs is within ¼ of its stationary law in total variation,
+    from any start. It is at least 1, and is known only to a bound that needs it."""
 
     @property
     def delta(self) -> Numeric:

@@ -128,7 +128,7 @@ def _failure(visit: Visit) -> dict[str, Any]:
     """Return the `failure` of a `Falsification`, for a visit in which the bound gave no number."""
     row, trials = visit.row, visit.nan_bound_trials
     problem = (
-        f"With {condition_label(row['condition'])}, `{row['bound']}` returns NaN or −∞ on {len(trials):,} of "
+        f"With {condition_label(row['condition'])}, `{row['bound']}` gives no number on {len(trials):,} of "
         f"{row['trials']:,} sound records, the first being that of trial {trials[0]}."
     )
     return {"problem": problem, "bound": row["bound"], "condition": row["condition"], "trial": trials[0]}

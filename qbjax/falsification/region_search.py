@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from qbjax.bounds.bound import SIGNS
 from qbjax.errors import InputError
 from qbjax.falsification.budget import Budget
 from qbjax.falsification.region import Region
@@ -151,7 +152,7 @@ class RegionSearch:
             if row["verdict"] == "inadmissible":
                 self.inadmissible.append(row)
             elif row["trials"]:
-                nan_bound_trials = _nan_bound_trials(result, index, row["bound"]) if row["failed"] else []
+                nan_bound_trials = _nan_bound_trials(result, index, row) if row["failed"] else []
                 label, _ = conditions[index]
                 self.visits.append(Visit(point, _fixed_at(study, label), row, nan_bound_trials))
 
@@ -185,16 +186,17 @@ def _largest_share(trials: pd.DataFrame, row: SummaryRow) -> float:
     """
     if not row["trials"]:
         return -math.inf
-    ends = (trials[f"{row['bound']}.{end}"].to_numpy(float) for end in ("empirical", "upper", "risk"))
+    sign = SIGNS[row["side"]]
+    ends = (sign * trials[f"{row['bound']}.{end}"].to_numpy(float) for end in ("empirical", "upper", "risk"))
     with np.errstate(invalid="ignore"):  # failed trials
         return float(np.fmax.reduce(needed_share(*ends), initial=-math.inf))
 
 
-def _nan_bound_trials(result: Result, condition: int, bound: str) -> list[int]:
-    """Return the trials whose empirical and true risks are finite, but whose bound is NaN or −∞."""
-    trials = result.trials()
+def _nan_bound_trials(result: Result, condition: int, row: SummaryRow) -> list[int]:
+    """Return the trials whose empirical and true risks are finite, but in which the row's bound gave no number."""
+    trials, bound = result.trials(), row["bound"]
     is_sound = np.isfinite(trials[[f"{bound}.empirical", f"{bound}.risk"]]).all(axis=1)
-    has_number = trials[f"{bound}.upper"] > -np.inf
+    has_number = SIGNS[row["side"]] * trials[f"{bound}.upper"] > -np.inf
     return trials.trial[(trials.condition == condition) & is_sound & ~has_number].tolist()
 
 

@@ -5,7 +5,7 @@ for dependent data uses points or blocks that lie a spacing a apart, and takes a
 spacing is admissible if that leaves some δ. See docs/mixing.md.
 """
 
-from qbjax.mixing.coefficients import Geometric, ar1_beta, chain_beta, chain_correlation
+from qbjax.mixing.coefficients import Geometric, ar1_beta, chain_beta, chain_correlation, chain_mixing_time
 from qbjax.mixing.histogram import BetaEstimate, histogram_beta
 from qbjax.mixing.spacing import best_spacing, first_admissible_spacing
 
@@ -16,6 +16,7 @@ __all__ = [
     "best_spacing",
     "chain_beta",
     "chain_correlation",
+    "chain_mixing_time",
     "first_admissible_spacing",
     "histogram_beta",
 ]

@@ -31,6 +31,8 @@ For a contraction with constant c, the stationary law obeys a Poincaré inequali
 step's smoothing gives ‖∇Pf‖² ≤ c² Var(f | state)/σ². Together they give Var Pf ≤ c² Var f. So ρ(k) ≤ cᵏ.
 """
 
+import bisect
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -128,6 +130,22 @@ def chain_correlation(transition: ArrayLike, lag: int) -> float:
     roots = np.sqrt(np.maximum(law[recurrent], 1e-300))
     correlation = float(np.linalg.norm(roots[:, None] * deviation[np.ix_(recurrent, recurrent)] / roots, 2))
     return 1.0 if correlation > 1 - 1e-12 else correlation
+
+
+def chain_mixing_time(transition: ArrayLike, distance: float = 0.25) -> int:
+    """Return the least t ≥ 1 at which every row of P^t is within `distance` of the stationary law, in total variation.
+
+    P is `transition`, of shape (states, states).
+
+    >>> chain_mixing_time([[0.99, 0.01], [0.01, 0.99]])
+    35
+    """
+
+    def has_mixed(steps: int) -> bool:
+        return bool(np.abs(_law_and_deviation(transition, steps)[1]).sum(1).max() / 2 <= distance)
+
+    enough = next(2**doublings for doublings in itertools.count() if has_mixed(2**doublings))
+    return bisect.bisect_left(range(enough), True, lo=enough // 2 + 1, key=has_mixed)
 
 
 def _law_and_deviation(transition: ArrayLike, lag: int) -> tuple[np.ndarray, np.ndarray]:

@@ -176,8 +176,8 @@ def _mark_risks(ax: Axes, lines: Sequence[SummaryRow | None], colour_of: ColourO
             ax.plot([row["mean_risk"]] * 2, span, color="black", linewidth=1)
         if row["baseline_risk"] is not None:
             ax.plot([row["baseline_risk"]] * 2, span, color=GREY, linestyle=":", linewidth=1.3)
-    claims = [row for row in rows.values() if row["target"] == CLAIM]
-    is_signed = any(min(row["mean_risk"], row["mean_upper"]) <= 0 for row in claims)
+    unclipped = [row for row in rows.values() if row["target"] == CLAIM or row["side"] == "lower"]
+    is_signed = any(min(row["mean_risk"] or 0, row["mean_upper"]) <= 0 for row in unclipped)
     if any(0 < row["mean_upper"] < math.inf for row in rows.values()) and not is_signed:
         ax.set_xscale("log")
         label_logarithmically(ax.xaxis)
@@ -204,6 +204,8 @@ def _outcome(row: SummaryRow) -> str:
 def _bound_label(label: str, row: SummaryRow) -> str:
     """Return a bound's label with its spacing, if any, and with its target if that is not the stationary risk."""
     details = [f"a = {row['spacing']}"] if row["spacing"] else []
+    if row["side"] == "lower":
+        details.append("lower bound")
     if row["target"] == CLAIM:
         details.append(CLAIM)
     elif row["target"] != "stationary":

@@ -118,8 +118,8 @@ def _usefulness(rows: Sequence[SummaryRow]) -> _Quantity:
     """
 
     def ratio(row: SummaryRow) -> float | None:
-        is_comparable = row["mean_upper"] is not None and row["target"] != CLAIM and row["baseline_risk"]
-        return row["mean_upper"] / row["baseline_risk"] if is_comparable else None
+        is_comparable = row["mean_upper"] is not None and row["target"] != CLAIM and row["side"] == "upper"
+        return row["mean_upper"] / row["baseline_risk"] if is_comparable and row["baseline_risk"] else None
 
     farthest = max((max(value, 1 / value) for value in map(ratio, rows) if value and 0 < value < math.inf), default=1)
     top = next((limit for limit in (2, 5, 10, 20, 50) if limit >= farthest), 100)

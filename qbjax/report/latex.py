@@ -112,7 +112,7 @@ def _line(name: str, row: SummaryRow, group: Sequence[SummaryRow], name_width: f
     `group` holds all rows of the same condition. A name wider than `name_width`, in points, gets a line to itself,
     as do any metrics.
     """
-    remarks = []
+    remarks = ["lower bound"] if row["side"] == "lower" else []
     if row["target"] != "stationary":
         remarks.append(row["target"].replace("_", "-"))
     if row["mixing"] not in ("exact", "none", _shared_mixing(group)):

@@ -215,7 +215,8 @@ class Descent:
         if self.levels and not self.levels[-1].is_trusted:
             return Ending.SCATTERED
         # A close call counts if the largest sample would easily decide it. Each enlargement halves the error.
-        _, upper, risk, error, outcome, _ = self._judgement
+        _, upper, risk = self._judgement.signed()
+        error, outcome = self._judgement.risk_error, self._judgement.outcome
         least_margin = 2 * DECISIVE_ERRORS * error / 2**MOST_ENLARGEMENTS
         is_beyond = (outcome >= VIOLATED) | ((outcome == UNDECIDED) & (risk > upper + least_margin))
         if is_beyond[:SIZE].mean() >= 0.5:

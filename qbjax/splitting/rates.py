@@ -91,7 +91,8 @@ def rate_so_far(counted: dict[str, Any], descent: Descent) -> Rate:
         if chance > 0
     ]
     rate.curve += [(level.score, limits.log_mean(level.log_chances)) for level in levels]
-    empirical, upper, _, error = (np.asarray(values, float) for values in descent.first_judgement[:4])
+    empirical, upper, _ = (np.asarray(values, float) for values in descent.first_judgement.signed())
+    error = descent.first_judgement.risk_error
     has_width = np.isfinite(first_scores) & (upper > empirical)
     rate.share_error = float(np.median(error[has_width] / (upper - empirical)[has_width])) if has_width.any() else None
     if descent.ending is Ending.SCATTERED:

@@ -36,7 +36,7 @@ def scores_of(judgement: Judgement) -> np.ndarray:
     A claim's limit may be zero or negative, and the share is then continued so that it still rises toward a violation.
     A failed trial scores +∞: it is never counted as covered, so the search must not move away from it.
     """
-    empirical, upper, risk = (np.asarray(values, float) for values in judgement[:3])
+    empirical, upper, risk = (np.asarray(values, float) for values in judgement.signed())
     with np.errstate(all="ignore"):
         width = upper - empirical
         without_width = 1 + (risk - upper) / np.where(width < 0, -width, 1)

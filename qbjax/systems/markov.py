@@ -10,14 +10,14 @@ from qbjax.arrays import Array
 from qbjax.errors import InputError, flag, number
 from qbjax.interfaces import Predict
 from qbjax.losses import Loss
-from qbjax.mixing.coefficients import chain_beta, chain_correlation, stationary_law
+from qbjax.mixing.coefficients import chain_beta, chain_correlation, chain_mixing_time, stationary_law
 from qbjax.systems.chain_steps import pick_state, transition_edges, uniform_for
 
 
 class MarkovChain:
     """A finite Markov chain, started in its stationary law, whose output y_t is the value of its state.
 
-    Its β, maximal correlation and risks are all exact. x has shape (1,), and y is a scalar.
+    Its β, maximal correlation, mixing time and risks are all exact. x has shape (1,), and y is a scalar.
 
     Args:
         transition: of shape (states, states). Row i is the law of the state that follows i.
@@ -61,6 +61,10 @@ class MarkovChain:
     def maximal_correlation(self, lag: int) -> float:
         """Return the exact maximal correlation of the states behind two pairs that are `lag` steps apart."""
         return chain_correlation(self.transition, lag - self.lagged)
+
+    def mixing_time(self) -> int:
+        """Return the exact mixing time, at total variation ¼, of the states behind a pair."""
+        return chain_mixing_time(self.transition) + self.lagged
 
     def conditional_risk(self, state: Array, predict: Predict, loss: Loss) -> Array:
         """Return the expected loss of `predict` on the step that follows `state`."""

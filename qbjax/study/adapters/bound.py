@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -27,13 +27,17 @@ _TRIAL_ATTRIBUTES = ("x", "y", "fitted", "quantized", "predict", "loss", "losses
 """Names that suggest, when a bound reads one from its `losses`, that it expected a `TrialView`."""
 
 
+class ArrayRequested(InputError):
+    """Raised when a bound asks for `losses.array()` where only means are on offer, to have it run again with both."""
+
+
 class Ends(NamedTuple):
     """The numbers that a bound or a claim gives for one model, all scalars."""
 
     empirical: Numeric
     """The mean of the losses that the bound uses. For a claim it is 0, or NaN if that mean is not finite."""
     upper: Numeric
-    """The upper bound on the risk, or a claim's limit."""
+    """The bound on the risk, or a claim's limit."""
     claimed: Numeric
     """A claim's value, which stands in for the true risk. For a bound it is 0."""
     metrics: Mapping[str, Numeric] = {}
@@ -46,6 +50,21 @@ class Ends(NamedTuple):
         return jnp.stack([jnp.asarray(value, float) for value in (*self[:3], *self.metrics.values())])
 
 
+class ArrayShape(NamedTuple):
+    """The times of a bound's points, and how many of them make one entry of `losses.array()`. Both are static."""
+
+    times: range
+    block_length: int
+
+    @classmethod
+    def of(cls, bound: Bound, terms: Terms) -> Self:
+        return cls(times_used(bound, terms), bound.block_length(int(terms.spacing)))
+
+    def taken_from(self, values: Array) -> ArrayLosses:
+        """Return the bound's losses, given those of the whole record in time order."""
+        return ArrayLosses(values[self.times.start : self.times.stop : self.times.step], self.block_length)
+
+
 @dataclass(frozen=True)
 class BoundAdapter:
     """A checked bound or claim, which can be a static argument of a compiled program.
@@ -55,15 +74,17 @@ class BoundAdapter:
 
     bound: Bound = field(compare=False)
     identity: Hashable
-    """A built-in bound's name, or else the bound's `points` and the fingerprint of its traced code."""
+    """A built-in bound's name, or else the bound's `points`, its `side` and the fingerprint of its traced code."""
     is_built_in: bool
     metrics: tuple[str, ...] = field(default=(), compare=False)
     """The names of a claim's metrics, in the order of `Ends.stacked`."""
     is_randomised: bool = field(default=False, compare=False)
     """Whether the function reads `trial.key`."""
+    array_shape: ArrayShape | None = None
+    """Where the entries of `losses.array()` lie, if the function calls that and does not use all the points."""
 
     def __call__(self, losses: Losses, terms: Terms, trial: TrialView | None = None) -> Array:
-        """Return the upper bound, passing `trial` where the function's signature has it. It must be one number."""
+        """Return the bound's value, passing `trial` where the function's signature has it. It must be one number."""
         if trial is None:
             value = self._call_without_trial(losses, terms)
         elif (position := place_of_trial(self.bound.function) or 0) < 2:
@@ -71,7 +92,7 @@ class BoundAdapter:
         else:
             value = self.bound.function(losses, terms, trial=trial)
         if not _is_number(value):
-            raise InputError(f"{self._name} must return one number, the upper bound; it returned {value!r}")
+            raise InputError(f"{self._name} must return one number, the {self.bound.side} bound; it returned {value!r}")
         return value
 
     def ends(self, setup: Setup, losses: Losses, terms: Terms, data: TrialData | None) -> Ends:
@@ -97,8 +118,17 @@ class BoundAdapter:
 
         Both have shape (n,). As the points are chosen by a mask, one compiled program serves any spacing.
         """
-        losses = ArrayLosses(values) if self.bound.points == "all" else _MaskedLosses(values, is_used)
-        return self.ends(setup, losses, terms, data)
+        if self.bound.points == "all":
+            return self.ends(setup, ArrayLosses(values), terms, data)
+        return self.ends(setup, _MaskedLosses(values, is_used, lambda: self.array_from(values)), terms, data)
+
+    def array_from(self, values: Array) -> Array:
+        """Return what `losses.array()` gives, from the losses of the whole record in time order."""
+        if self.bound.points == "all":
+            return values
+        if self.array_shape is None:
+            raise ArrayRequested
+        return self.array_shape.taken_from(values).array()
 
     def on_host(self, setup: Setup, values: Array, terms: Terms, data: TrialData, *, is_float64: bool) -> np.ndarray:
         """Evaluate the bound on the host, and return its numbers in the order of `Ends.stacked`.
@@ -106,13 +136,12 @@ class BoundAdapter:
         `values` holds the losses of the whole record in time order. A built-in bound runs in NumPy, and a user's is
         compiled for the CPU in the given precision.
         """
-        times = times_used(self.bound, terms)
-        used = slice(times.start, times.stop, times.step)
+        shape = ArrayShape.of(self.bound, terms)
         if self.is_built_in:
             with np.errstate(all="ignore"):  # the verdict deals with values that are not finite
-                return np.array(self.ends(setup, ArrayLosses(values[used]), terms, None)[:3], float)
+                return np.array(self.ends(setup, shape.taken_from(values), terms, None)[:3], float)
         is_used = np.zeros(len(values), bool)
-        is_used[used] = True
+        shape.taken_from(is_used).values[:] = True
         arguments = values, is_used, as_traced(terms, np.float64), data if self.bound.sees_trial else None
         return np.array(on_host(is_float64=is_float64).call(_ends, setup, *arguments, adapter=self), float)
 
@@ -161,10 +190,14 @@ def _ends(setup: Setup, *arguments: PyTree, adapter: BoundAdapter) -> jax.Array:
 
 @dataclass(frozen=True)
 class _MaskedLosses(Losses):
-    """The losses that a mask selects. They offer means alone, as the engine's do when their count is traced."""
+    """The losses that a mask selects. Their means need no fixed count, as the engine's do not."""
 
     _values: Array
     _is_used: Array
+    _array: Callable[[], Array]
+
+    def array(self) -> Array:
+        return self._array()
 
     def mean(self, function: Callable[[Array], Array] | None = None) -> Array:
         return jnp.mean(function(self._values) if function else self._values, -1, float, where=self._is_used)

@@ -81,6 +81,7 @@ def in_episodes(system: SystemAdapter, steps: int) -> SystemAdapter:
         "name": system.name,
         "episode": steps,
         "correlation": uncorrelated,
+        "mixing_time": 1,
         "provenance": "exact",
         "provenances": {"independence": "exact"},
     }

@@ -137,7 +137,7 @@ class Setup:
         met = dict(self.system.provenances)
         if self.model.linearity and isinstance(self.loss, Squared) and not (self.y_shape or self.system.episode):
             met["linear_squared"] = self.model.linearity if _has_closed_form(self.loss) else "assumed"
-        known = {"correlation": self.system.correlation, "kappa": self.kappa}
+        known = {"correlation": self.system.correlation, "mixing_time": self.system.mixing_time, "kappa": self.kappa}
         met |= {need: self.system.provenance for need, value in known.items() if value}
         return met if self.model.norm_bound is None else met | {"norm_bound": "exact"}
 

@@ -47,9 +47,11 @@ class SystemAdapter:
     decoupling: float | None = None
     correlation: Correlation | None = None
     """The maximal correlation ρ, as a function of the lag."""
+    mixing_time: int | Callable[[], int] | None = None
+    """The mixing time, or a function that computes it if a bound needs it."""
     noise_kurtosis: float | None = None
     provenance: str = "assumed"
-    """Whether `correlation` and `noise_kurtosis` are `exact` (proved) or `assumed`."""
+    """Whether `correlation`, `mixing_time` and `noise_kurtosis` are `exact` (proved) or `assumed`."""
     is_stationary: bool = True
     starts_at_rest: bool = False
     """Whether it is a linear system with `start = "rest"`."""
@@ -256,6 +258,7 @@ def adapt_stepped(plugin: Any) -> SteppedSystem:
         lipschitz=lipschitz,
         decoupling=number("decoupling", stated["decoupling"]) if "decoupling" in stated else None,
         correlation=trusted.get("maximal_correlation", uncorrelated if trusted.get("independent") else None),
+        mixing_time=trusted.get("mixing_time", 1 if trusted.get("independent") else None),
         noise_kurtosis=number("noise_kurtosis", trusted["noise_kurtosis"]) if "noise_kurtosis" in trusted else None,
         provenance="exact" if provenance == "exact" else "assumed",
         is_stationary=is_stationary,

@@ -29,7 +29,7 @@ from qbjax.losses import NoClosedFormError
 from qbjax.models.gradient import initial_params
 from qbjax.random import BLOCK, Stream, seed_words
 from qbjax.study.adapters.affinity import require_affine
-from qbjax.study.adapters.bound import BoundAdapter, as_traced
+from qbjax.study.adapters.bound import ArrayRequested, ArrayShape, BoundAdapter, as_traced
 from qbjax.study.adapters.floats import float_bytes, is_built_in, key_for, structure
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.learner import with_host_fit
@@ -152,13 +152,13 @@ class Validator:
         for name, listed in BOUNDS.items():
             if bound is listed:
                 return BoundAdapter(bound, name, is_built_in=True)
-        adapter = BoundAdapter(bound, None, is_built_in=False)
         setup, d, shape = validated
         n = int(terms.n)
         pairs = n * setup.system.pairs_of_a_point
 
-        def traced_adapter() -> BoundAdapter:
-            all_ends = []
+        def traced_adapter(array_shape: ArrayShape | None) -> BoundAdapter | None:
+            """Trace the bound. Returns None if it needs an `array_shape`, and has none."""
+            adapter, all_ends = BoundAdapter(bound, None, is_built_in=False, array_shape=array_shape), []
 
             def evaluate(numbers: PyTree, values: Array, terms: Terms, trial: TrialData | None) -> Array:
                 traced = setup.with_numbers(numbers)
@@ -168,17 +168,25 @@ class Validator:
 
             record = jax.eval_shape(lambda: setup.blank_record(d, pairs))
             trial = TrialData(record, shape.params, shape.params, seed_words(0), np.uint32(0))
-            values = jax.ShapeDtypeStruct((n,), np.float32)
-            code = fingerprint(evaluate, setup.numbers(), values, as_traced(terms), trial if bound.sees_trial else None)
+            values = jax.ShapeDtypeStruct((n + int(terms.training),), np.float32)
+            inputs = setup.numbers(), values, as_traced(terms), trial if bound.sees_trial else None
+            try:
+                identity = bound.points, bound.side, fingerprint(evaluate, *inputs)
+            except ArrayRequested:
+                return None
             (ends,) = all_ends
-            return BoundAdapter(bound, (bound.points, code), False, tuple(ends.metrics), ends.is_randomised)
+            return replace(adapter, identity=identity, metrics=tuple(ends.metrics), is_randomised=ends.is_randomised)
 
         # A claim may read any attribute of the system, so the system is part of its key. The objects whose ids are in
         # the key are cached with the result, or Python could give those ids to other objects.
         referents = bound.function, type(bound), setup.system if bound.is_claim else None
-        key = "bound", *map(id, referents), bound.points, bound.is_claim, n, setup.identity
+        key = "bound", *map(id, referents), bound.points, bound.side, bound.is_claim, n, setup.identity
+
+        def cached(array_shape: ArrayShape | None) -> BoundAdapter | None:
+            return self._cache.get((key, array_shape), lambda: (traced_adapter(array_shape), referents))[0]
+
         with trial_settings():
-            return replace(self._cache.get(key, lambda: (traced_adapter(), referents))[0], bound=bound)
+            return replace(cast(BoundAdapter, cached(None) or cached(ArrayShape.of(bound, terms))), bound=bound)
 
     def _pair_shape(self, system: SystemAdapter, n: int) -> PairShape:
         """Return the shape of a pair: by tracing one step, or by a short run of a simulator that is a function."""

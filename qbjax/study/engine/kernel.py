@@ -59,6 +59,10 @@ class Plan:
     def needs_states(self) -> bool:
         return any(target.needs_states for target in self.targets)
 
+    @property
+    def signs(self) -> np.ndarray:
+        return np.array([adapter.bound.sign for adapter in self.bounds])
+
 
 class Members(NamedTuple):
     """Every model of the class, stacked, for the uniform event, which asks whether any of them violates a bound.
@@ -223,7 +227,7 @@ def _assess(
         measurements, metrics = _in_turn(
             lambda params: measure_model(FittedModel(params, params), WHOLE), members.params, plan.layout.members
         )
-        judgements = measurements.judged(maxima(plan.targets, setup), members.risk, members.risk_error)
+        judgements = measurements.judged(maxima(plan.targets, setup), plan.signs, members.risk, members.risk_error)
         member = neediest(judgements)
         metrics = [entry(values, member[column]) for column, values in enumerate(metrics)]
         return TrialRow(worst(judgements), member=member, witness=witnessed, metrics=metrics)

@@ -123,7 +123,7 @@ def measure(
         terms = terms._replace(loss_max=setup.loss.maximum)
         if energy is not None:
             terms = terms._replace(regressor_energy=energy / terms.size)
-        losses = _losses_for(adapter.bound.points, terms, plain_sum, values)
+        losses = _losses_for(adapter, terms, plain_sum, values)
         ends.append(adapter.ends(setup, losses, terms, data))
     empirical, upper, claimed = (jnp.stack([jnp.asarray(end[place], float) for end in ends]) for place in range(3))
     metrics: list[Metrics] = [tuple(jnp.asarray(value, float) for value in end.metrics.values()) for end in ends]
@@ -179,8 +179,7 @@ class _WindowLosses(Losses):
     """The sum of those losses, which is already known."""
     added_up: Callable[[Callable[[Window], Array]], Array]
     """Applies a function to the bound's window in each segment, and adds up the results."""
-    in_time_order: Callable[[], Array] | None
-    """Returns all the losses as one array. It is None unless the bound uses every point."""
+    as_array: Callable[[], Array]
 
     def mean(self, function: Function | None = None) -> Array:
         return (self.added_up(lambda window: window.sum(function)) if function else self.plain_sum) / self.count
@@ -189,11 +188,12 @@ class _WindowLosses(Losses):
         return self.added_up(lambda window: window.sum_log_complement(rates)) / self.count
 
     def array(self) -> Array:
-        return self.in_time_order() if self.in_time_order else super().array()
+        return self.as_array()
 
 
-def _losses_for(points: str, terms: Terms, plain_sum: Array, values: PointValues | AllPoints) -> Losses:
-    """Return the `Losses` of a bound that uses these `points`, from losses that are held whole or in segments."""
+def _losses_for(adapter: BoundAdapter, terms: Terms, plain_sum: Array, values: PointValues | AllPoints) -> Losses:
+    """Return a bound's `Losses`, from losses that are held whole or in segments."""
+    points = adapter.bound.points
     if isinstance(values, AllPoints):
         window = values.used_by(points, terms, is_read_often=True)
 
@@ -206,6 +206,5 @@ def _losses_for(points: str, terms: Terms, plain_sum: Array, values: PointValues
                 lambda segment, origin: function(AllPoints(segment.y, segment, origin).used_by(points, terms))
             )
 
-    return _WindowLosses(
-        count_used(points, terms), plain_sum, added_up, values.in_time_order if points == "all" else None
-    )
+    count = count_used(points, terms)
+    return _WindowLosses(count, plain_sum, added_up, lambda: adapter.array_from(values.in_time_order()))

@@ -56,9 +56,12 @@ def notes_on(
             notes += [where + note for note in _failure_notes(trials, name, loss_max, condition.get("has_own_loss"))]
         if row["verdict"] == "inconclusive" and not any(name in doubt.bounds for doubt in doubts):
             notes += [where + note for note in _open_verdict_notes(row, manifest)]
-        if row["mean_upper"] == np.inf:
-            count = ((trials[f"{name}.upper"] == np.inf) & (trials[f"{name}.outcome"] == "covered")).sum()
-            notes.append(f"{where}In {count:,} trials `{name}` is +∞: they count as covered, and are vacuous.")
+        if row["mean_upper"] in (np.inf, -np.inf):
+            count = (np.isinf(trials[f"{name}.upper"]) & (trials[f"{name}.outcome"] == "covered")).sum()
+            value = "+∞" if row["mean_upper"] > 0 else "−∞"
+            notes.append(f"{where}In {count:,} trials `{name}` is {value}: they count as covered, and are vacuous.")
+        if row["side"] == "lower":
+            notes.append(f"`{name}` is a lower bound: its value is listed as `upper`, and the risk must reach it.")
         for metric in row["metrics"] if row["trials"] else ():
             if count := int((~np.isfinite(sound_values(trials, name, metric))).sum()):
                 notes.append(f"{where}In {count:,} trials `{name}.{metric}` is not finite, so it has no mean.")

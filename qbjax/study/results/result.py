@@ -87,6 +87,7 @@ class Result:
         - `bound`, `event`, `spacing`, `delta`, `total_bits`: what was measured; `spacing` is null for a bound on all
           points, but for `gap` it is the lag of its correlation.
         - `target`: `stationary`, `time_averaged`, `episode`, `path` for `martingale`, or `claim`.
+        - `side`: `upper`, or `lower` for a lower bound, whose value is in the columns named `upper` all the same.
         - `mixing`: what the bound rests on, such as β or independence, was `exact` (proved), `estimated`, `measured`,
           `assumed`, or `none` was needed.
         - `trials`, `violations`, `rate`: `rate` is violations / trials.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qbjax.bounds.bound import CLAIM
+from qbjax.bounds.bound import CLAIM, SIGNS
 from qbjax.study.results.doubts import Doubt
 from qbjax.study.trial.verdict import INFORMATIVE_TIGHTNESS, coverage, needed_share
 
@@ -42,6 +42,7 @@ def summary_row(
 
     `condition` and `bound` are their entries in the manifest, and `rows` has a row for each trial.
     """
+    side = bound.get("side", "upper")
     is_inadmissible = bound["first_admissible_spacing"] is not None
     outcome = f"{bound['bound']}.outcome"
     measures: dict[str, Any] = dict.fromkeys(_MEASURES)
@@ -53,7 +54,7 @@ def summary_row(
     else:
         # A bound that was added to a store may lack trials that the others have.
         bound_rows = rows.dropna(subset=outcome) if rows[outcome].hasnans else rows
-        measures |= _measure(bound["bound"], condition["delta"], bound_rows, stops_when_decided)
+        measures |= _measure(bound["bound"], SIGNS[side], condition["delta"], bound_rows, stops_when_decided)
         if bound["target"] == CLAIM:
             measures |= dict.fromkeys(("mean_empirical", "baseline_risk"))
         for doubt in doubts:
@@ -65,6 +66,7 @@ def summary_row(
         "bound": bound["bound"],
         "event": condition["event"],
         "target": bound["target"],
+        "side": side,
         "spacing": bound["spacing"],
         "delta": condition["delta"],
         **measures,
@@ -115,7 +117,7 @@ def _withheld(doubt: Doubt, bound: dict[str, Any]) -> dict[str, Any]:
     return changes
 
 
-def _measure(name: str, delta: float, rows: pd.DataFrame, stops_when_decided: bool) -> dict[str, Any]:
+def _measure(name: str, sign: int, delta: float, rows: pd.DataFrame, stops_when_decided: bool) -> dict[str, Any]:
     """Return the counts, the interval, the verdict, the tightness and the means of the bound `name` over `rows`.
 
     The tightness and the means leave out the failed trials.
@@ -138,9 +140,9 @@ def _measure(name: str, delta: float, rows: pd.DataFrame, stops_when_decided: bo
         sound_values(rows, name, column) for column in ("empirical", "upper", "risk", "risk_error")
     )
     if has_quantile(trials - failed, delta):
-        shares = needed_share(empirical, upper, risk)
+        shares = needed_share(sign * empirical, sign * upper, sign * risk)
         measures["tightness"] = float(np.quantile(shares, 1 - delta, method="inverted_cdf"))
-        measures["tightness_error"] = float(np.median(error / np.maximum(upper - empirical, 1e-30)))
+        measures["tightness_error"] = float(np.median(error / np.maximum(sign * (upper - empirical), 1e-30)))
     return measures | {
         "mean_empirical": float(empirical.mean()),
         "mean_upper": float(upper.mean()),

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qbjax.bounds import Bound
-from qbjax.errors import InputError, blaming_plugins, number
+from qbjax.errors import InputError, blaming_plugins, integer, number
+from qbjax.interfaces import as_scalar
 from qbjax.mixing import best_spacing, first_admissible_spacing
 from qbjax.mixing.spacing import Beta, Correlation, best_lag, first_uncorrelated_lag
 from qbjax.study.adapters.system import SystemAdapter
@@ -122,6 +123,13 @@ def lag_from_correlation(source: Correlation, requested: int | str, n: int) -> t
     if correlation(steps) < 1:
         return Spacing(steps, 0.0), correlation(steps)
     return Spacing(steps, 0.0, first_uncorrelated_lag(correlation, n)), 0.0
+
+
+def mixing_time_of(system: SystemAdapter) -> int:
+    """Return the mixing time of a system that has one."""
+    with blaming_plugins():
+        steps = system.mixing_time() if callable(system.mixing_time) else system.mixing_time
+    return integer("mixing_time", as_scalar(steps), least=1)
 
 
 def _checked(source: Beta, name: str = "beta") -> Beta:

@@ -16,7 +16,7 @@ from qbjax.study.adapters.fitted_model import has_envelope
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.validation import Validated, Validator
 from qbjax.study.spec.listed_bounds import named_bound
-from qbjax.study.spec.mixing_sources import Mixing, Spacing, lag_from_correlation, missing_beta, spacing_from_beta
+from qbjax.study.spec.mixing_sources import Mixing, Spacing, lag_from_correlation, missing_beta, mixing_time_of, spacing_from_beta
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.restarts import Restarts
 from qbjax.study.spec.study_file import Study
@@ -144,6 +144,7 @@ def plan_bound(
         horizon=study.horizon,
         training=training,
         epsilon=study.epsilon,
+        mixing_time=mixing_time_of(setup.system) if "mixing_time" in bound.needs else math.nan,
     )
     adapter = validator.validate_bound(bound, validated, terms)
     target = chosen.target.over(times_used(bound, terms), study.n)
@@ -222,4 +223,4 @@ def _provenance(bound: Bound, mixing: Mixing, provenances: dict[str, str]) -> st
         return "assumed"
     if bound.needs_mixing:
         return mixing.provenance
-    return "exact" if "independence" in bound.needs or bound.has_spacing else "none"  # independence is β = 0
+    return "exact" if {"independence", "correlation", "mixing_time"} & set(bound.needs) else "none"

@@ -151,7 +151,7 @@ def _cells(manifest: Manifest, points: dict[tuple[str, int], int]) -> dict[Any, 
         for entry in condition["bounds"]:
             is_admissible = entry["first_admissible_spacing"] is None
             resolved = entry["spacing"], entry["target"], is_admissible, condition["total_bits"], condition["loss_max"]
-            definition = described[entry["bound"]], entry.get("metrics")
+            definition = described[entry["bound"]], entry.get("metrics"), entry.get("side")
             cells[point, entry["bound"]] = definition, resolved, condition["effort"]
     return cells
 

@@ -101,6 +101,7 @@ def _condition_entry(study: Study, condition: "Condition") -> dict[str, Any]:
             {
                 "bound": planned.name,
                 "target": planned.target.name,
+                **({"side": planned.bound.side} if planned.bound.sign < 0 else {}),
                 "spacing": planned.terms.spacing if planned.bound.has_spacing else None,
                 "size": planned.terms.size,
                 "mixing": planned.mixing,

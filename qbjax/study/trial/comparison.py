@@ -111,13 +111,15 @@ class Comparison:
             return Finding(self._host.trial, planned.name, quantity, *map(float, numbers))
 
         findings = list(map(finding, Judgement._fields[:3], engine[:3], plain, tolerances + chance))
-        # If one upper end is infinite and the other at least M, both are vacuous, and they are not compared.
-        is_vacuous = np.inf in (engine.upper, upper) and np.minimum(engine.upper, upper) >= loss_max
+        # If one end is infinite and the other beyond the range of the loss, both are vacuous, and are not compared.
+        sign = planned.bound.sign
+        limits = sign * np.array([engine.upper, upper])
+        is_vacuous = np.inf in limits and limits.min() >= (loss_max if sign > 0 else 0)
         findings = findings[::2] if is_vacuous else findings
 
         # However small the difference, two results on opposite sides of the bound do not agree.
         margin, plain_margin = float(engine.risk) - float(engine.upper), risk - upper
-        plain_outcome = judge(empirical, upper, risk, risk_error, loss_max).outcome
+        plain_outcome = judge(empirical, upper, risk, risk_error, loss_max, sign=sign).outcome
         if engine.outcome == VIOLATED or (engine.outcome == COVERED and plain_outcome == VIOLATED):
             allowed = max(abs(margin), abs(plain_margin)) if np.sign(margin) == np.sign(plain_margin) else 0.0
             findings.append(finding("margin", margin, plain_margin, allowed))

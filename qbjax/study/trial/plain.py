@@ -60,7 +60,8 @@ def plain_trial(host: Host) -> tuple[Record, TrialRow]:
         ]
         risk, error = np.sum(values, 0)
         loss_maxima = maxima([planned.target for planned in condition.bounds], condition.setup)
-        return worst(judge(empirical, upper, risk + claimed, error, loss_maxima, status))
+        signs = np.array([planned.bound.sign for planned in condition.bounds])
+        return worst(judge(empirical, upper, risk + claimed, error, loss_maxima, status, signs))
 
     shown = needed_share(empirical, upper, claimed).argmax(0)  # the model that `worst` picks for a claim
     metrics = [tuple(numbers[model, 4:]) for numbers, model in zip(by_bound, shown, strict=True)]

@@ -98,7 +98,7 @@ def as_table(
 
 def in_words(judgement: Judgement) -> dict[str, Any]:
     """Return the fields of a judgement of shape (rows,) as columns, with names in place of its codes."""
-    return judgement._asdict() | {
+    return {name: values for name, values in judgement._asdict().items() if name != "sign"} | {
         "outcome": pd.Categorical.from_codes(judgement.outcome, OUTCOME_NAMES),
         "status": pd.Categorical.from_codes(judgement.status, STATUS_NAMES),
     }

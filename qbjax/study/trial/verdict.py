@@ -30,7 +30,7 @@ class Status(IntEnum):
 
     Attributes:
         OK: the numbers can be judged.
-        INVALID_BOUND: the bound, or a claim's limit, is NaN or −∞.
+        INVALID_BOUND: the bound, or a claim's limit, is NaN or −∞; or a lower bound is NaN or +∞.
         INVALID_RISK: the true risk, its error, or a claim's value is not finite.
         RISK_OUT_OF_RANGE: the empirical or the true risk is finite, but outside [0, M].
         INVALID_LOSS: a regressor or a loss is not finite, or a user's loss is outside [0, M].
@@ -69,6 +69,12 @@ class Judgement(NamedTuple):
     """An index into `OUTCOME_NAMES`."""
     status: Array
     """A `Status`, which is `OK` unless the outcome is `FAILED`."""
+    sign: Array
+    """`Bound.sign`: −1 where `upper` is in fact a lower bound, and otherwise 1."""
+
+    def signed(self) -> tuple[Array, Array, Array]:
+        """Return the empirical risk, the bound and the risk, all negated for a lower bound so that it is an upper."""
+        return self.sign * self.empirical, self.sign * self.upper, self.sign * self.risk
 
 
 class Measurement(NamedTuple):
@@ -80,12 +86,13 @@ class Measurement(NamedTuple):
     risk_error: Array
     status: Array
 
-    def judged(self, loss_max: Numeric, risk: Numeric, risk_error: Numeric) -> Judgement:
+    def judged(self, loss_max: Numeric, sign: Numeric, risk: Numeric, risk_error: Numeric) -> Judgement:
         """Apply `judge`, after adding the true values that depend on the model alone, and their errors.
 
         A bound's true value depends on the record or on the model alone, and is zero in the other term.
         """
-        return judge(self.empirical, self.upper, self.risk + risk, self.risk_error + risk_error, loss_max, self.status)
+        truth = self.risk + risk, self.risk_error + risk_error
+        return judge(self.empirical, self.upper, *truth, loss_max, self.status, sign)
 
 
 def rounding_share(dtype: Any) -> float:
@@ -94,7 +101,13 @@ def rounding_share(dtype: Any) -> float:
 
 
 def judge(
-    empirical: Numeric, upper: Numeric, risk: Numeric, risk_error: Numeric, loss_max: Numeric, status: Numeric = 0
+    empirical: Numeric,
+    upper: Numeric,
+    risk: Numeric,
+    risk_error: Numeric,
+    loss_max: Numeric,
+    status: Numeric = 0,
+    sign: Numeric = 1,
 ) -> Judgement:
     """Decide, elementwise, whether a bound covered the true risk, allowing for the error with which that is known.
 
@@ -105,6 +118,8 @@ def judge(
         - `UNDECIDED`, if the risk plus that many standard errors exceeds the bound.
         - `COVERED`, otherwise.
 
+    Where `sign` is −1, `upper` is a lower bound. It covers once it reaches 0, and the risk must fall below it.
+
     The returned risks are clipped into their range where only rounding took them out. For a claim, `loss_max` is
     infinite, and any finite value is possible.
     """
@@ -112,6 +127,7 @@ def judge(
     precision = xp.result_type(upper, 1.0)
     rounding, largest = rounding_share(precision), xp.asarray(loss_max, precision)
     least = xp.where(xp.isinf(largest), -largest, 0)
+    sign = xp.asarray(sign, np.int8)
 
     def is_in_range(value: Any) -> Array:
         return (value >= -rounding / 16 * largest) & (value <= (1 + 8 * rounding) * largest)
@@ -121,7 +137,7 @@ def judge(
         Status.INVALID_LOSS: ~xp.isfinite(empirical),
         Status.INVALID_RISK: ~(xp.isfinite(risk) & xp.isfinite(risk_error)),
         Status.RISK_OUT_OF_RANGE: ~(is_in_range(empirical) & is_in_range(risk)),
-        Status.INVALID_BOUND: ~xp.greater(upper, -xp.inf),
+        Status.INVALID_BOUND: ~xp.greater(sign * upper, -xp.inf),
     }
     has_failed = xp.not_equal(status, 0)
     code = xp.select([has_failed, *faults.values()], [status, *map(int, faults)], 0)
@@ -130,15 +146,18 @@ def judge(
         xp.where(xp.isfinite(value) & is_in_range(value), xp.clip(value, least, largest), value)
         for value in (empirical, risk)
     )
-    margin, rounded_down = DECISIVE_ERRORS * risk_error, true_value * (1 - rounding * xp.sign(true_value))
+    finite_max = xp.where(xp.isinf(largest), 0, largest)
+    is_vacuous = xp.where(sign > 0, upper >= (1 - rounding) * largest, upper <= rounding * finite_max)
+    limit, value = sign * upper, sign * true_value
+    margin, rounded_down = DECISIVE_ERRORS * risk_error, value * (1 - rounding * xp.sign(value))
     outcome = xp.select(
-        [code != 0, upper >= (1 - rounding) * largest, rounded_down - margin > upper, true_value + margin > upper],
+        [code != 0, is_vacuous, rounded_down - margin > limit, value + margin > limit],
         [FAILED, COVERED, VIOLATED, UNDECIDED],
         COVERED,
     )
     # After a failed step, the mean loss would only look like a measurement.
     numbers = xp.where(has_failed, xp.nan, mean_loss), upper, true_value, risk_error
-    return Judgement(*xp.broadcast_arrays(*numbers, outcome.astype(np.int8), code.astype(np.int8)))
+    return Judgement(*xp.broadcast_arrays(*numbers, outcome.astype(np.int8), code.astype(np.int8), sign))
 
 
 def settle(first: Judgement, again: Callable[[np.ndarray, int], Judgement]) -> Judgement:
@@ -169,6 +188,7 @@ def needed_share(empirical: Array, upper: Array, risk: Array) -> Array:
     """Return (risk − empirical) / (upper − empirical), the share of its width that a bound needed.
 
     Above 1 the bound is violated. With no positive width, it is ∞ if the risk exceeds the bound, and otherwise 0.
+    For a lower bound, pass all three negated.
     """
     xp = namespace(empirical, upper, risk)
     width = upper - empirical
@@ -178,7 +198,7 @@ def needed_share(empirical: Array, upper: Array, risk: Array) -> Array:
 
 def neediest(models: Judgement) -> Array:
     """Return the index, along the leading axis, of the model that needed the largest share of each bound's width."""
-    return needed_share(models.empirical, models.upper, models.risk).argmax(0)
+    return needed_share(*models.signed()).argmax(0)
 
 
 def worst(models: Judgement) -> Judgement:
