@@ -6,7 +6,6 @@ Clearing JAX's caches lets go of those traces, provided that no compiled program
 """
 
 import gc
-import re
 import threading
 import weakref
 from collections.abc import Callable
@@ -81,11 +80,6 @@ def with_constants_inside(jitted: Any, inputs: PyTree, device: Any) -> Any:
             with suppress(NotImplementedError, ValueError):  # a callback cannot be exported
                 return jax.jit(exported(jitted, inputs, device).call, keep_unused=True)
     return jitted
-
-
-def uses_float32(function: Callable[..., Any], *inputs: Any) -> bool:
-    """Return whether any float32 value appears in the jaxpr of `function(*inputs)`."""
-    return bool(re.search(r"\bf32\[", str(jax.make_jaxpr(function)(*inputs))))
 
 
 def _clear_traces() -> None:

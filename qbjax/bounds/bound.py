@@ -42,7 +42,8 @@ class Bound:
     - `norm_bound`: a model that has one, as `terms.norm_bound`; else an error.
     - `correlation`: a system with a maximal correlation, as `terms.correlation` at the lag `terms.spacing`; else an
       error.
-    - `mixing_time`: a finite chain, independent pairs or a system that states it, as `terms.mixing_time`; else an error.
+    - `mixing_time`: a finite chain, independent pairs or a system that states it, as `terms.mixing_time`; else an
+      error.
     - `kappa`: a known or stated κ, as `terms.kappa`; else an error.
     - `linear_squared`: a linear or switched model with the squared loss; else an error.
 

@@ -12,8 +12,6 @@ from qbjax.falsification.bound_under_test import BoundUnderTest
 from qbjax.falsification.setting import Setting
 from qbjax.study.trial.verdict import clopper_pearson
 
-# A risk must clear a bound by these shares of itself and of M, which is far more than float32 can lose.
-_RELATIVE_MARGIN, _ABSOLUTE_MARGIN = 1e-4, 1e-6
 INTERVAL_TAIL = 0.025
 """The error probability of each end of a 95% interval."""
 
@@ -25,7 +23,7 @@ class Chance(NamedTuple):
     draws: int = 0
     """How many draws the estimate rests on, or 0 if the value was computed."""
     scope: float = 1.0
-    """The total probability of the samples that the draws were taken from: below 1 if only some could be drawn."""
+    """The most probability that the draws can show. It is below 1 if they were tilted, or taken from some samples."""
     is_exact: bool = False
 
     @property
@@ -107,16 +105,3 @@ def any_model(chance: float, bits: float) -> float:
     """Return 1 − (1 − chance)^(2ᴷ) with K = `bits`: the probability that any of 2ᴷ independent models violates."""
     # Without log1p and expm1, a chance below 10⁻¹⁶ would round away, though 2⁶⁴ models make it matter.
     return 1.0 if chance >= 1 else -math.expm1(2.0**bits * math.log1p(-chance))
-
-
-def largest_covered_risk(upper: np.ndarray, empirical: np.ndarray | float = 0.0, share: float = 1.0) -> np.ndarray:
-    """Return the largest risk that does not count as a violation of the bound `upper`, allowing for rounding.
-
-    With a `share` below 1, the bound is first narrowed to empirical + share · (upper − empirical).
-
-    A study's `judge` takes a risk and returns an outcome. The search needs the inverse, since it chooses the risk that
-    lies just over the bound. Its margin is wider than that of `judge`, so that a float32 study of a counterexample
-    counts every violation that the search did.
-    """
-    narrowed = upper if share == 1 else empirical + share * (upper - empirical)
-    return (narrowed + _ABSOLUTE_MARGIN) / (1 - _RELATIVE_MARGIN)

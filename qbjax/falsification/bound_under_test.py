@@ -1,70 +1,70 @@
-"""The bound under test, evaluated on samples that are made up for it."""
+"""The bound under test: its values on samples that are made up for it, and how far those can be trusted."""
 
-from collections.abc import Callable, Hashable
+import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qbjax._xla.batching import padded
-from qbjax._xla.precisions import uses_float32
-from qbjax._xla.programs import on_host
+from qbjax._xla.operations import Operations
 from qbjax._xla.settings import trial_settings
-from qbjax.arrays import Array, Numeric, namespace
-from qbjax.bounds import ArrayLosses, Bound, Losses, Terms
+from qbjax.bounds import Bound, Terms
 from qbjax.errors import InputError, PluginError
-from qbjax.falsification.setting import Setting
-from qbjax.study.adapters.bound import BoundAdapter
+from qbjax.falsification.evaluator import BATCH, Evaluator, Samples
+from qbjax.falsification.failure import Failure, describe_sample
+from qbjax.falsification.setting import LONGEST_RECORD, LONGEST_STUDY, Setting
+from qbjax.study.adapters.bound import ArrayRequested
 
-BATCH = 256
-"""The samples in one compiled call. Fewer are padded to this, so that their number causes no new compilation."""
 _MOST_VALUES = 3
 _LONGEST_ARRAY = _MOST_POINTS_IN_FLOAT32 = 10**4
+_MOST_POINTS_FOR_BETAINC = 10**7
+"""Beyond this, JAX's incomplete beta function runs out of steps near the mean, and a true bound would go wrong."""
+_MOST_EQUATIONS, _MOST_WORK_OF_A_BATCH = 2000, 0.25
+"""The limits on a bound whose cost grows with its sample: the length of its program, and its nominal seconds."""
+_WORK_OF_A_LOSS = 2e-8
+"""The nominal seconds that it takes to draw or shuffle one loss."""
+
+# A risk must clear a bound by these shares of itself and of M, which is far more than float32 can lose.
+_RELATIVE_MARGIN, _ABSOLUTE_MARGIN = 1e-4, 1e-6
+_FULL_MARGIN_SIZE, _LEAST_MARGIN = 10**5, 1e-3
+"""Beyond that size the margins shrink as 1/size, down to that share of themselves, or they would hide the width."""
 
 
-class Failure(NamedTuple):
-    """A sample within the bound's assumptions on which it raised an error, or returned NaN or −∞."""
+class Values(NamedTuple):
+    """The bound's values on some samples, and the samples' empirical risks. Both are signed, of shape (samples,)."""
 
-    problem: str
-    setting: Setting
-    sample: np.ndarray
-    """The losses that the bound was shown, in time order. They are on the scale of M, and not shares of it."""
+    bound: np.ndarray
+    empirical: np.ndarray
+    sign: int = 1
+    margin: float = 1.0
+    """The share of the usual margins by which a risk must clear the bound."""
 
-    @property
-    def is_rounding(self) -> bool:
-        """Whether the losses differ only in their last digits.
+    def covered(self, share: float = 1.0) -> np.ndarray:
+        """Return the largest signed risk that does not count as a violation, once the bound keeps `share` of its width.
 
-        A variance can then round to below zero, which is no fault of the bound's mathematics.
+        A study's `judge` takes a risk and returns an outcome. The search needs the inverse, since it chooses the risk
+        that lies just past the bound. Its margin is wider than that of `judge`, so that a float32 study of a
+        counterexample counts every violation that the search did.
         """
-        return bool(0 < np.ptp(self.sample) < 1e-6 * self.sample.max())
+        narrowed = self.bound if share == 1 else self.empirical + share * (self.bound - self.empirical)
+        return narrowed + self.margin * (_ABSOLUTE_MARGIN + _RELATIVE_MARGIN * abs(narrowed))
 
-    @property
-    def obscurity(self) -> tuple[float, ...]:
-        """A sort key that is least for the clearest failure to report: not from rounding, short, with plain numbers."""
-        return self.is_rounding, len(self.sample), *self.setting.unusualness
+    def violated_by(self, risk: np.ndarray | float, share: float = 1.0) -> np.ndarray:
+        """Return whether this risk, which is not signed, violates the bound on each sample."""
+        return self.sign * risk > self.covered(share)
 
+    def take(self, rows: np.ndarray) -> "Values":
+        return self._replace(bound=self.bound[rows], empirical=self.empirical[rows])
 
-class _ArrayRequested(InputError):
-    """Raised when a bound asks `_CountedLosses` for the array of losses, which it does not hold."""
-
-
-@dataclass(frozen=True)
-class _CountedLosses(Losses):
-    """A sample given as values and their counts. With a few values, a million points cost no more than ten."""
-
-    values: Array
-    counts: Array
-
-    def mean(self, function: Callable[[Array], Array] | None = None) -> Array:
-        summands = function(self.values) if function else self.values
-        return (self.counts * namespace(summands).where(self.counts > 0, summands, 0)).sum(-1) / self.counts.sum()
-
-    def array(self) -> Array:
-        raise _ArrayRequested("losses.array() is for bounds that use all the points; use losses.mean(function)")
+    @staticmethod
+    def joined(parts: list["Values"]) -> "Values":
+        bound, empirical = np.hstack([part[:2] for part in parts])
+        return parts[0]._replace(bound=bound, empirical=empirical)
 
 
 @dataclass(eq=False)
@@ -75,7 +75,7 @@ class BoundUnderTest:
 
     Attributes:
         reads_array: whether it calls `losses.array()`, and so needs whole samples and not only counts.
-        is_compiled: whether JAX can trace it.
+        work: the nominal seconds that have been spent on it so far.
     """
 
     bound: Bound
@@ -83,255 +83,277 @@ class BoundUnderTest:
     failure: Failure | None = None
     """The clearest sample so far on which the bound gave no number."""
     reads_array: bool = False
-    is_compiled: bool = True
-    _is_float64: bool = True
-    _compile_errors: dict[Hashable, Exception | None] = field(default_factory=dict)
+    work: float = 0.0
+    _evaluator: Evaluator = field(init=False)
+    _work_of_a_call: dict[tuple[int, bool], float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Try each way to run the bound on an ordinary sample, the fastest first, and keep the first that works."""
-        setting = self._ordinary_setting(size=100, bits=4)
-        values, counts = np.array([[0, 0.25, 1]]), np.array([[50.0, 30, 20]])
-        sample = np.resize([0.25, 0, 1, 0, 0, 0.25, 0, 1, 0.25, 0], (1, setting.points))
-        requests_array = self._requests_array(values[0], counts[0], setting.terms)
+        setting = self._ordinary_setting(100)
         cause = None
-        for is_compiled, is_float64, reads_array in product((True, False), (True, False), (False, True)):
-            if reads_array != (requests_array and not self.bound.needs_mixing):
-                continue
-            self.is_compiled, self._is_float64, self.reads_array = is_compiled, is_float64, reads_array
-            losses = sample if reads_array else values
+        for is_compiled, is_float64 in product((True, False), repeat=2):
+            self._evaluator = Evaluator(self.bound, is_compiled, is_float64)
             try:
-                self._evaluate_rows(losses, counts, setting)
+                with suppress(ArrayRequested):
+                    if not (self.reads_array or self._requests_array(setting)):
+                        self._evaluator.on_batch(self._ordinary_samples(setting), setting.terms)
+                        break
+                self.reads_array = True
+                self._evaluator.on_batch(self._ordinary_samples(setting), setting.terms)
+                break
             except Exception as error:
                 cause = error
-                requests_array |= isinstance(error, _ArrayRequested)
-            else:
-                self._require_function_of_losses(losses[0], counts[0], setting.terms)
-                return
-        where = f"{describe_sample(sample[0])} with K = 4, δ = 0.05 and M = 1"
-        raise PluginError(f"{self.name} raises an error even on an ordinary sample, {where}: {cause}") from cause
+        else:
+            where = f"{describe_sample(_ordinary_losses(setting.points))} with K = 4, δ = 0.05 and M = 1"
+            message = f"{self.name} raises an error even on an ordinary sample, {where}: {cause}"
+            raise PluginError(message) from cause
+        self._require_function_of_losses(self._ordinary_samples(setting).take(0), setting.terms)
 
-    def _ordinary_setting(self, *, size: int, bits: int) -> Setting:
-        return Setting.of(self.bound, size=size, bits=bits, delta=0.05, loss_max=1.0, kappa=3.0)
+    @property
+    def is_compiled(self) -> bool:
+        """Whether JAX can trace the bound."""
+        return self._evaluator.is_compiled
 
-    def _requests_array(self, values: np.ndarray, counts: np.ndarray, terms: Terms) -> bool:
+    def heeds_order(self, setting: Setting) -> bool:
+        """Return whether the order of the losses may change the bound's value.
+
+        It cannot if the bound takes only means. If it reads the array, a "no" is a guess from 32 samples, so whatever
+        rests on it must be confirmed.
+        """
+        return self.reads_array and (setting.block_length > 1 or self._is_moved_by_shuffling)
+
+    @cached_property
+    def rounds_to_float32(self) -> bool:
+        """Whether the bound computes in float32, because it fails in float64 or uses float32 within it."""
+        return not self._evaluator.is_float64 or (self.is_compiled and self._operations(100).uses_float32)
+
+    @cached_property
+    def most_points(self) -> int:
+        """The most losses, or entries of its array, that the bound may be shown in one sample."""
+        most = _LONGEST_ARRAY if self.reads_array else LONGEST_RECORD
+        if self.rounds_to_float32:
+            most = _MOST_POINTS_IN_FLOAT32
+        if self.is_compiled and not self.reads_array:  # its program is the same at any size
+            return min(most, _MOST_POINTS_FOR_BETAINC) if self._operations(100).uses_iterative_functions else most
+        # The cost at ten times the size is foreseen from its last growth, since even measuring it might take too long.
+        size, smaller = 100, self._costs(10)
+        while size < most:
+            costs = self._costs(size)
+            growth = costs / smaller
+            if ((growth > 2) & (costs * growth > 1)).any():
+                break
+            size, smaller = 10 * size, costs
+        return size
+
+    @property
+    def is_held_back_by_cost(self) -> bool:
+        """Whether the bound is shown fewer losses than others of its kind, although not for its precision."""
+        return not self.rounds_to_float32 and self.most_points < (_LONGEST_ARRAY if self.reads_array else 10**6)
+
+    def affordable(self, setting: Setting, work: float, *, as_arrays: bool = False) -> int:
+        """Return how many samples these nominal seconds pay for: whole batches, and at least one; or at least 32."""
+        batch = self._evaluator.batch
+        return max(int(work / self._work_of_a_batch(setting, as_arrays)) * batch, batch, 32)
+
+    def tolerated_rate(self, setting: Setting) -> float:
+        """Return the largest violation rate that does not break the bound: δ, and what rounding could add to it.
+
+        The allowance grows with n, as the log of a binomial coefficient loses digits.
+        """
+        roundings = 17 * float(np.finfo(np.float32 if self.rounds_to_float32 else float).eps)
+        return float(setting.delta * 1.001 * np.exp(min(1, roundings * setting.points * math.log(setting.points))))
+
+    def on_counts(self, values: np.ndarray, counts: np.ndarray, setting: Setting, rng: np.random.Generator) -> Values:
+        """Evaluate the bound on samples, given how often each of `values` occurs in each.
+
+        `counts` has the shape (samples, values). If the bound reads the array, each sample is put in a random order.
+        """
+        if not self.reads_array:
+            return self._evaluate(self._samples(values, counts, None), setting)
+        parts = []
+        for piece in np.split(counts, range(BATCH, len(counts), BATCH)):
+            in_order = np.repeat(np.tile(values, len(piece)), piece.ravel()).reshape(len(piece), -1)
+            arrays = setting.arrays_of(rng.permuted(in_order, axis=1))
+            self.work += _WORK_OF_A_LOSS * (in_order.size - arrays.size)
+            parts.append(self._evaluate(self._samples(values, piece, arrays), setting))
+        return Values.joined(parts)
+
+    def on_highs(
+        self, values: tuple[float, float], highs: np.ndarray, setting: Setting, rng: np.random.Generator
+    ) -> Values:
+        """Evaluate the bound on samples in which values[1] occurs `highs` times, and values[0] the other times."""
+        return self.on_counts(np.array(values), np.stack([setting.points - highs, highs], 1), setting, rng)
+
+    def on_arrays(self, arrays: np.ndarray, setting: Setting, values: tuple[float, float] | None = None) -> Values:
+        """Evaluate the bound on each row of `arrays`, which is what `losses.array()` would give.
+
+        If the losses take just two `values`, their counts follow from the mean. A bound that takes only means is then
+        evaluated once for each count. Otherwise each entry must be a single loss.
+        """
+        if values is None:
+            return self._evaluate(Samples(array=arrays), setting)
+        highs = np.rint((arrays.mean(1) - values[0]) / (values[1] - values[0]) * setting.points).astype(int)
+        rows = np.arange(len(highs))
+        if not self.reads_array:
+            highs, rows = np.unique(highs, return_inverse=True)
+        counts = np.stack([setting.points - highs, highs], 1)
+        samples = self._samples(np.array(values), counts, arrays if self.reads_array else None)
+        return self._evaluate(samples, setting).take(rows)
+
+    def _samples(self, values: np.ndarray, counts: np.ndarray, arrays: np.ndarray | None) -> Samples:
+        """Return samples in the one form that the bound is compiled for. Only blocks need both counts and arrays."""
+        if arrays is not None and self.bound.points != "blocks":
+            return Samples(array=arrays)
+        weights = np.zeros((len(counts), _MOST_VALUES))
+        weights[:, : len(values)] = counts
+        # A function of the losses must meet no value that the sample lacks.
+        losses = np.where(weights > 0, np.resize(values, _MOST_VALUES), values[counts.argmax(1), None])
+        return Samples(losses, weights, arrays)
+
+    def _evaluate(self, samples: Samples, setting: Setting) -> Values:
+        """Evaluate the bound on samples whose losses are shares of M, and note the work."""
+        as_arrays, batch = samples.array is not None, self._evaluator.batch
+        if samples.counts is None:
+            empirical = np.mean(np.asarray(samples.array), 1)
+        else:
+            empirical = np.sum(np.asarray(samples.values) * samples.counts, 1) / setting.points
+        self.work += -(-len(empirical) // batch) * self._work_of_a_batch(setting, as_arrays)
+        margin = _FULL_MARGIN_SIZE / float(setting.terms.size)
+        margin = 1.0 if margin >= 1 else min(1.0, max(margin, _LEAST_MARGIN, 2 * self._resolution / _ABSOLUTE_MARGIN))
+        return Values(self._signed(samples, len(empirical), setting), setting.sign * empirical, setting.sign, margin)
+
+    def _signed(self, samples: Samples, count: int, setting: Setting) -> np.ndarray:
+        """Return the bound's signed value on each of `count` samples, scaling the losses by M and the values back.
+
+        Where it gives no number, +∞ stands in, so that this counts as no violation. The sample is then kept in
+        `failure` if it is the clearest so far.
+        """
+        values, counts, arrays = samples
+        scaled = Samples(*(None if part is None else part * setting.scale for part in (values, None, arrays)))
+        scaled = scaled._replace(counts=counts)
+        signed = np.full(count, np.nan)
+        errors: dict[int, str] = {}
+        for start in range(0, count, self._evaluator.batch):
+            rows = slice(start, start + self._evaluator.batch)
+            try:
+                signed[rows] = setting.sign * self._evaluator.on_batch(scaled.take(rows), setting.terms)
+            except (InputError, ArithmeticError, ValueError, TypeError) as error:
+                errors[start] = f"raises an error ({error})"
+        failed = np.flatnonzero(~(signed > -np.inf))
+        # A bound may fail on one point, which has no variance, and on a record that is longer than any it will meet.
+        if len(failed) and setting.terms.size > 1 and setting.n <= LONGEST_STUDY:
+            row = int(failed[0])
+            returned = "NaN" if np.isnan(signed[row]) else "−∞" if setting.sign > 0 else "+∞"
+            values, counts, array = map(np.asarray, scaled.take(row))
+            sample = array if array.ndim else np.repeat(values, counts.astype(int))
+            failure = Failure(errors.get(row, f"returns {returned}"), setting, sample)
+            if self.failure is None or failure.obscurity < self.failure.obscurity:
+                self.failure = failure
+        signed[failed] = np.inf
+        return signed / setting.scale
+
+    def _ordinary_setting(self, size: int) -> Setting:
+        return Setting.of(self.bound, size=size, bits=4, delta=0.05, loss_max=1.0, kappa=3.0)
+
+    def _ordinary_samples(self, setting: Setting, *, as_arrays: bool = False) -> Samples:
+        """Return one plain sample of three values, in the form that the bound takes."""
+        if as_arrays and not self.reads_array:
+            return Samples(array=_ordinary_losses(setting.points)[None])
+        counts = np.array([[5, 3, 2]]) * setting.points // 10
+        counts[0, 0] += setting.points - counts.sum()
+        arrays = _ordinary_losses(setting.points)[None] if self.reads_array else None
+        return self._samples(np.array([0, 0.25, 1]), counts, arrays)
+
+    def _operations(self, size: int) -> Operations:
+        setting = self._ordinary_setting(size)
+        return self._evaluator.operations(self._ordinary_samples(setting).take(0), setting.terms)
+
+    def _costs(self, size: int) -> np.ndarray:
+        """Return the work of `BATCH` samples of this size, and the length of the program, as shares of their limits."""
+        work = BATCH / self._evaluator.batch * self._work_of_a_batch(self._ordinary_setting(size), self.reads_array)
+        equations = 1
+        with suppress(Exception):  # the search reports a bound that raises
+            equations = self._operations(size).equations if self.is_compiled else 1
+        return np.array([work / _MOST_WORK_OF_A_BATCH, max(equations, 1) / _MOST_EQUATIONS])
+
+    def _work_of_a_batch(self, setting: Setting, as_arrays: bool) -> float:
+        """Return the nominal seconds that it takes to make one batch of samples, and to evaluate the bound on them."""
+        as_arrays |= self.reads_array
+        size = int(setting.terms.size)
+        if not as_arrays:  # a compiled bound costs the same at any size, and another is measured at each power of ten
+            size = 100 if self.is_compiled else 10 ** round(math.log10(max(size, 10)))
+        if (size, as_arrays) not in self._work_of_a_call:
+            ordinary = self._ordinary_setting(size)
+            sample = self._ordinary_samples(ordinary, as_arrays=as_arrays).take(0)
+            self._work_of_a_call[size, as_arrays] = self._evaluator.work(sample, ordinary.terms)
+        drawn = self._evaluator.batch * setting.entries * as_arrays
+        return self._work_of_a_call[size, as_arrays] + _WORK_OF_A_LOSS * drawn
+
+    @cached_property
+    def _resolution(self) -> float:
+        """The least step by which the bound moves, which shows the tolerance of any search or rounding within it."""
+        setting = self._ordinary_setting(self.most_points // (2 if self.bound.points == "blocks" else 1))
+        highs = np.rint(0.3 * setting.points + np.geomspace(1, 1e-5 * setting.points, 64))
+        samples = self._samples(np.array([0.0, 1.0]), np.stack([setting.points - highs, highs], 1), None)
+        with np.errstate(invalid="ignore"):
+            steps = abs(np.diff(self._signed(samples, len(highs), setting)))
+        return float(steps.min(where=steps > 0, initial=1))
+
+    @cached_property
+    def _is_moved_by_shuffling(self) -> bool:
+        rng, setting = np.random.default_rng(0), self._ordinary_setting(100)
+        shape = 32, setting.points
+        arrays = (rng.random(shape) < rng.random((32, 1))) * rng.choice([0.25, 1], shape)
+        values = np.array([0, 0.25, 1])
+        counts = (arrays[..., None] == values).sum(1)
+        in_order, shuffled = (
+            self._signed(self._samples(values, counts, each), 32, setting) for each in (np.sort(arrays), arrays)
+        )
+        return not np.allclose(in_order, shuffled, rtol=1e-5, atol=0)
+
+    def _requests_array(self, setting: Setting) -> bool:
         """Return whether the bound calls `losses.array()` when it is run on NumPy inputs.
 
         Tracing would tell too, but a trace that fails makes `lowered_apart` clear all of JAX's caches.
         """
         try:
-            self._evaluate_on_numpy(values.copy(), counts, terms)
+            self._evaluator.in_python(self._ordinary_samples(setting).take(0), setting.terms)
         except Exception as error:
-            return isinstance(error, _ArrayRequested)
+            return isinstance(error, ArrayRequested)
         return False
 
-    def _require_function_of_losses(self, losses: np.ndarray, counts: np.ndarray, terms: Terms) -> None:
+    def _require_function_of_losses(self, sample: Samples, terms: Terms) -> None:
         """Raise `InputError` if the bound is random, or reads terms that this search cannot supply.
 
         It is called twice with the same terms, and once with those other terms altered. All three values must be equal.
         """
         altered_terms = terms._replace(decoupling=3.0, norm_bound=3.0, modes=3.0, regressor_energy=3.0)
         altered_terms = altered_terms._replace(
-            **{need: 0.5 for need in ("correlation", "kappa") if need not in self.bound.needs}
+            **{need: 0.5 for need in ("correlation", "mixing_time", "kappa") if need not in self.bound.needs}
         )
-        calls = terms, terms, altered_terms
+        calls, evaluator = (terms, terms, altered_terms), self._evaluator
         try:  # NumPy comes first, since outside a program JAX compiles every operation on its own
-            first, again, altered = (self._evaluate_on_numpy(losses.copy(), counts, each) for each in calls)
+            first, again, altered = (evaluator.in_python(jax.tree.map(np.copy, sample), each) for each in calls)
         except Exception:
             if not self.is_compiled:
                 raise
-            with trial_settings(is_float64=self._is_float64), np.errstate(all="ignore"):
-                inputs = [jax.tree.map(jnp.asarray, (losses, counts, each)) for each in calls]
-                first, again, altered = (float(self._evaluate_one(*arguments)) for arguments in inputs)
+            with trial_settings(is_float64=evaluator.is_float64):
+                inputs = [jax.tree.map(jnp.asarray, (sample, each)) for each in calls]
+                first, again, altered = (evaluator.in_python(*arguments) for arguments in inputs)
         if not np.array_equal(first, again, equal_nan=True):
             raise InputError(f"{self.name} gives another value each time; a bound must be a function of the losses")
         if not np.array_equal(first, altered, equal_nan=True):
             raise needs_a_study(self.name)
 
-    @cached_property
-    def ignores_order(self) -> bool:
-        """Whether the bound's value is the same for every order of the losses.
 
-        That is certain if it takes only means. If it reads the array, this is a guess from 32 samples, so whatever
-        rests on it must be confirmed.
-        """
-        if not self.reads_array:
-            return True
-        rng = np.random.default_rng(0)
-        setting = self._ordinary_setting(size=100, bits=0)
-        samples = (rng.random((32, 100)) < rng.random((32, 1))) * rng.choice([0.25, 1], (32, 100))
-        in_order, shuffled = (self.on_records(records, setting) for records in (np.sort(samples), samples))
-        return bool(np.allclose(in_order, shuffled, rtol=1e-5, atol=0))
-
-    @cached_property
-    def rounds_to_float32(self) -> bool:
-        """Whether the bound computes in float32, because it fails in float64 or uses float32 within it."""
-        if not self._is_float64:
-            return True
-        if not self.is_compiled:
-            return False
-        setting = self._ordinary_setting(size=2, bits=0)
-        sample = np.zeros(100)
-        with trial_settings(is_float64=True):
-            integers, floats = _pack_terms(setting.terms)
-            return uses_float32(self._evaluate_one, sample, sample, Terms(*integers, *floats))
-
-    @property
-    def most_points(self) -> float:
-        """The most losses that the bound may be shown in one sample."""
-        if self.reads_array:
-            return _LONGEST_ARRAY
-        return _MOST_POINTS_IN_FLOAT32 if self.rounds_to_float32 else np.inf
-
-    def tolerated_rate(self, setting: Setting) -> float:
-        """Return the largest violation rate that does not break the bound: δ, and what rounding could add to it.
-
-        In float32 the allowance grows with n, as the log of a binomial coefficient loses digits.
-        """
-        log_allowance = 2e-6 * setting.points * np.log(setting.points) if self.rounds_to_float32 else 0
-        return float(setting.delta * 1.001 * np.exp(log_allowance))
-
-    def on_counts(
-        self, values: np.ndarray, counts: np.ndarray, setting: Setting, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Return the bound's value on each sample, given how often each of `values` occurs in it.
-
-        `counts` has the shape (samples, values). If the bound reads the array, each sample is put in a random order.
-        """
-        if self.reads_array:
-            pieces = (counts[start : start + BATCH] for start in range(0, len(counts), BATCH))
-            shuffled = (rng.permuted(_expand_counts(values, piece), axis=1) for piece in pieces)
-            return np.concatenate([self.on_records(records, setting) for records in shuffled])
-        weights = np.zeros((len(counts), _MOST_VALUES))
-        weights[:, : len(values)] = counts
-        # A function of the losses must meet no value that the sample lacks.
-        losses = np.where(weights > 0, np.resize(values, _MOST_VALUES), values[counts.argmax(1), None])
-        return self._evaluate(losses, weights, setting, lambda row: np.repeat(values, counts[row]))
-
-    def on_records(self, records: np.ndarray, setting: Setting) -> np.ndarray:
-        """Return the bound's value on each row of `records`, the losses that it uses, of shape (samples, points)."""
-        weights = np.ones((len(records), _MOST_VALUES) if self.reads_array else records.shape)
-        return self._evaluate(records, weights, setting, lambda row: records[row])
-
-    def _evaluate(
-        self, losses: np.ndarray, weights: np.ndarray, setting: Setting, sample_of: Callable[[int], np.ndarray]
-    ) -> np.ndarray:
-        """Evaluate the bound on each row of `losses` and `weights`, scaling the losses by M and the values back.
-
-        Where it gives no number, +∞ stands in, so that this counts as no violation. The sample, which `sample_of(row)`
-        spells out, is then kept in `failure` if it is the clearest so far.
-        """
-        upper = np.full(len(losses), np.nan)
-        errors: dict[int, str] = {}
-        step = BATCH if self.is_compiled else 1
-        for start in range(0, len(losses), step):
-            rows = slice(start, start + step)
-            try:
-                upper[rows] = self._evaluate_rows(losses[rows] * setting.loss_max, weights[rows], setting)
-            except (InputError, ArithmeticError, ValueError, TypeError) as error:
-                errors[start] = f"raises an error ({error})"
-        failed = np.flatnonzero(~(upper > -np.inf))
-        if len(failed) and setting.terms.size > 1:  # a bound may fail on one point, which has no variance
-            row = failed[0]
-            problem = errors.get(row, "returns NaN" if np.isnan(upper[row]) else "returns −∞")
-            failure = Failure(problem, setting, sample_of(row) * setting.loss_max)
-            if self.failure is None or failure.obscurity < self.failure.obscurity:
-                self.failure = failure
-        upper[failed] = np.inf
-        return upper / setting.loss_max
-
-    def _evaluate_rows(self, losses: np.ndarray, weights: np.ndarray, setting: Setting) -> np.ndarray | float:
-        """Evaluate the bound on up to `BATCH` rows if it is compiled, and otherwise on the first row alone."""
-        if not self.is_compiled:
-            return self._evaluate_on_numpy(losses[0], weights[0], setting.terms)
-        inputs = *padded((losses, weights), BATCH), *_pack_terms(setting.terms)
-        self._require_compiled(inputs)
-        upper = on_host(is_float64=self._is_float64).call(_evaluate_batch, self, *inputs)
-        return np.asarray(upper)[: len(losses)]
-
-    def _require_compiled(self, inputs: tuple[np.ndarray, ...]) -> None:
-        """Compile the bound for the shapes of these inputs, or raise the error that this gave the first time.
-
-        Without this memory, a bound that fails at one length would be traced again for every case of that length.
-        """
-        key = self._is_float64, self.reads_array, tuple(array.shape for array in inputs)
-        if key not in self._compile_errors:
-            self._compile_errors[key] = None
-            try:
-                on_host(is_float64=self._is_float64).compile(_evaluate_batch, self, *inputs)
-            except Exception as compile_error:
-                self._compile_errors[key] = compile_error
-        error = self._compile_errors[key]
-        if error is not None:
-            raise error
-
-    def _evaluate_on_numpy(self, losses: np.ndarray, weights: np.ndarray, terms: Terms) -> float:
-        """Evaluate the bound on one sample, outside any compiled program."""
-        with trial_settings(is_float64=self._is_float64), np.errstate(all="ignore"):
-            return float(self._evaluate_one(losses, weights, terms))
-
-    def _evaluate_one(self, losses: Array, weights: Array, terms: Terms) -> Numeric:
-        """Evaluate the bound on one sample, which may be traced.
-
-        `weights` are the counts of `losses`, and are unused if it reads the array.
-        """
-        view = ArrayLosses(losses) if self.reads_array else _CountedLosses(losses, weights)
-        return BoundAdapter(self.bound, None, is_built_in=False)(view, terms)
-
-    # These three are the `Subject` protocol of _xla/programs.py. A bound has no parameters to pass to its program.
-    @property
-    def identity(self) -> Hashable:
-        return self, self.reads_array
-
-    def numbers(self) -> tuple[()]:
-        return ()
-
-    def with_numbers(self, numbers: tuple[()]) -> Self:
-        return self
+def _ordinary_losses(points: int) -> np.ndarray:
+    return np.resize([0.25, 0, 1, 0, 0, 0.25, 0, 1, 0.25, 0], points)
 
 
 def needs_a_study(name: str) -> InputError:
     """Return the error for a bound that cannot be tested on losses alone."""
     return InputError(
         f"{name} needs more than losses, so it is tried through a study: list it in a study file, "
-        "add a [search] table of ranges, and run `qbjax falsify STUDY.toml`"
+        "add a [search] table of ranges, and run `qbjax falsify STUDY.toml`. If it reads only `correlation`, "
+        "`mixing_time` or `kappa`, list that in its `needs`"
     )
-
-
-def describe_sample(losses: np.ndarray) -> str:
-    """Put a sample of losses into words: its first ten, or the counts of a long sample with few values.
-
-    >>> describe_sample(np.array([0, 1.5, 0])), describe_sample(np.resize([0, 1.5, 0], 30))
-    ('the losses (0, 1.5, 0)', '30 losses (20 of 0, 10 of 1.5)')
-    """
-    values, counts = np.unique(losses, return_counts=True)
-    if len(losses) > 10 and len(values) <= _MOST_VALUES:
-        return f"{len(losses):,} losses ({', '.join(map('{:,} of {:g}'.format, counts, values))})"
-    more = f", and {len(losses) - 10:,} more" if len(losses) > 10 else ""
-    return f"the losses ({', '.join(map('{:g}'.format, losses[:10]))}{more})"
-
-
-def _pack_terms(terms: Terms) -> tuple[np.ndarray, np.ndarray]:
-    """Pack the terms into one array of integers and one of floats.
-
-    Each argument of a compiled program costs a transfer, and a search makes thousands of small calls.
-    """
-    return np.array(terms[:3], np.int64), np.array(terms[3:], np.float64)
-
-
-def _evaluate_batch(
-    under_test: BoundUnderTest, losses: jax.Array, weights: jax.Array, integers: jax.Array, floats: jax.Array
-) -> jax.Array:
-    """Evaluate the bound on each row of `losses` and `weights`, with the terms from `_pack_terms`. This is compiled."""
-    terms = Terms(*integers, *floats)
-
-    def upper(sample: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return jnp.asarray(under_test._evaluate_one(*sample, terms), float)
-
-    if under_test._is_float64:
-        return jax.vmap(upper)((losses, weights))
-    return jax.lax.map(upper, (losses, weights))
-
-
-def _expand_counts(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Expand `counts`, of shape (samples, values), into losses of shape (samples, points), in the order of `values`."""
-    return np.repeat(np.tile(values, len(counts)), counts.ravel()).reshape(len(counts), -1)

@@ -1,8 +1,9 @@
-"""The limits on a search: how many cases it tries, and for how long."""
+"""The limits on a search: how much work it does, and the time after which it is cut short."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+
+from qbjax.study.run.schedule import Clock
 
 
 @dataclass(frozen=True)
@@ -11,19 +12,27 @@ class Budget:
 
     Attributes:
         effort: scales the number of cases.
-        seconds: the whole time limit.
-        deadline: when that limit runs out, on the clock of `time.monotonic`.
+        clock: runs to the time limit, which a search is not expected to reach.
     """
 
     effort: float
-    seconds: float
-    deadline: float
+    clock: Clock
     announce: Callable[[str], None]
     """Tells a waiting user what is being tried."""
 
     @property
+    def seconds(self) -> float:
+        assert self.clock.limit is not None
+        return self.clock.limit
+
+    @property
     def seconds_left(self) -> float:
-        return max(self.deadline - time.monotonic(), 1e-3)
+        """The time to the limit, which is negative once that has passed."""
+        return self.seconds - self.clock.elapsed()
+
+    def allowing(self, seconds: float) -> float:
+        """Return a `max_time` for one run of a study, which is counted on the same kind of clock as this limit."""
+        return type(self.seconds)(max(seconds, 1e-3))
 
     def note_on_stopping(self, what: str) -> str:
         return f"The time limit of {self.seconds:,g} s cut short the search of {what}; --max-time raises it."

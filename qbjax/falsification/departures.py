@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 from scipy.stats import binom
 
+from qbjax.falsification.bound_under_test import BoundUnderTest
+from qbjax.falsification.count_laws import CountLaw
 from qbjax.falsification.setting import Setting
-from qbjax.falsification.simulation import CountableProcess
+from qbjax.falsification.simulation import CountableProcess, Drawn
+
+_MOST_CONVOLVED = 4000
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,15 @@ class DriftingProcess(CountableProcess):
     def risk(self) -> float:
         return float(self.mean_loss(np.dot(self._tosses, self.heads) / len(self.times)))
 
-    def masses(self, setting: Setting) -> np.ndarray:
+    def count_law(self, under_test: BoundUnderTest, setting: Setting, cells: int) -> CountLaw | None:
+        if setting.points > _MOST_CONVOLVED:
+            return None
         before, after = map(_binomial, self._tosses, self.heads)
-        return np.convolve(before, after)
+        return _likely(np.convolve(before, after), setting)
 
-    def draw(self, rng: np.random.Generator, count: int, n: int) -> tuple[np.ndarray, np.ndarray | float]:
-        heads = np.where(np.arange(n) < self.change, *self.heads)
-        return np.where(rng.random((count, n)) < heads, self.values[1], self.values[0]), self.mean_loss(heads.mean())
+    def draw(self, rng: np.random.Generator, count: int, setting: Setting, *, is_tilted: bool = False) -> Drawn:
+        heads = np.where(np.arange(setting.n) < self.change, *self.heads)
+        return Drawn(self.arrays_of(rng.random((count, setting.n)) < heads, setting), self.mean_loss(heads.mean()))
 
     def describe(self, loss_max: float) -> str:
         low, high = (value * loss_max for value in self.values)
@@ -71,14 +77,14 @@ class HeldProcess(CountableProcess):
     def risk(self) -> float:
         return float(self.mean_loss(self.heads))
 
-    def masses(self, setting: Setting) -> np.ndarray:
+    def count_law(self, under_test: BoundUnderTest, setting: Setting, cells: int) -> CountLaw:
         masses = np.zeros(setting.points + 1)
         masses[:: self.steps] = _binomial(setting.points // self.steps, self.heads)
-        return masses
+        return _likely(masses, setting)
 
-    def draw(self, rng: np.random.Generator, count: int, n: int) -> tuple[np.ndarray, np.ndarray | float]:
-        is_high = np.repeat(rng.random((count, n // self.steps)) < self.heads, self.steps, 1)
-        return np.where(is_high, self.values[1], self.values[0]), self.risk
+    def draw(self, rng: np.random.Generator, count: int, setting: Setting, *, is_tilted: bool = False) -> Drawn:
+        is_high = np.repeat(rng.random((count, setting.n // self.steps)) < self.heads, self.steps, 1)
+        return Drawn(self.arrays_of(is_high, setting), self.risk)
 
     def describe(self, loss_max: float) -> str:
         low, high = (value * loss_max for value in self.values)
@@ -94,3 +100,8 @@ class HeldProcess(CountableProcess):
 
 def _binomial(tosses: int, heads: float) -> np.ndarray:
     return binom.pmf(np.arange(tosses + 1), tosses, heads)
+
+
+def _likely(masses: np.ndarray, setting: Setting) -> CountLaw:
+    """Return the law that has these masses from the count 0 on, less those that are negligible beside δ/2ᴷ."""
+    return CountLaw.of(np.where(masses > 1e-11 * np.exp(-setting.rarity), masses, 0))

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from qbjax.bounds import BOUNDS, Bound
-from qbjax.bounds.needs import LOSS_PROCESS_NEEDS
+from qbjax.bounds.needs import LOSS_PROCESS_NEEDS, UNBOUNDED
 from qbjax.errors import InputError
 from qbjax.falsification.attempt import INTERVAL_TAIL, Attempt
-from qbjax.falsification.bound_under_test import BoundUnderTest, Failure, describe_sample, needs_a_study
+from qbjax.falsification.bound_under_test import BoundUnderTest, needs_a_study
 from qbjax.falsification.budget import Budget
 from qbjax.falsification.export import Export
+from qbjax.falsification.failure import Failure, describe_sample
 from qbjax.falsification.families import FAMILIES, Family
 from qbjax.falsification.family_search import FamilySearch, run_in_turns, severity
 from qbjax.falsification.outcome import Case, Falsification, FamilyOutcome, how_often, verdict_of
 from qbjax.falsification.reproduction import PLUGIN, Difficulty, plan_reproduction, study_table
-from qbjax.falsification.setting import Setting
+from qbjax.falsification.setting import LONGEST_STUDY, Setting
 from qbjax.study.spec.listed_bounds import named_bound
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.study_file import Study
@@ -53,10 +54,13 @@ def falsify_bound(
     # Each family has its own generator, so its draws do not depend on which other families are tried.
     generators = dict(zip(FAMILIES, np.random.default_rng(seed).spawn(len(FAMILIES)), strict=True))
     searches = [
-        FamilySearch(family, family.axes_for(under_test, delta), under_test, generators[family.name], budget.deadline)
+        FamilySearch(family, axes, under_test, generators[family.name], budget)
         for family in families
+        if all((axes := family.axes_for(under_test, delta)).values())
     ]
-    run_in_turns(searches, budget.effort, budget.announce)
+    run_in_turns(searches, budget)
+    if not any(search.worst for search in searches):
+        raise InputError(f"families names none with records short enough for {name}; leave it out")
 
     breaking = [search.counterexample for search in searches if search.counterexample]
     # Among the counterexamples that a study can show in seconds, that of the earliest family is the simplest.
@@ -73,6 +77,8 @@ def falsify_bound(
     table = study_table(reported, entry, bound)
     if export:
         caution = [] if plan_reproduction(reported).is_measurable or not simplest else [_TOO_RARE]
+        if reported.setting.n > LONGEST_STUDY:
+            caution.append(f"This study's record is cut to {LONGEST_STUDY:,} points, so that it can run.")
         export.write(table, [_case(reported).description, *caution])
     return Falsification(
         subject=name,
@@ -96,8 +102,9 @@ def _within_assumptions(families: list[Family], name: str, bound: Bound, is_inde
     if set(bound.needs) - set(LOSS_PROCESS_NEEDS) or bound.sees_trial or bound.target not in ("stationary", "path"):
         raise needs_a_study(name)
     needs_no_constant = set(bound.needs) <= {"independence"}
-    takes_any_process = bound.target == "path" and not bound.needs_mixing and needs_no_constant  # no β, ρ or κ
-    departures = (None, *(bound.allows if needs_no_constant else ()))
+    takes_any_process = bound.target == "path" and not bound.needs_mixing and needs_no_constant  # no β or the like
+    # The constants are those of a stationary process, which only unbounded losses still are.
+    departures = (None, *(name for name in bound.allows if needs_no_constant or name == UNBOUNDED))
     allowed = [
         family
         for family in families
@@ -132,7 +139,7 @@ def _case(attempt: Attempt) -> Case:
     models = f"2^{setting.bits}" if setting.bits > 10 else f"{2**setting.bits:,}"
     each = f", for each of {models} models on its own" if setting.bits else ""
     description = (
-        f"With {_in_words(setting)}, it fails {frequency}, when {attempt.process.describe(setting.loss_max)}{each}."
+        f"With {_in_words(setting)}, it fails {frequency}, when {attempt.process.describe(setting.scale)}{each}."
     )
     numbers: dict[str, Any] = _numbers(setting) | {"rate": attempt.rate, "ci_low": low, "ci_high": high}
     return Case(description=description, exact=is_exact, at_least=at_least, **numbers)
@@ -163,7 +170,8 @@ def _numbers(setting: Setting) -> dict[str, Any]:
 
 def _in_words(setting: Setting) -> str:
     spacing = f", spacing {setting.spacing:,}" if setting.spacing > 1 else ""
-    return f"n = {setting.n:,}{spacing}, K = {setting.bits}, δ = {setting.delta:g} and M = {setting.loss_max:g}"
+    maximum = f"M = {setting.loss_max:g}" if setting.loss_max < np.inf else "no M"
+    return f"n = {setting.n:,}{spacing}, K = {setting.bits}, δ = {setting.delta:g} and {maximum}"
 
 
 def _notes(
@@ -174,7 +182,8 @@ def _notes(
     bound, failure = under_test.bound, under_test.failure
     broken = [search.family for search in searches if search.counterexample]
     if broken and not any(family.is_independent for family in broken) and searches[0].family.is_independent:
-        remedy = "" if bound.has_spacing or bound.target == "path" else ", and it pays nothing for mixing"
+        is_paid = bound.has_spacing or bound.target == "path" or "mixing_time" in bound.needs
+        remedy = "" if is_paid else ", and it pays nothing for mixing"
         notes.append(f"Only dependent losses broke it{remedy}. `--assume independent` leaves those out.")
     if simplest and not plan_reproduction(simplest).is_measurable:
         notes.append(_TOO_RARE)
@@ -186,7 +195,7 @@ def _notes(
     elif failure:
         notes.append(
             "No violation was found, but a bound that gives no number does not cover. "
-            "Where it does not apply, let it return +∞."
+            f"Where it does not apply, let it return {'+∞' if bound.sign > 0 else '−∞'}."
         )
     doubtful = [search.family.name for search in searches if search.is_in_doubt]
     if doubtful:
@@ -198,6 +207,8 @@ def _notes(
             f"It computes in float32, so it was shown at most {under_test.most_points:,} losses, "
             "and a rate just over δ is put down to rounding."
         )
+    if under_test.is_held_back_by_cost:
+        notes.append(f"Its cost grows fast with the sample, so it was shown at most {under_test.most_points:,} losses.")
     unfinished = [search.family.name for search in searches if search.was_cut_short and not search.counterexample]
     if unfinished:
         notes.append(budget.note_on_stopping(", ".join(unfinished)))

@@ -6,26 +6,28 @@ losses to the last bit, as squared errors in float32.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 
-from qbjax.bounds.needs import HORIZON, NOT_STATIONARY
+from qbjax.bounds.needs import HORIZON, NOT_STATIONARY, UNBOUNDED
 from qbjax.falsification import chains
 from qbjax.falsification.attempt import Probe
 from qbjax.falsification.bound_under_test import BoundUnderTest
 from qbjax.falsification.departures import DriftingProcess, HeldProcess
-from qbjax.falsification.independent import SkewedProcess, probe_finite
-from qbjax.falsification.setting import Setting
+from qbjax.falsification.independent import CoinProcess, SkewedProcess, probe_finite
+from qbjax.falsification.markov import ChainProcess, spacing_for
+from qbjax.falsification.setting import LONGEST_RECORD, LONGEST_STUDY, Setting
+from qbjax.falsification.simulation import confirming_draws
 from qbjax.falsification.stopping import probe_stopping
 
 SearchAxes = Mapping[str, Sequence[Any]]
 """For each choice that the search makes, or *axis*, its options, with the plainest first."""
 
-USUALLY_PLAIN = ("loss_max", "spacing", "leftover", "values", "high")
+USUALLY_PLAIN = ("loss_max", "rare", "spacing", "leftover", "values", "high")
 """Few bounds go wrong along these axes alone, so the search favours their plainer options."""
 
 _ROOTS_IN_128THS = (0, 128, 64, 96, 32, 112, 80, 48, 16, *range(8, 128, 16), 4, 124, 2, 126, 1, 127)
@@ -36,21 +38,28 @@ _ARRAY_SIZES = (2, 5, 20, 100, 1000, 10_000)
 """The only sizes for a bound that calls `losses.array()`, since it is compiled anew for each length."""
 
 _EXACT: SearchAxes = {
-    "bits": (0, 1, 2, 4, 8, 16, 32, 64),
+    "bits": (0, 1, 2, 4, 8, 10, 16, 32, 64),
     "delta": (0.05, 0.01, 0.2, 0.5, 1e-3, 1e-6, 1e-9),
     "loss_max": _MAXIMA,
     "spacing": (1, 2, 10, 100),
     "leftover": (False, True),
 }
-_SIMULATED: SearchAxes = {"size": (5, 20, 100, 1000), "bits": (0, 4), "delta": (0.05, 0.01, 0.2), "loss_max": _MAXIMA}
+_SIMULATED: SearchAxes = {
+    "size": (5, 20, 100, 1000),
+    "bits": (0, 2, 10, 64),
+    "delta": (0.05, 0.01, 0.2, 1e-3, 1e-9),
+    "loss_max": _MAXIMA,
+}
 _CHAINS: SearchAxes = {
     **_SIMULATED,
-    "size": (2, 5, 20, 100, 1000),
-    "bits": (0, 2),
+    "size": (2, 5, 20, 100, 1000, 10**4, 10**6, 10**8),
     "mixing_share": (0.5, 0.1, 0.9),  # the share of δ that mixing may take, which sets the spacing
     "values": [*_PAIRS[:4], (0.25, 1.0), (0.5625, 1.0), (0.25, 0.5625)],
 }
 _SHARES = (0.5, 0.1, 0.9, 0.01, 0.02, 0.03, 0.05, 0.07, 0.15, 0.2, 0.3, 0.4, 0.6, 0.7, 0.75, 0.79, 0.85, 0.94, 0.98)
+_LONG_HEADS = (0.5, 0.3, 0.1, 0.7, 0.9, 0.99, *(10.0**-power * digit for power in range(2, 11) for digit in (3, 1)))
+_DEEP_AND_LONG = {"size": 10**6, "bits": 0, "delta": 1e-9}
+"""Where a wrong variance or a wrong effective size shows most on a chain, and little is paid for mixing."""
 _KAPPAS = (3.0, 1.1, 1.5, 6.0, 10.0, 30.0, 100.0, 1000.0)
 _CHANCES = ((0.0, 1.0), (0.0, 0.5), (0.4, 0.6), (0.5, 1.0), (0.05, 0.2))
 _DISGUISES = [(chances, 1) for chances in _CHANCES[1:]] + list(product(_CHANCES[:2], (7, 23, 101)))
@@ -62,7 +71,7 @@ class Family:
 
     Attributes:
         cases: how many cases are drawn at an effort of 1.
-        time_share: the family's weight when the time is shared among the families.
+        work: the nominal seconds after which no more are drawn, at an effort of up to 1. A quick bound needs fewer.
         is_independent: whether its losses are independent.
         needs_path: whether it is tried only on bounds on the path risk that assume nothing of the process.
     """
@@ -75,9 +84,9 @@ class Family:
     It returns the `Probe` of that case, or None if the case cannot be tried.
     """
     cases: int
-    time_share: int = 1
-    fixed_lines: Sequence[tuple[Mapping[str, int], str]] = ()
-    """Lines of cases that are always tried. Each fixes the option's index on some axes, and names an axis to run along.
+    work: float = 2.5
+    fixed_lines: Sequence[tuple[Mapping[str, Any], str]] = ()
+    """Lines of cases that are always tried. Each fixes the option on some axes, and names an axis to run along.
 
     The other axes keep their first option.
     """
@@ -93,13 +102,16 @@ class Family:
     def axes_for(self, under_test: BoundUnderTest, delta: float | None) -> SearchAxes:
         """Return the axes as they apply to this bound, with δ fixed if `delta` is given.
 
-        Sizes that the bound cannot be shown are dropped, and an axis that it does not use keeps its first option.
+        Sizes that the bound cannot be shown are dropped, and an axis that it does not use keeps its first option. A
+        bound for unbounded losses is mostly told that M is infinite.
         """
         axes = dict(self.axes) | ({} if delta is None else {"delta": (delta,)})
         sizes = [size for size in axes["size"] if size in _ARRAY_SIZES or not under_test.reads_array]
         is_blocks = under_test.bound.points == "blocks"
-        largest_size = under_test.most_points / 2 if is_blocks else under_test.most_points
+        largest_size = under_test.most_points / (2 if is_blocks and under_test.most_points > 100 else 1)
         axes["size"] = [size for size in sizes if size <= largest_size]
+        if UNBOUNDED in under_test.bound.allows:
+            axes["loss_max"] = list(dict.fromkeys([math.inf, *axes["loss_max"]]))
         if is_blocks and not self.is_independent:  # one pair of blocks pays nothing for mixing, however slow
             axes["size"] = [*axes["size"], 1]
         if "kappa" in under_test.bound.needs and self.probe is _probe_finite:  # the other processes state their true κ
@@ -118,25 +130,46 @@ def _probe_finite(
     centre: tuple[float, ...],
     **numbers: Any,
 ) -> Probe | None:
-    """Probe independent losses on two or three `values`. Returns None if the record would be too long."""
+    """Probe independent losses on two or three `values`. Returns None if it would take too long to confirm a rate."""
     setting = Setting.of(under_test.bound, **numbers)
-    most_points = under_test.most_points
-    if len(values) == 3:  # the number of samples to sum over grows with the square of the points
-        most_points = 200 if under_test.is_compiled else 100
-    if setting.points > most_points or setting.n > 2e6:
+    if setting.points > under_test.most_points * (2 if setting.block_length == 1 else 1) or setting.n > LONGEST_STUDY:
+        return None
+    # Confirming sums over every likely count of the higher value, or pair of counts of the two higher values.
+    likely_counts = min(setting.points + 1, 15 * math.sqrt(setting.points))
+    samples = likely_counts if len(values) == 2 else likely_counts**2 / 2
+    if samples > 2 * confirming_draws(under_test, setting):
         return None
     return probe_finite(under_test, setting, rng, values, centre)
 
 
+def _probe_coin(
+    under_test: BoundUnderTest, rng: np.random.Generator, *, values: tuple[float, float], heads: float, **numbers: Any
+) -> Probe | None:
+    process = CoinProcess(values, heads)
+    setting = Setting.of(under_test.bound, kappa=process.kappa_at(heads), **numbers)
+    is_too_long = setting.n > LONGEST_RECORD or setting.points > under_test.most_points
+    return None if is_too_long else process.probe(under_test, setting, rng)
+
+
 def _probe_skewed(
-    under_test: BoundUnderTest, rng: np.random.Generator, *, values: tuple[float, float], power: int, **numbers: Any
-) -> Probe:
+    under_test: BoundUnderTest, rng: np.random.Generator, *, values: tuple[float, float], power: float, **numbers: Any
+) -> Probe | None:
+    """Probe continuous losses. Returns None if the bound needs a κ, and they have none."""
     process = SkewedProcess(*values, power)
+    if "kappa" in under_test.bound.needs and process.kappa == math.inf:
+        return None
     return process.simulated_probe(under_test, Setting.of(under_test.bound, kappa=process.kappa, **numbers), rng)
 
 
+def _probe_pareto(
+    under_test: BoundUnderTest, rng: np.random.Generator, *, least: float, power: float, rare: float, **numbers: Any
+) -> Probe | None:
+    """Probe losses with no maximum: `least` + `rare` · (U^power − 1), for a negative power."""
+    return _probe_skewed(under_test, rng, values=(least - rare, least), power=power, **numbers)
+
+
 def _probe_chain(
-    make_chain: Callable[..., chains.ChainProcess],
+    make_chain: Callable[..., ChainProcess],
     under_test: BoundUnderTest,
     rng: np.random.Generator,
     *,
@@ -147,19 +180,22 @@ def _probe_chain(
     mixing_share: float,
     **shape: Any,
 ) -> Probe | None:
-    """Probe the chain `make_chain(**shape)`, giving the bound the chain's true β, ρ and κ.
+    """Probe the chain `make_chain(**shape)`, giving the bound the chain's true β, ρ, mixing time and κ.
 
     The spacing is the least at which mixing takes at most `mixing_share` of δ. Returns None if there is no such
     spacing, or if the record would be too long.
     """
-    chain = make_chain(**shape)
     bound = under_test.bound
+    chain = replace(make_chain(**shape), has_path_risk=bound.target == "path")
     numbers: dict[str, Any] = {"size": size, "bits": bits, "delta": delta}
-    spacing = chains.spacing_for(bound, chain, mixing_share=mixing_share, **numbers) if bound.has_spacing else 1
+    under_test.work += 2e-3 * bound.has_spacing
+    spacing = spacing_for(bound, chain, mixing_share=mixing_share, **numbers) if bound.has_spacing else 1
     if spacing is None:
         return None
-    numbers |= {"beta": chain.beta(spacing, bits), "correlation": chain.correlation(spacing), "kappa": chain.kappa}
-    return chain.probe(under_test, Setting.of(bound, loss_max=loss_max, spacing=spacing, **numbers), rng)
+    setting = Setting.of(bound, loss_max=loss_max, spacing=spacing, **numbers, **chain.true_terms(bound, spacing, bits))
+    if setting.n > LONGEST_RECORD or (setting.points > under_test.most_points and not under_test.reads_array):
+        return None
+    return chain.probe(under_test, setting, rng)
 
 
 def _probe_drifting(
@@ -211,12 +247,12 @@ _FAMILIES = (
         },
         _probe_finite,
         cases=2400,
-        time_share=6,
+        work=8,
         # The longest records, where a wrong constant, rate in n or rounding of the losses has least slack.
         fixed_lines=(
-            ({"size": -1, "bits": -1, "delta": -1}, "centre"),
-            ({"size": -1}, "centre"),
-            ({"size": -1, "centre": -1}, "values"),
+            ({"size": 10**6, "bits": 64, "delta": 1e-9}, "centre"),
+            ({"size": 10**6}, "centre"),
+            ({"size": 10**6, "centre": (1,)}, "values"),
         ),
         is_independent=True,
     ),
@@ -230,7 +266,7 @@ _FAMILIES = (
         },
         _probe_finite,
         cases=1200,
-        time_share=3,
+        work=4,
         is_independent=True,
     ),
     Family(
@@ -245,10 +281,45 @@ _FAMILIES = (
         is_independent=True,
     ),
     Family(
+        "long records",
+        {
+            "size": (10**5, 10**6, 10**7, 10**8, 10**9, 10**10, 10**11, 5 * 10**11, 10**12),
+            **_EXACT,
+            "values": _PAIRS,
+            "heads": _LONG_HEADS,
+        },
+        _probe_coin,
+        cases=400,
+        fixed_lines=(
+            ({"bits": 64, "delta": 1e-9}, "size"),
+            ({"size": 10**10, "bits": 64, "delta": 1e-9}, "heads"),
+            ({}, "size"),
+        ),
+        is_independent=True,
+    ),
+    Family(
+        "heavy tails",
+        {
+            **_SIMULATED,
+            "loss_max": (math.inf,),
+            "least": (0.0, 1.0),
+            "rare": (1.0, 1 / 64, 36.0, 10_000.0),
+            "power": (-0.4, -0.25, -0.1, -0.48, -0.6, -0.9),
+        },
+        _probe_pareto,
+        cases=100,
+        is_independent=True,
+        departure=UNBOUNDED,
+    ),
+    Family(
         "sticky chains",
         {**_CHAINS, "speed": (0.02, 0.2, 0.002, 0.5, 0.0002), "share": _SHARES},
         partial(_probe_chain, chains.sticky),
-        fixed_lines=(({"size": -1, "speed": -1, "delta": -1}, "share"),),  # a record that is all but frozen
+        fixed_lines=(
+            ({"size": 1, "speed": 0.0002, "delta": 0.2}, "share"),  # these two are all but frozen
+            ({"size": 1000, "speed": 0.0002, "delta": 0.2}, "share"),
+            (_DEEP_AND_LONG, "speed"),
+        ),
         cases=150,
     ),
     Family(
@@ -265,9 +336,23 @@ _FAMILIES = (
     ),
     Family(
         "moving windows",
-        {**_CHAINS, "mixing_share": (0.001,), "width": (2, 3, 5, 8), "heads": _SHARES[:12]},
+        {**_CHAINS, "mixing_share": (0.001,), "width": (2, 3, 5, 8, 16), "heads": _SHARES[:12]},
         partial(_probe_chain, chains.windows),
+        fixed_lines=((_DEEP_AND_LONG | {"width": 8}, "heads"),),
         cases=80,
+    ),
+    Family(
+        "random walks",
+        {
+            **_CHAINS,
+            "rungs": (4, 8, 16, 32),
+            "pace": (0.5, 0.1, 0.9),
+            "bias": (0, -2, 2, -6),
+            "top": (0.5, 0.25, 0.0, 0.75),
+        },
+        partial(_probe_chain, chains.ladder),
+        fixed_lines=((_DEEP_AND_LONG, "rungs"),),
+        cases=60,
     ),
     Family(
         "hidden dependence",
@@ -285,7 +370,6 @@ _FAMILIES = (
         },
         _probe_stopping,
         cases=300,
-        time_share=2,
         needs_path=True,
     ),
     Family(
@@ -300,8 +384,8 @@ _FAMILIES = (
         },
         _probe_drifting,
         fixed_lines=(
-            ({"size": -1}, "after"),
-            ({"size": -1, "before": 1}, "after"),
+            ({"size": 1000}, "after"),
+            ({"size": 1000, "before": 1.0}, "after"),
         ),  # the largest rise, and the largest fall
         cases=200,
         is_independent=True,

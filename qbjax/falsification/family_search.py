@@ -1,22 +1,25 @@
 """The search through one family: sample its cases, simplify one that breaks the bound, and confirm it afresh."""
 
-import time
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
 from qbjax.falsification.attempt import INTERVAL_TAIL, Attempt, Probe
 from qbjax.falsification.bound_under_test import BoundUnderTest
+from qbjax.falsification.budget import Budget
 from qbjax.falsification.families import USUALLY_PLAIN, Family, SearchAxes
-from qbjax.falsification.reproduction import plan_reproduction
+from qbjax.falsification.reproduction import Difficulty, plan_reproduction
 
 _ROUNDS = 4
 _CLOSE_CALL_DRAWS_FACTOR = 10
 MOST_CONFIRMATIONS = 2 * (2 * _ROUNDS + 1)
 """The most tests on fresh draws in one family: two cases a round and one at the end, each measured up to twice."""
-CONFIRMING_TAIL = 5e-9
+CONFIRMING_TAIL = 3e-9
 """The error probability of the confidence limit that declares a bound broken.
 
 It is so small that all the families' confirmations together call a true bound broken with probability under 10⁻⁶.
@@ -27,6 +30,8 @@ _ENOUGH_SUSPICIOUS = 16
 _PLAINEST_OPTIONS = 24
 _LEAST_SHARE = 1e-3
 _SECONDS_TO_SHRINK = 2
+_WORK_TO_FINISH = 1.5
+"""Shrinking a case, and measuring a close call again, go on until a family has done this many times its work."""
 _DONE = object()
 
 CaseIndex = tuple[int, ...]
@@ -38,21 +43,22 @@ class FamilySearch:
     """The state of the search through one family of processes.
 
     Two cases lead the search: `_highest`, with the largest rate over δ, and `_neediest`, which set `breaking_share`.
-    Cases that seem to break the bound wait in `_suspicious` until they are confirmed on fresh draws.
+    Cases that seem to break the bound wait in `_suspicious`, each with its `complexity`, until they are confirmed.
 
     Attributes:
         under_test: the bound under test.
-        deadline: when to stop trying new cases, on the clock of `time.monotonic`.
+        work: the nominal seconds that it has spent.
         worst: of the attempts that were measured afresh, the one with the largest rate over δ.
         counterexample: the first attempt that was confirmed to break the bound.
-        was_cut_short: whether the deadline ended the search.
+        was_cut_short: whether the time limit ended the search.
     """
 
     family: Family
     axes: SearchAxes
     under_test: BoundUnderTest
     rng: np.random.Generator
-    deadline: float
+    budget: Budget
+    work: float = 0.0
     breaking_share: float = 0.0
     """The largest share of its width at which the bound has been seen to fail, or 0 if at none."""
     worst: Attempt | None = None
@@ -61,7 +67,7 @@ class FamilySearch:
     _tried: dict[CaseIndex, Attempt | None] = field(default_factory=dict)
     _highest: CaseIndex | None = None
     _neediest: CaseIndex | None = None
-    _suspicious: list[CaseIndex] = field(default_factory=list)
+    _suspicious: dict[CaseIndex, tuple[float, ...]] = field(default_factory=dict)
 
     @property
     def cases(self) -> int:
@@ -86,7 +92,7 @@ class FamilySearch:
             for case in candidates:
                 self._try(case)
                 yield
-                if rounds_left and len(self._suspicious) >= _ENOUGH_SUSPICIOUS:
+                if rounds_left and self._has_enough_suspicious():
                     break
             if self._suspicious:
                 strongest = max(self._suspicious, key=lambda case: self._attempt(case).limits(INTERVAL_TAIL)[0])
@@ -100,25 +106,38 @@ class FamilySearch:
         if self._highest is not None:  # measured afresh, since the highest of many estimates is too high
             self._confirm(self._highest, is_rounded=False)
 
+    def _has_enough_suspicious(self) -> bool:
+        """Whether to stop gathering. While only long studies could show the cases, a simpler one may yet turn up."""
+        return len(self._suspicious) >= _ENOUGH_SUSPICIOUS and min(self._suspicious.values())[0] < Difficulty.MINUTES
+
     def _candidates(self, count: int) -> Iterator[CaseIndex]:
-        """Yield the cases to try until the deadline: the family's fixed lines, random cases, and then a climb."""
+        """Yield the cases to try, while the work lasts: the family's fixed lines, random cases, and then a climb."""
         for case in chain(self._fixed_lines(), self._random_cases(count), islice(self._climb(), count // 2)):
             if self._highest is not None and self._gives_up():
                 return
             yield case
 
-    def _gives_up(self, grace_seconds: float = 0) -> bool:
-        """Return whether the deadline has passed, and if so record that work was left undone."""
-        is_late = time.monotonic() > self.deadline + grace_seconds
+    def _gives_up(self, share_of_work: float = 1, grace_seconds: float = 0) -> bool:
+        """Return whether this share of the family's work is done, or else the time limit has cut it short."""
+        if self.work >= share_of_work * self.family.work * max(1, self.budget.effort):
+            return True
+        is_late = self.budget.seconds_left < -grace_seconds
         self.was_cut_short |= is_late
         return is_late
+
+    @contextmanager
+    def _counting_work(self) -> Iterator[None]:
+        """Add to this search's work whatever is spent on the bound within the block."""
+        self.under_test.work = 0.0
+        yield
+        self.work += self.under_test.work
 
     def _fixed_lines(self) -> Iterator[CaseIndex]:
         """Yield the cases that `Family.fixed_lines` says are always tried."""
         for fixed, axis in self.family.fixed_lines:
             for index in range(min(len(self.axes[axis]), _PLAINEST_OPTIONS)):
-                chosen = {**fixed, axis: index}
-                yield tuple(chosen.get(name, 0) % len(options) for name, options in self.axes.items())
+                chosen = {name: _nearest(self.axes[name], option) for name, option in fixed.items()} | {axis: index}
+                yield tuple(chosen.get(name, 0) for name in self.axes)
 
     def _random_cases(self, count: int) -> Iterator[CaseIndex]:
         """Yield random cases. Two in three are drawn afresh, and the others differ from a leader on up to two axes."""
@@ -153,8 +172,11 @@ class FamilySearch:
 
     def _try(self, case: CaseIndex) -> None:
         """Evaluate a case, unless it has been tried, and update the leaders and the list of suspicious cases."""
-        if case in self._tried:
-            return
+        if case not in self._tried:
+            with self._counting_work():
+                self._evaluate(case)
+
+    def _evaluate(self, case: CaseIndex) -> None:
         chosen = {axis: options[index] for (axis, options), index in zip(self.axes.items(), case, strict=True)}
         probe = self.family.probe(self.under_test, self.rng, **chosen)
         if probe is None:
@@ -165,7 +187,7 @@ class FamilySearch:
         if self._highest is None or severity(attempt) > severity(self._attempt(self._highest)):
             self._highest = case
         if self._exceeds_delta(attempt, _SUSPICIOUS_TAIL):
-            self._suspicious.append(case)
+            self._suspicious[case] = complexity(attempt)
         elif not self._suspicious and self._raise_breaking_share(probe):
             self._neediest = case
 
@@ -197,7 +219,7 @@ class FamilySearch:
         """
 
         def simplest() -> CaseIndex:
-            return min(self._suspicious, key=lambda case: (*complexity(self._attempt(case)), case))
+            return min(self._suspicious, key=lambda case: (self._suspicious[case], case))
 
         start = None
         while start != simplest():
@@ -207,7 +229,7 @@ class FamilySearch:
                 # Less plain options are worth trying only if no quick study could show the present case.
                 reach = here[axis] if plan_reproduction(self._attempt(here)).is_quick else None
                 for case in self._line(here, axis)[:reach]:
-                    if self._gives_up(_SECONDS_TO_SHRINK):
+                    if self._gives_up(_WORK_TO_FINISH, _SECONDS_TO_SHRINK):
                         return simplest()
                     self._try(case)
                     if simplest() != here:
@@ -222,11 +244,13 @@ class FamilySearch:
         """
         searched = self._attempt(case)
         inputs = self.under_test, searched.setting, self.rng
-        process = searched.process.rounded(*inputs) if is_rounded else searched.process
-        attempt = replace(searched, process=process, chance=process.chance(*inputs))
+        with self._counting_work():
+            process = searched.process.rounded(*inputs) if is_rounded else searched.process
+            attempt = replace(searched, process=process, chance=process.chance(*inputs))
         is_doubtful = self._exceeds_delta(attempt, INTERVAL_TAIL) and not self._exceeds_delta(attempt, CONFIRMING_TAIL)
-        if is_doubtful and not self.counterexample and not self._gives_up():
-            attempt = replace(attempt, chance=process.chance(*inputs, draws_factor=_CLOSE_CALL_DRAWS_FACTOR))
+        if is_doubtful and not self.counterexample and not self._gives_up(_WORK_TO_FINISH):
+            with self._counting_work():
+                attempt = replace(attempt, chance=process.chance(*inputs, draws_factor=_CLOSE_CALL_DRAWS_FACTOR))
         if self.worst is None or severity(attempt) > severity(self.worst):
             self.worst = attempt
         if self.counterexample is None and self._exceeds_delta(attempt, CONFIRMING_TAIL):
@@ -242,22 +266,27 @@ class FamilySearch:
         return attempt
 
 
-def run_in_turns(searches: list[FamilySearch], effort: float, announce: Callable[[str], None]) -> None:
-    """Run all the searches a case at a time, so that a slow bound meets every family before the deadline.
+def run_in_turns(searches: list[FamilySearch], budget: Budget) -> None:
+    """Run all the searches a case at a time, so that a bound meets every family before any time limit.
 
-    The next turn goes to the search that has used least time for its family's `time_share`.
+    The next turn goes to the search that has done the least share of its work. No search depends on the others.
     """
     running = {
-        index: search.steps(search.family.cases_for(search.under_test, effort)) for index, search in enumerate(searches)
+        index: search.steps(search.family.cases_for(search.under_test, budget.effort))
+        for index, search in enumerate(searches)
     }
-    spent = dict.fromkeys(running, 0.0)
     while running:
-        index = min(running, key=spent.__getitem__)
-        began = time.monotonic()
+        index = min(running, key=lambda index: searches[index].work / searches[index].family.work)
         if next(running[index], _DONE) is _DONE:
             del running[index]
-            announce(f"{len(searches) - len(running)} of {len(searches)} families done")
-        spent[index] += (time.monotonic() - began) / searches[index].family.time_share
+            budget.announce(f"{len(searches) - len(running)} of {len(searches)} families done")
+
+
+def _nearest(options: Sequence[Any], wanted: Any) -> int:
+    """Return the index of an option, or that of the nearest number if this bound's axis lacks it."""
+    if wanted in options:
+        return options.index(wanted)
+    return min(range(len(options)), key=lambda index: abs(math.log((options[index] or 1) / wanted)))
 
 
 def severity(attempt: Attempt) -> tuple[float, ...]:

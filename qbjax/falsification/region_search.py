@@ -10,7 +10,6 @@ audit must support, and its Clopper-Pearson limit at 5·10⁻⁷, split over the
 """
 
 import math
-import time
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -29,7 +28,8 @@ from qbjax.study.spec.sweep import keys_of
 from qbjax.study.store.manifest import loss_max_of
 from qbjax.study.trial.verdict import needed_share
 
-_SEARCHING_SHARE = 0.7
+_CONFIRMING_SHARE = 0.3
+"""The share of the time limit that is kept for confirming."""
 _POINTS_FOR_A_RANGE = 16
 _LEAST_TRIALS, _LEAST_CONFIRMING_TRIALS, _MOST_CONFIRMING_TRIALS = 400, 1000, 200_000
 
@@ -93,10 +93,9 @@ class RegionSearch:
         rng = np.random.default_rng(self.study.seed)
         size = len(self.region.ranges)
         count = math.ceil(_POINTS_FOR_A_RANGE * size * self.budget.effort)
-        deadline = time.monotonic() + _SEARCHING_SHARE * self.budget.seconds_left
         spread = self.region.spread(count + 1, rng)
         for index in range(len(spread) + count):
-            if self.visits and time.monotonic() > deadline:
+            if self.visits and self.budget.seconds_left < _CONFIRMING_SHARE * self.budget.seconds:
                 self.was_cut_short = True
                 return
             self.budget.announce(f"trying point {index + 1} of {len(spread) + count}")
@@ -119,7 +118,8 @@ class RegionSearch:
         wanted = math.ceil(min(needed, _MOST_CONFIRMING_TRIALS)) if needed < math.inf else 0
         trials = max(visit.study.trials, _LEAST_CONFIRMING_TRIALS, wanted)
         study = replace(visit.study, seed=(visit.study.seed + 1) % 2**63, trials=trials)
-        result = run(study, progress=False, max_time=max(self.budget.seconds_left / 2, self.budget.seconds / 10))
+        max_time = self.budget.allowing(max(self.budget.seconds_left / 2, self.budget.seconds / 10))
+        result = run(study, progress=False, max_time=max_time)
         self._take_in(result, trials)
         for _, row in _summary_rows(result):
             is_same = row["bound"] == searched["bound"] and row["condition"].items() <= searched["condition"].items()
@@ -143,7 +143,9 @@ class RegionSearch:
             conditions = sweep_points(study)
             least_delta = min(condition.delta for _, condition in conditions)
             trials = max(_LEAST_TRIALS, min(study.trials, math.ceil(20 / least_delta)))
-            result = run(study, trials=trials, progress=False, max_time=self.budget.seconds_left / 8)
+            result = run(
+                study, trials=trials, progress=False, max_time=self.budget.allowing(self.budget.seconds_left / 4)
+            )
         except InputError as error:
             self.refusals.append((values, error))
             return

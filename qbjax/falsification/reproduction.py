@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from qbjax.bounds import Bound
 from qbjax.falsification.attempt import Attempt, any_model
+from qbjax.falsification.setting import LONGEST_STUDY
 
 PLUGIN = Path(__file__).parent / "plugins/loss_processes.py"
 
@@ -52,7 +53,7 @@ def plan_reproduction(attempt: Attempt) -> Reproduction:
     rate = any_model(attempt.chance.limits(1e-3)[0], bits)
     needed = trials_to_detect(rate, setting.delta, errors_at_delta=2)
     simulated_losses = max(needed, _LEAST_TRIALS) * max(setting.n, 128) * 2**bits
-    if needed > _MOST_TRIALS or simulated_losses > _MOST_LOSSES:
+    if needed > _MOST_TRIALS or simulated_losses > _MOST_LOSSES or setting.n > LONGEST_STUDY:
         return Reproduction(1 if setting.n > 1000 else 2**bits, _LEAST_TRIALS, Difficulty.IMPRACTICAL)
     if simulated_losses > _QUICK_LOSSES:
         difficulty = Difficulty.MINUTES
@@ -76,13 +77,15 @@ def study_table(attempt: Attempt, entry: Any, bound: Bound) -> dict[str, Any]:
     """Return the keys of a study that reproduces the attempt, with the plug-ins of `loss_processes.py`.
 
     Model j predicts coordinate j of x, and y is 0. So its squared error is its own copy of the process. `entry` is the
-    bound as the study is to list it.
+    bound as the study is to list it. A record is cut to `LONGEST_STUDY`, so that the study can run.
     """
     setting = attempt.setting
     reproduction = plan_reproduction(attempt)
-    system = attempt.process.system_table(setting.loss_max)
+    system = attempt.process.system_table(setting.scale)
+    n = min(setting.n, LONGEST_STUDY)
+    bounded = {"kind": "truncated", "tolerance": math.sqrt(setting.loss_max)}
     table: dict[str, Any] = {
-        "n": setting.n,
+        "n": n,
         "delta": setting.delta,
         "trials": reproduction.trials,
         "bounds": [entry],
@@ -90,13 +93,13 @@ def study_table(attempt: Attempt, entry: Any, bound: Bound) -> dict[str, Any]:
         "event": "uniform",
         "system": system | {"kind": f"{PLUGIN}:{system['kind']}", "models": reproduction.models},
         "model": {"kind": f"{PLUGIN}:Readers", "models": reproduction.models, "total_bits": setting.bits},
-        "loss": {"kind": "truncated", "tolerance": math.sqrt(setting.loss_max)},
+        "loss": bounded if setting.loss_max < math.inf else {"kind": "unclipped"},
     }
     if bound.is_held_out:  # one pair is enough to choose the only model
-        table |= {"n": setting.n + 1, "training": 1 / (setting.n + 1), "epsilon": 0, "event": "fitted"}
+        table |= {"n": n + 1, "training": 1 / (n + 1), "epsilon": 0, "event": "fitted"}
     horizon = int(setting.terms.horizon)
     if horizon > 1:
-        table |= {"n": setting.n + horizon - 1, "horizon": horizon}
+        table |= {"n": n + horizon - 1, "horizon": horizon}
     if "kappa" in bound.needs:
         table["kappa"] = max(1.0, float(setting.terms.kappa))
     return table

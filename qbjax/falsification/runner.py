@@ -1,6 +1,5 @@
 """`falsify`, which checks its arguments and starts the search on a bound or through a study."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -17,11 +16,11 @@ from qbjax.falsification.falsify_bound import falsify_bound
 from qbjax.falsification.falsify_study import falsify_study
 from qbjax.falsification.families import FAMILIES
 from qbjax.falsification.outcome import Falsification
-from qbjax.study.run.schedule import Clock
+from qbjax.study.run.schedule import Clock, RunningSeconds
 from qbjax.study.spec.plugins import Plugins, is_plugin
 from qbjax.study.spec.study_file import Study, StudyLike, load_study, with_seed
 
-_DEFAULT_SECONDS = 40
+_DEFAULT_SECONDS = 75
 
 
 def falsify(
@@ -85,12 +84,12 @@ def falsify(
     ('broken', True)
     """
     effort = number("effort", effort, above=0, most=1000)
-    seconds = Clock(max_time).limit or _DEFAULT_SECONDS * max(1.0, effort)
+    clock = Clock(RunningSeconds(_DEFAULT_SECONDS * max(1.0, effort)) if max_time is None else max_time)
     folder = None if out is None else path_of("out", out)
     is_file = isinstance(subject, PathLike) or (isinstance(subject, str) and subject.lower().endswith(".toml"))
 
     with Console(stderr=True).status("compiling") as status, Plugins(Path.cwd()) as plugins:
-        budget = Budget(effort, seconds, time.monotonic() + seconds, status.update)
+        budget = Budget(effort, clock, status.update)
         if is_file or isinstance(subject, Study | Mapping):
             for name, argument in {"assume": assume, "delta": delta, "families": families}.items():
                 if argument is not None:

@@ -176,6 +176,7 @@ def _mark_risks(ax: Axes, lines: Sequence[SummaryRow | None], colour_of: ColourO
             ax.plot([row["mean_risk"]] * 2, span, color="black", linewidth=1)
         if row["baseline_risk"] is not None:
             ax.plot([row["baseline_risk"]] * 2, span, color=GREY, linestyle=":", linewidth=1.3)
+    claims = [row for row in rows.values() if row["target"] == CLAIM]
     unclipped = [row for row in rows.values() if row["target"] == CLAIM or row["side"] == "lower"]
     is_signed = any(min(row["mean_risk"] or 0, row["mean_upper"]) <= 0 for row in unclipped)
     if any(0 < row["mean_upper"] < math.inf for row in rows.values()) and not is_signed:

@@ -93,7 +93,7 @@ def test_the_command(tmp_path):
     flags = ["--assume", "independent", "--delta", "0.1", "--effort", "0.02", "--json", "--out", "o"]
     done = cli("falsify", "my.py:bound", *flags, cwd=tmp_path)
     document = json.loads(done.stdout, parse_constant=lambda name: 1 / 0)
-    assert (done.returncode, document["verdict"], len(document["families"])) == (1, "broken", 3)
+    assert (done.returncode, document["verdict"], len(document["families"])) == (1, "broken", 4)
     keys = {"description", "n", "total_bits", "delta", "loss_max", "spacing", "rate", "exact", "ci_low", "ci_high"}
     assert keys <= document["counterexample"].keys() and "wrote o/study.toml" in done.stderr
     assert document["counterexample"]["delta"] == 0.1

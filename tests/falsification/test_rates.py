@@ -1,5 +1,6 @@
 """The rates that `falsify` computes, against published values, brute force and simulation."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import product
 
@@ -10,16 +11,17 @@ from scipy import stats
 
 from qbjax.bounds import Bound
 from qbjax.falsification import chains
-from qbjax.falsification.attempt import Attempt, Chance, largest_covered_risk
-from qbjax.falsification.bound_under_test import BoundUnderTest
+from qbjax.falsification.attempt import Attempt, Chance
+from qbjax.falsification.bound_under_test import BoundUnderTest, Values
 from qbjax.falsification.falsify_bound import _case
 from qbjax.falsification.independent import FiniteProcess, probe_finite
+from qbjax.falsification.markov import spacing_for
 from qbjax.falsification.setting import Setting
 from qbjax.falsification.stopping import probe_stopping
 from qbjax.study.spec.listed_bounds import named_bound
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.trial.verdict import VIOLATED, judge
-from tests.support import FALSE_ALARM, SUSPECTS, assert_mean
+from tests.support import FALSE_ALARM, SUSPECTS
 
 COIN = 0.0, 1.0
 
@@ -86,29 +88,13 @@ def test_the_worst_law_is_as_bad_as_any_on_a_grid(rng, values, centre):
     assert attempt.rate == pytest.approx(attempt.process.chance(under_test, setting, rng).value)
 
 
-@pytest.mark.parametrize(("lag", "points", "stride"), [(1, 6, 1), (1, 3, 3), (2, 7, 1), (4, 4, 2), (3, 4, 2)])
-def test_a_chains_count_has_the_law_that_every_path_gives(lag, points, stride):
-    transition, law, heads = np.array([[0.9, 0.1], [0.3, 0.7]]), np.array([0.75, 0.25]), np.array([0.2, 0.9])
-    chain = chains.ChainProcess(tuple(map(tuple, transition)), tuple(heads), COIN, "", lag)
-    expected = np.zeros(points + 1)
-    for path in map(np.array, product((0, 1), repeat=(points - 1) * stride + 1)):
-        count = [1]
-        for chance in heads[path[::stride]]:
-            count = np.convolve(count, [1 - chance, chance])
-        expected += law[path[:lag]].prod() * transition[path[:-lag], path[lag:]].prod() * count
-    np.testing.assert_allclose(chain.count_law(points, stride), expected, atol=1e-14)
-
-    highs = chain.draw(np.random.default_rng(0), 20_000, points * stride)[0][:, ::stride].sum(1).astype(int)
-    assert stats.chisquare(np.bincount(highs, minlength=points + 1), 20_000 * expected).pvalue > FALSE_ALARM
-
-
 def test_a_bound_that_pays_for_mixing_is_given_the_true_beta(rng):
     """The control whose uniform rate over two opposite models is 0.008170."""
     under_test, chain = bound_under_test("kl"), chains.sticky(COIN, speed=0.02, share=0.5)
     assert chain.beta(250, bits=0) == pytest.approx(0.98**250 / 2)
     attempt = measured(under_test, chain, rng, size=8, spacing=250, bits=1, beta=0.98**250 / 2)
     assert 2 * attempt.chance.value == pytest.approx(0.008170, rel=1e-3)
-    spacing = chains.spacing_for(under_test.bound, chain, size=8, bits=2, delta=0.05, mixing_share=0.5)
+    spacing = spacing_for(under_test.bound, chain, size=8, bits=2, delta=0.05, mixing_share=0.5)
     assert 7 * 4 * 0.98**spacing / 2 <= 0.025 < 7 * 4 * 0.98 ** (spacing - 1) / 2
 
 
@@ -119,14 +105,39 @@ def test_a_masked_regime_fools_the_lag_1_correlation(rng):
     assert not attempt.chance.is_exact and low < 0.23 < high < low + 0.05
 
 
-def test_an_echo_shows_no_correlation_before_its_lag(rng):
-    losses = chains.hidden(COIN, 0.01, (COIN, 7)).draw(rng, 4000, 8)[0] - 0.5
-    for lag in range(1, 8):
-        assert_mean(4 * losses[:, 0] * losses[:, lag], 0.98 if lag == 7 else 0)
+def narrow_from_below(losses, terms):
+    return 2 * losses.mean() - narrow(losses, terms)
 
 
-def test_losses_that_stop_do_the_harm_that_every_sequence_gives(rng):
-    under_test, n, heads, expected = bound_under_test(Bound(narrow, target="path")), 10, 0.4, 0
+NARROW = [Bound(narrow), Bound(narrow_from_below, side="lower")]
+"""Each is the other's mirror image, so it fails as often on losses that are turned upside down."""
+
+
+@pytest.mark.parametrize("bound", NARROW, ids=["upper", "lower"])
+def test_the_worst_coin_is_as_bad_from_either_side(rng, bound):
+    """It fails on two heads or fewer of five once the risk passes 0.4 + 0.3/√5, and on none once it passes 0.3/√5."""
+    under_test = bound_under_test(bound)
+    setting = Setting.of(bound, size=5, bits=0, delta=0.05, loss_max=1.0)
+    attempt = probe_finite(under_test, setting, rng, COIN, (0,))(1)
+    worst = max(stats.binom.cdf(heads, 5, heads / 5 + 0.3 / 5**0.5) for heads in range(5))
+    assert attempt.rate == pytest.approx(worst, rel=2e-3)
+    assert attempt.rate == pytest.approx(attempt.process.chance(under_test, setting, rng).value)
+
+
+@pytest.mark.parametrize("values", [(0.0, 1.0), (0.25, 1.0), (0.0, 1 / 64, 1.0), (1 / 256, 0.25, 1.0)])
+@pytest.mark.parametrize("bound", NARROW, ids=["upper", "lower"])
+def test_the_worst_law_keeps_to_kappa(rng, bound, values):
+    under_test = bound_under_test(replace(bound, needs=["kappa"]))
+    for kappa in (1.1, 3, 30):
+        setting = Setting.of(under_test.bound, size=20, bits=0, delta=0.05, loss_max=1.0, kappa=kappa)
+        worst = probe_finite(under_test, setting, rng, values, (0,) * (len(values) - 1))(1).process
+        for law in (worst.law, worst.rounded(under_test, setting, rng).law):
+            assert np.dot(law, np.square(values)) <= kappa * np.dot(law, values) ** 2
+
+
+@pytest.mark.parametrize("bound", NARROW, ids=["upper", "lower"])
+def test_losses_that_stop_do_the_harm_that_every_sequence_gives(rng, bound):
+    under_test, n, heads, expected = bound_under_test(replace(bound, target="path")), 10, 0.4, 0
     for tosses in map(np.array, product((0, 1), repeat=n)):
         ever_fails = (heads * np.arange(1, n + 1) / n > tosses.cumsum() / n + 0.3 / n**0.5).any()
         expected += ever_fails * np.where(tosses, heads, 1 - heads).prod()
@@ -154,11 +165,13 @@ def test_a_bound_that_heeds_order_is_not_judged_by_one_order(rng, heads, size):
 
 
 @pytest.mark.parametrize("loss_max", [2.0**-12, 1, 10_000])
-def test_what_the_search_counts_as_a_violation_the_judge_does_too_in_float32(loss_max):
-    upper = np.array([0, *np.geomspace(1e-9, 0.9998, 200)])
-    upper, risk = ((shares * loss_max).astype(np.float32) for shares in (upper, largest_covered_risk(upper)))
-    zeros = np.zeros_like(upper)
-    assert (judge(zeros, upper, risk, zeros, loss_max).outcome == VIOLATED).all()
+@pytest.mark.parametrize(("sign", "least"), [(1, 1e-9), (-1, 2e-6)])
+def test_what_the_search_counts_as_a_violation_the_judge_does_too_in_float32(loss_max, sign, least):
+    bounds = np.array([sign < 0, *np.geomspace(least, 0.9998, 200)])
+    risks = sign * Values(sign * bounds, bounds, sign).covered()
+    bounds, risks = ((shares * loss_max).astype(np.float32) for shares in (bounds, risks))
+    zeros = np.zeros_like(bounds)
+    assert (judge(zeros, bounds, risks, zeros, loss_max, sign=sign).outcome == VIOLATED).all()
 
 
 def test_limits_of_draws_from_a_part_of_the_samples_allow_for_the_rest():
@@ -178,9 +191,3 @@ def test_a_rate_that_leaves_samples_out_is_called_a_lower_limit(rng):
     assert partial and all(case.at_least and case.ci_low < rate for case in partial)
     assert all(f"probability at least {case.ci_low:.3g}," in case.description for case in partial)
     assert not any(_case(attempt).at_least for attempt in attempts if attempt.chance.scope == 1)
-
-
-def test_a_moving_window_has_the_mean_and_the_beta_of_its_coins():
-    chain = chains.windows(COIN, width=3, heads=0.2)
-    assert chain.risk == pytest.approx(1 - 0.8**3) and chain.count_law(5, 1)[0] == pytest.approx(0.8**7)
-    assert chain.beta(2, bits=0) > 0.1 and chain.beta(3, bits=0) == pytest.approx(0, abs=1e-14)

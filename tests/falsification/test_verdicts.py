@@ -65,8 +65,8 @@ def test_every_built_in_bound_quickly(name):
         return
     result = falsify(name)
     assert result.verdict == ("broken" if name == "fast-as-printed" else "survived")
-    counts = {"iid": 4, "martingale": 11} | dict.fromkeys(("slow", "fast", "kl", "drift"), 9)
-    assert len(result.families) == counts.get(name, 8) and result.failure is None
+    counts = {"iid": 5, "martingale": 13} | dict.fromkeys(("slow", "fast", "kl", "drift", "kurtosis"), 11)
+    assert len(result.families) == counts.get(name, 10) and result.failure is None
 
 
 @pytest.mark.parametrize("name", FALSE)
@@ -102,7 +102,7 @@ def test_the_counterexample_to_theorem_5_as_printed_is_simple_and_right():
 @pytest.mark.slow
 def test_true_for_independent_data_and_false_for_dependent():
     result = falsify(hoeffding)
-    assert [family.verdict for family in result.families if family.independent] == ["survived"] * 3
+    assert [family.verdict for family in result.families if family.independent] == ["survived"] * 4
     assert verdicts(result)["sticky chains"] == result.verdict == "broken" and "--assume independent" in result.notes[0]
     assuming = falsify(hoeffding, assume="independent", delta=0.01)
     assert assuming.verdict == "survived" and all(family.independent for family in assuming.families)
@@ -278,7 +278,7 @@ def test_a_seed_gives_one_result_and_a_time_limit_is_admitted():
     first, again, other = (falsify("fast", families=["three values"], effort=0.05, seed=seed) for seed in (1, 1, 2))
     assert first.document() == again.document() != other.document()
     hurried = qbjax.falsify("fast", max_time=0.001)
-    assert [family.cases for family in hurried.families] == [1] * 9 and "time limit" in hurried.notes[0]
+    assert [family.cases for family in hurried.families] == [1] * 11 and "time limit" in hurried.notes[0]
     assert first.document()["complete"] is True and hurried.document()["complete"] is False
 
 
@@ -294,7 +294,8 @@ def test_a_seed_gives_one_result_and_a_time_limit_is_admitted():
         ("iid", {"families": ["sticky chains"]}, "within the assumptions"),
         (replace(BOUNDS["kl"], target="paths"), {}, "did you mean 'path'"),
         (lambda losses, terms: losses.meen(), {}, r"ordinary sample, 100 losses.*test_verdicts.py, line \d+"),
-        (Bound(lambda losses, terms: losses.array().max(), "spaced"), {}, "all the points"),
+        (lambda losses, terms: losses.array().max(), {"families": ["long records"]}, "short enough"),
+        (lambda losses, terms: losses.mean() + terms.mixing_time, {}, "list that in its `needs`"),
         (lambda losses, terms: jnp.ones(2), {}, "must return one number"),
         (lambda losses, terms: losses.mean() + np.random.default_rng().random(), {}, "another value each time"),
         (lambda losses, terms: losses.mean() + terms.regressor_energy, {}, "needs more than losses"),

@@ -104,7 +104,14 @@ def weighted(losses, terms):
 @pytest.mark.slow
 def test_the_array_holds_the_spaced_points_or_the_means_of_the_blocks_at_each_spacing():
     bounds = [{"kind": Bound(weighted, points), "name": points} for points in ("spaced", "blocks", "held-out")]
-    study = {"n": 205, "trials": 3, "bounds": bounds, "mixing": "ignore", "training": 0.2, "sweep": {"spacing": [10, 7]}}
+    study = {
+        "n": 205,
+        "trials": 3,
+        "bounds": bounds,
+        "mixing": "ignore",
+        "training": 0.2,
+        "sweep": {"spacing": [10, 7]},
+    }
     result = qbjax.run(study)
     for condition, spacing in enumerate((10, 7)):
         trial = qbjax.replay(study, 2, condition=condition, plain=True)

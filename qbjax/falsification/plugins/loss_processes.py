@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qbjax.mixing import chain_beta, chain_correlation
+from qbjax.mixing import chain_beta, chain_correlation, chain_mixing_time
 
 Step = tuple[Any, tuple[Array, Array]]
 """What a simulator's `step` returns: its next state, and the pair (x, y)."""
@@ -72,7 +72,7 @@ class Skewed:
     conditional_risk = Finite.conditional_risk
 
     def step(self, state: Array, noise: Array) -> Step:
-        return state, _pair(self.usual + (self.rare - self.usual) * noise**self.power)
+        return state, _pair(self.usual + (self.rare - self.usual) * (1 - noise) ** self.power)
 
     def risk(self, predict: Predict, loss: Loss) -> Array:
         return _risk_of_model(
@@ -119,6 +119,10 @@ class Chain:
     def maximal_correlation(self, lag: int) -> float:
         return chain_correlation(self.transition, lag // self.lag)
 
+    def mixing_time(self) -> int:
+        """Return the mixing time. It is exact for one chain, and for several it is an upper bound."""
+        return self.lag * chain_mixing_time(self.transition, 0.25 / (self.lag * self.models))
+
     def risk(self, predict: Predict, loss: Loss) -> Array:
         return _risk_of_model(jnp.full(self.models, self._mean_loss(self.law)), predict, loss)
 
@@ -130,12 +134,12 @@ class Chain:
 
 
 class Stopping:
-    """A loss of `high` with probability `heads`, until k of them have come in stops[k] steps or more. Then zeros."""
+    """values[1] with probability `heads`, until k of them have come in stops[k] steps or more; and else values[0]."""
 
     burn_in = 0
 
-    def __init__(self, high: float, heads: float, stops: Sequence[int], models: int) -> None:
-        self.high, self.heads, self.models = float(high), float(heads), models
+    def __init__(self, values: Sequence[float], heads: float, stops: Sequence[int], models: int) -> None:
+        self.values, self.heads, self.models = np.array(values, float), float(heads), models
         self.stops = np.array([*stops, 2**31 - 1], np.int32)
 
     noise = Finite.noise
@@ -147,14 +151,15 @@ class Stopping:
     def step(self, state: tuple[Array, Array], noise: Array) -> Step:
         goes_on = self._goes_on(*state)
         is_high = goes_on & (noise < self.heads)
-        return (state[0] + goes_on, state[1] + is_high), _pair(self.high * is_high)
+        return (state[0] + goes_on, state[1] + is_high), _pair(jnp.where(is_high, self.values[1], self.values[0]))
 
     def risk(self, predict: Predict, loss: Loss) -> Array:
-        """Return the stationary risk, which is 0, as the only stationary law is that of zeros."""
-        return jnp.zeros(())
+        """Return the stationary risk, which is that of losses that have stopped."""
+        return _risk_of_model(jnp.full(self.models, self.values[0]), predict, loss)
 
     def conditional_risk(self, state: tuple[Array, Array], predict: Predict, loss: Loss) -> Array:
-        return _risk_of_model(self.high * self.heads * self._goes_on(*state), predict, loss)
+        heads = self.heads * self._goes_on(*state)
+        return _risk_of_model(self.values[0] + heads * (self.values[1] - self.values[0]), predict, loss)
 
     def _goes_on(self, tosses: Array, heads: Array) -> Array:
         return tosses < jnp.asarray(self.stops)[jnp.minimum(heads, len(self.stops) - 1)]

@@ -295,7 +295,9 @@ class Evaluator:
                 shortcut(partial(values_of, self.condition.targets_of(kind, wanted)), model.params)
                 for kind, model in row.models.items()
             ]
-            judgement = judgement.judged(maxima(self._targets, self.condition.setup), self.plan.signs, *np.sum(values, 0))
+            judgement = judgement.judged(
+                maxima(self._targets, self.condition.setup), self.plan.signs, *np.sum(values, 0)
+            )
         # An inadmissible bound's result is thrown away. Left undecided, it would call for a larger sample.
         is_admissible = [planned.is_admissible for planned in self.condition.bounds]
         return row._replace(judgement=judgement._replace(outcome=np.where(is_admissible, judgement.outcome, FAILED)))

@@ -61,6 +61,10 @@ class Pace:
         return Sizes(min(sizes.most, max(1, self.affordable // fewest) * fewest), fewest)
 
 
+class RunningSeconds(float):
+    """A time limit that is not used up while the process waits for a core, as it does on a busy machine."""
+
+
 class Clock:
     """Hands out batches until the time `limit`, if there is one.
 
@@ -68,13 +72,22 @@ class Clock:
     """
 
     def __init__(self, limit: Any) -> None:
-        self.limit = None if limit is None else _seconds(limit)
-        self._began = time.monotonic()
+        self.limit = limit if limit is None or isinstance(limit, RunningSeconds) else _seconds(limit)
+        self._began, self._began_on_cpu = time.monotonic(), time.process_time()
         self._has_begun = self.has_run_out = False
+
+    def elapsed(self) -> float:
+        """Return the seconds so far. Toward `RunningSeconds`, they are at most those that the CPU has spent."""
+        seconds = time.monotonic() - self._began
+        return (
+            min(seconds, time.process_time() - self._began_on_cpu)
+            if isinstance(self.limit, RunningSeconds)
+            else seconds
+        )
 
     def is_over(self) -> bool:
         """Whether the time limit has passed."""
-        return self.limit is not None and time.monotonic() - self._began >= self.limit
+        return self.limit is not None and self.elapsed() >= self.limit
 
     def batches(
         self, missing: list[Batch], sizes_of: Callable[[Batch], Sizes], pace_of: Callable[[Batch], Pace], slots: int

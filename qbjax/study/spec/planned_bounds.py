@@ -16,7 +16,14 @@ from qbjax.study.adapters.fitted_model import has_envelope
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.validation import Validated, Validator
 from qbjax.study.spec.listed_bounds import named_bound
-from qbjax.study.spec.mixing_sources import Mixing, Spacing, lag_from_correlation, missing_beta, mixing_time_of, spacing_from_beta
+from qbjax.study.spec.mixing_sources import (
+    Mixing,
+    Spacing,
+    lag_from_correlation,
+    missing_beta,
+    mixing_time_of,
+    spacing_from_beta,
+)
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.restarts import Restarts
 from qbjax.study.spec.study_file import Study
