@@ -11,7 +11,7 @@ from hypothesis import settings
 from qbjax._xla import programs
 from qbjax._xla.code_space import CodeSpace
 from qbjax._xla.platform import tracing_for
-from qbjax.study.engine import evaluator
+from qbjax.study.engine import evaluator, samples, sharing
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.engine.stepping import choose_stepping
 
@@ -90,7 +90,7 @@ def as_on_an_accelerator(monkeypatch):
     call = programs.Programs.call
 
     def traced_for_a_gpu(self, function, *arguments, **static):
-        if function not in (evaluator.kernel.run_batch, evaluator._records_in_order):
+        if function not in (evaluator.kernel.run_batch, sharing.run_siblings, samples._records_in_order):
             return call(self, function, *arguments, **static)
         return call(self, _for_a_gpu, *arguments, of=function, **static)
 

@@ -67,7 +67,7 @@ def _with_terms(function, change, losses, terms):
 
 
 def _ordinary_values(bound, function):
-    """Return the function's values, negated for a lower bound, on a few samples and terms in which everything counts."""
+    """Return the function's values, negated for a lower bound, on a few samples, with every term in play."""
     constants = dict.fromkeys(("decoupling", "norm_bound", "regressor_energy", "mixing_time", "kappa"), 3.0)
     constants |= {"correlation": 0.5, "horizon": 2.0 if "horizon" in bound.allows else 1.0}
     values = []

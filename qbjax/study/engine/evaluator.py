@@ -18,22 +18,28 @@ from qbjax._xla.memory import is_out_of_memory
 from qbjax._xla.programs import Cache, Program, Programs
 from qbjax.arrays import Array, PyTree
 from qbjax.errors import InputError
-from qbjax.random import Stream, seed_words, stream_keys
+from qbjax.random import Stream, seed_words
 from qbjax.study.adapters.bound import as_traced
 from qbjax.study.adapters.model_class import list_members
 from qbjax.study.adapters.parameters import count_of, entry
-from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine import kernel
-from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.layout import Layout, Load, accelerator_layout, cpu_layout
 from qbjax.study.engine.prepared import prepare
-from qbjax.study.engine.segments import whole_records
-from qbjax.study.engine.simulate import Simulator
+from qbjax.study.engine.samples import tuned_records
 from qbjax.study.engine.stepping import Stepping, choose_stepping, stepwise
 from qbjax.study.engine.witness import MOST_WITNESSED_TRIALS, Witness, needs_witness
 from qbjax.study.record import Record
 from qbjax.study.spec.conditions import Condition
-from qbjax.study.targets import Estimate, ModelTarget, RecordTarget, Target, find_target, maxima, stationary
+from qbjax.study.targets import (
+    Estimate,
+    ModelTarget,
+    RecordTarget,
+    Target,
+    TargetContext,
+    find_target,
+    maxima,
+    stationary,
+)
 from qbjax.study.trial.audit import Auditor
 from qbjax.study.trial.row import BatchResult, TrialRow, as_table
 from qbjax.study.trial.simulation import simulate_each
@@ -57,6 +63,8 @@ class Evaluator:
         context: the context in which targets compute their true values.
         plan: the static settings of the compiled program. It changes if memory runs out or lanes are given up.
         warm_up: how lanes guess their first states, or None if that is not needed.
+        members: every model of the class, stacked, for the uniform event; otherwise None.
+        run_kernel: calls the compiled program, with the arguments of `kernel.run_batch` that follow the setup.
         fewest: the number of trials below which a batch takes no less time.
     """
 
@@ -69,6 +77,7 @@ class Evaluator:
         stop: threading.Event | None = None,
         *,
         memory: int | None = None,
+        beside: "Evaluator | None" = None,
     ) -> None:
         """Choose how to simulate the condition, and how to lay its trials out on the device.
 
@@ -79,34 +88,41 @@ class Evaluator:
             batch: the user's batch size, or None to choose one.
             stop: once this is set, slow work on the host raises `CancelledError`.
             memory: the device's memory in bytes, for an accelerator that is only described, and so cannot be asked.
+            beside: the evaluator of a sibling, whose layout and true values this one shares. See sharing.py.
         """
         self.condition, self._trials, self._stop = condition, trials, stop
         setup = condition.setup
         self._programs = Programs(device, setup.is_float64)
-        self.context = condition.context(self._programs, self._records)
+        self.run_kernel: Callable[..., TrialRow] = lambda *inputs, plan: self._programs.call(
+            kernel.run_batch, setup, *inputs, plan=plan
+        )
+        self.context: TargetContext = beside.context if beside else condition.context(self._programs, self._records)
         self._risks = cast(
             "stationary.ExactRisks", self.context.estimator(cast(ModelTarget, condition.baseline_target))
         )
         self._targets = tuple(planned.target for planned in condition.bounds)
-        self._members = list_members(setup, condition.shape) if condition.event == "uniform" else None
+        self.members = list_members(setup, condition.shape) if condition.event == "uniform" else None
         self._member_values, self._once = Cache(), Cache()
         self._witness: Witness | None = None
-        self._auditor = Auditor(condition, self.context, self._members, trials, self._until_stopped)
+        self._auditor = Auditor(condition, self.context, self.members, trials, self._until_stopped)
         self._memory = memory
         stepping, self.warm_up = choose_stepping(setup, condition.n, condition.d, device.platform)
-        self.plan = self._plan_with(stepping, batch)
+        self.plan: kernel.Plan = self._plan_with(stepping, batch, beside.plan.layout if beside else None)
         # Records from the host are made one at a time, and may be slow.
         self.fewest = self.plan.layout.width if setup.is_tuned else 1
 
-    def rows(self, trials: range, is_audited: bool = True) -> BatchResult:
-        """Run any number of trials, and return their table of rows with the findings of the audit of a few."""
+    def rows(self, trials: range, is_audited: bool = True, first_run: TrialRow | None = None) -> BatchResult:
+        """Run any number of trials, and return their table of rows with the findings of the audit of a few.
+
+        `first_run` holds the kernel's rows for them, if the caller has those already.
+        """
         began = time.monotonic()
         audited = self._auditor.select_first(trials) if is_audited else []
         frames, findings = [], []
         with ThreadPoolExecutor(1) as helper:
             # The first time, this compiles the true risks and the audit while this thread compiles the trial.
-            ready = helper.submit(self._prepare_audit, audited)
-            for numbers, row in self._within_memory(trials):
+            ready = helper.submit(self.prepare_audit, audited)
+            for numbers, row in self._within_memory(trials, first_run):
                 ready.result()
                 risks = self._risks
                 table = as_table(self.condition.bounds, numbers, row, risks.baseline, risks.lost_stretches)
@@ -117,13 +133,13 @@ class Evaluator:
                     findings += self._witness.findings_on_tails()
         return BatchResult(pd.concat(frames, ignore_index=True), findings, time.monotonic() - began, self.fewest)
 
-    def _prepare_audit(self, audited: list[int]) -> None:
+    def prepare_audit(self, audited: list[int]) -> None:
         """Compute the risk of predicting zero and compile the audit, so that both are ready when they are needed."""
         _ = self._risks.baseline
         if audited:
             self._auditor.prepare(audited[0])
 
-    def _within_memory(self, trials: range) -> Iterator[tuple[np.ndarray, TrialRow]]:
+    def _within_memory(self, trials: range, first_run: TrialRow | None) -> Iterator[tuple[np.ndarray, TrialRow]]:
         """Run the trials one batch at a time, and yield each batch's trial numbers and judged rows.
 
         If the device runs out of memory, the batch is tried again with fewer trials side by side, and then with fewer
@@ -135,8 +151,8 @@ class Evaluator:
             numbers = np.arange(trials.start, trials[: layout.batch].stop)
             try:
                 if needs_witness(self.condition):
-                    self._witness = self._once.get(Witness, partial(self._choose_witness, plan))
-                row = self.settle(numbers, plan)
+                    self.choose_witness()
+                row = self.settle(numbers, plan, given=entry(first_run, slice(len(numbers))))
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
@@ -147,14 +163,17 @@ class Evaluator:
                 self.plan = replace(plan, layout=layout.halved())
                 continue
             yield numbers, row
-            trials = trials[len(numbers) :]
+            trials, first_run = trials[len(numbers) :], entry(first_run, slice(len(numbers), None))
 
-    def settle(self, trials: Array, plan: kernel.Plan, records: Record | None = None) -> TrialRow:
+    def settle(
+        self, trials: Array, plan: kernel.Plan, records: Record | None = None, given: TrialRow | None = None
+    ) -> TrialRow:
         """Run and judge one batch of trials, then judge the undecided ones again with more precise true values.
 
         `records`, if given, are stacked NumPy records that replace those of the trials, whose fits keep their keys.
+        `given` holds the kernel's rows, if it has been run already.
         """
-        first_run = self._run(trials, plan, self._targets, 0, records)
+        first_run = self._run(trials, plan, self._targets, 0, records, given)
         row = self._judged(first_run, self._targets, 0)
         enlargements_used = np.zeros(row.judgement.outcome.shape, int)
 
@@ -163,10 +182,11 @@ class Evaluator:
             enlargements_used[is_open] = enlargements
             wanted = [target if is_open[:, column].any() else None for column, target in enumerate(self._targets)]
             is_repeated = is_open.any(1)
-            if self._members is None and not any(isinstance(target, RecordTarget) for target in wanted):
+            if self.members is None and not any(isinstance(target, RecordTarget) for target in wanted):
                 run = entry(first_run, is_repeated)  # only the risks of its models change
             else:
-                run = self._run(trials[is_repeated], plan, wanted, enlargements, entry(records, is_repeated))
+                narrow = replace(plan, layout=plan.layout.narrowed())
+                run = self._run(trials[is_repeated], narrow, wanted, enlargements, entry(records, is_repeated))
             return self._judged(run, wanted, enlargements).judgement
 
         return row._replace(
@@ -177,16 +197,21 @@ class Evaluator:
         """Judge these records as `settle` does at first, but take the models' true values through `shortcut`."""
         return self._judged(self._run(trials, plan, self._targets, 0, records), self._targets, 0, shortcut).judgement
 
-    def _choose_witness(self, plan: kernel.Plan) -> Witness:
-        """Choose the witness: the first trial's model or, where nothing is fitted, the member with the least risk."""
-        if self._members is None:
-            params = entry(self._run(np.zeros(1, int), plan, self._targets, 0).params, 0)
-        else:
+    def choose_witness(self, first_trial: Callable[[], TrialRow | None] = lambda: None) -> None:
+        """Choose the witness, once: the first trial's model or, where nothing is fitted, the member of least risk.
+
+        `first_trial` may give the kernel's row for that trial.
+        """
+
+        def witness() -> Witness:
+            if self.members is None:
+                row = self._run(np.zeros(1, int), self.plan, self._targets, 0, given=first_trial())
+                return Witness(self.condition, self.context, entry(row.params, 0))
             place = next(iter(self.condition.witnessed_bounds), 0)
-            params = entry(
-                self._members, np.nan_to_num(self._true_values_of_members(self._targets, 0)[0][:, place]).argmin()
-            )
-        return Witness(self.condition, self.context, params)
+            risks = np.nan_to_num(self._true_values_of_members(self._targets, 0)[0][:, place])
+            return Witness(self.condition, self.context, entry(self.members, risks.argmin()))
+
+        self._witness = self._once.get(Witness, witness)
 
     def compiled(self, plan: kernel.Plan) -> Program:
         """Compile and return the program of a batch under this plan, without running it."""
@@ -211,20 +236,26 @@ class Evaluator:
         `wanted` has each bound's target, or None where its true value is not worth a larger sample. By default all are
         wanted.
         """
-        wanted = tuple(wanted or self._targets)
-        values = None if self._members is None else self._true_values_of_members(wanted, enlargements)
         prepared = prepare(self.condition, trials, records, self._until_stopped)
         numbers, prepared = padded((trials.astype(np.uint32), prepared), plan.layout.batch)
+        return self.shared_inputs(trials, plan, wanted, enlargements), numbers, np.int32(len(trials)), prepared
+
+    def shared_inputs(
+        self, trials: Array, plan: kernel.Plan, wanted: Sequence[Target | None] | None = None, enlargements: int = 0
+    ) -> kernel.Shared:
+        """Return the first of `program_inputs`."""
+        wanted = tuple(wanted or self._targets)
+        values = None if self.members is None else self._true_values_of_members(wanted, enlargements)
         record_enlargements = enlargements * any(isinstance(target, RecordTarget) for target in wanted)
         is_witnessed = not enlargements and int(trials[0]) < MOST_WITNESSED_TRIALS
-        return self._shared(plan, values, record_enlargements, is_witnessed), numbers, np.int32(len(trials)), prepared
+        return self._shared(plan, values, record_enlargements, is_witnessed)
 
     def _true_values_of_members(self, wanted: tuple[Target | None, ...], enlargements: int) -> Estimate:
         """Return the true values of every model of the class and their errors, each (members, bounds).
 
         It caches them.
         """
-        values = partial(self.context.model_values, wanted, self._members, enlargements)
+        values = partial(self.context.model_values, wanted, self.members, enlargements)
         return self._member_values.get((wanted, enlargements), values)
 
     def _shared(
@@ -233,9 +264,9 @@ class Evaluator:
         """Assemble the inputs that all trials of a batch share, with the members padded to whole groups."""
         members = None
         together = plan.layout.members
-        if self._members is not None and member_values:
-            length = -(-count_of(self._members) // together) * together
-            members = kernel.Members(*padded((self._members, *member_values), length))
+        if self.members is not None and member_values:
+            length = -(-count_of(self.members) // together) * together
+            members = kernel.Members(*padded((self.members, *member_values), length))
         floats = np.float64 if self._programs.is_float64 else np.float32
         terms = tuple(as_traced(planned.terms, floats) for planned in self.condition.bounds)
         warm_up = self.warm_up if plan.stepping.has_lanes else None
@@ -252,18 +283,20 @@ class Evaluator:
         wanted: Sequence[Target | None],
         enlargements: int,
         records: Record | None = None,
+        given: TrialRow | None = None,
     ) -> TrialRow:
-        """Run the kernel on one batch, and return its rows as NumPy arrays.
+        """Run the kernel on one batch, unless its rows are `given`, and return its rows as NumPy arrays.
 
         Trials whose lanes do not join are run again, one step after another.
         """
 
         def run(trials: Array, plan: kernel.Plan) -> TrialRow:
             inputs = self.program_inputs(trials, plan, wanted, enlargements, records)
-            batch = self._programs.call(kernel.run_batch, self.condition.setup, *inputs, plan=plan)
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(trials)].copy(), batch)
+            return jax.tree.map(
+                lambda leaf: np.asarray(leaf)[: len(trials)].copy(), self.run_kernel(*inputs, plan=plan)
+            )
 
-        row = run(trials, plan)
+        row = given or run(trials, plan)
         setup = self.condition.setup
         # Each trial falls back on its own, so that its numbers do not depend on its batch.
         is_unjoined = (row.judgement.status == Status.LANES_UNJOINED).any(1)
@@ -288,7 +321,7 @@ class Evaluator:
         For the uniform event the kernel has done that already. An inadmissible bound is marked as failed.
         """
         judgement = row.judgement
-        if self._members is None:
+        if self.members is None:
             values_of = partial(self.context.model_values, enlargements=enlargements)
             # Each kind of model gives the true values of the bounds that cover it, and zeros for the others.
             values = [
@@ -310,17 +343,7 @@ class Evaluator:
         setup, seed = self.condition.setup, self.condition.seed
         if not setup.has_tuned_records:
             return simulate_each(setup, seed, stream, self._until_stopped(indices), n, is_float64=setup.is_float64)
-        address = seed_words(seed), np.uint32(stream), indices.astype(np.uint32)
-        run = partial(self._programs.call, _records_in_order, setup, *address, n=n)
-        platform = self._programs.device.platform
-        if platform == "cpu":  # no lanes are needed: the records side by side fill its SIMD vectors
-            stepping, warm_up = replace(self.plan.stepping, lane_steps=None, cuts=None), self.warm_up
-        else:
-            stepping, warm_up = choose_stepping(setup, n, self.condition.d, platform)
-        records, is_joined = run(warm_up if stepping.has_lanes else None, stepping=stepping)
-        if not np.all(np.asarray(is_joined)):
-            records, _ = run(None, stepping=stepwise(setup, n, self.condition.d))
-        return records
+        return tuned_records(self.condition, self._programs, self.plan.stepping, self.warm_up, stream, indices, n)
 
     def _until_stopped(self, numbers: Iterable[Any]) -> Iterator[int]:
         """Yield the numbers, but raise `CancelledError` once the run has been stopped."""
@@ -334,15 +357,15 @@ class Evaluator:
         """How many numbers one record holds, in x and y together."""
         return self.condition.n * self.condition.setup.pair_size(self.condition.d)
 
-    def _plan_with(self, stepping: Stepping, batch: int | None) -> kernel.Plan:
-        """Return the plan for this stepping, with a layout that suits the device.
+    def _plan_with(self, stepping: Stepping, batch: int | None, layout: Layout | None = None) -> kernel.Plan:
+        """Return the plan for this stepping, with the given layout or else one that suits the device.
 
         On an accelerator this compiles programs, to measure their buffers.
         """
         condition, device, is_tuned = self.condition, self._programs.device, self.condition.setup.is_tuned
         if not is_tuned and batch is None:
             batch = min(1024, max(1, _MOST_HOST_VALUES // self._record_size))
-        load = Load(self._record_size, 1 if self._members is None else count_of(self._members), self._trials, batch)
+        load = Load(self._record_size, 1 if self.members is None else count_of(self.members), self._trials, batch)
         bounds = tuple(planned.adapter for planned in condition.bounds)
         # Look each target up afresh, without the times that it is taken over: those must not cause a new compilation.
         targets = tuple(find_target(target.name) for target in self._targets)
@@ -354,18 +377,11 @@ class Evaluator:
             )
 
         is_stepwise = is_tuned and not stepping.lane_steps
-        if device.platform == "cpu":
-            return plan(cpu_layout(load, is_stepwise=is_stepwise))
+        if layout or device.platform == "cpu":
+            return plan(layout or cpu_layout(load, is_stepwise=is_stepwise))
         memory = self._memory or (device.memory_stats() or {}).get("bytes_limit", 2**33)
 
         def buffer_bytes(layout: Layout) -> int:
             return self.compiled(plan(layout)).buffer_bytes
 
         return plan(accelerator_layout(load, memory, buffer_bytes, is_stepwise=is_stepwise))
-
-
-def _records_in_order(
-    setup: Setup, seed: Array, stream: Array, indices: Array, warm_up: Forgetting | None, *, n: int, stepping: Stepping
-) -> tuple[Record, Array]:
-    """Simulate a record for each index, as `whole_records` does. `Evaluator._records` compiles this."""
-    return whole_records(Simulator(setup.stepped, stepping, warm_up), stream_keys(seed, stream, indices), n)

@@ -115,17 +115,36 @@ def run_batch(
         prepared: the trials' records and fits, or None to simulate here.
         plan: the static settings.
     """
-    assess = partial(_assess, setup, plan, shared)
-    layout = plan.layout
+    function = partial(assess, setup, plan, shared)
+    return unless_unjoined(*for_each_trial(function, setup, shared, trials, count, prepared, plan))
+
+
+def unless_unjoined(rows: TrialRow, is_joined: Array | None) -> TrialRow:
+    """Return the rows with the status `LANES_UNJOINED` in the trials whose lanes did not join."""
+    if is_joined is None:
+        return rows
+    status = rows.judgement.status
+    status = Status.LANES_UNJOINED.unless(is_joined.reshape(-1, *[1] * (status.ndim - 1)), status)
+    return rows._replace(judgement=rows.judgement._replace(status=status))
+
+
+def for_each_trial(
+    function: Callable[..., PyTree],
+    setup: Setup,
+    shared: Shared,
+    trials: Array,
+    count: Array,
+    prepared: Prepared | None,
+    plan: Plan,
+) -> tuple[PyTree, Array | None]:
+    """Do as `for_each_record` does; or with `prepared`, give `function` each trial's number and its fields of that."""
     if prepared is None:
-        rows, is_joined = for_each_record(assess, setup, shared, trials, count, plan)
-        status = Status.LANES_UNJOINED.unless(is_joined[:, None], rows.judgement.status)
-        return rows._replace(judgement=rows.judgement._replace(status=status))
+        return for_each_record(function, setup, shared, trials, count, plan)
 
-    def run_group(group: PyTree, _: None) -> tuple[TrialRow, None]:
-        return _in_turn(lambda inputs: assess(inputs[0], *materialize(inputs[1])), group, layout.together), None
+    def run_group(group: PyTree, _: None) -> tuple[PyTree, None]:
+        return _in_turn(lambda inputs: function(inputs[0], *materialize(inputs[1])), group, plan.layout.together), None
 
-    return map_in_groups(run_group, (trials, prepared), count, layout.width)
+    return map_in_groups(run_group, (trials, prepared), count, plan.layout.width), None
 
 
 def for_each_record(
@@ -188,7 +207,7 @@ def for_each_record(
     return map_in_groups(run_group, (trials, starts), count, layout.width, buffer)
 
 
-def _assess(
+def assess(
     setup: Setup,
     plan: Plan,
     shared: Shared,
@@ -204,7 +223,6 @@ def _assess(
     of the class is judged, and the worst is kept.
     """
     bounds = list(map(BoundAndTarget, plan.bounds, shared.terms, plan.targets))
-    fit_key = stream_key(shared.seed, Stream.FIT, trial)
     redraw_key = stream_key(shared.seed, Stream.REDRAW, trial if redraws_as is None else redraws_as)
     draws = TrialDraws(shared.seed, trial, redraw_key)
 
@@ -232,9 +250,10 @@ def _assess(
         metrics = [entry(values, member[column]) for column, values in enumerate(metrics)]
         return TrialRow(worst(judgements), member=member, witness=witnessed, metrics=metrics)
 
-    def quantized_fit(params: PyTree, pairs: Record | Segments) -> FittedModel:
-        """Fit a model to the pairs, unless the caller has given its `params`, and quantize it."""
-        params = fit(setup, fit_key, pairs) if params is None else params
+    if fitted is None:
+        fitted, trained = fits(setup, plan, stream_key(shared.seed, Stream.FIT, trial), record)
+
+    def quantized(params: PyTree) -> FittedModel:
         return FittedModel(params, materialize(setup.quantize(params)))
 
     def refitted(box: Box) -> FittedModel:
@@ -252,11 +271,10 @@ def _assess(
         return measurement._replace(status=status), metrics
 
     kinds = [adapter.bound.covers for adapter in plan.bounds]
-    whole = quantized_fit(fitted, record)
+    whole = quantized(fitted)
     held_out = {}
     if plan.training:
-        training_model = quantized_fit(trained, materialize(record.head(plan.training)))
-        held_out = held_out_models(kinds, training_model, refitted, shared.terms[0].epsilon)
+        held_out = held_out_models(kinds, quantized(trained), refitted, shared.terms[0].epsilon)
     models = {WHOLE: whole} | held_out
     by_kind = {kind: measure_fit(models[kind], kind) for kind in dict.fromkeys(kinds)}
     measurement, metrics = _in_order_of(kinds, by_kind)
@@ -275,6 +293,12 @@ def _in_order_of(
     places = [(by_kind[kind], kinds[:column].count(kind)) for column, kind in enumerate(kinds)]
     entries = [entry(measurement, place) for (measurement, _), place in places]
     return jax.tree.map(lambda *values: jnp.stack(values), *entries), [metrics[place] for (_, metrics), place in places]
+
+
+def fits(setup: Setup, plan: Plan, key: Array, record: Record | Segments) -> tuple[PyTree, PyTree]:
+    """Return the unquantized fit to the whole record, and that to its training part or else None."""
+    fitted = fit(setup, key, record)
+    return fitted, fit(setup, key, materialize(record.head(plan.training))) if plan.training else None
 
 
 @jax.named_scope("fit")

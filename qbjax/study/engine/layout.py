@@ -14,9 +14,14 @@ _CPU_RECORD_VALUES = 2**26
 """The most numbers in the records that a CPU simulates side by side, step by step."""
 _CPU_WIDTH = 128
 """The most trials that a CPU simulates side by side, unless more than that fit its cache."""
+_CPU_SHORT_WIDTH = 256
+"""The most that it takes side by side if they do."""
+_NARROW_WIDTH = 32
 _CPU_BATCH_VALUES = 2**27
 """The usual work of a CPU's batch: the numbers in its records, times the models judged on each."""
 _USUAL_MOST_BATCH = 2**15
+_ACCELERATOR_BATCH = 2**17
+"""The most trials in an accelerator's batch, which runs group after group. Any batch costs the host milliseconds."""
 _FIRST_GUESS = 16
 """The bytes of device memory assumed for each number of a record, until a compiled program gives the real figure."""
 # Two batches are in flight on an accelerator, so that it never waits for the host.
@@ -38,6 +43,12 @@ class Layout:
     @property
     def batch(self) -> int:
         return self.groups * self.width
+
+    def narrowed(self) -> "Layout":
+        """Return a layout for repeating a few of a batch's trials, since a group costs as much however few it holds."""
+        if self.width <= _CPU_SHORT_WIDTH:
+            return self
+        return Layout(-(-self.batch // _NARROW_WIDTH), _NARROW_WIDTH, _NARROW_WIDTH, self.members)
 
     def halved(self) -> "Layout":
         """Return a layout for less memory: one group of half the width or, for a single trial, half the models."""
@@ -78,7 +89,7 @@ def cpu_layout(load: Load, *, is_stepwise: bool) -> Layout:
     A record that must be simulated step by step (`is_stepwise`) vectorises only across trials, so its groups are wider.
     """
     together, models = load.side_by_side(_CACHED_VALUES // load.values)
-    width = together = min(together, 256, power_of_two_within(load.batch or 256))
+    width = together = min(together, power_of_two_within(min(load.batch or MOST_BATCH, _CPU_SHORT_WIDTH)))
     if is_stepwise:
         width = max(1, min(_CPU_WIDTH, load.widest, _CPU_RECORD_VALUES // load.values) // together) * together
     usual = min(_CPU_BATCH_VALUES // (load.values * load.members), _USUAL_MOST_BATCH)
@@ -98,7 +109,8 @@ def accelerator_layout(load: Load, memory: int, buffer_bytes: Callable[[Layout],
     def layout_for(buffer: int) -> Layout:
         together, models = load.side_by_side(buffer)
         width = min(together, load.widest)
-        return Layout(-(-(load.batch or width) // width), width, width, models)
+        batch = load.batch or min(power_of_two_within(2 * load.trials - 1), _ACCELERATOR_BATCH)
+        return Layout(-(-batch // width), width, width, models)
 
     budget = int(_DEVICE_MEMORY_SHARE * memory)
     may_widen = is_stepwise

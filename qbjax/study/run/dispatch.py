@@ -1,13 +1,14 @@
 """Hands a study's missing trials to the workers, and their results to the writer: all of them, or until decided."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
 from qbjax._xla.programs import Cache
 from qbjax.study.engine.layout import MOST_BATCH
+from qbjax.study.engine.sharing import MOST_SIBLINGS, kinship
 from qbjax.study.results.result import is_decided
 from qbjax.study.run.progress import progress_bar
 from qbjax.study.run.schedule import Batch, Clock, Pace
@@ -43,12 +44,23 @@ class Dispatcher:
 
     def run_all(self, missing: list[Batch], may_widen: list[bool]) -> None:
         """Run all the missing trials. A condition that may move to float64, and is seen to need it, is left undone."""
-        self._run([missing], missing, may_widen.__getitem__)
+        self._run([self._with_siblings(missing)], missing, may_widen.__getitem__)
 
     def run_until_decided(self, missing: list[Batch]) -> None:
         """Run the missing trials of one condition after another, in growing rounds, until its bounds have verdicts."""
         # No condition is left undone here: the trial that needs float64 may lie beyond the one at which it stops.
         self._run(self._rounds(missing), missing, lambda _: False)
+
+    def _with_siblings(self, missing: list[Batch]) -> list[Batch]:
+        """Join the runs of trials that several conditions lack, where those have the same records."""
+        kin: dict[Hashable, list[Batch]] = {}
+        for gap in missing:
+            kin.setdefault((kinship(self.conditions[gap.condition]), gap.trials), []).append(gap)
+        return [
+            gaps[start]._replace(siblings=tuple(gap[:2] for gap in gaps[start + 1 : start + MOST_SIBLINGS]))
+            for gaps in kin.values()
+            for start in range(0, len(gaps), MOST_SIBLINGS)
+        ]
 
     def _rounds(self, missing: list[Batch]) -> Iterator[list[Batch]]:
         """Yield the trials of each round. The caller runs one round before it asks for the next."""
@@ -76,20 +88,25 @@ class Dispatcher:
 
         def write(batch: Batch, measured: BatchResult) -> None:
             nonlocal done
-            self.writer.write(batch, measured)
-            done += len(batch.trials)
             pace_of(batch).learn(len(batch.trials), measured)
-            advance(len(batch.trials))
-            has_disagreement = any(finding.is_of_audit and finding.disagrees for finding in measured.findings)
-            if has_disagreement and may_abandon(batch.condition):
-                abandoned.add(batch.condition)
+            for (condition, bounds), result in zip(batch.series, (measured, *measured.siblings), strict=True):
+                self.writer.write(Batch(condition, bounds, batch.trials), result)
+                done += len(batch.trials)
+                advance(len(batch.trials))
+                if any(finding.is_of_audit and finding.disagrees for finding in result.findings) and may_abandon(
+                    condition
+                ):
+                    abandoned.add(condition)
+
+        def is_wanted(batch: Batch) -> bool:
+            return any(condition not in abandoned for condition, _ in batch.series)
 
         allowed = pace_of if self.is_paced else lambda _: Pace(affordable=2 * MOST_BATCH)
         with progress_bar(total, self.is_shown) as advance:
             try:
                 for gaps in rounds:
                     batches = self.clock.batches(gaps, self.workers.sizes, allowed, self.workers.slots())
-                    self.workers.run((batch for batch in batches if batch.condition not in abandoned), write)
+                    self.workers.run(filter(is_wanted, batches), write)
             except KeyboardInterrupt as interrupt:
                 if isinstance(self.writer, OnDisk):
                     interrupt.add_note(
@@ -106,8 +123,9 @@ def _pace_of(conditions: list[Condition], host_paces: Cache, batch: Batch) -> Pa
     """
     condition = conditions[batch.condition]
     if not condition.setup.is_tuned:
-        return host_paces.get(batch[:2], partial(Pace, seconds=0.5))
+        return host_paces.get(batch.series, partial(Pace, seconds=0.5))
     class_bits = condition.total_bits if condition.event == "uniform" else None
     return _PACES.get(
-        (condition.setup.identity, condition.n, class_bits, condition.sampling.points, batch.bounds), Pace
+        (condition.setup.identity, condition.n, class_bits, condition.sampling.points, batch.bounds, len(batch.series)),
+        Pace,
     )

@@ -24,6 +24,13 @@ class Batch(NamedTuple):
     bounds: tuple[str, ...]
     trials: range
     is_audited: bool = True
+    siblings: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    """Further conditions, each with its bounds, for which the same trials are run on the same records."""
+
+    @property
+    def series(self) -> tuple[tuple[int, tuple[str, ...]], ...]:
+        """Each condition of the batch, with its bounds."""
+        return (self.condition, self.bounds), *self.siblings
 
 
 class Sizes(NamedTuple):
@@ -99,7 +106,7 @@ class Clock:
         They stop at the time limit, and `has_run_out` is then set. The first is always yielded, so every run gets
         further.
         """
-        for _, group in groupby(missing, lambda gap: gap[:2]):
+        for _, group in groupby(missing, lambda gap: gap.series):
             gaps = list(group)
             sizes, pace, left = sizes_of(gaps[0]), pace_of(gaps[0]), sum(len(gap.trials) for gap in gaps)
             size = planned_for = 0

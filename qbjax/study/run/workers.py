@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 
 import jax
 
+from qbjax._xla.programs import Cache
 from qbjax.study.engine.evaluator import Evaluator
+from qbjax.study.engine.sharing import Siblings
 from qbjax.study.run.schedule import Batch, Sizes
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.trial.row import BatchResult
@@ -108,9 +110,10 @@ class LocalWorkers(Workers):
     def __init__(self, conditions: list[Condition], trials: int, batch: int | None) -> None:
         self._conditions, self._trials, self._batch = conditions, trials, batch
         self._devices = local_devices()
-        self._evaluators: dict[tuple[int, tuple[str, ...], int], Evaluator] = {}
+        # Conditions run in order, and each holds a reference sample, so only the latest are kept.
+        self._evaluators = Cache(most=(2 * self.slots() + 1) * len(self._devices))
         self._turns = itertools.count()
-        self._lock, self._stop = threading.Lock(), threading.Event()
+        self._stop = threading.Event()
 
     def devices(self) -> list[str]:
         return [device.device_kind for device in self._devices]
@@ -120,6 +123,7 @@ class LocalWorkers(Workers):
 
     def sizes(self, batch: Batch) -> Sizes:
         evaluator = self._evaluator(batch, 0)
+        evaluator = evaluator.leader if isinstance(evaluator, Siblings) else evaluator
         return Sizes(self._batch or evaluator.plan.layout.batch, evaluator.fewest)
 
     def rows(self, batch: Batch) -> BatchResult:
@@ -138,15 +142,15 @@ class LocalWorkers(Workers):
             raise
         pool.shutdown()
 
-    def _evaluator(self, batch: Batch, device: int) -> Evaluator:
-        """Return the evaluator for this batch's condition and bounds on one device, building it at first use."""
-        with self._lock:
-            key = batch.condition, batch.bounds, device
-            if key not in self._evaluators:
-                # Conditions run in order, and each holds a reference sample: let the old ones go.
-                recent = 2 * self.slots()
-                self._evaluators = {k: v for k, v in self._evaluators.items() if abs(k[0] - key[0]) <= recent}
-                condition = self._conditions[batch.condition].with_bounds(batch.bounds)
-                settings = self._devices[device], self._trials, self._batch, self._stop
-                self._evaluators[key] = Evaluator(condition, *settings)
-            return self._evaluators[key]
+    def _evaluator(self, batch: Batch, device: int) -> Evaluator | Siblings:
+        """Return what runs this batch's conditions and bounds on one device.
+
+        It is built at first use, which may compile. Batches of other conditions, or on other devices, do not wait.
+        """
+
+        def build() -> Evaluator | Siblings:
+            conditions = [self._conditions[index].with_bounds(bounds) for index, bounds in batch.series]
+            settings = self._devices[device], self._trials, self._batch, self._stop
+            return Siblings(conditions, *settings) if batch.siblings else Evaluator(conditions[0], *settings)
+
+        return self._evaluators.get((batch.series, device), build)

@@ -12,7 +12,7 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import ClassVar, Protocol, cast
 
 import jax
@@ -164,10 +164,12 @@ class TargetContext:
     samples: Cache = field(default_factory=lambda: Cache(most=None))
     """The samples that targets have simulated and keep for reuse."""
     _estimators: Cache = field(default_factory=Cache)
+    _latest_values: Cache = field(default_factory=lambda: Cache(most=16))
+    """The values of the last few batches of models, which conditions that differ only in δ all ask for."""
 
     def in_float64(self) -> "TargetContext":
         """Return a context that computes in float64 on the host, and shares this one's samples."""
-        return replace(self, programs=on_host(is_float64=True), _estimators=Cache())
+        return replace(self, programs=on_host(is_float64=True), _estimators=Cache(), _latest_values=Cache(most=16))
 
     def whole_records(self, numbers: range, n: int) -> Iterator[Record]:
         """Yield NumPy records of n pairs, like the trials' but independent of them. A few are made at a time."""
@@ -188,7 +190,14 @@ class TargetContext:
         values = np.zeros((2, count_of(models), len(targets)), float if self.programs.is_float64 else np.float32)
         for target in dict.fromkeys(targets):
             if isinstance(target, ModelTarget):
-                estimate = np.array(self.estimator(target).of(models, enlargements))
+                key = (
+                    target,
+                    enlargements,
+                    tuple((leaf.dtype, leaf.tobytes()) for leaf in map(np.asarray, jax.tree.leaves(models))),
+                )
+                estimate = np.array(
+                    self._latest_values.get(key, partial(self.estimator(target).of, models, enlargements))
+                )
                 values[..., [other == target for other in targets]] = estimate[..., None]
         return values[0], values[1]
 

@@ -10,6 +10,7 @@ visited state. A stretch that is not finite is left out, with a note; if over ha
 time-averaged risk, the sample is picked from 64 or more whole records, at the bound's own times.
 """
 
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -147,14 +148,13 @@ class SampledRisks:
     def _samples(self, enlargements: int) -> Iterator[tuple[Record, np.ndarray]]:
         """Yield the pieces of the reference sample, of 64 stretches each, as `_sample` gives them.
 
-        As many as fit in a fixed budget are cached, since simulating them again may take a long burn-in.
+        Each is simulated once, since that may take a long burn-in. Those beyond a fixed budget wait in a file.
         """
         values = self.context.sampling.points * self.context.setup.pair_size(self.context.d)
         for index in range(4 ** max(enlargements, self.context.sampling.least_enlargements)):
-            simulate = partial(self._sample, index)
-            is_cached = index * values < _MOST_KEPT_VALUES
+            keep = self.context.programs.put if index * values < _MOST_KEPT_VALUES else partial(jax.tree.map, _on_disk)
             with self._needing_memory():
-                sample = self.context.samples.get((self.target, index), simulate) if is_cached else simulate()
+                sample = self.context.samples.get((self.target, index), partial(self._sample, index, keep))
             yield sample
 
     def _needing_memory(self) -> AbstractContextManager[None]:
@@ -165,13 +165,21 @@ class SampledRisks:
         indices = np.arange(index * STRETCHES, (index + 1) * STRETCHES)
         return self.context.records(Stream.REFERENCE, indices, self._length)
 
-    def _sample(self, index: int) -> tuple[Record, np.ndarray]:
-        """Return one piece's stretches joined into one record on the device, and a (64,) mask of the finite ones."""
+    def _sample(self, index: int, keep: Callable[[Record], Record]) -> tuple[Record, np.ndarray]:
+        """Return one piece's stretches as one record, where `keep` puts it, and a (64,) mask of the finite ones."""
         stretches = self._stretches(index)
         parts = np.asarray(stretches.x), np.asarray(stretches.y)
         x, y = (np.moveaxis(part, 0, -2).reshape(*part.shape[1:-1], -1) for part in parts)
         is_finite = [np.isfinite(part).reshape(STRETCHES, -1).all(1) for part in parts]
-        return self.context.programs.put(Record(x, y)), is_finite[0] & is_finite[1]
+        return keep(Record(x, y)), is_finite[0] & is_finite[1]
+
+
+def _on_disk(array: np.ndarray) -> np.ndarray:
+    """Return a copy of the array that is mapped from a temporary file, which goes when the copy does."""
+    with tempfile.TemporaryFile() as file:
+        array.tofile(file)
+        file.flush()
+        return np.asarray(np.memmap(file, array.dtype, "r", shape=array.shape))
 
 
 _ModelFunction = Callable[[Setup, PyTree, PyTree], Array]

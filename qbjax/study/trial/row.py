@@ -70,6 +70,8 @@ class BatchResult(NamedTuple):
     seconds: float
     fewest: int
     """The number of trials below which a batch takes no less time."""
+    siblings: Sequence[Any] = ()
+    """A `BatchResult` for each of the batch's `siblings`."""
 
 
 def as_table(
