@@ -9,7 +9,7 @@ WITH ?=
 WITHOUT ?=
 BIN := $(VENV)/bin
 
-.PHONY: test test-slow test-long test-all lint reproduce-figures benchmark check-device compile-devices verdicts \
+.PHONY: test test-slow test-long test-all lint reproduce-figures benchmark check-device compile-devices verdicts mutation \
 	planted-faults certify-coverage tail-coverage cortex-m0 docs
 
 test: $(VENV)/.dev
@@ -45,8 +45,12 @@ check-device: $(VENV)/.$(or $(DEVICE),base)
 # Each compiler has an environment of its own. The TPU's would look for a cloud's metadata, so both run with no network.
 compile-devices:
 	for extra in $(or $(DEVICE),cuda13 tpu); do \
-		$(MAKE) VENV=.venv-$$extra .venv-$$extra/.$$extra && \
-		unshare --map-root-user --net .venv-$$extra/bin/python -m experiments.devices $$extra || exit 1; \
+		if $(MAKE) VENV=.venv-$$extra .venv-$$extra/.$$extra; then \
+			unshare --map-root-user --net .venv-$$extra/bin/python -m experiments.devices $$extra || exit 1; \
+		else \
+			echo "The compiler of the extra $$extra cannot be installed here, so nothing was compiled for it."; \
+			test "$(DEVICE)" = "" -a $$extra = tpu || exit 1; \
+		fi; \
 	done
 
 verdicts: $(VENV)/.base
@@ -61,6 +65,9 @@ tail-coverage: $(VENV)/.base
 # Needs qemu-system-arm. To run a model of your own, give CERT=model.json RECORD=log.csv.
 cortex-m0: $(VENV)/.dev
 	$(BIN)/python -m experiments.cortex_m0 $(CERT) $(RECORD)
+
+mutation: $(VENV)/.base
+	$(BIN)/python -m experiments.mutation
 
 planted-faults: $(VENV)/.dev
 	$(BIN)/python -m experiments.planted_faults

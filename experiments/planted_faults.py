@@ -35,7 +35,7 @@ FAULTS = [
     ("drift is averaged over the first times alone", "study/targets/time_averaged.py", "self._times.step * positions", "positions", "tests/study/test_drift.py -k own_times"),
     ("Theorem 5 loses its bracket", "bounds/paper.py", "terms.loss_max * (log_term / terms.size)", "(terms.loss_max * terms.complexity + terms.confidence) / terms.size", BOUNDS),
     ("falsify forgets the other models", "falsification/attempt.py", "2.0**bits * math.log1p", "math.log1p", f"{RATES} -k coins"),
-    ("falsify gives half of β", "falsification/chains.py", "self.lag * 2.0**bits * chain_beta", "0.5 * chain_beta", f"{RATES} -k true_beta"),
+    ("falsify gives half of β", "falsification/markov.py", "self.lag * 2.0**bits * chain_beta", "0.5 * chain_beta", f"{RATES} -k true_beta"),
     ("falsify convicts on an estimate", "falsification/family_search.py", "attempt.limits(tail)[0] >", "attempt.rate >", f"{VERDICTS} -k luck"),
     ("falsify trusts one order", "falsification/independent.py", "if not under_test.reads_array:", "if True:", f"{RATES} -k heeds"),
     ("a region's worst point meets the same trials", "falsification/region_search.py", "(visit.study.seed + 1)", "visit.study.seed", "tests/falsification/test_region.py -k fresh"),

@@ -191,7 +191,7 @@ SYSTEM_HOOKS = {
     "mixing": Hook("the provenance of its β", '"exact" or "estimated"', _is_text, (*_DYNAMICS, "beta")),
     "proved_beta": Hook("a proved β", "a method proved_beta(k)", callable, (*_DYNAMICS, "beta"), is_quiet=True),
     "lipschitz": Hook("the rate at which its step contracts", "a number from 0 to below 1", _is_contraction, _DYNAMICS),
-    "mixing_time": Hook("its mixing time", "a whole number", _is_number_or_method, _DYNAMICS),
+    "mixing_time": Hook("its mixing time", "a whole number", _is_number_or_method, _DYNAMICS, is_quiet=True),
     "maximal_correlation": Hook("its maximal correlation", "a method maximal_correlation(k)", callable, _DYNAMICS),
     "noise_kurtosis": Hook("the kurtosis of a linear system's noise", "a number", _is_number, _DYNAMICS),
     "stationary": Hook("a statement on whether it is stationary", _FLAG, _is_flag),

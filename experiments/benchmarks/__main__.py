@@ -10,12 +10,14 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
+
 import qbjax
-from experiments.benchmarks import numba_lanes, numba_rivals, numba_var
+from experiments.benchmarks import numba_lanes, numba_rivals, numba_switched, numba_var
 from experiments.benchmarks.contest import Entry, disagreement, race
 from experiments.benchmarks.plain_rivals import numpy_ar1, numpy_switched, plain_jax
 from experiments.benchmarks.release import COMMIT, released_package, released_trials
-from experiments.benchmarks.workloads import MODES, STUDIES, Chaotic, Tanh, qbjax_trials
+from experiments.benchmarks.workloads import MATRIX, MODES, STUDIES, Chaotic, Tanh, qbjax_trials
 from qbjax.cli.output import print_table
 
 _MOST_DISAGREEMENT = 4.5
@@ -70,7 +72,7 @@ def switched():
         1024,
         [
             Entry("qbjax, all five stationary bounds", partial(qbjax_trials, "switched", bounds=None), 1024),
-            Entry("Numba, restarts on 2,000 points", numba_rivals.switched, 512),
+            Entry("Numba, with a generator of its own", numba_switched.switched, 1024),
             Entry("plain JAX, batch 32", partial(plain_jax, "switched", 32), 32),
             Entry("NumPy", numpy_switched, 32),
         ],
@@ -78,8 +80,11 @@ def switched():
 
 
 def var():
-    rivals = [Entry("Numba, threaded", numba_var.var, 768)]
-    compare("A vector autoregression of 4 dimensions, n = 200,000", "var", 1024, rivals, is_released=False)
+    for radius in (0.58, 0.9):
+        matrix = MATRIX * radius / abs(np.linalg.eigvals(MATRIX)).max()
+        rivals = [Entry("Numba, with a generator of its own", partial(numba_var.var, matrix), 768)]
+        title = f"A vector autoregression of 4 dimensions and spectral radius {radius}, n = 200,000"
+        compare(title, "var", 1024, rivals, is_released=False, system={"kind": "var", "matrix": matrix})
 
 
 def tanh():

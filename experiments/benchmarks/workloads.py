@@ -61,6 +61,8 @@ STUDIES = {
     "var": {"n": AR1_POINTS, "system": {"kind": "var", "matrix": MATRIX}, "mixing": "ignore", **_SHARED},
     "tanh": {"n": AR1_POINTS, "system": Tanh(), "mixing": "ignore", **_SHARED},
 }
+CHECKED = {"n": 20_000, "bounds": ["slow", "betting", "martingale"]}
+"""What `make check-device` changes in each study, so that it is short and has every kind of bound."""
 
 
 def qbjax_trials(name, **changes):

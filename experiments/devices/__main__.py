@@ -1,6 +1,6 @@
 """`make compile-devices`: what the real compilers make of some studies, and whether that is within budget.
 
-Nothing is run on a device. Name its extra: `python -m experiments.devices cuda13`.
+Nothing is run on a device. Name its extra, and any cases: `python -m experiments.devices cuda13 tanh`.
 """
 
 import os
@@ -14,7 +14,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 import jax
 
 import qbjax
-from experiments.benchmarks.workloads import STUDIES, Tanh
+from experiments.benchmarks.workloads import CHECKED, STUDIES, Tanh
 from experiments.devices.described import DEVICES
 from experiments.devices.traffic import traffic
 from qbjax._xla.steps import TURN
@@ -42,6 +42,7 @@ CASES = {
     "switched": Case(STUDIES["switched"], 2000, 40),
     "tanh": Case(STUDIES["tanh"], 1000, 10),
     "network": Case(STUDIES["tanh"] | {"model": "network"}, 8000, 25),
+    "switched, as checked": Case(STUDIES["switched"] | CHECKED, 3000, 40),
     "uniform": Case(
         {"n": 20_000, "event": "uniform", "quantizer": {"kind": "fixed", "bits": 8, "range": 2}, "bounds": ["fast"]},
         500,
@@ -74,9 +75,9 @@ def compile_case(described, case):
     """A row of the table, and the budgets that it exceeds."""
     condition, began = resolve_one(qbjax.load_study(case.study), 0), time.perf_counter()
     evaluator = Evaluator(condition, described.device, TRIALS, None, memory=described.memory)
-    program, batch = evaluator.compiled(evaluator.plan), evaluator.plan.layout.batch
+    program, width = evaluator.compiled(evaluator.plan), evaluator.plan.layout.width
     seconds = time.perf_counter() - began
-    row = {"batch": f"{batch:,}", "buffers, GiB": f"{program.buffer_bytes / 2**30:.1f}", "compile, s": f"{seconds:.0f}"}
+    row = {"group": f"{width:,}", "buffers, GiB": f"{program.buffer_bytes / 2**30:.1f}", "compile, s": f"{seconds:.0f}"}
     spent = {
         "bytes of buffers": (program.buffer_bytes, described.memory // 2),
         "seconds": (seconds, MOST_COMPILE_SECONDS),
@@ -84,21 +85,21 @@ def compile_case(described, case):
     if described.bytes_per_second:
         found = counted(evaluator, program.executable.as_text())
         kernels, moved = found.kernels.total(), found.bytes.total()
-        rate = batch / (kernels * KERNEL_SECONDS + moved / described.bytes_per_second)
+        rate = width / (kernels * KERNEL_SECONDS + moved / described.bytes_per_second)
         row |= {
             "kernels": f"{kernels:,}",
-            "MB a trial": f"{moved / batch / 1e6:.1f}",
+            "MB a trial": f"{moved / width / 1e6:.1f}",
             "trials/s, ESTIMATE": f"{float(f'{rate:.1g}'):,.0f}",
         }
-        spent |= {"kernels": (kernels, case.most_kernels), "MB a trial": (moved / batch / 1e6, case.most_megabytes)}
+        spent |= {"kernels": (kernels, case.most_kernels), "MB a trial": (moved / width / 1e6, case.most_megabytes)}
     return row, [f"{used:,.1f} {what}, for a budget of {most:,}" for what, (used, most) in spent.items() if used > most]
 
 
-def main(extra):
+def main(extra, *names):
     described = DEVICES[extra]()
-    found = {name: compile_case(described, case) for name, case in CASES.items()}
-    print(f"{described.name}, JAX {jax.__version__}: compiled, not run. Kernels are those in sequence for one batch.")
-    print_table(["study", *found["AR(1)"][0]], [[name, *row.values()] for name, (row, _) in found.items()])
+    found = {name: compile_case(described, CASES[name]) for name in names or CASES}
+    print(f"{described.name}, JAX {jax.__version__}: compiled, not run. Kernels are those in sequence for one group.")
+    print_table(["study", *next(iter(found.values()))[0]], [[name, *row.values()] for name, (row, _) in found.items()])
     if described.bytes_per_second:
         print(f"Estimates assume {KERNEL_SECONDS * 1e6:g} µs a kernel and full bandwidth, with no arithmetic or host.")
     sys.exit("\n".join(f"{name}: {excess}" for name, (_, excesses) in found.items() for excess in excesses) or 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -72,9 +73,20 @@ def row_at(rows: PyTree, index: Numeric) -> PyTree:
     return jax.tree.map(take, rows)
 
 
-def buffer_for(like: PyTree, points: int) -> PyTree:
-    """Return uninitialised buffers shaped as `like`, but with `points` entries on the last axis."""
-    return jax.tree.map(lambda leaf: lax.empty((*leaf.shape[:-1], points), leaf.dtype), like)
+def buffer_for(like: PyTree, points: int, key: Array | None = None) -> PyTree:
+    """Return uninitialised buffers shaped as `like`, but with `points` entries on the last axis.
+
+    Under `vmap` over `key`, the buffers of all items are allocated as one. Without that, one item's would be copied to
+    the others, which is a pass through memory.
+    """
+
+    def empty(shape: tuple[int, ...], dtype: np.dtype, words: Numeric) -> Array:
+        allocate = custom_vmap(lambda _: lax.empty(shape, dtype))
+        allocate.def_vmap(lambda size, _, words: (empty((size, *shape), dtype, words[0]), True))
+        return cast(Array, allocate(words))
+
+    words = np.uint32(0) if key is None else jax.random.key_data(key)
+    return jax.tree.map(lambda leaf: empty((*leaf.shape[:-1], points), leaf.dtype, words), like)
 
 
 def write_points(stored: PyTree, new: PyTree, start: Numeric) -> PyTree:

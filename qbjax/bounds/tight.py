@@ -140,16 +140,20 @@ def martingale(losses: Losses, terms: Terms) -> Float[Array, ""]:
 
 
 def drift(losses: Losses, terms: Terms) -> Float[Array, ""]:
-    """Bound the mean risk of m spaced points. Unlike `betting`, this holds even if their risks differ.
+    """Bound the mean risk of m spaced points. This holds even if their risks differ.
 
         U = min over γ = 2⁻ʲ/M, j = 0…7, of (1 − exp(mean ln(1 − γ·loss) − (A + ln 8)/m)) / γ
 
     The mean is over the `losses` at those points. In `terms`, m is `size`, M is `loss_max` and A is `log_term`.
 
-    *Proof.* Let the spaced points have risks L_t, with mean L. Their independent copies keep those risks, so ∏(1 −
-    γℓ_t)/(1 − γL_t) has mean 1. The geometric mean of the 1 − γL_t is at most 1 − γL, so E W ≤ 1 for each γ, and the
-    grid pays for choosing one. The theorem that lets `betting` choose any γ needs equal risks, so `betting` is refused
-    here.
+    *Proof.* Let the spaced points have risks L_t, with mean L. Their independent copies keep those risks, so V = ∏(1 −
+    γℓ_t)/(1 − γL_t) has mean 1. The geometric mean of the 1 − γL_t is at most 1 − γL, so W ≤ V and E W ≤ 1 for each γ,
+    and the grid pays for choosing one.
+
+    The ln 8 is in fact not needed. Take the rates in rising order. Let Q_k be the law with the density V at the k-th,
+    and S_k the event that V > e^A at one of the first k. Each loss is stochastically smaller under Q_k than under
+    Q_(k−1), and lowering a loss never leaves S_(k−1). So e^A · P(S_k − S_(k−1)) ≤ Q_k(S_k) − Q_k(S_(k−1)) ≤ Q_k(S_k) −
+    Q_(k−1)(S_(k−1)), and the sum over k is at most 1.
 
     The same inequality of means carries the proof of `kl` over, and `fast` is never below `kl`. `iid` and `slow` rest
     on Hoeffding's inequality, which never asked for equal means. So all four hold for the time-averaged risk of the

@@ -33,7 +33,7 @@ def falsify(
     ] = None,
     delta: Annotated[float | None, typer.Option(help="Try only this δ [default: 0.5 down to 1e-9].")] = None,
     seed: Annotated[int | None, typer.Option(help="For the search [default: 0, or the study's].")] = None,
-    max_time: Annotated[str | None, typer.Option(help="Start no case after this long [default: 40s].")] = None,
+    max_time: Annotated[str | None, typer.Option(help="Start no case after this long [default: 75s of CPU].")] = None,
     out: Annotated[Path | None, typer.Option(help="Write the counterexample here, as study.toml.")] = None,
     as_json: JsonFlag = False,
     effort: Annotated[float, typer.Option(help="Scale the number of cases, and the default time limit.")] = 1.0,

@@ -129,7 +129,7 @@ class BoundUnderTest:
 
     @cached_property
     def most_points(self) -> int:
-        """The most losses, or entries of its array, that the bound may be shown in one sample."""
+        """The most losses that the bound may be shown in one sample; if it reads the array, its largest size."""
         most = _LONGEST_ARRAY if self.reads_array else LONGEST_RECORD
         if self.rounds_to_float32:
             most = _MOST_POINTS_IN_FLOAT32

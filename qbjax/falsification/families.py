@@ -86,7 +86,7 @@ class Family:
     cases: int
     work: float = 2.5
     fixed_lines: Sequence[tuple[Mapping[str, Any], str]] = ()
-    """Lines of cases that are always tried. Each fixes the option on some axes, and names an axis to run along.
+    """Lines of cases that are tried first. Each fixes the option on some axes, and names an axis to run along.
 
     The other axes keep their first option.
     """
@@ -107,12 +107,11 @@ class Family:
         """
         axes = dict(self.axes) | ({} if delta is None else {"delta": (delta,)})
         sizes = [size for size in axes["size"] if size in _ARRAY_SIZES or not under_test.reads_array]
-        is_blocks = under_test.bound.points == "blocks"
-        largest_size = under_test.most_points / (2 if is_blocks and under_test.most_points > 100 else 1)
-        axes["size"] = [size for size in sizes if size <= largest_size]
+        axes["size"] = [size for size in sizes if size <= under_test.most_points]
         if UNBOUNDED in under_test.bound.allows:
             axes["loss_max"] = list(dict.fromkeys([math.inf, *axes["loss_max"]]))
-        if is_blocks and not self.is_independent:  # one pair of blocks pays nothing for mixing, however slow
+        # One pair of blocks pays nothing for mixing, however slow.
+        if under_test.bound.points == "blocks" and not self.is_independent:
             axes["size"] = [*axes["size"], 1]
         if "kappa" in under_test.bound.needs and self.probe is _probe_finite:  # the other processes state their true κ
             axes["kappa"] = _KAPPAS
@@ -132,7 +131,7 @@ def _probe_finite(
 ) -> Probe | None:
     """Probe independent losses on two or three `values`. Returns None if it would take too long to confirm a rate."""
     setting = Setting.of(under_test.bound, **numbers)
-    if setting.points > under_test.most_points * (2 if setting.block_length == 1 else 1) or setting.n > LONGEST_STUDY:
+    if setting.points > under_test.most_points * (1 + under_test.reads_array) or setting.n > LONGEST_STUDY:
         return None
     # Confirming sums over every likely count of the higher value, or pair of counts of the two higher values.
     likely_counts = min(setting.points + 1, 15 * math.sqrt(setting.points))
@@ -319,6 +318,7 @@ _FAMILIES = (
             ({"size": 1, "speed": 0.0002, "delta": 0.2}, "share"),  # these two are all but frozen
             ({"size": 1000, "speed": 0.0002, "delta": 0.2}, "share"),
             (_DEEP_AND_LONG, "speed"),
+            (_DEEP_AND_LONG | {"size": 10**8}, "speed"),
         ),
         cases=150,
     ),
@@ -338,7 +338,10 @@ _FAMILIES = (
         "moving windows",
         {**_CHAINS, "mixing_share": (0.001,), "width": (2, 3, 5, 8, 16), "heads": _SHARES[:12]},
         partial(_probe_chain, chains.windows),
-        fixed_lines=((_DEEP_AND_LONG | {"width": 8}, "heads"),),
+        fixed_lines=(
+            (_DEEP_AND_LONG | {"width": 8}, "heads"),
+            (_DEEP_AND_LONG | {"size": 10**8, "heads": 0.1}, "width"),
+        ),
         cases=80,
     ),
     Family(

@@ -111,11 +111,21 @@ class FamilySearch:
         return len(self._suspicious) >= _ENOUGH_SUSPICIOUS and min(self._suspicious.values())[0] < Difficulty.MINUTES
 
     def _candidates(self, count: int) -> Iterator[CaseIndex]:
-        """Yield the cases to try, while the work lasts: the family's fixed lines, random cases, and then a climb."""
+        """Yield the cases to try, while the work lasts: the family's fixed lines, random cases, and then a climb.
+
+        A size whose last case took more than twice its share of the work is tried that much less often. Otherwise a
+        slow bound's longest records would leave no work for its short ones, which cost little and show much.
+        """
+        allowance = 2 * self.family.work / self.family.cases_for(self.under_test, 1)
+        work_at: dict[int, float] = {}
         for case in chain(self._fixed_lines(), self._random_cases(count), islice(self._climb(), count // 2)):
             if self._highest is not None and self._gives_up():
                 return
+            size, before = case[list(self.axes).index("size")], self.work
+            if work_at.get(size, 0) > allowance and self.rng.random() * work_at[size] > allowance:
+                continue
             yield case
+            work_at[size] = self.work - before or work_at.get(size, 0)
 
     def _gives_up(self, share_of_work: float = 1, grace_seconds: float = 0) -> bool:
         """Return whether this share of the family's work is done, or else the time limit has cut it short."""
@@ -133,7 +143,7 @@ class FamilySearch:
         self.work += self.under_test.work
 
     def _fixed_lines(self) -> Iterator[CaseIndex]:
-        """Yield the cases that `Family.fixed_lines` says are always tried."""
+        """Yield the cases that `Family.fixed_lines` says are tried first."""
         for fixed, axis in self.family.fixed_lines:
             for index in range(min(len(self.axes[axis]), _PLAINEST_OPTIONS)):
                 chosen = {name: _nearest(self.axes[name], option) for name, option in fixed.items()} | {axis: index}

@@ -18,7 +18,7 @@ class Case:
         n: the length of the record.
         total_bits: K, for a class of 2ᴷ models.
         delta: δ, the probability with which the bound may fail.
-        loss_max: M, the largest possible loss.
+        loss_max: M, the largest possible loss, which may be infinite.
         spacing: the steps between the bound's points, or in each of its blocks.
         exact: whether the rate is exact, and not an estimate.
     """

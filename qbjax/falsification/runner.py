@@ -39,39 +39,33 @@ def falsify(
     A bound is tried on made-up losses, from every family of processes that its assumptions allow. A study is run at
     points across the ranges of its `search` table. docs/falsify.md has the method.
 
-    These are the families, each with the effective sample sizes, bits K and δ at which it is tried:
+    These are the families. In each, K runs from 0 to 64 and δ down to 10⁻⁹. The size is the effective sample size.
 
-    - "two values": independent, on any two of 23 levels from 0 to M, with the worst probabilities. The size is 2 to
-      10⁶, K is 0 to 64, δ is at least 10⁻⁹, and the rate is exact.
-    - "three values": the same, on three. The size is 2 to 200, K is 0 to 64, δ is at least 10⁻⁹, and the rate is exact.
-    - "continuous": independent powers of a uniform, skewed either way. The size is 5 to 1,000, K is 0 or 4, δ is at
-      least 0.01, and the rate is simulated.
-    - "sticky chains": losses that switch between two values. The size is 2 to 1,000, K is 0 or 2, δ is at least 0.01,
-      and the rate is exact.
-    - "rare bursts": a calm background, and long runs of a high loss. The size is 2 to 1,000, K is 0 or 2, δ is at least
-      0.01, and the rate is exact.
-    - "periodic chains": losses that follow a clock that seldom misses a tick. The size is 2 to 1,000, K is 0 or 2, δ is
-      at least 0.01, and the rate is exact.
-    - "moving windows": high if any of the last 2 to 8 coins was, so β is 0 beyond that. The size is 2 to 1,000, K is 0
-      or 2, δ is at least 0.01, and the rate is exact.
-    - "hidden dependence": a slow regime, masked by coin tosses or echoed at a lag of 7, 23 or 101. The size is 2 to
-      1,000, K is 0 or 2, δ is at least 0.01, and the rate is exact.
-    - "reacting to the past": losses that stop for good once that makes the bound fail. The size is 5 to 1,000, K is 0
-      to 64, δ is at least 10⁻⁹, and the rate is exact.
-    - "drifting coins": independent, with a bias that changes once. The size is 5 to 1,000, K is 0 to 64, δ is at least
-      10⁻⁹, and the rate is exact.
-    - "held coins": one toss for each 2, 5 or 10 losses, at that horizon. The size is 5 to 200, K is 0 to 64, δ is at
-      least 10⁻⁹, and the rate is exact.
+    - "two values": independent, on any two of 23 levels from 0 to M, with the worst probabilities. Sizes to 10⁶.
+    - "three values": the same, on three. Sizes to 200.
+    - "continuous": independent powers of a uniform, skewed either way. Sizes to 1,000, simulated.
+    - "long records": independent coins, whose chances go down to 10⁻¹⁰. Sizes from 10⁵ to 10¹².
+    - "heavy tails": independent Pareto losses, with tail indices from 1.1 to 10. Sizes to 1,000, simulated.
+    - "sticky chains": losses that switch between two values. Sizes to 10⁸, as in the five that follow.
+    - "rare bursts": a calm background, and long runs of a high loss.
+    - "periodic chains": losses that follow a clock that seldom misses a tick.
+    - "moving windows": high if any of the last 2 to 16 coins was, so β is 0 beyond that.
+    - "random walks": high on the upper part of a line of 4 to 32 states.
+    - "hidden dependence": a slow regime, masked by coin tosses or echoed at a lag of 7, 23 or 101.
+    - "reacting to the past": losses that stop for good once that makes the bound fail. Sizes to 1,000.
+    - "drifting coins": independent, with a bias that changes once. Sizes to 1,000.
+    - "held coins": one toss for each 2, 5 or 10 losses, at that horizon. Sizes to 200.
 
     Args:
         subject: a bound, as a built-in name, "my.py:name", a function or a `Bound`; or a study with a `search` table.
         assume: "independent" leaves out the dependent processes. Not for a study.
         delta: try only this δ. Not for a study.
         seed: 0 by default, or the study's own.
-        max_time: seconds, or a time such as "2m", after which no case is started; 40 s · max(1, effort) by default.
+        max_time: seconds, or a time such as "2m", after which no case is started. By default it is 75 s · max(1,
+            effort), not counting the time in which a busy machine keeps the process waiting.
         out: a folder for the counterexample as `study.toml`, and for the plug-ins that it needs.
         families: try only the families with these names. Not for a study.
-        effort: scales the number of cases.
+        effort: scales the number of cases, and from 1 up the work that a slow bound is given.
 
     Returns:
         A `Falsification`: the verdict "broken" or "survived", the counterexample or else the closest case, and a study

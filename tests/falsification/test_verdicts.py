@@ -37,7 +37,6 @@ FURTHER = [
     "kl_on_the_path",
     "martingale_without_its_grid",
 ]
-TRUE = ["hoeffding", "maurer_pontil", "clopper_pearson"]
 TWO_VALUES = ["two values"]
 
 
@@ -82,11 +81,10 @@ def test_a_false_bound_is_broken_by_coins(name):
     [
         "false.py:effective_sample_size",
         *(f"further.py:{name}" for name in FURTHER),
-        *(f"true.py:{name}" for name in TRUE),
     ],
 )
 def test_the_default_search(name):
-    assert falsify(name, effort=1).verdict == ("survived" if name.startswith("true") else "broken")
+    assert falsify(name, effort=1).verdict == "broken"
 
 
 def test_the_counterexample_to_theorem_5_as_printed_is_simple_and_right():

@@ -28,8 +28,8 @@ def with_fault(monkeypatch, change):
     """`change(row, trials)` edits what the engine gives."""
     settle = Evaluator.settle
 
-    def faulty(self, trials, plan):
-        row = settle(self, trials, plan)
+    def faulty(self, trials, plan, **options):
+        row = settle(self, trials, plan, **options)
         row = row._replace(judgement=jax.tree.map(np.array, row.judgement))
         change(row, trials)
         judgement = judge(*row.judgement[:4], 36)

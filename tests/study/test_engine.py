@@ -207,10 +207,10 @@ def test_an_inadmissible_spacing_names_the_first_that_would_do():
 def test_running_out_of_memory_shrinks_the_batch(monkeypatch, kind):
     expected, settle = qbjax.run(SMALL).trials(), Evaluator.settle
 
-    def cramped(self, trials, plan):
+    def cramped(self, trials, plan, **options):
         if plan.layout.batch > 8:
             raise kind("RESOURCE_EXHAUSTED: out of memory")
-        return settle(self, trials, plan)
+        return settle(self, trials, plan, **options)
 
     monkeypatch.setattr(Evaluator, "settle", cramped)
     pd.testing.assert_frame_equal(qbjax.run(SMALL).trials(), expected, rtol=1e-5)

@@ -95,7 +95,7 @@ def batch_on(memory, bytes_per_value, *, values=400_000, is_stepwise=False, comp
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: it does not fit")
         return needed
 
-    return accelerator_layout(Load(values, 1, 10**7, None), memory, buffer_bytes, is_stepwise=is_stepwise).batch
+    return accelerator_layout(Load(values, 1, 10**7, None), memory, buffer_bytes, is_stepwise=is_stepwise).width
 
 
 def test_batches_are_sized_by_the_programs_own_buffers():

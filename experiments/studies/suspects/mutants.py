@@ -1,4 +1,4 @@
-"""Damages true bounds mechanically, as mutation testing does a program. `python -m experiments.mutation` tries them."""
+"""Damages true bounds mechanically, as mutation testing does a program. `make mutation` tries them."""
 
 import ast
 import copy

@@ -98,10 +98,9 @@ class Lanes:
         """Allocate the buffer for n points: a tuple for x, y and the states, or the single array of a `SharedLags`."""
         noise = jax.eval_shape(lambda: entry(self.system.block(noise_key, 0), 0))
         if shares_lags(self.system, state, noise):
-            return buffer_for(jnp.zeros(1), -(-n // self.steps) + n)
-        return buffer_for(
-            jax.eval_shape(lambda noise: entry(self._writing_step(state, noise)[1], (..., None)), noise), n
-        )
+            return buffer_for(jnp.zeros(1), -(-n // self.steps) + n, noise_key)
+        point = jax.eval_shape(lambda noise: entry(self._writing_step(state, noise)[1], (..., None)), noise)
+        return buffer_for(point, n, noise_key)
 
     def _writing_step(self, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
         return self.system.step(state, noise, self.keep_states)

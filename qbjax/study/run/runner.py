@@ -54,8 +54,9 @@ def run(
     - If a file, a global, an attribute or an environment variable that a plug-in reads has changed, the study is
       refused, with that input named.
 
-    `max_time` does not cut compiling short, and one batch always runs. Conditions run in order, so the last may have no
-    trials yet. A study that runs out of memory takes fewer trials and then fewer models at once.
+    `max_time` does not cut compiling short, and one batch always runs. Conditions run in order, each with those that
+    share its records, so the last may have no trials yet. A study that runs out of memory takes fewer trials and then
+    fewer models at once.
 
     When compiled code has taken half of Linux's free memory maps, qbjax calls `jax.clear_caches()`, so your own jitted
     functions compile again too.
