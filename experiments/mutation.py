@@ -52,8 +52,14 @@ def outcomes_of(name):
         found = qbjax.falsify(replace(load_study(study), bounds=listed), max_time="1h")
         searches = {ORIGINAL if family.name == name else family.name: [family] for family in found.families}
     else:
-        searches = {damage: qbjax.falsify(bound).families for damage, bound in bounds.items()}
+        searches = {damage: families_of(bound) for damage, bound in bounds.items()}
     return [row(name, damage, families) for damage, families in searches.items()]
+
+
+def families_of(bound):
+    """Most mutants fall to the first family. Its search is the same without the others, so it is tried alone first."""
+    first = qbjax.falsify(bound, families=["two values"])
+    return (first if first.counterexample else qbjax.falsify(bound)).families
 
 
 def row(name, damage, families):

@@ -1,4 +1,4 @@
-"""`make benchmark`. Sections may be named: ar1, switched, var, tanh, chaotic, scaling, latency, again, stages."""
+"""`make benchmark`. Sections may be named: ar1, switched, var, tanh, chaotic, scaling, sweeps, host, latency, …"""
 
 import os
 import statistics
@@ -15,6 +15,7 @@ import numpy as np
 import qbjax
 from experiments.benchmarks import numba_lanes, numba_rivals, numba_switched, numba_var
 from experiments.benchmarks.contest import Entry, disagreement, race
+from experiments.benchmarks.host import host_rate
 from experiments.benchmarks.plain_rivals import numpy_ar1, numpy_switched, plain_jax
 from experiments.benchmarks.release import COMMIT, released_package, released_trials
 from experiments.benchmarks.workloads import MATRIX, MODES, STUDIES, Chaotic, Tanh, qbjax_trials
@@ -105,14 +106,18 @@ def chaotic():
 
 
 def scaling():
-    def entry(n, trials):
-        return Entry(f"{n:,}", partial(qbjax_trials, "ar1", n=n, spacing="auto"), trials)
+    def entry(name, n, trials):
+        return Entry(f"{n:,}", partial(qbjax_trials, name, n=n, spacing="auto" if name == "ar1" else 21), trials)
 
     # Only the ratios within one race count.
-    for sizes in ([(200_000, 1000), (200_000, 10_000), (2_000_000, 1000)], [(10**7, 32), (10**8, 32)]):
-        entries = race([entry(*size) for size in sizes], 2)
+    for name, sizes in (
+        ("ar1", [(200_000, 1000), (200_000, 10_000), (2_000_000, 1000)]),
+        ("ar1", [(10**7, 32), (10**8, 32)]),
+        ("tanh", [(200_000, 2000), (2_000_000, 2000)]),
+    ):
+        entries = race([entry(name, *size) for size in sizes], 2)
         least = min(entries[0].seconds)
-        print("\nScaling of the AR(1) study")
+        print(f"\nScaling of the {name} study")
         print_table(
             ["n", "trials", "seconds", "of the first", "peak MB"],
             [
@@ -128,11 +133,49 @@ def scaling():
         )
 
 
+def sweeps():
+    fixed = {"kind": "fixed", "bits": 8, "range": 2}
+    changes = {
+        "one condition": {},
+        "five values of δ": {"sweep": {"delta": [0.001, 0.01, 0.05, 0.1, 0.2]}},
+        "five numbers of bits": {"sweep": {"quantizer.bits": [4, 6, 8, 10, 12]}},
+    }
+    for name in ("ar1", "tanh"):
+        runs = {label: partial(qbjax_trials, name, quantizer=fixed, **change) for label, change in changes.items()}
+        entries = race([Entry(label, run, 2048) for label, run in runs.items()], 3)
+        print(f"\nSweeps of the {name} study")
+        least = min(entries[0].seconds)
+        rows = [[e.name, f"{min(e.seconds):.2f}", f"{min(e.seconds) / least:.2f}x"] for e in entries]
+        print_table(["sweep", "seconds", "of one"], rows)
+
+
+def host():
+    print("\nA million trials with the device's work stubbed out")
+    found = {"in memory": host_rate(False), "with --out": host_rate(True)}
+    print_table(["rows", "trials/s", "files"], [[name, f"{rate:,.0f}", files] for name, (rate, files) in found.items()])
+
+
+def command_seconds(words, cache):
+    """Time a Python command from outside, with this folder for qbjax's cache."""
+    start, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": str(cache)}
+    subprocess.run([sys.executable, *words], check=True, capture_output=True, env=environment)
+    return time.perf_counter() - start
+
+
+def scripts():
+    rows = []
+    for study in sorted(Path(__file__).with_name("scripts").glob("*.toml")):
+        with tempfile.TemporaryDirectory() as cache:
+            script = min(command_seconds([study.with_name(f"{study.stem}_script.py")], cache) for _ in range(2))
+            runs = [command_seconds(["-m", "qbjax", "coverage", study], cache) for _ in range(2)]
+        rows.append([study.stem, f"{script:.1f}", *(f"{run:.1f} ({run / script:.1f}x)" for run in runs)])
+    print("\nSeconds from typing to the answer, beside a plain jax.vmap script that does the same work")
+    print_table(["work", "the script", "qbjax, first", "second"], rows)
+
+
 def latency():
     def seconds(*words, cache="unused"):
-        start, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": f"{folder}/{cache}"}
-        subprocess.run([sys.executable, "-m", "qbjax", *words], check=True, capture_output=True, env=environment)
-        return time.perf_counter() - start
+        return command_seconds(["-m", "qbjax", *words], f"{folder}/{cache}")
 
     with tempfile.TemporaryDirectory() as folder:
         seconds("init", folder)
@@ -192,9 +235,8 @@ def stages():
 
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the rivals' own threads fill the cores
-    sections = {
-        section.__name__: section for section in (ar1, switched, var, tanh, chaotic, scaling, latency, again, stages)
-    }
+    in_order = ar1, switched, var, tanh, chaotic, scaling, sweeps, host, latency, scripts, again, stages
+    sections = {section.__name__: section for section in in_order}
     print(
         f"{os.cpu_count()} cores; "
         + ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "numba", "numpy"))

@@ -73,10 +73,10 @@ def test_a_uniform_study_that_runs_out_of_memory_judges_fewer_models_at_once(mon
     study |= {"bounds": ["iid"]}
     expected, settle = qbjax.run(study).trials(), Evaluator.settle
 
-    def cramped(self, trials, plan):
+    def cramped(self, trials, plan, **options):
         if plan.layout.members > 2:
             raise ValueError("RESOURCE_EXHAUSTED: as JAX raises it after a program's first call")
-        return settle(self, trials, plan)
+        return settle(self, trials, plan, **options)
 
     monkeypatch.setattr(Evaluator, "settle", cramped)
     pd.testing.assert_frame_equal(qbjax.run(study).trials(), expected, rtol=1e-5)
