@@ -235,7 +235,8 @@ def stages():
 
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the rivals' own threads fill the cores
-    in_order = ar1, switched, var, tanh, chaotic, scaling, sweeps, host, latency, scripts, again, stages
+    # The last three work in this process, whose peak of memory a later race would inherit.
+    in_order = ar1, switched, var, tanh, chaotic, scaling, sweeps, latency, scripts, again, stages, host
     sections = {section.__name__: section for section in in_order}
     print(
         f"{os.cpu_count()} cores; "

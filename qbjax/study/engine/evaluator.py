@@ -104,7 +104,9 @@ class Evaluator:
         self.members = list_members(setup, condition.shape) if condition.event == "uniform" else None
         self._member_values, self._once = Cache(), Cache()
         self._witness: Witness | None = None
-        self._auditor = Auditor(condition, self.context, self.members, trials, self._until_stopped)
+        self._auditor: Auditor = Auditor(condition, self.context, self.members, trials, self._until_stopped)
+        if beside:
+            self._auditor.records = beside._auditor.records
         self._memory = memory
         stepping, self.warm_up = choose_stepping(setup, condition.n, condition.d, device.platform)
         self.plan: kernel.Plan = self._plan_with(stepping, batch, beside.plan.layout if beside else None)

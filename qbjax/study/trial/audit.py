@@ -82,7 +82,9 @@ class Auditor:
         is_affordable = is_cheap or trials > _MANY_TRIALS
         self._quota = _MOST_OF_A_KIND if is_affordable else 1
         self._chosen: dict[Hashable, list[int]] = defaultdict(list)
-        self._records, self._once, self._lock = Cache(most=1), Cache(), threading.Lock()
+        self.records = Cache(most=1)
+        """The latest record in float64. Conditions that have the same records may share this."""
+        self._once, self._lock = Cache(), threading.Lock()
 
     def select_first(self, trials: range) -> list[int]:
         """Return the trials of a batch that are audited whatever their outcome. Call it before the batch runs."""
@@ -213,7 +215,7 @@ class Auditor:
         return [*comparison.compare_steps(), comparison.compare_records(others)]
 
     def _record(self, trial: int) -> Record:
-        return self._records.get(trial, self._host_for(trial).simulate)
+        return self.records.get(trial, self._host_for(trial).simulate)
 
 
 def _with_chance(comparison: Comparison, compare: Compare) -> list[Finding]:
