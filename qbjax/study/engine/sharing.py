@@ -1,7 +1,7 @@
 """Runs *siblings* together: conditions that have the same records, as those do that differ only in δ or in bits.
 
-One program simulates each record and fits it once, and then loops over the siblings to quantize and bound. The loop
-is over their numbers, so its length costs no compilation. Only siblings with other code, such as a bound with other
+One program simulates each record and fits it once, and then loops over the siblings to quantize and bound. The loop is
+over their numbers, so its length costs no time to compile. Only siblings with other code, such as a bound with other
 arguments, add a loop of their own. All that follows the program is done for each sibling as if it ran alone.
 """
 
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from qbjax._xla.batching import map_in_groups, padded, side_by_side
+from qbjax._xla.batching import map_in_groups, padded, power_of_two_within, side_by_side
 from qbjax._xla.memory import is_out_of_memory
 from qbjax.arrays import Array, PyTree
 from qbjax.random import Stream, stream_key
@@ -31,7 +31,7 @@ from qbjax.study.spec.conditions import Condition
 from qbjax.study.trial.row import BatchResult, TrialRow
 
 MOST_SIBLINGS = 16
-"""The most conditions that run together. Every loop has room for so many, so that one program serves any sweep."""
+"""The most conditions that run together."""
 
 _KEYS_AFTER_THE_FIT = ("delta", "spacing", "kappa", "epsilon", "mixing")
 
@@ -130,7 +130,8 @@ class Siblings:
             turns = [(evaluator.condition.setup.numbers(), shared[evaluator]) for evaluator in wanted]
             idle = evaluators[0]
             turns = turns or [(idle.condition.setup.numbers(), idle.shared_inputs(np.zeros(1, int), plan))]
-            loops.append(_Loop(padded(stacked(turns), MOST_SIBLINGS), np.int32(len(wanted))))
+            room = power_of_two_within(2 * max(len(evaluators), 2) - 1)  # one program serves sweeps of like sizes
+            loops.append(_Loop(padded(stacked(turns), room), np.int32(len(wanted))))
             plans.append(replace(idle.plan, layout=plan.layout, stepping=plan.stepping))
         each = tuple(evaluators[0].condition.setup for evaluators in self._loops.values())
         setups = _Setups(each, each[0])
@@ -170,7 +171,7 @@ class _Loop(NamedTuple):
     """The siblings that have the same code."""
 
     turns: tuple[PyTree, kernel.Shared]
-    """The numbers of each one's setup, and its shared inputs, stacked and padded to `MOST_SIBLINGS`."""
+    """The numbers of each one's setup, and its shared inputs, stacked and padded. The first `length` count."""
     length: Array | np.integer
 
 

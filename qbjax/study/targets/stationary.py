@@ -5,9 +5,10 @@ error that holds whatever the dependence within each.
 
 The sample has 64 stretches, is independent of the trials, and is shared by them. The error is never taken below an
 allowance for what the sample has not seen. For a trial too close to call, the sample grows fourfold at a time, up to
-the limit that docs/studies.md gives. The path risk follows the same rule, starting from four fresh steps at each
-visited state. A stretch that is not finite is left out, with a note; if over half are, the trials fail. For the
-time-averaged risk, the sample is picked from 64 or more whole records, at the bound's own times.
+the limit that docs/studies.md gives. What exceeds 2²⁵ numbers waits in temporary files. The path risk follows the same
+rule, starting from four fresh steps at each visited state. A stretch that is not finite is left out, with a note; if
+over half are, the trials fail. For the time-averaged risk, the sample is picked from 64 or more whole records, at the
+bound's own times.
 """
 
 import tempfile
