@@ -50,7 +50,7 @@ def summary(outcome):
 
 def overview(outcomes):
     columns = [*FAMILIES, THROUGH_A_STUDY]
-    figure = Figure(figsize=(12.5, 5.6))
+    figure = Figure(figsize=(14, 5.6))
     grid, bars = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1))
     shades = np.full((len(outcomes), len(columns)), np.nan)
     for row, (name, tried) in enumerate(outcomes.items()):
@@ -58,7 +58,8 @@ def overview(outcomes):
             place, ratio = columns.index(column), outcome.worst_ratio
             shades[row, place] = 2 if outcome.counterexample else ratio > 0.5
             text = f"{ratio:.0e}" if ratio >= 1000 else "< 0.001" if ratio < 0.001 else ratio_text(ratio)
-            text = text if ratio or outcome.worst.exact else "none seen"
+            text = f"≥ {text}" if outcome.worst.at_least and ratio >= 0.001 else text
+            text = text if ratio or outcome.worst.exact else "none\nseen"
             grid.text(place, row, text, ha="center", va="center", fontsize=8, color="w" if ratio > 1 else "k")
         if any(outcome.counterexample for outcome in tried.values()):
             bars.text(0.02, row, "broken", va="center", color=colour(name), fontweight="bold")

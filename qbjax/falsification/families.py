@@ -6,23 +6,15 @@ losses to the last bit, as squared errors in float32.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations, product
 from typing import Any
 
-import numpy as np
-
 from qbjax.bounds.needs import HORIZON, NOT_STATIONARY, UNBOUNDED
-from qbjax.falsification import chains
+from qbjax.falsification import chains, probes
 from qbjax.falsification.attempt import Probe
 from qbjax.falsification.bound_under_test import BoundUnderTest
-from qbjax.falsification.departures import DriftingProcess, HeldProcess
-from qbjax.falsification.independent import CoinProcess, SkewedProcess, probe_finite
-from qbjax.falsification.markov import ChainProcess, spacing_for
-from qbjax.falsification.setting import LONGEST_RECORD, LONGEST_STUDY, Setting
-from qbjax.falsification.simulation import confirming_draws
-from qbjax.falsification.stopping import probe_stopping
 
 SearchAxes = Mapping[str, Sequence[Any]]
 """For each choice that the search makes, or *axis*, its options, with the plainest first."""
@@ -113,126 +105,12 @@ class Family:
         # One pair of blocks pays nothing for mixing, however slow.
         if under_test.bound.points == "blocks" and not self.is_independent:
             axes["size"] = [*axes["size"], 1]
-        if "kappa" in under_test.bound.needs and self.probe is _probe_finite:  # the other processes state their true κ
+        if "kappa" in under_test.bound.needs and self.probe is probes.finite:  # the other processes state their true κ
             axes["kappa"] = _KAPPAS
         unused = [] if under_test.bound.has_spacing else ["spacing", "leftover", "mixing_share"]
         if under_test.bound.is_held_out:
             unused.append("bits")
         return {name: options[:1] if name in unused else options for name, options in axes.items()}
-
-
-def _probe_finite(
-    under_test: BoundUnderTest,
-    rng: np.random.Generator,
-    *,
-    values: tuple[float, ...],
-    centre: tuple[float, ...],
-    **numbers: Any,
-) -> Probe | None:
-    """Probe independent losses on two or three `values`. Returns None if it would take too long to confirm a rate."""
-    setting = Setting.of(under_test.bound, **numbers)
-    if setting.points > under_test.most_points * (1 + under_test.reads_array) or setting.n > LONGEST_STUDY:
-        return None
-    # Confirming sums over every likely count of the higher value, or pair of counts of the two higher values.
-    likely_counts = min(setting.points + 1, 15 * math.sqrt(setting.points))
-    samples = likely_counts if len(values) == 2 else likely_counts**2 / 2
-    if samples > 2 * confirming_draws(under_test, setting):
-        return None
-    return probe_finite(under_test, setting, rng, values, centre)
-
-
-def _probe_coin(
-    under_test: BoundUnderTest, rng: np.random.Generator, *, values: tuple[float, float], heads: float, **numbers: Any
-) -> Probe | None:
-    process = CoinProcess(values, heads)
-    setting = Setting.of(under_test.bound, kappa=process.kappa_at(heads), **numbers)
-    is_too_long = setting.n > LONGEST_RECORD or setting.points > under_test.most_points
-    return None if is_too_long else process.probe(under_test, setting, rng)
-
-
-def _probe_skewed(
-    under_test: BoundUnderTest, rng: np.random.Generator, *, values: tuple[float, float], power: float, **numbers: Any
-) -> Probe | None:
-    """Probe continuous losses. Returns None if the bound needs a κ, and they have none."""
-    process = SkewedProcess(*values, power)
-    if "kappa" in under_test.bound.needs and process.kappa == math.inf:
-        return None
-    return process.simulated_probe(under_test, Setting.of(under_test.bound, kappa=process.kappa, **numbers), rng)
-
-
-def _probe_pareto(
-    under_test: BoundUnderTest, rng: np.random.Generator, *, least: float, power: float, rare: float, **numbers: Any
-) -> Probe | None:
-    """Probe losses with no maximum: `least` + `rare` · (U^power − 1), for a negative power."""
-    return _probe_skewed(under_test, rng, values=(least - rare, least), power=power, **numbers)
-
-
-def _probe_chain(
-    make_chain: Callable[..., ChainProcess],
-    under_test: BoundUnderTest,
-    rng: np.random.Generator,
-    *,
-    size: int,
-    bits: int,
-    delta: float,
-    loss_max: float,
-    mixing_share: float,
-    **shape: Any,
-) -> Probe | None:
-    """Probe the chain `make_chain(**shape)`, giving the bound the chain's true β, ρ, mixing time and κ.
-
-    The spacing is the least at which mixing takes at most `mixing_share` of δ. Returns None if there is no such
-    spacing, or if the record would be too long.
-    """
-    bound = under_test.bound
-    chain = replace(make_chain(**shape), has_path_risk=bound.target == "path")
-    numbers: dict[str, Any] = {"size": size, "bits": bits, "delta": delta}
-    under_test.work += 2e-3 * bound.has_spacing
-    spacing = spacing_for(bound, chain, mixing_share=mixing_share, **numbers) if bound.has_spacing else 1
-    if spacing is None:
-        return None
-    setting = Setting.of(bound, loss_max=loss_max, spacing=spacing, **numbers, **chain.true_terms(bound, spacing, bits))
-    if setting.n > LONGEST_RECORD or (setting.points > under_test.most_points and not under_test.reads_array):
-        return None
-    return chain.probe(under_test, setting, rng)
-
-
-def _probe_drifting(
-    under_test: BoundUnderTest,
-    rng: np.random.Generator,
-    *,
-    values: tuple[float, float],
-    before: float,
-    after: float,
-    change: float,
-    **numbers: Any,
-) -> Probe | None:
-    """Probe a coin whose bias goes from `before` to `after`, once the share `change` of the record has passed."""
-    setting = Setting.of(under_test.bound, **numbers)
-    times = range(setting.n)[setting.used]
-    process = DriftingProcess(values, (before, after), round(change * times.stop), times)
-    return process.probe(under_test, setting, rng)
-
-
-def _probe_held(
-    under_test: BoundUnderTest,
-    rng: np.random.Generator,
-    *,
-    values: tuple[float, float],
-    heads: float,
-    horizon: int,
-    size: int,
-    **numbers: Any,
-) -> Probe | None:
-    """Probe `size` tosses of a coin, each of which settles `horizon` losses in a row."""
-    setting = Setting.of(under_test.bound, size=size * horizon, horizon=horizon, **numbers)
-    return HeldProcess(values, heads, horizon).probe(under_test, setting, rng)
-
-
-def _probe_stopping(
-    under_test: BoundUnderTest, rng: np.random.Generator, *, high: float, heads: float, **numbers: Any
-) -> Probe:
-    return probe_stopping(under_test, Setting.of(under_test.bound, **numbers), rng, high, heads)
 
 
 _FAMILIES = (
@@ -244,7 +122,7 @@ _FAMILIES = (
             "values": _PAIRS,
             "centre": [(share,) for share in (0, *_SHARES, 1)],
         },
-        _probe_finite,
+        probes.finite,
         cases=2400,
         work=8,
         # The longest records, where a wrong constant, rate in n or rounding of the losses has least slack.
@@ -263,7 +141,7 @@ _FAMILIES = (
             "values": _TRIPLES,
             "centre": ((0, 0), (0.5, 0), (1, 0), (0.2, 0.1), (0.7, 0.1), (0.3, 0.3), (0.1, 0.7)),
         },
-        _probe_finite,
+        probes.finite,
         cases=1200,
         work=4,
         is_independent=True,
@@ -275,7 +153,7 @@ _FAMILIES = (
             "values": ((0.0, 1.0), (1.0, 0.0), (0.25, 1.0), (0.0, 0.25), (0.5625, 0.0)),
             "power": (1, 3, 10, 30, 100, 1000),
         },
-        _probe_skewed,
+        probes.skewed,
         cases=100,
         is_independent=True,
     ),
@@ -287,7 +165,7 @@ _FAMILIES = (
             "values": _PAIRS,
             "heads": _LONG_HEADS,
         },
-        _probe_coin,
+        probes.coin,
         cases=400,
         fixed_lines=(
             ({"bits": 64, "delta": 1e-9}, "size"),
@@ -305,7 +183,7 @@ _FAMILIES = (
             "rare": (1.0, 1 / 64, 36.0, 10_000.0),
             "power": (-0.4, -0.25, -0.1, -0.48, -0.6, -0.9),
         },
-        _probe_pareto,
+        probes.pareto,
         cases=100,
         is_independent=True,
         departure=UNBOUNDED,
@@ -313,7 +191,7 @@ _FAMILIES = (
     Family(
         "sticky chains",
         {**_CHAINS, "speed": (0.02, 0.2, 0.002, 0.5, 0.0002), "share": _SHARES},
-        partial(_probe_chain, chains.sticky),
+        partial(probes.on_chain, chains.sticky),
         fixed_lines=(
             ({"size": 1, "speed": 0.0002, "delta": 0.2}, "share"),  # these two are all but frozen
             ({"size": 1000, "speed": 0.0002, "delta": 0.2}, "share"),
@@ -325,19 +203,19 @@ _FAMILIES = (
     Family(
         "rare bursts",
         {**_CHAINS, "length": (100, 10, 1000), "rarity": (10, 2, 100), "background": (0, 0.5, 0.1, 0.01)},
-        partial(_probe_chain, chains.bursts),
+        partial(probes.on_chain, chains.bursts),
         cases=120,
     ),
     Family(
         "periodic chains",
         {**_CHAINS, "period": (2, 3, 4, 8), "slip": (0.01, 0.1, 0.001), "chances": (*_CHANCES, (1.0, 0.0))},
-        partial(_probe_chain, chains.periodic),
+        partial(probes.on_chain, chains.periodic),
         cases=150,
     ),
     Family(
         "moving windows",
         {**_CHAINS, "mixing_share": (0.001,), "width": (2, 3, 5, 8, 16), "heads": _SHARES[:12]},
-        partial(_probe_chain, chains.windows),
+        partial(probes.on_chain, chains.windows),
         fixed_lines=(
             (_DEEP_AND_LONG | {"width": 8}, "heads"),
             (_DEEP_AND_LONG | {"size": 10**8, "heads": 0.1}, "width"),
@@ -353,14 +231,14 @@ _FAMILIES = (
             "bias": (0, -2, 2, -6),
             "top": (0.5, 0.25, 0.0, 0.75),
         },
-        partial(_probe_chain, chains.ladder),
+        partial(probes.on_chain, chains.ladder),
         fixed_lines=((_DEEP_AND_LONG, "rungs"),),
         cases=60,
     ),
     Family(
         "hidden dependence",
         {**_CHAINS, "flip": (0.01, 0.1, 0.001, 0.0001), "disguise": _DISGUISES},
-        partial(_probe_chain, chains.hidden),
+        partial(probes.on_chain, chains.hidden),
         cases=150,
     ),
     Family(
@@ -371,7 +249,7 @@ _FAMILIES = (
             "high": _LEVELS[1:5],
             "heads": (0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.9),
         },
-        _probe_stopping,
+        probes.stopping,
         cases=300,
         needs_path=True,
     ),
@@ -385,7 +263,7 @@ _FAMILIES = (
             "after": _SHARES,
             "change": (0.5, 0.1, 0.9),
         },
-        _probe_drifting,
+        probes.drifting,
         fixed_lines=(
             ({"size": 1000}, "after"),
             ({"size": 1000, "before": 1.0}, "after"),
@@ -403,7 +281,7 @@ _FAMILIES = (
             "heads": _SHARES,
             "horizon": (2, 5, 10),
         },
-        _probe_held,
+        probes.held,
         cases=200,
         needs_path=True,
         departure=HORIZON,

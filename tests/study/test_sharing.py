@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 import qbjax
-from qbjax.study.engine import sharing
+from qbjax._xla.programs import Programs
+from qbjax.bounds import Bound
+from qbjax.study.engine import evaluator, sharing
 from qbjax.study.spec.conditions import resolve
 from qbjax.study.spec.plugins import Plugins
 from qbjax.study.spec.study_file import sweep_points
@@ -87,3 +89,17 @@ def test_a_sample_too_large_to_keep_in_memory_is_still_simulated_once(monkeypatc
     )
     pd.testing.assert_frame_equal(qbjax.run(study, batch=16).trials(), expected)
     assert len(pieces) == len(set(pieces)) > 1
+
+
+def test_close_calls_in_a_wide_group_are_run_again_in_narrow_ones(monkeypatch):
+    study = {"n": 300, "trials": 48, "bounds": [Bound(scaled, target="path")], "system": Tanh()}
+    expected, widths, call = qbjax.run(study).trials(), [], Programs.call
+
+    def noting_widths(self, *arguments, **static):
+        widths.extend([static["plan"].layout.width] if "plan" in static else [])
+        return call(self, *arguments, **static)
+
+    monkeypatch.setattr(Programs, "call", noting_widths)
+    monkeypatch.setattr(evaluator, "cpu_layout", lambda load, **_: evaluator.Layout(1, 512, 512, 1))
+    pd.testing.assert_frame_equal(qbjax.run(study, batch=48).trials(), expected, rtol=1e-4)
+    assert widths[0] == 512 and set(widths[1:]) == {32}
