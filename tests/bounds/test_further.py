@@ -93,3 +93,24 @@ def test_the_maximal_correlation_of_a_chain_by_alternating_conditional_means():
 def test_the_best_lag_by_brute_force(rate):
     lags = np.arange(1, 5000)
     assert best_lag(lambda lag: rate ** (lag - 1), 10**6) == lags[((1 - rate ** (lags - 1.0)) / lags).argmax()]
+
+
+def test_gap_needs_its_ln_8():
+    """A chain rests at a loss of 0.504, and seldom makes an excursion: through 1 and 0, or through 1 three times.
+
+    With no excursion it fails at γ = 1, and with one short one at γ = 2⁻⁶. Together those are likelier than δ.
+    """
+    n, leaves, is_long, confidence = 10_000, 4e-8, 0.04, 1.66e-5
+    rest, losses = [1 - leaves, leaves, 0, 0, 0], np.array([0.504, 1, 0, 1, 1])
+    transition = np.array([rest, [0, 0, 1 - is_long, is_long, 0], rest, [0, 0, 0, 0, 1], rest])
+    law = np.linalg.matrix_power(transition, 8)[0]
+    terms = terms_for(n, bits=0, loss_max=1.0, spacing=2, correlation=chain_correlation(transition, 2))
+    records = np.full(n, losses[0]), np.r_[1, 0, np.full(n - 2, losses[0])]
+    chances = law[0] * (1 - leaves) ** (n - 3) * np.array([(1 - leaves) ** 2, (n - 2) * leaves * (1 - is_long)])
+
+    def rate(confidence):
+        return chances @ [
+            gap(ArrayLosses(record), terms._replace(confidence=confidence)) < law @ losses for record in records
+        ]
+
+    assert rate(confidence) < np.exp(-confidence) < rate(confidence - np.log(8))

@@ -86,7 +86,7 @@ def bernstein_on_blocks(losses, terms):
 
 @partial(Bound, needs=["mixing_time"])
 def paulin(losses, terms):
-    """Hoeffding's bound for a Markov chain, from Corollary 2.10 of Paulin (2015)."""
+    """Hoeffding's bound for a Markov chain, with the constant of Paulin (2015)."""
     return losses.mean() + terms.loss_max * jnp.sqrt(4.5 * terms.mixing_time * terms.log_term / terms.size)
 
 
