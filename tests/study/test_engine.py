@@ -134,14 +134,11 @@ def test_a_sweep_and_a_short_last_batch_trace_nothing_again(no_program_dropped):
         study = SMALL | {"system": {"kind": Counted}, "mixing": "ignore", "quantizer": {"bits": 8, "range": 2}}
         return qbjax.run(study | {"sweep": sweep}, trials=21, batch=8).summary(), len(calls)
 
-    # The first run compiles whatever earlier tests have not. No other test has this gain, so it is tested anew too.
-    _, (_, once) = (traces(**{"quantizer.kind": ["fixed"], "system.gain": [0.8125]}) for _ in range(2))
-    values = {
-        "delta": [0.1, 0.01],
-        "spacing": [3, 50],
-        "system.gain": [0.0, 0.9],
-        "quantizer.kind": ["float16", "fixed"],
-    }
+    # The first run compiles whatever earlier tests have not, such as the program of eight siblings. No other test has
+    # this gain, so it is tested anew too.
+    first = {"delta": [0.2, 0.3], "spacing": [4, 5], "system.gain": [0.8125], "quantizer.kind": ["float16", "fixed"]}
+    _, (_, once) = (traces(**first) for _ in range(2))
+    values = first | {"delta": [0.1, 0.01], "spacing": [3, 50], "system.gain": [0.0, 0.9]}
     summary, swept = traces(**values)
     assert swept <= once + 2 * 3  # testing the simulator at each of two new gains traces its step three times
     assert len(summary) == 32 and summary.mean_upper.nunique() == 32
