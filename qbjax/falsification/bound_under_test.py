@@ -94,12 +94,12 @@ class BoundUnderTest:
         for is_compiled, is_float64 in product((True, False), repeat=2):
             self._evaluator = Evaluator(self.bound, is_compiled, is_float64)
             try:
-                with suppress(ArrayRequested):
-                    if not (self.reads_array or self._requests_array(setting)):
-                        self._evaluator.on_batch(self._ordinary_samples(setting), setting.terms)
-                        break
-                self.reads_array = True
-                self._evaluator.on_batch(self._ordinary_samples(setting), setting.terms)
+                self.reads_array = self.reads_array or self._requests_array(setting)
+                try:
+                    self._evaluator.on_batch(self._ordinary_samples(setting), setting.terms)
+                except ArrayRequested:  # on NumPy's inputs it failed before it came to that
+                    self.reads_array = True
+                    self._evaluator.on_batch(self._ordinary_samples(setting), setting.terms)
                 break
             except Exception as error:
                 cause = error
@@ -228,9 +228,7 @@ class BoundUnderTest:
         Where it gives no number, +∞ stands in, so that this counts as no violation. The sample is then kept in
         `failure` if it is the clearest so far.
         """
-        values, counts, arrays = samples
-        scaled = Samples(*(None if part is None else part * setting.scale for part in (values, None, arrays)))
-        scaled = scaled._replace(counts=counts)
+        scaled = samples.scaled(setting.scale)
         signed = np.full(count, np.nan)
         errors: dict[int, str] = {}
         for start in range(0, count, self._evaluator.batch):

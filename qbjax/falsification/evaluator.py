@@ -18,7 +18,7 @@ import numpy as np
 
 from qbjax._xla.batching import padded
 from qbjax._xla.operations import Operations, operations_of
-from qbjax._xla.programs import on_host
+from qbjax._xla.programs import Cache, on_host
 from qbjax._xla.settings import trial_settings
 from qbjax.arrays import Array, Numeric, namespace
 from qbjax.bounds import ArrayLosses, Bound, Losses, Terms
@@ -44,6 +44,11 @@ class Samples(NamedTuple):
 
     def take(self, rows: int | slice) -> "Samples":
         return Samples(*(None if part is None else part[rows] for part in self))
+
+    def scaled(self, factor: float) -> "Samples":
+        """Return the samples with every loss multiplied by `factor`."""
+        values, array = (None if part is None else part * factor for part in (self.values, self.array))
+        return Samples(values, self.counts, array)
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ class Evaluator:
     is_compiled: bool
     is_float64: bool
     _compile_errors: dict[Hashable, Exception | None] = field(default_factory=dict)
+    _operations: Cache = field(default_factory=Cache)
 
     @property
     def batch(self) -> int:
@@ -97,9 +103,11 @@ class Evaluator:
         return BoundAdapter(self.bound, None, is_built_in=False)(losses, terms)
 
     def operations(self, sample: Samples, terms: Terms) -> Operations:
-        """Count what a bound that compiles does on one sample."""
+        """Count what a bound that compiles does on one sample. It is traced once for each shape of sample."""
+        scalars = Terms(*(term for part in _pack_terms(terms) for term in part))
+        shapes = tuple(map(np.shape, sample))  # type: ignore[arg-type]
         with trial_settings(is_float64=self.is_float64):
-            return operations_of(self.on_sample, sample, Terms(*(term for part in _pack_terms(terms) for term in part)))
+            return self._operations.get(shapes, lambda: operations_of(self.on_sample, sample, scalars))
 
     def work(self, sample: Samples, terms: Terms) -> float:
         """Return the nominal seconds of one call of `on_batch`, on samples like this one."""

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from qbjax.bounds import Bound
 from qbjax.falsification.bound_under_test import BoundUnderTest, Values
@@ -178,10 +178,8 @@ class ChainProcess(CountableProcess):
             ahead = logsumexp(ahead[:, :, None] + ahead, 1)
         promise = logsumexp(ahead, 1)
         log_law = np.log(np.maximum(self.law, 1e-300))
-        log_start, log_moves = (
-            _normalised(log_law + promise),
-            _normalised((tilted + promise[:, None]).reshape(states, -1)),
-        )
+        log_start = log_softmax(log_law + promise)
+        log_moves = log_softmax((tilted + promise[:, None]).reshape(states, -1), 1)
 
         # One sorted table serves every state: the moves from state i share out the interval from i to i + 1.
         edges = (np.minimum(np.exp(log_moves).cumsum(1), 1) + np.arange(states)[:, None]).ravel()
@@ -197,10 +195,6 @@ class ChainProcess(CountableProcess):
             log_ratios = log_kernel.ravel() - log_moves.ravel()
             log_weights = (log_law - log_start)[first[:, :steps]].sum(1) + log_ratios[moves].sum(1)
         return moves // (states * (block + 1)), moves % (block + 1), log_weights
-
-
-def _normalised(log_weights: np.ndarray) -> np.ndarray:
-    return log_weights - logsumexp(log_weights, -1, keepdims=True)
 
 
 def _times_power(vector: np.ndarray, matrices: np.ndarray, power: int) -> tuple[np.ndarray, np.ndarray]:

@@ -31,8 +31,6 @@ For a contraction with constant c, the stationary law obeys a Poincaré inequali
 step's smoothing gives ‖∇Pf‖² ≤ c² Var(f | state)/σ². Together they give Var Pf ≤ c² Var f. So ρ(k) ≤ cᵏ.
 """
 
-import bisect
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,6 +41,7 @@ from numpy.typing import ArrayLike
 
 from qbjax.errors import InputError, floats, integer, number
 from qbjax.interfaces import as_scalar
+from qbjax.mixing.spacing import smallest
 
 _TRANSITION_RULE = "transition must be a square matrix of probabilities whose rows each sum to 1"
 
@@ -144,8 +143,7 @@ def chain_mixing_time(transition: ArrayLike, distance: float = 0.25) -> int:
     def has_mixed(steps: int) -> bool:
         return bool(np.abs(_law_and_deviation(transition, steps)[1]).sum(1).max() / 2 <= distance)
 
-    enough = next(2**doublings for doublings in itertools.count() if has_mixed(2**doublings))
-    return bisect.bisect_left(range(enough), True, lo=enough // 2 + 1, key=has_mixed)
+    return smallest(has_mixed, 2**62)
 
 
 def _law_and_deviation(transition: ArrayLike, lag: int) -> tuple[np.ndarray, np.ndarray]:

@@ -38,7 +38,7 @@ def first_admissible_spacing(bound: Bound, beta: Beta, *, n: int, delta: float) 
     def admits(spacing: int) -> bool:
         return bound.mixing_cost(n, spacing, beta(spacing)) < delta
 
-    first = _smallest(admits, bound.widest_spacing(n))
+    first = smallest(admits, bound.widest_spacing(n))
     if admits(first):
         return first
     raise held_out_spacing_error(n)
@@ -78,7 +78,7 @@ def best_spacing(bound: Bound, beta: Beta, *, n: int, bits: float, delta: float)
 
 def first_uncorrelated_lag(correlation: Correlation, n: int) -> int:
     """Return the smallest lag, up to n, at which the maximal correlation is below 1. Raises if there is none."""
-    first = _smallest(lambda lag: correlation(lag) < 1, n)
+    first = smallest(lambda lag: correlation(lag) < 1, n)
     if correlation(first) < 1:
         return first
     raise InadmissibleError(f"the maximal correlation is 1 at every lag up to n = {n:,}, so there is no spectral gap")
@@ -97,7 +97,7 @@ def best_lag(correlation: Correlation, n: int) -> int:
     return best
 
 
-def _smallest(is_enough: Callable[[int], bool], widest: int) -> int:
+def smallest(is_enough: Callable[[int], bool], widest: int) -> int:
     """Return the smallest integer from 1 to `widest` that `is_enough`, or `widest` if none is.
 
     It doubles and then bisects, so `is_enough` must stay true once it is true.

@@ -60,9 +60,13 @@ class ArrayShape(NamedTuple):
     def of(cls, bound: Bound, terms: Terms) -> Self:
         return cls(times_used(bound, terms), bound.block_length(int(terms.spacing)))
 
+    @property
+    def used(self) -> slice:
+        return slice(self.times.start, self.times.stop, self.times.step)
+
     def taken_from(self, values: Array) -> ArrayLosses:
         """Return the bound's losses, given those of the whole record in time order."""
-        return ArrayLosses(values[self.times.start : self.times.stop : self.times.step], self.block_length)
+        return ArrayLosses(values[self.used], self.block_length)
 
 
 @dataclass(frozen=True)
@@ -141,7 +145,7 @@ class BoundAdapter:
             with np.errstate(all="ignore"):  # the verdict deals with values that are not finite
                 return np.array(self.ends(setup, shape.taken_from(values), terms, None)[:3], float)
         is_used = np.zeros(len(values), bool)
-        shape.taken_from(is_used).values[:] = True
+        is_used[shape.used] = True
         arguments = values, is_used, as_traced(terms, np.float64), data if self.bound.sees_trial else None
         return np.array(on_host(is_float64=is_float64).call(_ends, setup, *arguments, adapter=self), float)
 

@@ -93,9 +93,8 @@ class Dispatcher:
                 self.writer.write(Batch(condition, bounds, batch.trials), result)
                 done += len(batch.trials)
                 advance(len(batch.trials))
-                if any(finding.is_of_audit and finding.disagrees for finding in result.findings) and may_abandon(
-                    condition
-                ):
+                has_disagreement = any(finding.is_of_audit and finding.disagrees for finding in result.findings)
+                if has_disagreement and may_abandon(condition):
                     abandoned.add(condition)
 
         def is_wanted(batch: Batch) -> bool:

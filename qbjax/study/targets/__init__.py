@@ -188,16 +188,11 @@ class TargetContext:
         The columns of entries that are not a `ModelTarget` are zero.
         """
         values = np.zeros((2, count_of(models), len(targets)), float if self.programs.is_float64 else np.float32)
+        contents = tuple((leaf.dtype, leaf.tobytes()) for leaf in map(np.asarray, jax.tree.leaves(models)))
         for target in dict.fromkeys(targets):
             if isinstance(target, ModelTarget):
-                key = (
-                    target,
-                    enlargements,
-                    tuple((leaf.dtype, leaf.tobytes()) for leaf in map(np.asarray, jax.tree.leaves(models))),
-                )
-                estimate = np.array(
-                    self._latest_values.get(key, partial(self.estimator(target).of, models, enlargements))
-                )
+                compute = partial(self.estimator(target).of, models, enlargements)
+                estimate = np.array(self._latest_values.get((target, enlargements, contents), compute))
                 values[..., [other == target for other in targets]] = estimate[..., None]
         return values[0], values[1]
 
