@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qbjax._xla.counted import NotCountable
 from qbjax._xla.operations import Operations
 from qbjax._xla.settings import trial_settings
 from qbjax.bounds import Bound, Terms
@@ -24,8 +25,10 @@ _MOST_VALUES = 3
 _LONGEST_ARRAY = _MOST_POINTS_IN_FLOAT32 = 10**4
 _MOST_POINTS_FOR_BETAINC = 10**7
 """Beyond this, JAX's incomplete beta function runs out of steps near the mean, and a true bound would go wrong."""
-_MOST_EQUATIONS, _MOST_WORK_OF_A_BATCH = 2000, 0.25
+_MOST_EQUATIONS, _MOST_WORK = 2000, 0.25
 """The limits on a bound whose cost grows with its sample: the length of its program, and its nominal seconds."""
+_UNUSUAL_SIZE = 120
+"""A length that no axis of a bound's own, such as a grid of bets, is likely to have."""
 _WORK_OF_A_LOSS = 2e-8
 """The nominal seconds that it takes to draw or shuffle one loss."""
 
@@ -74,7 +77,7 @@ class BoundUnderTest:
     It runs compiled in float64 if it can, else in float32 as a study would run it, else call by call in Python.
 
     Attributes:
-        reads_array: whether it calls `losses.array()`, and so needs whole samples and not only counts.
+        reads_array: whether it needs whole samples, because it calls `losses.array()` and counts cannot stand in.
         work: the nominal seconds that have been spent on it so far.
     """
 
@@ -108,6 +111,8 @@ class BoundUnderTest:
             message = f"{self.name} raises an error even on an ordinary sample, {where}: {cause}"
             raise PluginError(message) from cause
         self._require_function_of_losses(self._ordinary_samples(setting).take(0), setting.terms)
+        if self.reads_array and self.is_compiled and self.bound.points != "blocks":
+            self._count_array_if_possible()
 
     @property
     def is_compiled(self) -> bool:
@@ -125,7 +130,7 @@ class BoundUnderTest:
     @cached_property
     def rounds_to_float32(self) -> bool:
         """Whether the bound computes in float32, because it fails in float64 or uses float32 within it."""
-        return not self._evaluator.is_float64 or (self.is_compiled and self._operations(100).uses_float32)
+        return not self._evaluator.is_float64 or (self.is_compiled and self._operations(_UNUSUAL_SIZE).uses_float32)
 
     @cached_property
     def most_points(self) -> int:
@@ -133,8 +138,10 @@ class BoundUnderTest:
         most = _LONGEST_ARRAY if self.reads_array else LONGEST_RECORD
         if self.rounds_to_float32:
             most = _MOST_POINTS_IN_FLOAT32
-        if self.is_compiled and not self.reads_array:  # its program is the same at any size
-            return min(most, _MOST_POINTS_FOR_BETAINC) if self._operations(100).uses_iterative_functions else most
+        if self.is_compiled and self._operations(_UNUSUAL_SIZE).uses_iterative_functions:
+            most = min(most, _MOST_POINTS_FOR_BETAINC)
+        if self._has_one_program:
+            return most
         # The cost at ten times the size is foreseen from its last growth, since even measuring it might take too long.
         size, smaller = 100, self._costs(10)
         while size < most:
@@ -235,6 +242,8 @@ class BoundUnderTest:
             rows = slice(start, start + self._evaluator.batch)
             try:
                 signed[rows] = setting.sign * self._evaluator.on_batch(scaled.take(rows), setting.terms)
+            except NotCountable:  # at this one length, such as that of a grid of its own; it is passed over
+                signed[rows] = np.inf
             except (InputError, ArithmeticError, ValueError, TypeError) as error:
                 errors[start] = f"raises an error ({error})"
         failed = np.flatnonzero(~(signed > -np.inf))
@@ -249,6 +258,19 @@ class BoundUnderTest:
                 self.failure = failure
         signed[failed] = np.inf
         return signed / setting.scale
+
+    @property
+    def _has_one_program(self) -> bool:
+        """Whether one compiled program serves every size."""
+        return self.is_compiled and not self.reads_array and not self._evaluator.counts_array
+
+    def _count_array_if_possible(self) -> None:
+        """Let counts stand in for the array, if the bound's program shows that it treats all entries alike."""
+        self.reads_array, self._evaluator.counts_array = False, True
+        try:
+            self._operations(_UNUSUAL_SIZE)
+        except Exception:
+            self.reads_array, self._evaluator.counts_array = True, False
 
     def _ordinary_setting(self, size: int) -> Setting:
         return Setting.of(self.bound, size=size, bits=4, delta=0.05, loss_max=1.0, kappa=3.0)
@@ -267,19 +289,25 @@ class BoundUnderTest:
         return self._evaluator.operations(self._ordinary_samples(setting).take(0), setting.terms)
 
     def _costs(self, size: int) -> np.ndarray:
-        """Return the work of `BATCH` samples of this size, and the length of the program, as shares of their limits."""
-        work = BATCH / self._evaluator.batch * self._work_of_a_batch(self._ordinary_setting(size), self.reads_array)
-        equations = 1
+        """Return the work of `BATCH` samples of this size, that of a trace, and the length of the program.
+
+        Each is a share of its limit.
+        """
+        setting = self._ordinary_setting(size)
+        work = BATCH / self._evaluator.batch * self._work_of_a_batch(setting, self.reads_array)
+        tracing, equations = 0.01, 1
         with suppress(Exception):  # the search reports a bound that raises
             equations = self._operations(size).equations if self.is_compiled else 1
-        return np.array([work / _MOST_WORK_OF_A_BATCH, max(equations, 1) / _MOST_EQUATIONS])
+            if self._evaluator.counts_array:
+                tracing = self._evaluator.work_of_tracing(self._ordinary_samples(setting).take(0), setting.terms)
+        return np.array([work, tracing, max(equations, 1)]) / [_MOST_WORK, _MOST_WORK, _MOST_EQUATIONS]
 
     def _work_of_a_batch(self, setting: Setting, as_arrays: bool) -> float:
         """Return the nominal seconds that it takes to make one batch of samples, and to evaluate the bound on them."""
         as_arrays |= self.reads_array
         size = int(setting.terms.size)
-        if not as_arrays:  # a compiled bound costs the same at any size, and another is measured at each power of ten
-            size = 100 if self.is_compiled else 10 ** round(math.log10(max(size, 10)))
+        if not as_arrays:  # one program costs the same at any size; else the cost is measured at each power of ten
+            size = 100 if self._has_one_program else 10 ** round(math.log10(max(size, 10)))
         if (size, as_arrays) not in self._work_of_a_call:
             ordinary = self._ordinary_setting(size)
             sample = self._ordinary_samples(ordinary, as_arrays=as_arrays).take(0)

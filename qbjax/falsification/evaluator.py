@@ -10,6 +10,7 @@ import tracemalloc
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -17,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qbjax._xla.batching import padded
+from qbjax._xla.counted import on_counts
 from qbjax._xla.operations import Operations, operations_of
 from qbjax._xla.programs import Cache, on_host
 from qbjax._xla.settings import trial_settings
@@ -70,11 +72,15 @@ class _CountedLosses(Losses):
 
 @dataclass(eq=False)
 class Evaluator:
-    """One way to run a bound: compiled or in Python, and in float64 or in float32."""
+    """One way to run a bound: compiled or in Python, and in float64 or in float32.
+
+    With `counts_array`, a sample's counts stand in for `losses.array()`, as _xla/counted.py explains.
+    """
 
     bound: Bound
     is_compiled: bool
     is_float64: bool
+    counts_array: bool = False
     _compile_errors: dict[Hashable, Exception | None] = field(default_factory=dict)
     _operations: Cache = field(default_factory=Cache)
 
@@ -88,8 +94,9 @@ class Evaluator:
         if not self.is_compiled:
             return self.in_python(samples.take(0), terms)
         inputs = padded(samples, BATCH), *_pack_terms(terms)
-        self._require_compiled(inputs)
-        values = on_host(is_float64=self.is_float64).call(_evaluate_batch, self, *inputs)
+        length = self._counted_length(samples.take(0))
+        self._require_compiled(inputs, length)
+        values = on_host(is_float64=self.is_float64).call(_evaluate_batch, self, *inputs, length=length)
         return np.asarray(values)[: len(jax.tree.leaves(samples)[0])]
 
     def in_python(self, sample: Samples, terms: Terms) -> float:
@@ -97,17 +104,22 @@ class Evaluator:
         with trial_settings(is_float64=self.is_float64), np.errstate(all="ignore"):
             return float(self.on_sample(sample, terms))
 
-    def on_sample(self, sample: Samples, terms: Terms) -> Numeric:
-        """Return the bound's value on one sample, which may be traced."""
-        losses = ArrayLosses(sample.array) if sample.counts is None else _CountedLosses(sample)  # type: ignore[arg-type]
-        return BoundAdapter(self.bound, None, is_built_in=False)(losses, terms)
+    def on_sample(self, sample: Any, terms: Terms, length: int | None = None) -> Numeric:
+        """Return the bound's value on one sample, which may be traced. `length` is that of an array to be counted."""
+        adapter = BoundAdapter(self.bound, None, is_built_in=False)
+        if length:
+            return on_counts(lambda array: adapter(ArrayLosses(array), terms), sample.values, sample.counts, length)
+        return adapter(ArrayLosses(sample.array) if sample.counts is None else _CountedLosses(sample), terms)
 
     def operations(self, sample: Samples, terms: Terms) -> Operations:
         """Count what a bound that compiles does on one sample. It is traced once for each shape of sample."""
-        scalars = Terms(*(term for part in _pack_terms(terms) for term in part))
-        shapes = tuple(map(np.shape, sample))  # type: ignore[arg-type]
-        with trial_settings(is_float64=self.is_float64):
-            return self._operations.get(shapes, lambda: operations_of(self.on_sample, sample, scalars))
+        shapes = *map(np.shape, sample), self._counted_length(sample)  # type: ignore[arg-type]
+        return self._operations.get(shapes, lambda: self._traced_afresh(sample, terms))
+
+    def work_of_tracing(self, sample: Samples, terms: Terms) -> float:
+        """Return the nominal seconds of one trace. They grow with the sample if the bound builds arrays in NumPy."""
+        self.operations(sample, terms)  # the first trace fills JAX's caches
+        return _work_in_python(lambda: self._traced_afresh(sample, terms))
 
     def work(self, sample: Samples, terms: Terms) -> float:
         """Return the nominal seconds of one call of `on_batch`, on samples like this one."""
@@ -115,21 +127,28 @@ class Evaluator:
             if self.is_compiled:
                 return _COMPILED_CALL + BATCH * _ADDITION * self.operations(sample, terms).additions
             self.in_python(sample, terms)  # the first call may import and fill caches
-            lines, held = _lines_and_bytes(lambda: self.in_python(sample, terms))
-            # Python's own allocations vary a little from run to run, which rounding hides.
-            return float(2 ** round(math.log2(_PYTHON_CALL + _LINE * lines + _BYTE * (held >> 16 << 16))))
+            return _work_in_python(lambda: self.in_python(sample, terms))
         return _COMPILED_CALL
 
-    def _require_compiled(self, inputs: tuple[Any, ...]) -> None:
+    def _counted_length(self, sample: Samples) -> int | None:
+        """Return the length of the array for which this sample's counts stand in, or None if they do not."""
+        return int(sample.counts.sum()) if self.counts_array and sample.counts is not None else None
+
+    def _traced_afresh(self, sample: Samples, terms: Terms) -> Operations:
+        scalars = Terms(*(term for part in _pack_terms(terms) for term in part))
+        with trial_settings(is_float64=self.is_float64):
+            return operations_of(partial(self.on_sample, length=self._counted_length(sample)), sample, scalars)
+
+    def _require_compiled(self, inputs: tuple[Any, ...], length: int | None) -> None:
         """Compile the bound for the types of these inputs, or raise the error that this gave the first time.
 
         Without this memory, a bound that fails at one length would be traced again for every case of that length.
         """
-        key = tuple((array.shape, array.dtype) for array in jax.tree.leaves(inputs))
+        key = length, *((array.shape, array.dtype) for array in jax.tree.leaves(inputs))
         if key not in self._compile_errors:
             self._compile_errors[key] = None
             try:
-                on_host(is_float64=self.is_float64).compile(_evaluate_batch, self, *inputs)
+                on_host(is_float64=self.is_float64).compile(_evaluate_batch, self, *inputs, length=length)
             except Exception as compile_error:
                 self._compile_errors[key] = compile_error
         error = self._compile_errors[key]
@@ -157,18 +176,20 @@ def _pack_terms(terms: Terms) -> tuple[np.ndarray, np.ndarray]:
     return np.array(terms[:3], np.int64 if terms.n <= LONGEST_STUDY else float), np.array(terms[3:], float)
 
 
-def _evaluate_batch(evaluator: Evaluator, samples: Samples, counts: jax.Array, floats: jax.Array) -> jax.Array:
+def _evaluate_batch(
+    evaluator: Evaluator, samples: Samples, counts: jax.Array, floats: jax.Array, *, length: int | None
+) -> jax.Array:
     """Evaluate the bound on each sample, with the terms from `_pack_terms`. This is compiled."""
     terms = Terms(*counts, *floats)
 
     def value(sample: Samples) -> jax.Array:
-        return jnp.asarray(evaluator.on_sample(sample, terms), float)
+        return jnp.asarray(evaluator.on_sample(sample, terms, length), float)
 
     return jax.vmap(value)(samples) if evaluator.is_float64 else jax.lax.map(value, samples)
 
 
-def _lines_and_bytes(call: Callable[[], object]) -> tuple[int, int]:
-    """Make a call, and return how many lines of Python it ran and the most memory that it held."""
+def _work_in_python(call: Callable[[], object]) -> float:
+    """Make a call, and return its nominal seconds, from the lines that it ran and the most memory that it held."""
     lines, outer_tracer, was_tracing = 0, sys.gettrace(), tracemalloc.is_tracing()
 
     def count(*_: object) -> Any:
@@ -182,8 +203,10 @@ def _lines_and_bytes(call: Callable[[], object]) -> tuple[int, int]:
     sys.settrace(count)
     try:
         call()
-        return lines, tracemalloc.get_traced_memory()[1] - before
+        held = tracemalloc.get_traced_memory()[1] - before
     finally:
         sys.settrace(outer_tracer)
         if not was_tracing:
             tracemalloc.stop()
+    # Python's own allocations vary a little from run to run, which rounding hides.
+    return float(2 ** round(math.log2(_PYTHON_CALL + _LINE * lines + _BYTE * (held >> 16 << 16))))
