@@ -69,7 +69,7 @@ def on_counts(function: Callable[[Array], Array], values: Array, counts: Array, 
         known = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*traced.consts, *inputs), strict=True))
 
         def read(variable: Any) -> Array:
-            return jnp.asarray(variable.val, variable.aval.dtype) if isinstance(variable, Literal) else known[variable]
+            return variable.val if isinstance(variable, Literal) else known[variable]
 
         for equation in jaxpr.eqns:
             known.update(zip(equation.outvars, apply(equation, list(map(read, equation.invars))), strict=True))

@@ -32,10 +32,12 @@ k gives its violation probability under every law on those values, and the worst
 For a chain, the law of k comes from its generating function; for losses that stop, from a recursion. In a long record
 the counts are taken in cells, and a violation is confirmed on fresh counts from the cells that showed it.
 
-A bound that calls `losses.array()` may heed their order, and gets sizes up to 10⁴. On independent losses it gets a
-third of the cases, and its rates are confirmed on fresh orders. They are called exact if no order changed anything. On
-chains they are simulated. Where δ/2ᴷ is under 1/128, the draws are tilted toward the failure and weighted. That reaches
-a rate of 10⁻²⁸ with no more draws, and keeps the confidence limits exact, which splitting would not.
+A bound that calls `losses.array()` is tried in the same way if its program treats all entries alike, as a variance or a
+range does. One that slices, sorts or weights the array, or reads blocks, gets sizes up to 10⁴, and coins up to 10⁶ if
+it is quick. On independent losses it gets a third of the cases, and its rates are confirmed on fresh orders. They are
+called exact if no order changed anything. On chains they are simulated. Where δ/2ᴷ is under 1/128, the draws are tilted
+toward the failure and weighted, which reaches a rate of 10⁻²⁸ with no more draws. If the order matters, splitting also
+climbs toward the orders that do harm. Its rate is confirmed by a bet on 24 unbiased runs, and is a lower limit.
 
 In confirming a simulated rate, a close call gets ten times the draws. The bound runs in float64. One that computes in
 float32 all the same gets at most 10⁴ losses, and more allowance on its rate: 1.4% with 1,000 losses and 20% with 10⁴.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 
 from qbjax.falsification.bound_under_test import BoundUnderTest
 from qbjax.falsification.setting import Setting
@@ -14,6 +15,8 @@ from qbjax.study.trial.verdict import clopper_pearson
 
 INTERVAL_TAIL = 0.025
 """The error probability of each end of a 95% interval."""
+_STAKE = 0.75
+"""The share of its wealth that `_unbiased_lower_limit` bets on each estimate, so that a 0 does not ruin it."""
 
 
 class Chance(NamedTuple):
@@ -25,21 +28,45 @@ class Chance(NamedTuple):
     scope: float = 1.0
     """The most probability that the draws can show. It is below 1 if they were tilted, or taken from some samples."""
     is_exact: bool = False
+    estimates: tuple[float, ...] = ()
+    """Independent unbiased estimates, in place of draws. They give no upper limit, and `value` is a lower one."""
+
+    @classmethod
+    def of_unbiased(cls, estimates: np.ndarray) -> "Chance":
+        return cls(_unbiased_lower_limit(estimates, INTERVAL_TAIL), estimates=tuple(estimates.tolist()))
 
     @property
     def is_lower_limit(self) -> bool:
         """Whether the value leaves out samples that were never drawn, and might violate too."""
-        return self.scope < 1 and not self.is_exact
+        return bool(self.estimates) or (self.scope < 1 and not self.is_exact)
 
     def limits(self, tail: float) -> tuple[float, float]:
-        """Return lower and upper Clopper-Pearson limits, each of which is wrong with probability at most `tail`.
+        """Return lower and upper confidence limits, each of which is wrong with probability at most `tail`.
 
         Samples outside `scope` count as covered for the lower limit, and as violations for the upper.
         """
+        if self.estimates:
+            return _unbiased_lower_limit(np.array(self.estimates), tail), 1.0
         if not self.draws:
             return self.value, self.value
         low, high = clopper_pearson(round(self.value / self.scope * self.draws), self.draws, tail)
         return self.scope * low, 1 - self.scope * (1 - high)
+
+
+def _unbiased_lower_limit(estimates: np.ndarray, tail: float) -> float:
+    """Return a lower limit on the mean of independent estimates that are never negative, however skewed they are.
+
+    Were the mean p, a wealth multiplied by 1 − stake + stake · estimate / p at each would have the expectation 1. By
+    Markov's inequality it reaches 1 / `tail` with probability at most `tail`. The limit is the p at which it just does.
+    """
+    largest = float(estimates.max())
+    if not largest:
+        return 0.0
+
+    def log_surplus(log_share: float) -> float:
+        return float(np.log(1 - _STAKE + _STAKE * estimates / largest / math.exp(log_share)).sum() + math.log(tail))
+
+    return largest * math.exp(brentq(log_surplus, -500, 0)) if log_surplus(-500) > 0 else 0.0
 
 
 class Process(ABC):

@@ -16,13 +16,13 @@ from qbjax._xla.operations import Operations
 from qbjax._xla.settings import trial_settings
 from qbjax.bounds import Bound, Terms
 from qbjax.errors import InputError, PluginError
-from qbjax.falsification.evaluator import BATCH, Evaluator, Samples
+from qbjax.falsification.evaluator import BATCH, BATCH_OF_LONG_ARRAYS, LONGEST_ARRAY, Evaluator, Samples
 from qbjax.falsification.failure import Failure, describe_sample
 from qbjax.falsification.setting import LONGEST_RECORD, LONGEST_STUDY, Setting
 from qbjax.study.adapters.bound import ArrayRequested
 
 _MOST_VALUES = 3
-_LONGEST_ARRAY = _MOST_POINTS_IN_FLOAT32 = 10**4
+_MOST_POINTS_IN_FLOAT32, _MOST_POINTS_OF_A_LONG_ARRAY = 10**4, 10**6
 _MOST_POINTS_FOR_BETAINC = 10**7
 """Beyond this, JAX's incomplete beta function runs out of steps near the mean, and a true bound would go wrong."""
 _MOST_EQUATIONS, _MOST_WORK = 2000, 0.25
@@ -119,13 +119,13 @@ class BoundUnderTest:
         """Whether JAX can trace the bound."""
         return self._evaluator.is_compiled
 
-    def heeds_order(self, setting: Setting) -> bool:
+    def heeds_order(self, block_length: int = 1) -> bool:
         """Return whether the order of the losses may change the bound's value.
 
         It cannot if the bound takes only means. If it reads the array, a "no" is a guess from 32 samples, so whatever
         rests on it must be confirmed.
         """
-        return self.reads_array and (setting.block_length > 1 or self._is_moved_by_shuffling)
+        return self.reads_array and (block_length > 1 or self._is_moved_by_shuffling)
 
     @cached_property
     def rounds_to_float32(self) -> bool:
@@ -135,31 +135,28 @@ class BoundUnderTest:
     @cached_property
     def most_points(self) -> int:
         """The most losses that the bound may be shown in one sample; if it reads the array, its largest size."""
-        most = _LONGEST_ARRAY if self.reads_array else LONGEST_RECORD
+        most = LONGEST_ARRAY if self.reads_array else LONGEST_RECORD
         if self.rounds_to_float32:
             most = _MOST_POINTS_IN_FLOAT32
         if self.is_compiled and self._operations(_UNUSUAL_SIZE).uses_iterative_functions:
             most = min(most, _MOST_POINTS_FOR_BETAINC)
-        if self._has_one_program:
-            return most
-        # The cost at ten times the size is foreseen from its last growth, since even measuring it might take too long.
-        size, smaller = 100, self._costs(10)
-        while size < most:
-            costs = self._costs(size)
-            growth = costs / smaller
-            if ((growth > 2) & (costs * growth > 1)).any():
-                break
-            size, smaller = 10 * size, costs
-        return size
+        return most if self._has_one_program else self._largest_affordable(100, most, BATCH)
+
+    @cached_property
+    def most_points_in_few_samples(self) -> int:
+        """The same where a few samples will do, so that a bound which reads the array can be shown a longer one."""
+        if self.most_points != LONGEST_ARRAY or not self.reads_array or self.rounds_to_float32:
+            return self.most_points
+        return self._largest_affordable(LONGEST_ARRAY, _MOST_POINTS_OF_A_LONG_ARRAY, BATCH_OF_LONG_ARRAYS)
 
     @property
     def is_held_back_by_cost(self) -> bool:
         """Whether the bound is shown fewer losses than others of its kind, although not for its precision."""
-        return not self.rounds_to_float32 and self.most_points < (_LONGEST_ARRAY if self.reads_array else 10**6)
+        return not self.rounds_to_float32 and self.most_points < (LONGEST_ARRAY if self.reads_array else 10**6)
 
     def affordable(self, setting: Setting, work: float, *, as_arrays: bool = False) -> int:
         """Return how many samples these nominal seconds pay for: whole batches, and at least one; or at least 32."""
-        batch = self._evaluator.batch
+        batch = self._batch(setting, as_arrays)
         return max(int(work / self._work_of_a_batch(setting, as_arrays)) * batch, batch, 32)
 
     def tolerated_rate(self, setting: Setting) -> float:
@@ -219,7 +216,7 @@ class BoundUnderTest:
 
     def _evaluate(self, samples: Samples, setting: Setting) -> Values:
         """Evaluate the bound on samples whose losses are shares of M, and note the work."""
-        as_arrays, batch = samples.array is not None, self._evaluator.batch
+        as_arrays, batch = samples.array is not None, self._evaluator.batch(samples.entries)
         if samples.counts is None:
             empirical = np.mean(np.asarray(samples.array), 1)
         else:
@@ -238,8 +235,9 @@ class BoundUnderTest:
         scaled = samples.scaled(setting.scale)
         signed = np.full(count, np.nan)
         errors: dict[int, str] = {}
-        for start in range(0, count, self._evaluator.batch):
-            rows = slice(start, start + self._evaluator.batch)
+        batch = self._evaluator.batch(samples.entries)
+        for start in range(0, count, batch):
+            rows = slice(start, start + batch)
             try:
                 signed[rows] = setting.sign * self._evaluator.on_batch(scaled.take(rows), setting.terms)
             except NotCountable:  # at this one length, such as that of a grid of its own; it is passed over
@@ -288,19 +286,34 @@ class BoundUnderTest:
         setting = self._ordinary_setting(size)
         return self._evaluator.operations(self._ordinary_samples(setting).take(0), setting.terms)
 
-    def _costs(self, size: int) -> np.ndarray:
-        """Return the work of `BATCH` samples of this size, that of a trace, and the length of the program.
+    def _largest_affordable(self, size: int, most: int, samples: int) -> int:
+        """Multiply `size` by ten, up to `most`, for as long as so many samples of it stay within the limits."""
+        # The cost at ten times the size is foreseen from its last growth, since even measuring it might take too long.
+        smaller = self._costs(size // 10, samples)
+        while size < most:
+            costs = self._costs(size, samples)
+            growth = costs / smaller
+            if ((growth > 2) & (costs * growth > 1)).any():
+                break
+            size, smaller = 10 * size, costs
+        return size
+
+    def _costs(self, size: int, samples: int) -> np.ndarray:
+        """Return the work of so many samples of this size, that of a trace, and the length of the program.
 
         Each is a share of its limit.
         """
         setting = self._ordinary_setting(size)
-        work = BATCH / self._evaluator.batch * self._work_of_a_batch(setting, self.reads_array)
+        work = samples / self._batch(setting, False) * self._work_of_a_batch(setting, False)
         tracing, equations = 0.01, 1
         with suppress(Exception):  # the search reports a bound that raises
             equations = self._operations(size).equations if self.is_compiled else 1
             if self._evaluator.counts_array:
                 tracing = self._evaluator.work_of_tracing(self._ordinary_samples(setting).take(0), setting.terms)
         return np.array([work, tracing, max(equations, 1)]) / [_MOST_WORK, _MOST_WORK, _MOST_EQUATIONS]
+
+    def _batch(self, setting: Setting, as_arrays: bool) -> int:
+        return self._evaluator.batch(setting.entries * (as_arrays or self.reads_array))
 
     def _work_of_a_batch(self, setting: Setting, as_arrays: bool) -> float:
         """Return the nominal seconds that it takes to make one batch of samples, and to evaluate the bound on them."""
@@ -312,7 +325,7 @@ class BoundUnderTest:
             ordinary = self._ordinary_setting(size)
             sample = self._ordinary_samples(ordinary, as_arrays=as_arrays).take(0)
             self._work_of_a_call[size, as_arrays] = self._evaluator.work(sample, ordinary.terms)
-        drawn = self._evaluator.batch * setting.entries * as_arrays
+        drawn = self._batch(setting, as_arrays) * setting.entries * as_arrays
         return self._work_of_a_call[size, as_arrays] + _WORK_OF_A_LOSS * drawn
 
     @cached_property

@@ -29,6 +29,8 @@ from qbjax.study.adapters.bound import ArrayRequested, BoundAdapter
 
 BATCH = 256
 """The samples in one compiled call. Fewer are padded to this, so that their number causes no new compilation."""
+LONGEST_ARRAY, BATCH_OF_LONG_ARRAYS = 10**4, 8
+"""Arrays of over twice that length come so many at a time, and in one family alone."""
 
 # The nominal seconds of a compiled call and of an addition in it; and of a call in Python, a line, and a byte it holds.
 _COMPILED_CALL, _ADDITION = 3e-4, 5e-10
@@ -43,6 +45,10 @@ class Samples(NamedTuple):
     """How often each of `values` occurs. With a few values, 10¹² points cost no more than ten."""
     array: Array | None = None
     """What `losses.array()` gives. Without counts, it is every loss that the bound uses."""
+
+    @property
+    def entries(self) -> int:
+        return 0 if self.array is None else self.array.shape[-1]
 
     def take(self, rows: int | slice) -> "Samples":
         return Samples(*(None if part is None else part[rows] for part in self))
@@ -84,16 +90,15 @@ class Evaluator:
     _compile_errors: dict[Hashable, Exception | None] = field(default_factory=dict)
     _operations: Cache = field(default_factory=Cache)
 
-    @property
-    def batch(self) -> int:
-        """The most samples that `on_batch` takes."""
-        return BATCH if self.is_compiled else 1
+    def batch(self, entries: int) -> int:
+        """Return the most samples that `on_batch` takes, if their arrays have so many entries, or 0 for none."""
+        return batch_of_arrays(entries) if self.is_compiled else 1
 
     def on_batch(self, samples: Samples, terms: Terms) -> np.ndarray | float:
         """Return the bound's value on each of up to `batch` samples."""
         if not self.is_compiled:
             return self.in_python(samples.take(0), terms)
-        inputs = padded(samples, BATCH), *_pack_terms(terms)
+        inputs = padded(samples, self.batch(samples.entries)), *_pack_terms(terms)
         length = self._counted_length(samples.take(0))
         self._require_compiled(inputs, length)
         values = on_host(is_float64=self.is_float64).call(_evaluate_batch, self, *inputs, length=length)
@@ -125,7 +130,9 @@ class Evaluator:
         """Return the nominal seconds of one call of `on_batch`, on samples like this one."""
         with suppress(Exception):  # the search reports a bound that raises
             if self.is_compiled:
-                return _COMPILED_CALL + BATCH * _ADDITION * self.operations(sample, terms).additions
+                return (
+                    _COMPILED_CALL + self.batch(sample.entries) * _ADDITION * self.operations(sample, terms).additions
+                )
             self.in_python(sample, terms)  # the first call may import and fill caches
             return _work_in_python(lambda: self.in_python(sample, terms))
         return _COMPILED_CALL
@@ -165,6 +172,11 @@ class Evaluator:
 
     def with_numbers(self, numbers: tuple[()]) -> Self:
         return self
+
+
+def batch_of_arrays(entries: int) -> int:
+    """Return how many samples are held at once, if the array of each has so many entries."""
+    return BATCH if entries <= 2 * LONGEST_ARRAY else BATCH_OF_LONG_ARRAYS
 
 
 def _pack_terms(terms: Terms) -> tuple[np.ndarray, np.ndarray]:

@@ -60,7 +60,7 @@ def falsify_bound(
     ]
     run_in_turns(searches, budget)
     if not any(search.worst for search in searches):
-        raise InputError(f"families names none with records short enough for {name}; leave it out")
+        raise InputError(f"families names none that suits how {name} reads its losses; leave it out")
 
     breaking = [search.counterexample for search in searches if search.counterexample]
     # Among the counterexamples that a study can show in seconds, that of the earliest family is the simplest.

@@ -15,6 +15,8 @@ from qbjax.bounds.needs import HORIZON, NOT_STATIONARY, UNBOUNDED
 from qbjax.falsification import chains, probes
 from qbjax.falsification.attempt import Probe
 from qbjax.falsification.bound_under_test import BoundUnderTest
+from qbjax.falsification.independent import CoinProcess
+from qbjax.falsification.rare_orders import SplitCoinProcess
 
 SearchAxes = Mapping[str, Sequence[Any]]
 """For each choice that the search makes, or *axis*, its options, with the plainest first."""
@@ -26,7 +28,7 @@ _ROOTS_IN_128THS = (0, 128, 64, 96, 32, 112, 80, 48, 16, *range(8, 128, 16), 4, 
 _LEVELS = tuple((root / 128) ** 2 for root in _ROOTS_IN_128THS)
 _PAIRS, _TRIPLES = ([tuple(sorted(levels)) for levels in combinations(_LEVELS, count)] for count in (2, 3))
 _MAXIMA = (1.0, 36.0, 0.25, 4.0, 10_000.0, 1 / 64, 2.0**-12)
-_ARRAY_SIZES = (2, 5, 20, 100, 1000, 10_000)
+_ARRAY_SIZES = (2, 5, 20, 100, 1000, 10**4, 10**5, 10**6)
 """The only sizes for a bound that calls `losses.array()`, since it is compiled anew for each length."""
 
 _EXACT: SearchAxes = {
@@ -66,6 +68,8 @@ class Family:
         work: the nominal seconds after which no more are drawn, at an effort of up to 1. A quick bound needs fewer.
         is_independent: whether its losses are independent.
         needs_path: whether it is tried only on bounds on the path risk that assume nothing of the process.
+        needs_order: whether it is tried only on bounds that heed the order of the losses.
+        needs_few_samples: whether a few samples tell enough in each case, so that arrays can be longer.
     """
 
     name: str
@@ -84,6 +88,8 @@ class Family:
     """
     is_independent: bool = False
     needs_path: bool = False
+    needs_order: bool = False
+    needs_few_samples: bool = False
     departure: str | None = None
     """If set, the family is tried only on a bound that allows this departure from the paper's setting."""
 
@@ -99,7 +105,8 @@ class Family:
         """
         axes = dict(self.axes) | ({} if delta is None else {"delta": (delta,)})
         sizes = [size for size in axes["size"] if size in _ARRAY_SIZES or not under_test.reads_array]
-        axes["size"] = [size for size in sizes if size <= under_test.most_points]
+        most = under_test.most_points_in_few_samples if self.needs_few_samples else under_test.most_points
+        axes["size"] = [size for size in sizes if size <= most and (under_test.heeds_order() or not self.needs_order)]
         if UNBOUNDED in under_test.bound.allows:
             axes["loss_max"] = list(dict.fromkeys([math.inf, *axes["loss_max"]]))
         # One pair of blocks pays nothing for mixing, however slow.
@@ -165,14 +172,15 @@ _FAMILIES = (
             "values": _PAIRS,
             "heads": _LONG_HEADS,
         },
-        probes.coin,
+        partial(probes.coin, CoinProcess),
         cases=400,
         fixed_lines=(
             ({"bits": 64, "delta": 1e-9}, "size"),
-            ({"size": 10**10, "bits": 64, "delta": 1e-9}, "heads"),
             ({}, "size"),
+            ({"size": 10**10, "bits": 64, "delta": 1e-9}, "heads"),
         ),
         is_independent=True,
+        needs_few_samples=True,
     ),
     Family(
         "heavy tails",
@@ -285,6 +293,16 @@ _FAMILIES = (
         cases=200,
         needs_path=True,
         departure=HORIZON,
+    ),
+    Family(
+        "rare orders",
+        {**_SIMULATED, "size": (20, 100, 1000), "values": _CHAINS["values"], "heads": _LONG_HEADS[:9]},
+        partial(probes.coin, SplitCoinProcess),
+        fixed_lines=(({"size": 1000, "bits": 64, "delta": 1e-9}, "heads"), ({"bits": 10, "delta": 1e-9}, "size")),
+        cases=180,
+        work=20,
+        is_independent=True,
+        needs_order=True,
     ),
 )
 FAMILIES = {family.name: family for family in _FAMILIES}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import gammaln, logsumexp, softmax, xlogy
+from scipy.special import expit, gammaln, logit, logsumexp, softmax, xlogy
 
 from qbjax.falsification.attempt import Attempt, Chance, Probe, Process, any_model
 from qbjax.falsification.bound_under_test import BoundUnderTest, Values
@@ -54,7 +54,7 @@ class FiniteProcess(Process):
         # That sum saw each sample in one order. Fresh orders are drawn: of any sample, or of the few that matter.
         draws = draws_factor * confirming_draws(under_test, setting)
         is_rare = 0 < computed.value < 1e-3
-        heeds_order = under_test.heeds_order(setting)
+        heeds_order = under_test.heeds_order(setting.block_length)
         if computed.value and (is_rare or not heeds_order):
             drawn = rng.choice(counts[violates], draws, p=masses[violates] / masses[violates].sum())
             scope = computed.value
@@ -127,7 +127,7 @@ def probe_finite(
     points, sign = setting.points, setting.sign
     losses = np.array(values)[::sign]
     levels = sign * losses
-    orders = _ORDERS if under_test.heeds_order(setting) else 1
+    orders = _ORDERS if under_test.heeds_order(setting.block_length) else 1
     samples = samples_of_a_case(under_test, setting)
     window_size = samples // (_ORDERS if under_test.reads_array and points > 100 else orders)
     widths = [window_size] if len(values) == 2 else [max(window_size // 8, 2), 8]
@@ -170,6 +170,8 @@ class CoinProcess(CountableProcess):
     values: tuple[float, float]
     heads: float
 
+    can_tilt = True
+
     @property
     def risk(self) -> float:
         return float(self.mean_loss(self.heads))
@@ -179,7 +181,16 @@ class CoinProcess(CountableProcess):
         return binomial_law(setting, self.heads, cells)
 
     def draw(self, rng: np.random.Generator, count: int, setting: Setting, *, is_tilted: bool = False) -> Drawn:
-        return Drawn(self.arrays_of(rng.random((count, setting.n)) < self.heads, setting), self.risk)
+        def log_generating(tilts: np.ndarray | float) -> np.ndarray:
+            return setting.points * np.log1p(self.heads * np.expm1(tilts))
+
+        tilt = tilt_toward_failure(log_generating, setting) if is_tilted else 0.0
+        heads, shape, block = expit(logit(self.heads) + tilt), (count, setting.entries), setting.block_length
+        highs = rng.random(shape) < heads if block == 1 else rng.binomial(block, heads, shape)
+        return Drawn(np.asarray(self.mean_loss(highs / block)), self.risk, log_generating(tilt) - tilt * highs.sum(1))
+
+    def can_simulate(self, under_test: BoundUnderTest, setting: Setting) -> bool:
+        return True
 
     def describe(self, loss_max: float) -> str:
         return FiniteProcess(self.values, (1 - self.heads, self.heads)).describe(loss_max)

@@ -38,11 +38,17 @@ def finite(
 
 
 def coin(
-    under_test: BoundUnderTest, rng: np.random.Generator, *, values: tuple[float, float], heads: float, **numbers: Any
+    kind: type[CoinProcess],
+    under_test: BoundUnderTest,
+    rng: np.random.Generator,
+    *,
+    values: tuple[float, float],
+    heads: float,
+    **numbers: Any,
 ) -> Probe | None:
-    process = CoinProcess(values, heads)
+    process = kind(values, heads)
     setting = Setting.of(under_test.bound, kappa=process.kappa_at(heads), **numbers)
-    is_too_long = setting.n > LONGEST_RECORD or setting.points > under_test.most_points
+    is_too_long = setting.n > LONGEST_RECORD or (setting.points > under_test.most_points and not under_test.reads_array)
     return None if is_too_long else process.probe(under_test, setting, rng)
 
 

@@ -55,6 +55,7 @@ def falsify(
     - "reacting to the past": losses that stop for good once that makes the bound fail. Sizes to 1,000.
     - "drifting coins": independent, with a bias that changes once. Sizes to 1,000.
     - "held coins": one toss for each 2, 5 or 10 losses, at that horizon. Sizes to 200.
+    - "rare orders": independent coins, steered by splitting toward an order that does harm. Sizes to 1,000.
 
     Args:
         subject: a bound, as a built-in name, "my.py:name", a function or a `Bound`; or a study with a `search` table.

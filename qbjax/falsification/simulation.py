@@ -9,7 +9,7 @@ import numpy as np
 from qbjax.falsification.attempt import Attempt, Chance, Probe, Process
 from qbjax.falsification.bound_under_test import BoundUnderTest, Values
 from qbjax.falsification.count_laws import CountLaw
-from qbjax.falsification.evaluator import BATCH
+from qbjax.falsification.evaluator import BATCH, batch_of_arrays
 from qbjax.falsification.setting import Setting
 
 _LONGEST_SIMULATED = 2000
@@ -68,7 +68,8 @@ class SimulatedProcess(Process):
         draws = draws or samples_of_a_case(under_test, setting, as_arrays=True)
         cap = _WEIGHT_CAP * math.exp(-setting.rarity)
         cap = cap if self.can_tilt and cap < 0.25 else 1.0
-        step = max(1, _MOST_VALUES_AT_ONCE // (BATCH * min(setting.n, _MOST_VALUES_AT_ONCE))) * BATCH
+        batch = batch_of_arrays(setting.entries)
+        step = max(1, _MOST_VALUES_AT_ONCE // (batch * setting.n)) * batch
         parts, path_risks, is_counted = [], [], []
         for start in range(0, draws, step):
             count = min(step, draws - start)

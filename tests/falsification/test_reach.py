@@ -84,7 +84,7 @@ def in_a_python_loop(losses, terms):
 
 
 def of_every_pair(losses, terms):
-    return hoeffding(losses, terms) + abs(losses.array()[:, None] - losses.array()).mean()
+    return hoeffding(losses, terms) + abs(losses.array()[:, None] - losses.array()[::-1]).mean()
 
 
 def over_every_count(losses, terms):

@@ -292,7 +292,7 @@ def test_a_seed_gives_one_result_and_a_time_limit_is_admitted():
         ("iid", {"families": ["sticky chains"]}, "within the assumptions"),
         (replace(BOUNDS["kl"], target="paths"), {}, "did you mean 'path'"),
         (lambda losses, terms: losses.meen(), {}, r"ordinary sample, 100 losses.*test_verdicts.py, line \d+"),
-        (lambda losses, terms: losses.array().max(), {"families": ["long records"]}, "short enough"),
+        (lambda losses, terms: losses.array().max(), {"families": ["rare orders"]}, "how .* reads its losses"),
         (lambda losses, terms: losses.mean() + terms.mixing_time, {}, "list that in its `needs`"),
         (lambda losses, terms: jnp.ones(2), {}, "must return one number"),
         (lambda losses, terms: losses.mean() + np.random.default_rng().random(), {}, "another value each time"),

@@ -52,3 +52,26 @@ def mirrored_chernoff(losses, terms):
 def kurtosis_from_below(losses, terms):
     """`kurtosis` turned over, although a second moment gives the upper tail no exponential bound."""
     return losses.mean() / (1 + jnp.sqrt(2 * terms.kappa * terms.log_term / terms.size))
+
+
+@partial(Bound, points="spaced")
+def wrong_rate_on_the_array(losses, terms):
+    """Maurer and Pontil's bound, written on the array, with a variance term that is too small beyond 10⁸ points."""
+    array, log_term = losses.array(), terms.log_term + jnp.log(2)
+    deviation = 3 * len(array) ** -0.56 * jnp.sqrt(2 * array.var(ddof=1) * log_term)
+    return array.mean() + deviation + 7 * terms.loss_max * log_term / (3 * (len(array) - 1))
+
+
+@partial(Bound, needs=["independence"])
+def trimmed_mean(losses, terms):
+    """Drops the largest hundredth of the losses, a bias that its width hides up to 10⁴ points."""
+    kept = jnp.sort(losses.array())[: len(losses.array()) - len(losses.array()) // 100]
+    return kept.mean() + terms.loss_max * jnp.sqrt(terms.log_term / len(kept))
+
+
+@partial(Bound, needs=["independence"])
+def recent_losses_count_more(losses, terms):
+    """Hoeffding's bound on a weighted mean, 8% too narrow. It fails only if the late losses are the low ones."""
+    weights = jnp.arange(1.0, len(losses.array()) + 1)
+    weights /= weights.sum()
+    return weights @ losses.array() + 0.92 * terms.loss_max * jnp.sqrt(weights @ weights * terms.log_term / 2)
