@@ -7,7 +7,7 @@
   the true mixing coefficient β, and is tried at the spacings where mixing takes 10%, 50% or 90% of δ, and with a single
   pair of blocks, which pays nothing. For several models, or losses echoed at a lag, β is the sum over the chains.
 - If it needs `independence`, or under `--assume independent`, it meets the independent families alone.
-- If it needs `correlation`, it gets each chain's true ρ, at the lags where that falls to 0.9, 0.5 or 0.1.
+- If it needs `correlation`, it gets each chain's true ρ, at lags where that is from 0.9999 down to 0.1.
 - If it needs `mixing_time`, it gets the chain's true one; for several models, an upper bound on their joint one.
 - If it needs `kappa`, it gets the true κ; on two or three values, κ runs from 1.1 to 1,000, with laws that obey it.
 - If it allows `unbounded`, it is mostly told that M is infinite, and meets heavy tails too.
@@ -33,11 +33,11 @@ For a chain, the law of k comes from its generating function; for losses that st
 the counts are taken in cells, and a violation is confirmed on fresh counts from the cells that showed it.
 
 A bound that calls `losses.array()` is tried in the same way if its program treats all entries alike, as a variance or a
-range does. One that slices, sorts or weights the array, or reads blocks, gets sizes up to 10⁴, and coins up to 10⁶ if
-it is quick. On independent losses it gets a third of the cases, and its rates are confirmed on fresh orders. They are
-called exact if no order changed anything. On chains they are simulated. Where δ/2ᴷ is under 1/128, the draws are tilted
-toward the failure and weighted, which reaches a rate of 10⁻²⁸ with no more draws. If the order matters, splitting also
-climbs toward the orders that do harm. Its rate is confirmed by a bet on 24 unbiased runs, and is a lower limit.
+range does. One that slices, sorts or weights the array, or reads blocks, gets sizes up to 10⁴; if it is quick, sticky
+chains of 10⁵ and coins of 10⁶. On independent losses it gets a third of the cases, and its rates are confirmed on fresh
+orders. They are called exact if no order changed anything. On chains they are simulated. Where δ/2ᴷ is under 1/128, the
+draws are tilted toward the failure and weighted, which reaches a rate of 10⁻²⁸ with no more draws. If the order
+matters, splitting also climbs toward the orders that do harm. Its rate is a lower limit, from 24 unbiased runs or more.
 
 In confirming a simulated rate, a close call gets ten times the draws. The bound runs in float64. One that computes in
 float32 all the same gets at most 10⁴ losses, and more allowance on its rate: 1.4% with 1,000 losses and 20% with 10⁴.

@@ -22,7 +22,7 @@ from qbjax.falsification.setting import LONGEST_RECORD, LONGEST_STUDY, Setting
 from qbjax.study.adapters.bound import ArrayRequested
 
 _MOST_VALUES = 3
-_MOST_POINTS_IN_FLOAT32, _MOST_POINTS_OF_A_LONG_ARRAY = 10**4, 10**6
+_MOST_POINTS_IN_FLOAT32 = 10**4
 _MOST_POINTS_FOR_BETAINC = 10**7
 """Beyond this, JAX's incomplete beta function runs out of steps near the mean, and a true bound would go wrong."""
 _MOST_EQUATIONS, _MOST_WORK = 2000, 0.25
@@ -142,12 +142,11 @@ class BoundUnderTest:
             most = min(most, _MOST_POINTS_FOR_BETAINC)
         return most if self._has_one_program else self._largest_affordable(100, most, BATCH)
 
-    @cached_property
-    def most_points_in_few_samples(self) -> int:
-        """The same where a few samples will do, so that a bound which reads the array can be shown a longer one."""
+    def most_points_if(self, longest_array: int) -> int:
+        """Return the same for a family that makes do with a few samples, to show arrays of up to that length."""
         if self.most_points != LONGEST_ARRAY or not self.reads_array or self.rounds_to_float32:
             return self.most_points
-        return self._largest_affordable(LONGEST_ARRAY, _MOST_POINTS_OF_A_LONG_ARRAY, BATCH_OF_LONG_ARRAYS)
+        return self._largest_affordable(LONGEST_ARRAY, longest_array, BATCH_OF_LONG_ARRAYS)
 
     @property
     def is_held_back_by_cost(self) -> bool:
@@ -223,7 +222,10 @@ class BoundUnderTest:
             empirical = np.sum(np.asarray(samples.values) * samples.counts, 1) / setting.points
         self.work += -(-len(empirical) // batch) * self._work_of_a_batch(setting, as_arrays)
         margin = _FULL_MARGIN_SIZE / float(setting.terms.size)
-        margin = 1.0 if margin >= 1 else min(1.0, max(margin, _LEAST_MARGIN, 2 * self._resolution / _ABSOLUTE_MARGIN))
+        if margin >= 1 or self.reads_array:  # no array is so long that the full margin would hide the width
+            margin = 1.0
+        else:
+            margin = min(1.0, max(margin, _LEAST_MARGIN, 2 * self._resolution / _ABSOLUTE_MARGIN))
         return Values(self._signed(samples, len(empirical), setting), setting.sign * empirical, setting.sign, margin)
 
     def _signed(self, samples: Samples, count: int, setting: Setting) -> np.ndarray:

@@ -30,7 +30,7 @@ from qbjax.study.adapters.bound import ArrayRequested, BoundAdapter
 BATCH = 256
 """The samples in one compiled call. Fewer are padded to this, so that their number causes no new compilation."""
 LONGEST_ARRAY, BATCH_OF_LONG_ARRAYS = 10**4, 8
-"""Arrays of over twice that length come so many at a time, and in one family alone."""
+"""Arrays of over twice that length come so many at a time, and in few families."""
 
 # The nominal seconds of a compiled call and of an addition in it; and of a call in Python, a line, and a byte it holds.
 _COMPILED_CALL, _ADDITION = 3e-4, 5e-10

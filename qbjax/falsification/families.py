@@ -15,6 +15,7 @@ from qbjax.bounds.needs import HORIZON, NOT_STATIONARY, UNBOUNDED
 from qbjax.falsification import chains, probes
 from qbjax.falsification.attempt import Probe
 from qbjax.falsification.bound_under_test import BoundUnderTest
+from qbjax.falsification.evaluator import LONGEST_ARRAY
 from qbjax.falsification.independent import CoinProcess
 from qbjax.falsification.rare_orders import SplitCoinProcess
 
@@ -69,7 +70,7 @@ class Family:
         is_independent: whether its losses are independent.
         needs_path: whether it is tried only on bounds on the path risk that assume nothing of the process.
         needs_order: whether it is tried only on bounds that heed the order of the losses.
-        needs_few_samples: whether a few samples tell enough in each case, so that arrays can be longer.
+        longest_array: the largest size for a bound that needs whole arrays.
     """
 
     name: str
@@ -89,7 +90,7 @@ class Family:
     is_independent: bool = False
     needs_path: bool = False
     needs_order: bool = False
-    needs_few_samples: bool = False
+    longest_array: int = LONGEST_ARRAY
     departure: str | None = None
     """If set, the family is tried only on a bound that allows this departure from the paper's setting."""
 
@@ -105,7 +106,7 @@ class Family:
         """
         axes = dict(self.axes) | ({} if delta is None else {"delta": (delta,)})
         sizes = [size for size in axes["size"] if size in _ARRAY_SIZES or not under_test.reads_array]
-        most = under_test.most_points_in_few_samples if self.needs_few_samples else under_test.most_points
+        most = under_test.most_points_if(self.longest_array)
         axes["size"] = [size for size in sizes if size <= most and (under_test.heeds_order() or not self.needs_order)]
         if UNBOUNDED in under_test.bound.allows:
             axes["loss_max"] = list(dict.fromkeys([math.inf, *axes["loss_max"]]))
@@ -114,6 +115,8 @@ class Family:
             axes["size"] = [*axes["size"], 1]
         if "kappa" in under_test.bound.needs and self.probe is probes.finite:  # the other processes state their true κ
             axes["kappa"] = _KAPPAS
+        if "correlation" in under_test.bound.needs and "mixing_share" in axes:  # ρ may be near 1, as at the lag 1
+            axes["mixing_share"] = [*axes["mixing_share"], 0.99, 0.9999]
         unused = [] if under_test.bound.has_spacing else ["spacing", "leftover", "mixing_share"]
         if under_test.bound.is_held_out:
             unused.append("bits")
@@ -180,7 +183,7 @@ _FAMILIES = (
             ({"size": 10**10, "bits": 64, "delta": 1e-9}, "heads"),
         ),
         is_independent=True,
-        needs_few_samples=True,
+        longest_array=10**6,
     ),
     Family(
         "heavy tails",
@@ -198,7 +201,12 @@ _FAMILIES = (
     ),
     Family(
         "sticky chains",
-        {**_CHAINS, "speed": (0.02, 0.2, 0.002, 0.5, 0.0002), "share": _SHARES},
+        {
+            **_CHAINS,
+            "size": sorted((*_CHAINS["size"], 10**5)),
+            "speed": (0.02, 0.2, 0.002, 0.5, 0.0002),
+            "share": _SHARES,
+        },
         partial(probes.on_chain, chains.sticky),
         fixed_lines=(
             ({"size": 1, "speed": 0.0002, "delta": 0.2}, "share"),  # these two are all but frozen
@@ -207,6 +215,8 @@ _FAMILIES = (
             (_DEEP_AND_LONG | {"size": 10**8}, "speed"),
         ),
         cases=150,
+        work=4,
+        longest_array=10**5,
     ),
     Family(
         "rare bursts",

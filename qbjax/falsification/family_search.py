@@ -114,15 +114,23 @@ class FamilySearch:
         """Yield the cases to try, while the work lasts: the family's fixed lines, random cases, and then a climb.
 
         A size whose last case took more than twice its share of the work is tried that much less often. Otherwise a
-        slow bound's longest records would leave no work for its short ones, which cost little and show much.
+        slow bound's longest records would leave no work for its short ones, which cost little and show much. The first
+        two cases of a fixed line are never passed over.
         """
         allowance = 2 * self.family.work / self.family.cases_for(self.under_test, 1)
         work_at: dict[int, float] = {}
-        for case in chain(self._fixed_lines(), self._random_cases(count), islice(self._climb(), count // 2)):
+        surely_tried = set(self._fixed_lines(2))
+        for case in chain(
+            self._fixed_lines(_PLAINEST_OPTIONS), self._random_cases(count), islice(self._climb(), count // 2)
+        ):
             if self._highest is not None and self._gives_up():
                 return
             size, before = case[list(self.axes).index("size")], self.work
-            if work_at.get(size, 0) > allowance and self.rng.random() * work_at[size] > allowance:
+            if (
+                case not in surely_tried
+                and work_at.get(size, 0) > allowance
+                and self.rng.random() * work_at[size] > allowance
+            ):
                 continue
             yield case
             work_at[size] = self.work - before or work_at.get(size, 0)
@@ -142,10 +150,10 @@ class FamilySearch:
         yield
         self.work += self.under_test.work
 
-    def _fixed_lines(self) -> Iterator[CaseIndex]:
-        """Yield the cases that `Family.fixed_lines` says are tried first."""
+    def _fixed_lines(self, length: int) -> Iterator[CaseIndex]:
+        """Yield the cases that `Family.fixed_lines` says are tried first, up to `length` along each line."""
         for fixed, axis in self.family.fixed_lines:
-            for index in range(min(len(self.axes[axis]), _PLAINEST_OPTIONS)):
+            for index in range(min(len(self.axes[axis]), length)):
                 chosen = {name: _nearest(self.axes[name], option) for name, option in fixed.items()} | {axis: index}
                 yield tuple(chosen.get(name, 0) for name in self.axes)
 

@@ -2,7 +2,8 @@
 
 import bisect
 import math
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -13,11 +14,12 @@ from scipy.special import log_softmax, logsumexp
 from qbjax.bounds import Bound
 from qbjax.falsification.bound_under_test import BoundUnderTest, Values
 from qbjax.falsification.count_laws import CountLaw, inverted_law, tilt_toward_failure
+from qbjax.falsification.evaluator import batch_of_arrays
 from qbjax.falsification.setting import Setting, record_length
 from qbjax.falsification.simulation import CountableProcess, Drawn
 from qbjax.mixing.coefficients import chain_beta, chain_correlation, chain_mixing_time, stationary_law
 
-_WIDEST_SPACING = 10**6
+_WIDEST_SPACING, _SHORTEST_IN_LANES = 10**6, 10**5
 _MOST_COUNTED = 10**10
 """A power of a matrix loses a digit for each tenfold in the points, and this many leave five."""
 _MOST_PRODUCTS = 2**22
@@ -123,7 +125,7 @@ class ChainProcess(CountableProcess):
 
     def evaluate(self, under_test: BoundUnderTest, arrays: np.ndarray, setting: Setting) -> Values:
         steps = setting.entries if self._can_leap(setting) else setting.n
-        under_test.work += 3e-3 + _WORK_OF_A_STEP * steps * max(len(arrays), 256)
+        under_test.work += 3e-3 + _WORK_OF_A_STEP * steps * max(len(arrays), batch_of_arrays(steps))
         under_test.work += _WORK_OF_A_PRODUCT * len(self.heads) ** 2.5 * (setting.block_length + 100)
         return super().evaluate(under_test, arrays, setting)
 
@@ -184,17 +186,37 @@ class ChainProcess(CountableProcess):
         # One sorted table serves every state: the moves from state i share out the interval from i to i + 1.
         edges = (np.minimum(np.exp(log_moves).cumsum(1), 1) + np.arange(states)[:, None]).ravel()
         targets = np.arange(len(edges)) // (block + 1) % states
-        first = state = rng.choice(states, (count, chains), p=np.exp(log_start))
-        moves = np.empty((turns, count, chains), int)
-        for turn in range(turns):
-            moves[turn] = np.searchsorted(edges, state + (1 - 1e-9) * rng.random(state.shape), "right")
-            state = targets[moves[turn]]
+        first = rng.choice(states, (count, chains), p=np.exp(log_start))
+        moves = _moves(edges, targets, first, (1 - 1e-9) * rng.random((turns, count, chains)))
         moves = moves.transpose(1, 0, 2).reshape(count, -1)[:, :steps]
         log_weights = np.zeros(count)
         if tilt:
             log_ratios = log_kernel.ravel() - log_moves.ravel()
             log_weights = (log_law - log_start)[first[:, :steps]].sum(1) + log_ratios[moves].sum(1)
         return moves // (states * (block + 1)), moves % (block + 1), log_weights
+
+
+def _moves(edges: np.ndarray, targets: np.ndarray, first: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """Return the moves that `uniforms`, of shape (turns, …), pick from the table `edges`, from the states `first` on.
+
+    Move m leads to the state `targets[m]`. A long walk is cut into lanes, which run side by side. Each is first run
+    from every state, to learn where the next one starts.
+    """
+
+    def run(state: np.ndarray, uniforms: np.ndarray) -> Iterator[np.ndarray]:
+        for row in uniforms:
+            yield (move := np.searchsorted(edges, state + row, "right"))
+            state = targets[move]
+
+    if len(uniforms) < _SHORTEST_IN_LANES:
+        return np.array(list(run(first, uniforms)))
+    lanes = math.gcd(len(uniforms), 100)
+    rows = uniforms.reshape(lanes, -1, *first.shape).swapaxes(0, 1)
+    ends = targets[deque(run(np.unique(targets).reshape(-1, *[1] * (rows.ndim - 1)), rows), maxlen=1)[0]]
+    firsts = [first]
+    for lane in range(lanes - 1):
+        firsts.append(np.take_along_axis(ends[:, lane], firsts[-1][None], 0)[0])
+    return np.array(list(run(np.array(firsts), rows))).swapaxes(0, 1).reshape(uniforms.shape)
 
 
 def _times_power(vector: np.ndarray, matrices: np.ndarray, power: int) -> tuple[np.ndarray, np.ndarray]:

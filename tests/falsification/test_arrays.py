@@ -12,6 +12,7 @@ from qbjax.bounds import ArrayLosses, Bound, kl
 from qbjax.falsification.attempt import Chance
 from qbjax.falsification.bound_under_test import BoundUnderTest
 from qbjax.falsification.independent import CoinProcess
+from qbjax.falsification.markov import _moves
 from qbjax.falsification.rare_orders import SplitCoinProcess
 from qbjax.falsification.setting import Setting
 from tests.support import FALSE_ALARM, SUSPECTS
@@ -44,6 +45,23 @@ def test_a_bound_that_builds_arrays_of_its_own_is_not_asked_for_huge_ones():
 @pytest.mark.slow
 def test_a_bound_that_sorts_is_broken_in_a_long_record():
     assert qbjax.falsify(AT_SCALE["trimmed_mean"], families=["long records"], effort=0.01).counterexample.n >= 10**5
+
+
+@pytest.mark.slow
+def test_a_true_bound_that_needs_its_array_survives_the_longest_ones():
+    def after_the_first(losses, terms):
+        return kl(ArrayLosses(losses.array()[1:]), terms._replace(size=terms.size - 1))
+
+    result = qbjax.falsify(Bound(after_the_first, points="spaced"), families=["long records"], effort=0.01)
+    assert result.verdict == "survived" and result.failure is None
+
+
+def test_a_long_walk_in_lanes_is_the_walk_step_by_step():
+    edges, targets = np.array([0.999, 1, 1.002, 2]), np.array([0, 1, 0, 1])
+    state, uniforms = np.array([[0], [1]]), np.random.default_rng(0).random((10**5, 2, 1))
+    moves = _moves(edges, targets, state, uniforms)
+    before = np.concatenate([state[None], targets[moves[:-1]]])
+    assert (moves == np.where(before == 0, uniforms >= 0.999, 2 + (uniforms >= 0.002))).all()
 
 
 @pytest.mark.slow
