@@ -33,7 +33,7 @@ For a chain, the law of k comes from its generating function; for losses that st
 the counts are taken in cells, and a violation is confirmed on fresh counts from the cells that showed it.
 
 A bound that calls `losses.array()` is tried in the same way if its program treats all entries alike, as a variance or a
-range does. One that slices, sorts or weights the array, or reads blocks, gets sizes up to 10⁴; if it is quick, sticky
+range does. One that slices, sorts or weights the array, or reads blocks, gets sizes up to 10⁴; if it is quick, some
 chains of 10⁵ and coins of 10⁶. On independent losses it gets a third of the cases, and its rates are confirmed on fresh
 orders. They are called exact if no order changed anything. On chains they are simulated. Where δ/2ᴷ is under 1/128, the
 draws are tilted toward the failure and weighted, which reaches a rate of 10⁻²⁸ with no more draws. If the order

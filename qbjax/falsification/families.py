@@ -47,7 +47,7 @@ _SIMULATED: SearchAxes = {
 }
 _CHAINS: SearchAxes = {
     **_SIMULATED,
-    "size": (2, 5, 20, 100, 1000, 10**4, 10**6, 10**8),
+    "size": (2, 5, 20, 50, 100, 300, 1000, 10**4, 10**5, 10**6, 10**8),
     "mixing_share": (0.5, 0.1, 0.9),  # the share of δ that mixing may take, which sets the spacing
     "values": [*_PAIRS[:4], (0.25, 1.0), (0.5625, 1.0), (0.25, 0.5625)],
 }
@@ -201,18 +201,15 @@ _FAMILIES = (
     ),
     Family(
         "sticky chains",
-        {
-            **_CHAINS,
-            "size": sorted((*_CHAINS["size"], 10**5)),
-            "speed": (0.02, 0.2, 0.002, 0.5, 0.0002),
-            "share": _SHARES,
-        },
+        {**_CHAINS, "speed": (0.02, 0.2, 0.002, 0.5, 0.0002), "share": (*_SHARES, 0.999, 0.001, 0.9999, 0.0001)},
         partial(probes.on_chain, chains.sticky),
         fixed_lines=(
             ({"size": 1, "speed": 0.0002, "delta": 0.2}, "share"),  # these two are all but frozen
             ({"size": 1000, "speed": 0.0002, "delta": 0.2}, "share"),
             (_DEEP_AND_LONG, "speed"),
             (_DEEP_AND_LONG | {"size": 10**8}, "speed"),
+            ({"delta": 1e-9, "share": 0.9999}, "size"),  # a rare value that lasts costs less than its length suggests
+            ({"delta": 1e-9, "share": 0.0001}, "size"),
         ),
         cases=150,
         work=4,
@@ -257,7 +254,9 @@ _FAMILIES = (
         "hidden dependence",
         {**_CHAINS, "flip": (0.01, 0.1, 0.001, 0.0001), "disguise": _DISGUISES},
         partial(probes.on_chain, chains.hidden),
+        fixed_lines=((_DEEP_AND_LONG, "disguise"),),
         cases=150,
+        longest_array=10**5,
     ),
     Family(
         "reacting to the past",
