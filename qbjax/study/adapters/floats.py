@@ -14,9 +14,14 @@ from qbjax._xla.sampler import stock_key
 from qbjax.arrays import Array
 
 
+def float_attributes(component: Any) -> list[Any]:
+    """Return the object's attributes that are floats or float arrays, at any depth of pytrees. They may be traced."""
+    return [leaf for leaf in _flatten(component)[0] if _is_float(leaf)]
+
+
 def floats_of(component: Any) -> list[np.ndarray]:
-    """Return the object's attributes that are floats or float arrays, at any depth of pytrees, as float64 arrays."""
-    return [np.asarray(leaf, float) for leaf in _flatten(component)[0] if _is_float(leaf)]
+    """Return the object's `float_attributes` as float64 arrays."""
+    return [np.asarray(leaf, float) for leaf in float_attributes(component)]
 
 
 def float_bytes(component: Any) -> tuple[bytes, ...]:
@@ -42,7 +47,7 @@ def in_float32(component: Any) -> Any:
 
     The object is copied if anything has to be cast.
     """
-    floats = [leaf for leaf in _flatten(component)[0] if _is_float(leaf)]
+    floats = float_attributes(component)
     if not any(isinstance(leaf, jax.Array) and leaf.dtype == float for leaf in floats):
         return component
     return with_floats(component, [leaf.astype(np.float32) if isinstance(leaf, jax.Array) else leaf for leaf in floats])

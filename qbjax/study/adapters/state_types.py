@@ -35,6 +35,12 @@ def with_stable_dtypes(start: PyTree, shapes_after: Callable[[PyTree], PyTree]) 
     return state
 
 
+def integer_arrays_in(state: PyTree) -> list[int]:
+    """Return the indices of the leaves that are arrays of integers, and not scalars."""
+    leaves = jax.tree.leaves(state)
+    return [index for index, leaf in enumerate(leaves) if leaf.ndim and jnp.issubdtype(leaf.dtype, jnp.integer)]
+
+
 def in_type_of(value: Array, like: Array) -> Array:
     """Cast `value` to the dtype of `like`. PRNG keys stay as they are."""
     return value if is_key(like) else jnp.asarray(value, like.dtype)
@@ -51,9 +57,7 @@ def _with_float_arrays(start: PyTree, shapes_after: Callable[[PyTree], PyTree]) 
     `state.at[0].set(y)` on an array of integers truncates y, and only a warning shows it.
     """
     leaves, treedef = jax.tree.flatten(start)
-    integer_arrays = [
-        index for index, leaf in enumerate(leaves) if leaf.ndim and jnp.issubdtype(leaf.dtype, jnp.integer)
-    ]
+    integer_arrays = integer_arrays_in(start)
     if not integer_arrays:
         return start, shapes_after(start)
     with warnings.catch_warnings():

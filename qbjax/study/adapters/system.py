@@ -21,7 +21,8 @@ from qbjax.random import BLOCK
 from qbjax.study.adapters.floats import in_float32, is_built_in, key_for
 from qbjax.study.adapters.hooks import Hooks, overridden_since, read_hooks, require_arguments
 from qbjax.study.adapters.parameters import count_of, entry
-from qbjax.study.adapters.state_types import in_type_of, to_float32, widened, with_stable_dtypes
+from qbjax.study.adapters.state_types import in_type_of, integer_arrays_in, to_float32, widened, with_stable_dtypes
+from qbjax.study.adapters.step_traces import StepTraces
 from qbjax.systems.start import starts_at_rest
 
 
@@ -96,6 +97,9 @@ class SteppedSystem(SystemAdapter):
     BLOCK − 1. The record starts at time 0, and the burn-in runs up to it through the negative blocks. So the noise at a
     given time depends neither on the length of the record nor on that of the burn-in.
     """
+
+    step_traces: StepTraces | None = field(default=None, compare=False)
+    """Keeps the traces of a user's step. `Validator` fills it in; without it, each call traces the step anew."""
 
     has_states = True
 
@@ -199,7 +203,10 @@ class SteppedSystem(SystemAdapter):
 
         def typed(plugin: Any) -> PyTree:
             noise = jax.eval_shape(lambda: entry(self.noise(key, BLOCK), 0))
-            return with_stable_dtypes(self.initial(key), lambda state: jax.eval_shape(plugin.step, state, noise)[0])
+            start = self.initial(key)
+            # Only a fresh trace warns of a float that is written into an array of integers.
+            step = plugin.step if integer_arrays_in(start) else partial(self.plugin_step, plugin)
+            return with_stable_dtypes(start, lambda state: jax.eval_shape(step, state, noise)[0])
 
         return self._in_float32(typed)
 
@@ -209,11 +216,15 @@ class SteppedSystem(SystemAdapter):
         That last entry is None unless `keep_state` is set.
         """
         if self.keeps_float32:
-            next_state, (x, y) = self._in_float32(lambda plugin: plugin.step(*to_float32((state, noise))))
+            next_state, (x, y) = self._in_float32(lambda plugin: self.plugin_step(plugin, *to_float32((state, noise))))
         else:
-            next_state, (x, y) = self.plugin.step(state, noise)
+            next_state, (x, y) = self.plugin_step(self.plugin, state, noise)
         point = jnp.asarray(x, float), jnp.asarray(y, float), state if keep_state else None
         return jax.tree.map(in_type_of, next_state, state), point
+
+    def plugin_step(self, plugin: Any, state: PyTree, noise: PyTree) -> PyTree:
+        """Return `plugin.step(state, noise)`, from a kept trace if there is one."""
+        return self.step_traces(plugin, state, noise) if self.step_traces else plugin.step(state, noise)
 
     def _in_float32(self, call: Callable[[Any], PyTree]) -> PyTree:
         """Run `call(plugin)` with 64-bit types off, and cast its float32 results to the trial's precision.

@@ -40,6 +40,7 @@ from qbjax.study.adapters.parameters import entry, outline
 from qbjax.study.adapters.quantizer import apply
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.state_types import FLOAT_INTO_INTEGERS
+from qbjax.study.adapters.step_traces import StepTraces
 from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
 from qbjax.study.adapters.view import TrialData
 
@@ -89,6 +90,7 @@ class Validator:
 
     def __init__(self) -> None:
         self._cache = Cache(most=None)
+        self._step_traces = StepTraces()
 
     def shaped(self, setup: Setup, n: int) -> Setup:
         """Return the setup with the shape of its y filled in, and with a user's model adapted to its way of fitting.
@@ -96,6 +98,8 @@ class Validator:
         The largest loss M and the choice of bounds depend on that shape, so this comes before `validate`. A record of n
         pairs that would hold too many numbers is refused.
         """
+        if setup.system.has_states and not is_built_in(setup.system.plugin):
+            setup = replace(setup, system=replace(setup.stepped, step_traces=self._step_traces))
         d, y_shape = self._pair_shape(setup.system, n)
         setup = setup.with_y_shape(y_shape)
         if n * setup.pair_size(d) > MOST_RECORD_VALUES:
@@ -226,8 +230,9 @@ class Validator:
 
 def constants_of_system(system: SteppedSystem) -> list[np.ndarray]:
     """Return the constants that the system's `initial`, `noise` and `step` compute with when traced now."""
+    afresh = replace(system, step_traces=None)
     with trial_settings():
-        return constants_of(lambda: system.step(*system.example_inputs(fast_key(seed_words(0)))))
+        return constants_of(lambda: afresh.step(*system.example_inputs(fast_key(seed_words(0)))))
 
 
 def _fails_in_float64(setup: Setup) -> bool:
@@ -289,7 +294,7 @@ def _call_system(system: SteppedSystem, key: Array, state: PyTree) -> tuple[PyTr
                 f"{name}.noise(key, {steps}) has shapes {_shapes(drawn)}; "
                 "every array in it needs a leading axis of length `steps`"
             )
-    returned = system.plugin.step(state, entry(noise, 0))
+    returned = system.plugin_step(system.plugin, state, entry(noise, 0))
     match jax.eval_shape(lambda: returned):
         case (next_state, (jax.ShapeDtypeStruct(ndim=1) as x, jax.ShapeDtypeStruct(ndim=0 | 1) as y)) if (
             x.size * y.size
