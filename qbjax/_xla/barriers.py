@@ -13,6 +13,9 @@ from qbjax.arrays import Array, Numeric, PyTree, State, namespace, repeat
 
 AnyArray = TypeVar("AnyArray", bound=Array)
 
+MOST_IN_A_KERNEL = 64
+"""The largest number of sums that are taken in one reduction."""
+
 
 def materialize(values: PyTree) -> PyTree:
     """Return the values behind a barrier on a CPU, so that they are computed once and stored.
@@ -32,7 +35,7 @@ def materialize_together(*arrays: AnyArray) -> tuple[AnyArray, ...]:
     The only CPU loop with several results is a reduction. So this reduces two copies of each array's bits with OR,
     which changes nothing and costs nothing.
     """
-    if not is_traced_for_cpu(arrays):
+    if not is_traced_for_cpu(arrays) or is_traced_in_one_kernel(arrays):
         return arrays
     from jax import custom_jvp, lax
 
@@ -49,7 +52,7 @@ def materialize_together(*arrays: AnyArray) -> tuple[AnyArray, ...]:
 
 def barrier(values: PyTree) -> PyTree:
     """Return the values behind an optimisation barrier, on any device. NumPy arrays are returned as they are."""
-    if _is_numpy(values):
+    if _is_numpy(values) or is_traced_in_one_kernel(values):
         return values
     from jax import lax
 
@@ -104,14 +107,14 @@ def total(*columns: Array, term: Callable[..., Array] = lambda values: values) -
 
 
 def totals_in_one_kernel(terms: list[Array]) -> list[Array]:
-    """Return the sum of each of several vectors of one length, from a single reduction.
+    """Return the sum of each of several arrays of one shape over its last axis, from a single reduction.
 
     With a reduction for each, an accelerator would store whatever their terms have in common.
     """
     from jax import lax
 
     zeros = [np.zeros((), term.dtype) for term in terms]
-    return list(lax.reduce(terms, zeros, lambda sums, more: list(map(lax.add, sums, more)), (0,)))
+    return list(lax.reduce(terms, zeros, lambda sums, more: list(map(lax.add, sums, more)), (terms[0].ndim - 1,)))
 
 
 def as_among_many(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
@@ -126,6 +129,15 @@ def as_among_many(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         return jax.tree.map(lambda leaf: leaf[0], materialize(batch))
 
     return on_one_item
+
+
+def is_traced_in_one_kernel(values: PyTree) -> bool:
+    """Return whether the values are JAX's, and the code being traced is for one kernel, which can hold no barrier."""
+    if _is_numpy(values):
+        return False
+    from qbjax._xla.platform import is_in_one_kernel
+
+    return is_in_one_kernel()
 
 
 def _is_numpy(values: PyTree) -> bool:

@@ -1,15 +1,17 @@
-"""The sums that one least-squares refit of a switched linear model needs, taken in one pass over a record."""
+"""The sums that a least-squares fit of one or several linear modes needs, taken in one pass over a record.
+
+Each sum reads the points anew, unless a CPU takes them all in one loop. Where its compiler would not vectorise that
+loop, it takes them a chunk of points at a time, from its nearest cache.
+"""
 
 from collections.abc import Callable
-from typing import cast
+from typing import NamedTuple, cast
 
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
-from qbjax._xla.barriers import materialize, total
-from qbjax._xla.platform import is_for_cpu
-from qbjax._xla.products import from_lower_rows, grams, is_unrolled, moments
-from qbjax.arrays import Array
+from qbjax._xla.barriers import MOST_IN_A_KERNEL, is_traced_for_cpu, materialize, total
+from qbjax._xla.products import from_lower_rows, grams, is_unrolled, moments, places_in_triangle
+from qbjax.arrays import Array, namespace
 
 # A chunk is _SLICES slices of _WIDTH points. The slices are added elementwise, which a CPU vectorises.
 _WIDTH, _SLICES = 256, 8
@@ -19,39 +21,79 @@ Assign = Callable[[Array, Array], tuple[Array, Array]]
 """A function from the x and y of some points to each point's best mode, and its residual under that mode."""
 
 
-def mode_sums(x: Array, y: Array, *, assign: Assign, modes: int, with_grams: bool) -> tuple[Array | None, Array]:
-    """Assign each point to a mode, and return each mode's Σ xxᵀ and Σ residual · x.
+class ModeSums(NamedTuple):
+    """Sums over each mode's points."""
 
-    These are `grams`, of shape (modes, d, d), and `moments`, of shape (modes, d) for a scalar y. The first is None
-    unless `with_grams`. x has shape (d, n), and y (n,) or (q, n).
+    moments: Array
+    """Σ residual · x, of shape (modes, d), or (modes, q, d) for a vector y."""
+    grams: Array | None
+    """Σ xxᵀ, of shape (modes, d, d), if it was asked for."""
 
-    Each of those sums reads the points anew, so a CPU takes them a chunk at a time, from its nearest cache.
-    """
-    if not is_for_cpu() or not is_unrolled(x) or y.ndim > 1 or len(y) < 4 * _CHUNK:
-        best, residual = assign(x, y)
-        return grams(x, best, modes) if with_grams else None, moments(x, best, residual, modes)
+
+def mode_sums(x: Array, y: Array, *, assign: Assign, modes: int, with_grams: bool) -> ModeSums:
+    """Assign each point to a mode, and return the sums. x has shape (d, n), and y (n,) or (q, n)."""
+    if is_traced_for_cpu((x, y)) and is_unrolled(x):
+        from qbjax._xla.one_kernel import VECTORISES_SUMS
+
+        if VECTORISES_SUMS:
+            return _in_one_loop(x, y, assign, modes, with_grams)
+        if y.shape[-1] >= 4 * _CHUNK and modes * len(x) > 1:
+            return _in_chunks(x, y, assign, modes, with_grams)
+    best, residual = assign(x, y)
+    return ModeSums(moments(x, best, residual, modes), grams(x, best, modes) if with_grams else None)
+
+
+def _in_one_loop(x: Array, y: Array, assign: Assign, modes: int, with_grams: bool) -> ModeSums:
+    from qbjax._xla.one_kernel import sums_in_one_pass
+
+    xp, d, y_shape = namespace(x, y), len(x), y.shape[:-1]
+    triangle = list(zip(*np.tril_indices(d), strict=True)) if with_grams else []
+
+    def terms(x: Array, y: Array, *assigned: Array) -> list[Array]:
+        best, residual = assigned or assign(x, y)
+        rows, products = [*x, *(residual if y_shape else [residual])], []
+        for mode in range(modes):
+            # Masking one factor lets the multiplication fuse with the addition.
+            masked = [row if modes == 1 else xp.where(best == mode, row, 0) for row in rows]
+            products += [output * row for output in masked[d:] for row in rows[:d]]
+            products += [masked[row] * rows[column] for row, column in triangle]
+        return products
+
+    in_moments = d * len(y) if y_shape else d
+    needs_several_loops = modes * (in_moments + len(triangle)) > MOST_IN_A_KERNEL  # these share one assignment
+    sums = sums_in_one_pass(terms, x, y, *(assign(x, y) if needs_several_loops else ())).reshape(modes, -1)
+    gram = sums[:, in_moments + places_in_triangle(d)] if with_grams else None
+    return ModeSums(sums[:, :in_moments].reshape(modes, *y_shape, d), gram)
+
+
+def _in_chunks(x: Array, y: Array, assign: Assign, modes: int, with_grams: bool) -> ModeSums:
+    from jax import eval_shape, lax
+
+    xp, n = namespace(x, y), y.shape[-1]
 
     def chunk_sums(index: Array) -> list[Array]:
-        """Return one chunk's partial sums, each (modes, rows, _WIDTH): the moments, then any rows of the grams."""
-        start = jnp.minimum(index * _CHUNK, len(y) - _CHUNK)
+        """Return one chunk's partial sums, each (modes, …, _WIDTH): the moments, then any rows of the grams."""
+        start = xp.minimum(index * _CHUNK, n - _CHUNK)
         chunk_x, chunk_y = materialize(
             [lax.dynamic_slice_in_dim(whole, start, _CHUNK, -1, allow_negative_indices=False) for whole in (x, y)]
         )
         best, residual = assign(chunk_x, chunk_y)
-        is_new = jnp.arange(_CHUNK) >= materialize(index * _CHUNK - start)  # the last chunk overlaps the one before
-        is_in_mode = is_new & (best == jnp.arange(modes)[:, None])
-        factors = [
-            (residual, chunk_x),
-            *((row, chunk_x[: place + 1]) for place, row in enumerate(chunk_x) if with_grams),
-        ]
-        return [_folded(materialize(jnp.where(is_in_mode, values, 0))[:, None] * rows) for values, rows in factors]
+        is_new = xp.arange(_CHUNK) >= materialize(index * _CHUNK - start)  # the last chunk overlaps the one before
+        is_in_mode = is_new & (best == xp.arange(modes)[:, None])
+
+        def products(values: Array, rows: Array) -> Array:
+            masked = xp.where(is_in_mode if values.ndim == 1 else is_in_mode[:, None], values, 0)
+            return _folded(materialize(masked)[..., None, :] * rows)
+
+        lower = [products(row, chunk_x[: place + 1]) for place, row in enumerate(chunk_x) if with_grams]
+        return [products(residual, chunk_x), *lower]
 
     def add_chunk(index: Array, sums: list[Array]) -> list[Array]:
-        return list(map(jnp.add, sums, chunk_sums(index)))
+        return list(map(xp.add, sums, chunk_sums(index)))
 
-    zeros = [jnp.zeros((modes, rows, _WIDTH)) for rows in (len(x), *range(1, len(x) * with_grams + 1))]
-    moment, *lower = map(total, materialize(lax.fori_loop(0, -(-len(y) // _CHUNK), add_chunk, zeros)))
-    return from_lower_rows(lower) if with_grams else None, moment
+    zeros = list(map(xp.zeros_like, eval_shape(chunk_sums, 0)))
+    moment, *lower = map(total, materialize(lax.fori_loop(0, -(-n // _CHUNK), add_chunk, zeros)))
+    return ModeSums(moment, from_lower_rows(lower) if with_grams else None)
 
 
 def _folded(terms: Array) -> Array:

@@ -43,6 +43,11 @@ def operations_of(function: Callable[..., Any], *inputs: Any) -> Operations:
     )
 
 
+def equations_of(traced: Any) -> list[Any]:
+    """Return the equations of a jaxpr and of those nested in it, less the ones that only hold a nested jaxpr."""
+    return [equation for equation, _ in _equations(traced, 1)]
+
+
 def _equations(traced: Any, repeats: int) -> Iterator[tuple[Any, int]]:
     """Yield each equation that holds no jaxpr of its own, with the number of times that it runs."""
     for equation in traced.eqns:

@@ -4,17 +4,16 @@ NumPy arrays get the plain forms. Regressors x have shape (d, n), and `best`, of
 With vector outputs, an axis for their q coordinates follows that of the modes.
 """
 
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 
-from qbjax._xla.barriers import is_traced_for_cpu, materialize, materialize_together, total, totals_in_one_kernel
+from qbjax._xla.barriers import MOST_IN_A_KERNEL, is_traced_for_cpu, is_traced_in_one_kernel, materialize, materialize_together, total, totals_in_one_kernel
 from qbjax.arrays import Array, namespace
 
 _MOST_UNROLLED = 8
 """The largest d for which a product is written out as elementwise operations."""
-_MOST_IN_A_KERNEL = 64
-"""The largest number of sums that an accelerator takes in one reduction."""
 
 
 def predictions(weights: Array, regressors: Array) -> Array:
@@ -26,23 +25,31 @@ def predictions(weights: Array, regressors: Array) -> Array:
     return cast(Array, sum(column * row for column, row in zip(columns, regressors, strict=True)))
 
 
-def least_in_size(rows: Array) -> tuple[Array, Array]:
+def residuals(weights: Array, regressors: Array, y: Array) -> Sequence[Array]:
+    """Return `y - weights @ regressors`, with an entry for each mode."""
+    # Within one kernel, an array of all the modes would be stored before its rows were read.
+    if is_traced_in_one_kernel(regressors):
+        return [y - predictions(row, regressors) for row in weights]
+    return list(y - predictions(weights, regressors))
+
+
+def least_in_size(rows: Sequence[Array]) -> tuple[Array, Array]:
     """Return for each point the index of the row that is nearest to zero, and that row's entry.
 
-    `rows` has shape (modes, n), or (modes, q, n) for vectors, which are compared by length.
+    Each row has shape (n,), or (q, n) for vectors, which are compared by length.
 
     It is a chain of comparisons because XLA would not fuse an argmin.
     """
-    xp = namespace(rows)
+    xp = namespace(*rows)
     least, *others = rows
     best = xp.zeros(least.shape[-1], np.int32)
-    size = abs if rows.ndim == 2 else squared_lengths
+    size = abs if least.ndim == 1 else squared_lengths
     for index, other in enumerate(others, start=1):
         is_less = size(other) < size(least)
         best, least = xp.where(is_less, index, best), xp.where(is_less, other, least)
     if not others:
         return best, least
-    best, least = materialize_together(best, least) if rows.ndim == 2 else materialize((best, least))
+    best, least = materialize_together(best, least) if least.ndim == 1 else materialize((best, least))
     return best, least
 
 
@@ -59,12 +66,18 @@ def grams(x: Array, best: Array, modes: int) -> Array:
         return xp.stack([xp.where(best == mode, x, 0) @ x.T for mode in range(modes)])
     rows, columns = np.tril_indices(size)
     if _suits_one_kernel(x, modes * len(rows)):
-        place = np.zeros((size, size), int)
-        place[rows, columns] = place[columns, rows] = range(len(rows))
         products = [x[row] * x[column] for row, column in zip(rows, columns, strict=True)]
-        return _sums_by_mode(products, best, modes)[:, place]
+        return _sums_by_mode(products, best, modes)[:, places_in_triangle(size)]
     # The matrix is symmetric, so each row stops at the diagonal.
     return from_lower_rows([moments(x[: row + 1], best, x[row], modes) for row in range(size)])
+
+
+def places_in_triangle(size: int) -> np.ndarray:
+    """Return the place of each entry of a symmetric matrix in its lower triangle, read row by row."""
+    rows, columns = np.tril_indices(size)
+    places = np.zeros((size, size), int)
+    places[rows, columns] = places[columns, rows] = range(len(rows))
+    return places
 
 
 def from_lower_rows(rows: list[Array]) -> Array:
@@ -101,7 +114,7 @@ def is_unrolled(x: Array) -> bool:
 
 def _suits_one_kernel(x: Array, sums: int) -> bool:
     """Return whether so many `sums` are taken in a single reduction, as a few are on an accelerator."""
-    return not is_traced_for_cpu(x) and sums <= _MOST_IN_A_KERNEL
+    return not is_traced_for_cpu(x) and sums <= MOST_IN_A_KERNEL
 
 
 def _sums_by_mode(terms: list[Array], best: Array, modes: int) -> Array:

@@ -9,7 +9,7 @@ For a vector output, y has shape (q, n) and the weights (modes, q, d).
 
 import numpy as np
 
-from qbjax._xla.products import least_in_size, predictions
+from qbjax._xla.products import least_in_size, residuals
 from qbjax.arrays import Array, namespace
 
 _BLOCK_POINTS = 2**18
@@ -79,7 +79,12 @@ def _scaled_columns(regressors: np.ndarray, norms: np.ndarray, targets: np.ndarr
 
 def assign(weights: Array, regressors: Array, y: Array) -> tuple[Array, Array]:
     """Return each point's best mode, of shape (n,), and its residual under that mode, in the shape of y."""
-    return least_in_size(y - predictions(weights, regressors))
+    return least_in_size(residuals(weights, regressors, y))
+
+
+def one_mode(x: Array, y: Array) -> tuple[Array, Array]:
+    """Assign every point to mode 0, whose weights are zero, so that its residual is y."""
+    return namespace(y).zeros(y.shape[-1], np.int32), y
 
 
 def inverted(gram: Array) -> Array:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from qbjax._xla.barriers import only_if, total
-from qbjax._xla.products import grams, moments, predictions
+from qbjax._xla.mode_sums import mode_sums
+from qbjax._xla.products import moments, predictions
 from qbjax.arrays import Array, namespace, repeat
 from qbjax.errors import flag, number
 from qbjax.models.collinearity import separated
-from qbjax.models.least_squares import assign, correction, inverted
+from qbjax.models.least_squares import assign, correction, inverted, one_mode
 from qbjax.models.pairs import HeldPairs, Pairs
 
 if TYPE_CHECKING:
@@ -92,7 +94,7 @@ class Linear(LinearModes):
 
         The weights have shape (1, d), or (1, q, d) for a vector y.
         """
-        gram, moment = pairs.sum(lambda x, y: (grams(x, _one_mode(y), 1), moments(x, _one_mode(y), y, 1)))
+        moment, gram = pairs.sum(partial(mode_sums, assign=one_mode, modes=1, with_grams=True))
         if pairs.shape[0] == 1:
             return correction(inverted(gram), moment)
         separation = separated(pairs, gram[0])
@@ -105,7 +107,9 @@ class Linear(LinearModes):
             """
 
             def moment_of(x: Array, y: Array) -> Array:
-                return moments(x if basis is None else basis @ x, *assign(weights, x, y), 1)
+                if basis is None:
+                    return mode_sums(x, y, assign=partial(assign, weights), modes=1, with_grams=False).moments
+                return moments(basis @ x, *assign(weights, x, y), 1)
 
             return weights + correction(inverses, pairs.sum(moment_of)) @ separation.basis
 
@@ -120,7 +124,7 @@ class Linear(LinearModes):
         # `unless_collinear` is zero, so the weights stay at 0 until `when_collinear` fits them.
         unless_collinear = inverses * ~separation.is_collinear
         weights = correction(unless_collinear, moment)
-        if pairs.y_shape:  # here the second pass costs a third of a trial, and seldom changes a digit that matters
+        if pairs.y_shape:  # here a second pass is costly, and seldom changes a digit that matters
             energies = pairs.sum(lambda _, y: total(y, term=lambda y: y**2))
             needs_refinement = _may_show_rounding(gram[0], inverses[0], (weights * moment)[0].sum(1), energies)
             (weights,) = only_if(needs_refinement, lambda fit: (corrected(fit[0], unless_collinear),), (weights,))
@@ -138,8 +142,3 @@ def _may_show_rounding(gram: Array, inverse: Array, explained: Array, energies: 
     return ((gram * inverse).diagonal() * _SMALL_RESIDUAL > 1).any() | (
         explained > (1 - _SMALL_RESIDUAL) * energies
     ).any()
-
-
-def _one_mode(y: Array) -> Array:
-    """Return the assignment of every point to mode 0."""
-    return namespace(y).zeros(y.shape[-1], np.int32)

@@ -12,16 +12,16 @@ import optax
 from jax import lax
 
 from qbjax._xla.barriers import materialize, only_if
-from qbjax._xla.batching import in_any_item
+from qbjax._xla.batching import in_any_item, row_at
 from qbjax._xla.mode_sums import mode_sums
-from qbjax._xla.products import predictions, squared_lengths
+from qbjax._xla.products import grams, predictions, squared_lengths
 from qbjax.arrays import Array, Numeric
 from qbjax.errors import integer, number
 from qbjax.interfaces import Position
 from qbjax.models.collinearity import separated
 from qbjax.models.exchange import exchanged
 from qbjax.models.gradient import optimizer_from
-from qbjax.models.least_squares import assign, correction, inverted
+from qbjax.models.least_squares import assign, correction, inverted, one_mode
 from qbjax.models.linear import LinearModes
 from qbjax.models.pairs import HeldPairs, Pairs
 
@@ -99,10 +99,12 @@ class Switched(LinearModes):
         pairs = pairs.map(self._with_constant)
         sample_key, start_key = jax.random.split(key)
         x, y, columns = pairs.sample(jax.random.randint(sample_key, (_MINIBATCH * _MINIBATCHES,), 0, pairs.shape[1]))
-        sample, targets = x[:, columns], y[..., columns]
-        separation = separated(HeldPairs(sample, targets), sample @ sample.T)
+        # Gathered row by row, the points lie side by side in memory, as the products below need them.
+        sample, targets = materialize((jnp.stack([row[columns] for row in x]), y[..., columns]))
+        gram = grams(sample, one_mode(sample, targets)[0], 1)[0]
+        separation = separated(HeldPairs(sample, targets), gram)
         whiten = separation.whiten * len(columns) ** 0.5
-        sample = whiten @ (separation.basis @ sample)
+        sample = predictions(whiten, materialize(predictions(separation.basis, sample)))
         dominant = _dominant_part(sample, targets)
         targets = targets - dominant @ sample
         scale = jnp.sqrt(jnp.mean(targets**2))
@@ -140,7 +142,7 @@ class Switched(LinearModes):
         def step(carry: Any, index: Array) -> tuple[Any, None]:
             weights, state = carry
             batch = index % _MINIBATCHES
-            updates, state = optimizer.update(_gradient(weights, x_batches[batch], y_batches[batch]), state, weights)
+            updates, state = optimizer.update(_gradient(weights, *row_at((x_batches, y_batches), batch)), state, weights)
             return (optax.apply_updates(weights, updates), state), None
 
         def descend_and_reseed(carry: Any, indices: Array) -> tuple[Any, Array]:
@@ -166,11 +168,16 @@ def reseed_empty_modes(weights: Array, x: Array, y: Array) -> tuple[Array, Array
     """
     best, residual = assign(weights, x, y)
     is_empty = ~(best == jnp.arange(len(weights))[:, None]).any(1)
-    worst = jnp.argmax(squared_lengths(residual))
-    point = x[:, worst]
-    seed = weights[best[worst]] + residual[..., worst, None] * point / (point @ point + 1e-12)
-    is_first_empty = is_empty & (jnp.arange(len(weights)) == jnp.argmax(is_empty))
-    return jnp.where(is_first_empty.reshape(-1, *[1] * y.ndim), seed, weights), jnp.mean(residual**2)
+
+    def reseeded(fit: tuple[Array, Array]) -> tuple[Array, Array]:
+        weights, residual = fit
+        worst = jnp.argmax(squared_lengths(residual))
+        point = x[:, worst]
+        seed = weights[best[worst]] + residual[..., worst, None] * point / (point @ point + 1e-12)
+        is_first_empty = jnp.arange(len(weights)) == jnp.argmax(is_empty)
+        return jnp.where(is_first_empty.reshape(-1, *[1] * y.ndim), seed, weights), residual
+
+    return only_if(is_empty.any(), reseeded, (weights, residual))[0], jnp.mean(residual**2)
 
 
 def _dominant_part(x: Array, y: Array) -> Array:
@@ -213,11 +220,11 @@ def _refine(weights: Array, pairs: Pairs, most_passes: Numeric = _MOST_REFITS) -
         sums = partial(mode_sums, assign=partial(assign, weights), modes=len(weights))
 
         def with_fresh_grams() -> tuple[Array, Array]:
-            gram, moment = pairs.sum(partial(sums, with_grams=True))
+            moment, gram = pairs.sum(partial(sums, with_grams=True))
             return jnp.where(is_stale, inverted(gram), inverses), moment
 
         def with_old_grams() -> tuple[Array, Array]:
-            return inverses, pairs.sum(partial(sums, with_grams=False))[1]
+            return inverses, pairs.sum(partial(sums, with_grams=False)).moments
 
         # Under vmap, a `cond` on each item's own flag would run both branches, so all items share one flag.
         inverses, moment = lax.cond(in_any_item(is_stale), with_fresh_grams, with_old_grams)

@@ -21,7 +21,7 @@ def test_each_point_counts_once_for_its_best_mode(n, platform):
     residuals = y - weights @ x
     is_own = abs(residuals).argmin(0) == np.arange(3)[:, None]
     with tracing_for(platform):
-        gram, moment = jax.jit(partial(mode_sums, assign=partial(assign, weights), modes=3, with_grams=True))(x, y)
+        moment, gram = jax.jit(partial(mode_sums, assign=partial(assign, weights), modes=3, with_grams=True))(x, y)
     np.testing.assert_array_equal(gram, np.einsum("mt,it,jt->mij", is_own, x, x))
     np.testing.assert_array_equal(moment, (is_own * residuals) @ x.T)
 

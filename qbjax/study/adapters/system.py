@@ -121,6 +121,10 @@ class SteppedSystem(SystemAdapter):
         """Return one block of noise for each trial's key, with leaves of shape (BLOCK, trials, …)."""
         return materialize(jax.vmap(self.block, (0, None), 1)(noise_keys, index))
 
+    def block_of_lanes(self, noise_key: Array, indices: Array) -> PyTree:
+        """Return one trial's noise in the block of each index, with leaves of shape (BLOCK, indices, …)."""
+        return materialize(jax.vmap(self.block, (None, 0), 1)(noise_key, indices))
+
     def burnt_in(self, states: PyTree, noise_keys: Array, last_block: Array | int = 0) -> PyTree:
         """Step many trials through the burn-in, and return their states at the start of block `last_block`.
 

@@ -51,7 +51,7 @@ class Piece(NamedTuple):
     """Whether each lane began where the one before ended. If not, the points mean nothing."""
 
 
-class _Round(NamedTuple):
+class Round(NamedTuple):
     """The carry of the loop that runs all the lanes again until they join."""
 
     number: Numeric
@@ -64,6 +64,20 @@ class _Round(NamedTuple):
     """Each lane's last state in this round."""
     buffer: PyTree
     """The buffer that holds this round's points."""
+
+
+class Rows(NamedTuple):
+    """What is written of each step of all the lanes. The fields are arguments of `written_in_rows`."""
+
+    step: Step
+    start: int = 0
+    state_from: Callable[[Array], PyTree] | None = None
+
+
+def lane_count(n: int, steps: int) -> int:
+    """Return how many lanes are run for n points. On a CPU a few beyond the end cost less than half-filled vectors."""
+    lanes = -(-n // steps)
+    return min(-(-lanes // _VECTOR) * _VECTOR, 2 * (n // steps)) if is_for_cpu() else lanes
 
 
 @dataclass(frozen=True)
@@ -79,25 +93,26 @@ class Lanes:
     With no steps, an affine system's first states are computed instead: see affine.py.
     """
     keep_states: bool = False
+    may_share_lags: bool = True
+    """Whether to store only y, if each x is the y before it."""
 
     def run(self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, buffer: PyTree = None) -> Piece:
         """Simulate n points from `state`, with the noise from block `first_block` on, into `buffer` if given.
 
         On an accelerator the points must fill whole lanes.
         """
-        lanes = -(-n // self.steps)
-        if is_for_cpu():  # a few lanes beyond the end cost less than rows that do not fill its SIMD vectors
-            lanes = min(-(-lanes // _VECTOR) * _VECTOR, 2 * (n // self.steps))
-        noise = self._noise(noise_key, first_block, lanes)
         buffer = self.buffer(state, noise_key, n) if buffer is None else buffer
-        run = self._run_into_record if isinstance(buffer, tuple) else self._run_into_shared_lags
-        last, written, buffer = run(state, noise, buffer, n)
+        write = partial(self._write, state, noise_key, first_block, n)
+        if isinstance(buffer, tuple):
+            last, written, buffer = self._run_into_record(write, buffer)
+        else:
+            last, written, buffer = self._run_into_shared_lags(write, state, buffer, n)
         return Piece(entry(last.lasts, n // self.steps - 1), written, buffer, last.is_joined)
 
     def buffer(self, state: PyTree, noise_key: Array, n: int) -> PyTree:
         """Allocate the buffer for n points: a tuple for x, y and the states, or the single array of a `SharedLags`."""
         noise = jax.eval_shape(lambda: entry(self.system.block(noise_key, 0), 0))
-        if shares_lags(self.system, state, noise):
+        if self.may_share_lags and shares_lags(self.system, state, noise):
             return buffer_for(jnp.zeros(1), -(-n // self.steps) + n, noise_key)
         point = jax.eval_shape(lambda noise: entry(self._writing_step(state, noise)[1], (..., None)), noise)
         return buffer_for(point, n, noise_key)
@@ -105,18 +120,15 @@ class Lanes:
     def _writing_step(self, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
         return self.system.step(state, noise, self.keep_states)
 
-    def _run_into_record(self, state: PyTree, noise: PyTree, buffer: PyTree, n: int) -> tuple[_Round, Written, PyTree]:
+    def _run_into_record(self, write: Callable[..., Round], buffer: PyTree) -> tuple[Round, Written, PyTree]:
         """Run the lanes, storing x and y apart. Return the last round, the `Record` and the buffer."""
-        step = jax.vmap(self._writing_step, out_axes=(0, -1))
-        last = self._run_until_joined(
-            state, noise, lambda states, buffer: written_in_rows(step, states, noise, buffer), buffer
-        )
+        last = write(Rows(jax.vmap(self._writing_step, out_axes=(0, -1))), buffer)
         x, y, states = last.buffer
         return last, Record(x, y, states, lane_steps=self.steps), (x, y, states)
 
     def _run_into_shared_lags(
-        self, state: PyTree, noise: PyTree, buffer: Array, n: int
-    ) -> tuple[_Round, Written, PyTree]:
+        self, write: Callable[..., Round], state: PyTree, buffer: Array, n: int
+    ) -> tuple[Round, Written, PyTree]:
         """Run the lanes, storing only y. Return the last round, the `SharedLags` and the buffer."""
         (number,), structure = jax.tree.flatten(state)
 
@@ -128,12 +140,7 @@ class Lanes:
             return jax.tree.unflatten(structure, [y.reshape(-1, *number.shape)])
 
         lead = len(buffer) - n
-        last = self._run_until_joined(
-            state,
-            noise,
-            lambda states, buffer: written_in_rows(step, states, noise, buffer, lead, state_from),
-            buffer,
-        )
+        last = write(Rows(step, lead, state_from), buffer)
         # The buffer begins with each lane's first x. Without the barriers XLA would copy it all to write those.
         values = barrier(write_points(last.buffer, barrier(jax.tree.leaves(last.firsts)[0].ravel()[:lead]), 0))
         return (
@@ -141,6 +148,15 @@ class Lanes:
             SharedLags(values, n, self.steps, (structure, number.shape) if self.keep_states else None),
             values,
         )
+
+    def _write(self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, rows: Rows, buffer: PyTree) -> Round:
+        """Run the lanes of n points until they join, writing their `rows` into `buffer`. Return the last round."""
+        noise = self._noise(noise_key, first_block, lane_count(n, self.steps))
+
+        def run(states: PyTree, buffer: PyTree) -> tuple[PyTree, PyTree]:
+            return written_in_rows(rows.step, states, noise, buffer, rows.start, rows.state_from)
+
+        return self._run_until_joined(state, noise, run, buffer)
 
     def skip(self, state: PyTree, noise_key: Array, first_block: Numeric, lanes: int) -> tuple[PyTree, Numeric]:
         """Advance `state` through this many lanes without storing points, as a long burn-in does.
@@ -163,7 +179,7 @@ class Lanes:
 
     def _run_until_joined(
         self, state: PyTree, noise: PyTree, run: Callable[..., PyTree], buffer: PyTree = None
-    ) -> _Round:
+    ) -> Round:
         """Run the lanes until each begins where the one before ends, or the rounds run out.
 
         Return the last round.
@@ -187,33 +203,43 @@ class Lanes:
                     return lax.fori_loop(-self.warm_up.steps // self.steps, 0, through_a_lane, copies)
                 return through_a_lane(-1, copies)
 
-        def run_round(last: _Round) -> _Round:
-            lasts, buffer = run(last.firsts, last.buffer)
-            ends = _firsts_after(state, lasts)
-            slack = self.warm_up.slack
-            if self.system.is_affine:
-                slack = jnp.where(is_chained, chained_slack(lasts), slack)
-            is_joined = (gaps_between(last.firsts, ends) <= slack[:, None]).all(0)
-            # Under vmap the loop goes on while any trial needs it. A lane that has joined keeps its first state, so
-            # that those further rounds change nothing.
-            firsts = jax.tree.map(
-                lambda current, end: jnp.where(is_joined.reshape(-1, *[1] * (current.ndim - 1)), current, end),
-                last.firsts,
-                ends,
-            )
-            return _Round(last.number + 1, is_joined.all(), firsts, lasts, buffer)
-
-        def goes_on(last: _Round) -> Array:
-            return (last.number < jnp.where(is_chained, 1, _MOST_ROUNDS)) & in_any_item(jnp.logical_not(last.is_joined))
-
         if self.system.is_affine:
             firsts = lax.cond(
                 is_chained, jax.named_scope("chain")(partial(chained_firsts, self._step, state, noise)), guessed
             )
         else:
             firsts = guessed()
+        return self._rounds(state, firsts, lambda last: (last.firsts, *run(last.firsts, last.buffer)), buffer, is_chained)
+
+    def _rounds(
+        self, state: PyTree, guesses: PyTree, run: Callable[[Round], PyTree], buffer: PyTree, is_chained: Numeric = False
+    ) -> Round:
+        """Run round after round from the `guesses`. `run` takes the last round, and returns (firsts, lasts, buffer)."""
+
+        def run_round(last: Round) -> Round:
+            firsts, lasts, buffer = run(last)
+            ends = _firsts_after(state, lasts)
+            slack = self.warm_up.slack
+            if self.system.is_affine:
+                slack = jnp.where(is_chained, chained_slack(lasts), slack)
+            is_joined = (gaps_between(firsts, ends) <= slack[:, None]).all(0)
+            # Under vmap the loop goes on while any trial needs it. A lane that has joined keeps its first state, so
+            # that those further rounds change nothing.
+            firsts = where_lane(is_joined, firsts, ends)
+            return Round(last.number + 1, is_joined.all(), firsts, lasts, buffer)
+
+        def goes_on(last: Round) -> Array:
+            return (last.number < jnp.where(is_chained, 1, _MOST_ROUNDS)) & in_any_item(jnp.logical_not(last.is_joined))
+
         with jax.named_scope("rounds"):
-            return lax.while_loop(goes_on, run_round, _Round(0, False, firsts, firsts, buffer))
+            return lax.while_loop(goes_on, run_round, Round(0, False, guesses, guesses, buffer))
+
+
+def where_lane(is_chosen: Array, chosen: PyTree, others: PyTree) -> PyTree:
+    """Return the stacked states `others`, with `chosen`, a stack or one state, in the lanes that `is_chosen` marks."""
+    return jax.tree.map(
+        lambda one, other: jnp.where(is_chosen.reshape(-1, *[1] * (other.ndim - 1)), one, other), chosen, others
+    )
 
 
 def _firsts_after(state: PyTree, lasts: PyTree) -> PyTree:

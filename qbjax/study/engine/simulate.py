@@ -17,6 +17,7 @@ from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.system import SteppedSystem
 from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.lanes import Lanes, Piece
+from qbjax.study.engine.long_lanes import LongLanes
 from qbjax.study.engine.stepping import LANES_IN_A_SPAN, Stepping
 from qbjax.study.record import Record
 
@@ -76,14 +77,14 @@ class Simulator:
         The points are written into `buffer`, if one is given.
         """
         if self.stepping.lane_steps:
-            return self._lanes(self.stepping.lane_steps).run(start.state, start.noise_key, first_block, n, buffer)
+            return self._record_lanes.run(start.state, start.noise_key, first_block, n, buffer)
         states, buffer = self.stepwise(entry(start, None), first_block, n, buffer)
         return Piece(entry(states, 0), entry(trimmed(buffer, n), 0), buffer)
 
     def buffer(self, start: Start, n: int) -> PyTree:
         """Allocate the buffer for a `piece` of n points."""
         if self.stepping.lane_steps:
-            return self._lanes(self.stepping.lane_steps).buffer(start.state, start.noise_key, n)
+            return self._record_lanes.buffer(start.state, start.noise_key, n)
         return self.stepwise_buffer(entry(start, None), n)
 
     def stepwise_buffer(self, starts: Start, n: int) -> Record:
@@ -116,6 +117,14 @@ class Simulator:
 
         first = starts.state, buffer or self.stepwise_buffer(starts, n)
         return lax.fori_loop(0, -(-n // BLOCK), add_block, first)
+
+    @property
+    def _record_lanes(self) -> Lanes:
+        lanes = self._lanes(self.stepping.lane_steps)
+        if not self.stepping.has_long_lanes:
+            return lanes
+        # They write x sooner than it is copied out of y, so only a record in segments is worth the saving of memory.
+        return LongLanes(**vars(lanes) | {"may_share_lags": bool(self.stepping.cuts)})
 
     def _lanes(self, lane_steps: int | None) -> Lanes:
         assert lane_steps and self.warm_up

@@ -26,8 +26,14 @@ side by side to be fast.
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from qbjax._xla.one_kernel import fits_one_kernel
+from qbjax._xla.programs import Cache
+from qbjax._xla.sampler import fast_key
+from qbjax._xla.settings import trial_settings
+from qbjax.arrays import Array, PyTree
 from qbjax.random import BLOCK
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine.forgetting import Forgetting, measure_forgetting
@@ -38,6 +44,10 @@ LANES_IN_A_SPAN = 32
 _LANE_STEPS = tuple(blocks * BLOCK for blocks in (1, 4, 16, 64))
 _SHORTEST_IN_LANES = 2**12
 _MOST_STEPWISE_VALUES = 2**26
+_LONG_LANE_COUNTS = (96, 112, 128)
+"""With fewer lanes LLVM unrolls the loop over them, and then does not vectorise it."""
+_FEWEST_BLOCKS_OF_A_LONG_LANE = 4
+_FITS_ONE_KERNEL = Cache()
 
 
 class _Tuning(NamedTuple):
@@ -84,6 +94,8 @@ class Stepping:
     """The same for the burn-in."""
     cuts: Cuts | None = None
     """The record's segments, or None if it is made whole."""
+    has_long_lanes: bool = False
+    """Whether the record's lanes are those of long_lanes.py."""
 
     @property
     def has_lanes(self) -> bool:
@@ -111,12 +123,12 @@ def choose_stepping(setup: Setup, n: int, d: int, platform: str) -> tuple[Steppi
         return stepping, None
     forgetting = measure_forgetting(setup)
     warm_up = tuning.margin * forgetting.steps if forgetting else np.inf
+    is_chained = False
     if system.is_affine:
         # Chaining takes a pass over the lanes for each component of the state, and one more.
         passes = min(tuning.most_passes, len(forgetting.slack)) if forgetting else 0
         steps = BLOCK
-        if warm_up > passes * BLOCK:
-            warm_up = 0  # this tells `Lanes` to chain
+        is_chained = warm_up > passes * BLOCK
     else:
         long_enough = [steps for steps in _LANE_STEPS if warm_up <= tuning.warm_up_share * steps]
         if not long_enough:
@@ -129,7 +141,38 @@ def choose_stepping(setup: Setup, n: int, d: int, platform: str) -> tuple[Steppi
         length = max(tuning.segment_points, 2 * tuning.fewest_lanes * steps)
         cuts = _cuts_of_about(length, n) if platform == "cpu" else _cuts_into_whole_lanes(length, n, steps)
         stepping = replace(stepping, lane_steps=steps, cuts=cuts)
+        long_steps = _long_lane_steps(n, cuts) if platform == "cpu" else 0
+        if warm_up <= long_steps / 2 and _step_fits_one_kernel(setup):
+            stepping, is_chained = replace(stepping, lane_steps=long_steps, has_long_lanes=True), False
+    if is_chained:
+        warm_up = 0  # this tells `Lanes` to chain
     return stepping, Forgetting(np.int32(warm_up), forgetting.slack if forgetting else np.zeros(1, np.float32))
+
+
+def _long_lane_steps(n: int, cuts: Cuts | None) -> int:
+    """Return the length of long lanes that wastes least, or 0 if the record is too short for them to pay."""
+    blocks = -(-(cuts.length if cuts else n) // BLOCK)
+    # A segment must end with a whole lane, whose last state the next one starts from.
+    counts = [count for count in _LONG_LANE_COUNTS if not (cuts and blocks % count)]
+    in_each = -(-blocks // min(counts, key=lambda count: count * (-(-blocks // count) + 1)))
+    return in_each * BLOCK if in_each >= _FEWEST_BLOCKS_OF_A_LONG_LANE else 0
+
+
+def _step_fits_one_kernel(setup: Setup) -> bool:
+    """Return whether one kernel can hold the step of several lanes."""
+
+    def look(numbers: PyTree, keys: Array) -> None:
+        system = setup.with_numbers(numbers).stepped
+        states, noise = jax.vmap(system.example_inputs)(jax.vmap(fast_key)(keys))
+        answers.append(fits_one_kernel(jax.vmap(system.step), states, noise))
+
+    def traced() -> bool:
+        with trial_settings():
+            jax.eval_shape(look, setup.numbers(), np.zeros((2, 2), np.uint32))
+        return answers[0]
+
+    answers: list[bool] = []
+    return _FITS_ONE_KERNEL.get(setup.identity, traced)
 
 
 def _cuts_of_about(length: int, n: int) -> Cuts | None:

@@ -1,0 +1,86 @@
+"""Has a CPU compile a whole function, with its loops, into one kernel.
+
+XLA otherwise makes a kernel of each fused operation, and its runtime interprets the loops around them. Within one
+kernel a step of a loop costs nanoseconds. It also compiles sooner.
+
+XLA does this by itself for very small loops, by marking them as a "small call". The same mark is set here. Should a
+release ignore it, the function is compiled as any other.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from qbjax._xla.barriers import MOST_IN_A_KERNEL, totals_in_one_kernel
+from qbjax._xla.operations import equations_of
+from qbjax._xla.platform import is_for_cpu, is_in_one_kernel, tracing_one_kernel
+from qbjax.arrays import Array, PyTree
+
+VECTORISES_SUMS = jax.__version_info__ < (0, 12)
+"""Whether such a kernel may reorder a sum, which vectorising it needs. Later releases of JAX do not let it."""
+
+_SUPPORTED = (
+    {"abs", "add", "ceil", "clamp", "div", "floor", "integer_pow", "max", "min", "mul", "neg", "rem", "round", "sign"}
+    | {"cos", "erf", "exp", "expm1", "log", "log1p", "logistic", "pow", "rsqrt", "sin", "sqrt", "square", "sub", "tanh"}
+    | {"and", "eq", "ge", "gt", "is_finite", "le", "lt", "ne", "not", "or", "select_n", "xor", "stop_gradient"}
+    | {"bitcast_convert_type", "broadcast_in_dim", "concatenate", "convert_element_type", "copy", "iota", "reshape"}
+    | {"dynamic_slice", "dynamic_update_slice", "slice", "split", "squeeze", "stack", "transpose", "unstack"}
+    | {"reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"}
+)
+"""The primitives that such a kernel is known to hold. Some others, such as a scatter or a barrier, abort the process."""
+_TYPES = {"bool", "float32", "float64", "int32", "int64", "uint32", "uint64"}
+_SUMMED_AT_ONCE = 2048
+
+
+def fits_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> bool:
+    """Return whether `function(*arguments)` is for a CPU, and does nothing that one kernel cannot."""
+    with tracing_one_kernel():
+        return is_for_cpu() and all(map(_is_supported, equations_of(jax.make_jaxpr(function)(*arguments))))
+
+
+def in_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    """Return `function(*arguments)`, from one kernel if it `fits_one_kernel`. Barriers within it are left out."""
+
+    @jax.jit
+    def kernel(*arguments: PyTree) -> PyTree:
+        # The calls within it would inherit the mark, and then could not be fused.
+        with set_xla_metadata(xla_cpu_small_call="false", inlineable="true"):
+            return function(*arguments)
+
+    if is_for_cpu() and not is_in_one_kernel():
+        with tracing_one_kernel(), set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
+            if all(map(_is_supported, equations_of(kernel.trace(*arguments).jaxpr))):
+                return kernel(*arguments)
+    return function(*arguments)
+
+
+def sums_in_one_pass(terms: Callable[..., list[Array]], *columns: Array) -> Array:
+    """Return the sum of each vector of `terms(*columns)`, stacked. The points are on the last axis of each column.
+
+    One loop of a CPU reads the points and takes dozens of sums, and stores no term. It sums a block of points at a
+    time, which float32 needs to stay accurate.
+    """
+    points = columns[0].shape[-1]
+    # A length that divides the points saves compiling the terms again for the remainder.
+    lengths = range(min(_SUMMED_AT_ONCE, points), 0, -1)[: _SUMMED_AT_ONCE // 2]
+    length = next((each for each in lengths if points % each == 0), _SUMMED_AT_ONCE)
+    whole = points - points % length
+
+    def sums_of_blocks(*columns: Array) -> Array:
+        def between(start: int, stop: int) -> Array:
+            shape = -1, min(length, stop - start)
+            blocks = jax.vmap(terms, -2)(*(part[..., start:stop].reshape(*part.shape[:-1], *shape) for part in columns))
+            groups = (blocks[first : first + MOST_IN_A_KERNEL] for first in range(0, len(blocks), MOST_IN_A_KERNEL))
+            return jnp.stack([sums for group in groups for sums in totals_in_one_kernel(group)])
+
+        return jnp.concatenate([between(*ends) for ends in ((0, whole), (whole, points)) if ends[0] < ends[1]], 1)
+
+    return in_one_kernel(sums_of_blocks, *columns).sum(1)
+
+
+def _is_supported(equation: Any) -> bool:
+    types = {str(getattr(variable.aval, "dtype", None)) for variable in (*equation.invars, *equation.outvars)}
+    return equation.primitive.name in _SUPPORTED and types <= _TYPES

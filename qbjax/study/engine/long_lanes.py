@@ -1,0 +1,73 @@
+"""Simulates a record in a few long lanes, which is a CPU's fastest way if one kernel can hold the system's step.
+
+The lanes of lanes.py are many and short, because each of their steps costs several kernels. Here one kernel takes a
+whole block of steps. A few dozen lanes then fill the processor, so the warm-up is a small share of the work, and the
+noise is drawn a block at a time and never leaves the cache.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from qbjax._xla.batching import row_at, write_points
+from qbjax._xla.one_kernel import in_one_kernel
+from qbjax.arrays import Array, Numeric, PyTree
+from qbjax.random import BLOCK
+from qbjax.study.engine.lanes import Lanes, Round, Rows, lane_count, where_lane
+
+_MOST_COORDINATES = 16
+
+
+@dataclass(frozen=True)
+class LongLanes(Lanes):
+    """`Lanes` whose warm-up is a whole number of blocks. They are never chained."""
+
+    def _write(self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, rows: Rows, buffer: PyTree) -> Round:
+        blocks, (whole_lanes, last_steps) = self.steps // BLOCK, divmod(n, self.steps)
+        origins = blocks * jnp.arange(lane_count(n, self.steps))
+
+        def write_block(states: PyTree, noise: PyTree, buffer: PyTree, first_step: Array) -> tuple[PyTree, PyTree]:
+            def write_row(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+                states, row = rows.step(carry[0], row_at(noise, index))
+                time = first_step + index
+                place = rows.start + time * whole_lanes + jnp.minimum(time, last_steps)
+                pieces = [(slice(whole_lanes), place)]
+                if last_steps:
+                    # Once the short lane has ended, its point lands where a whole lane's is written afterwards.
+                    short_place = jnp.minimum(place + whole_lanes, rows.start + n - 1)
+                    pieces.insert(0, (slice(whole_lanes, whole_lanes + 1), short_place))
+                return states, jax.tree.map(partial(_written, pieces), carry[1], row)
+
+            return lax.fori_loop(0, BLOCK, write_row, (states, buffer))
+
+        def run_block(index: Array, carry: PyTree) -> PyTree:
+            """Take block `index` of every lane. A negative one warms up, and its points are written over later."""
+            firsts, states, buffer = carry
+            states = where_lane(origins + index == 0, state, states)
+            firsts = jax.tree.map(partial(jnp.where, index == 0), states, firsts)
+            noise = self.system.block_of_lanes(noise_key, first_block + origins + index)
+            return firsts, *in_one_kernel(write_block, states, noise, buffer, BLOCK * jnp.maximum(index, 0))
+
+        def run(last: Round) -> tuple[PyTree, PyTree, PyTree]:
+            # One loop warms up and writes, so the step is compiled once and rounds alike in both.
+            first = jnp.where(last.number == 0, -self.warm_up.steps // BLOCK, 0)
+            return lax.fori_loop(first, blocks, run_block, (last.firsts, last.firsts, last.buffer))
+
+        copies = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(origins), *leaf.shape)), state)
+        return self._rounds(state, copies, run, buffer)
+
+
+def _written(pieces: list[tuple[slice, Array]], buffer: Array, points: Array) -> Array:
+    """Write each slice of the lanes' points, which are on the last axis, at its place in the buffer."""
+    for lanes, place in pieces:
+        if points.ndim != 2 or len(points) > _MOST_COORDINATES:
+            buffer = write_points(buffer, points[..., lanes], place)
+            continue
+        # Taken apart along the axis that `vmap` stacked them on, a vector's coordinates are never interleaved.
+        for index in range(len(points)):
+            coordinate = points.T[:, index][None, lanes]
+            buffer = lax.dynamic_update_slice(buffer, coordinate, (index, place), allow_negative_indices=False)
+    return buffer
