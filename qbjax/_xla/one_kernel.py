@@ -30,7 +30,7 @@ _SUPPORTED = (
     | {"dynamic_slice", "dynamic_update_slice", "slice", "split", "squeeze", "stack", "transpose", "unstack"}
     | {"reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"}
 )
-"""The primitives that such a kernel is known to hold. Some others, such as a scatter or a barrier, abort the process."""
+"""The primitives that such a kernel is known to hold. Others, such as a scatter or a barrier, abort the process."""
 _TYPES = {"bool", "float32", "float64", "int32", "int64", "uint32", "uint64"}
 _SUMMED_AT_ONCE = 2048
 

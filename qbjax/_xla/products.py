@@ -4,12 +4,20 @@ NumPy arrays get the plain forms. Regressors x have shape (d, n), and `best`, of
 With vector outputs, an axis for their q coordinates follows that of the modes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import numpy as np
 
-from qbjax._xla.barriers import MOST_IN_A_KERNEL, is_traced_for_cpu, is_traced_in_one_kernel, materialize, materialize_together, total, totals_in_one_kernel
+from qbjax._xla.barriers import (
+    MOST_IN_A_KERNEL,
+    is_traced_for_cpu,
+    is_traced_in_one_kernel,
+    materialize,
+    materialize_together,
+    total,
+    totals_in_one_kernel,
+)
 from qbjax.arrays import Array, namespace
 
 _MOST_UNROLLED = 8
@@ -43,7 +51,7 @@ def least_in_size(rows: Sequence[Array]) -> tuple[Array, Array]:
     xp = namespace(*rows)
     least, *others = rows
     best = xp.zeros(least.shape[-1], np.int32)
-    size = abs if least.ndim == 1 else squared_lengths
+    size: Callable[[Array], Array] = abs if least.ndim == 1 else squared_lengths
     for index, other in enumerate(others, start=1):
         is_less = size(other) < size(least)
         best, least = xp.where(is_less, index, best), xp.where(is_less, other, least)

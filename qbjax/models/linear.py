@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
-
 from qbjax._xla.barriers import only_if, total
 from qbjax._xla.mode_sums import mode_sums
 from qbjax._xla.products import moments, predictions

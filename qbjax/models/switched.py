@@ -129,7 +129,7 @@ class Switched(LinearModes):
         """Refine the weights `start` on `pairs`, with no new search, which would find the modes in another order."""
         return _refine(start, pairs.map(self._with_constant))
 
-    def _descend(self, key: PRNGKeyArray, x: jax.Array, y: jax.Array) -> Array:
+    def _descend(self, key: PRNGKeyArray, x: Array, y: Array) -> Array:
         """Descend from every random start, and return the best one's weights.
 
         x is whitened and has shape (d, points), and y is of unit size.
@@ -142,7 +142,9 @@ class Switched(LinearModes):
         def step(carry: Any, index: Array) -> tuple[Any, None]:
             weights, state = carry
             batch = index % _MINIBATCHES
-            updates, state = optimizer.update(_gradient(weights, *row_at((x_batches, y_batches), batch)), state, weights)
+            updates, state = optimizer.update(
+                _gradient(weights, *row_at((x_batches, y_batches), batch)), state, weights
+            )
             return (optax.apply_updates(weights, updates), state), None
 
         def descend_and_reseed(carry: Any, indices: Array) -> tuple[Any, Array]:

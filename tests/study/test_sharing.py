@@ -38,6 +38,12 @@ STUDIES = {
     "an argument": {"bounds": [scaled], "sweep": {"bounds.scaled.factor": [0.0, 9.0], "delta": [0.1, 0.2]}},
     "classes of two sizes": {"bounds": [scaled, "martingale"], "event": "uniform", "sweep": BITS},
     "a fit that reads the bits": {"bounds": ["fast"], "model": Rounding(), "sweep": BITS},
+    "close calls on the path": {
+        "bounds": [Bound(scaled, target="path"), "holdout"],
+        "system": Tanh(),
+        "mixing": "ignore",
+        "sweep": {"delta": [0.1, 0.2, 0.3]},
+    },
     "close calls": {"bounds": [scaled], "system": Tanh(), "reference_points": 640, "sweep": {"delta": [0.1, 0.2]}},
 }
 

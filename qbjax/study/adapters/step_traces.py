@@ -3,7 +3,7 @@
 A step that calls a solver takes a fifth of a second to trace, and a study calls it in some forty places.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -28,7 +28,7 @@ class StepTraces:
         floats = float_attributes(plugin)
         traced = [value for value in floats if isinstance(value, jax.core.Tracer)]
         constants = [None if isinstance(value, jax.core.Tracer) else value for value in floats]
-        key = (
+        key: Hashable = (
             structure(plugin),
             tuple(value is None or (type(value), np.asarray(value).tobytes()) for value in constants),
         )
@@ -38,7 +38,7 @@ class StepTraces:
 def _jitted_step(plugin: Any, constants: Sequence[Array | None]) -> Callable[..., PyTree]:
     """Return a function of the traced floats, a state and noise. The floats go where `constants` has None."""
 
-    def filled(template: Any, floats: Sequence[Array | float]) -> Any:
+    def filled(template: Any, floats: Sequence[Any]) -> Any:
         given = iter(floats)
         return (
             with_floats(template, [next(given) if value is None else value for value in constants])

@@ -1,6 +1,6 @@
 """The compiled program of a batch: simulate, fit, quantize and evaluate the bounds, as trial/plain.py does for one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -23,7 +23,14 @@ from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.layout import Layout
-from qbjax.study.engine.measures import BoundAndTarget, TrialDraws, measure, measure_witness, needs_whole_record
+from qbjax.study.engine.measures import (
+    BoundAndTarget,
+    Reading,
+    TrialDraws,
+    measure,
+    measure_witness,
+    needs_whole_record,
+)
 from qbjax.study.engine.segments import Segments
 from qbjax.study.engine.shared_lags import unfolded
 from qbjax.study.engine.simulate import Simulator, Start, trimmed
@@ -32,6 +39,8 @@ from qbjax.study.record import Record
 from qbjax.study.targets import Enlargements, Target, maxima
 from qbjax.study.trial.row import Metrics, TrialRow
 from qbjax.study.trial.verdict import Measurement, Status, neediest, worst
+
+WITNESS = "witness"
 
 _STARTED_TOGETHER = 16
 """The number of trials whose burn-ins run side by side, where their records are simulated in smaller groups.
@@ -216,11 +225,13 @@ def assess(
     fitted: PyTree = None,
     trained: PyTree = None,
     redraws_as: Array | None = None,
+    readings: Mapping[str, Reading] = {},
 ) -> TrialRow:
     """Fit and quantize a model on one trial's record, evaluate every bound, and return the trial's row.
 
-    The arguments from `record` on are the fields of `Prepared`. For the uniform event nothing is fitted: every member
-    of the class is judged, and the worst is kept.
+    The four arguments from `record` on are the fields of `Prepared`. `readings` may hold that of the model of a kind,
+    or of the `WITNESS`. For the uniform event nothing is fitted: every member of the class is judged, and the worst is
+    kept.
     """
     bounds = list(map(BoundAndTarget, plan.bounds, shared.terms, plan.targets))
     redraw_key = stream_key(shared.seed, Stream.REDRAW, trial if redraws_as is None else redraws_as)
@@ -229,7 +240,7 @@ def assess(
     def measure_model(model: FittedModel, kind: str) -> tuple[Measurement, list[Metrics]]:
         """Evaluate on this model the bounds that cover its kind (see `Bound.covers`)."""
         covering = [bound for bound in bounds if bound.adapter.bound.covers == kind]
-        return measure(setup, covering, model, record, draws, shared.enlargements)
+        return measure(setup, covering, model, record, draws, shared.enlargements, readings.get(kind))
 
     witnessed = None
     if shared.witness is not None:
@@ -237,7 +248,9 @@ def assess(
         checked = [bounds[place] for place in plan.witnessed_bounds]
         skipped = (jnp.zeros(len(checked)),) * 2
         witnessed = lax.cond(
-            is_wanted, lambda: measure_witness(setup, checked, witness, record, draws), lambda: skipped
+            is_wanted,
+            lambda: measure_witness(setup, checked, witness, record, draws, readings.get(WITNESS)),
+            lambda: skipped,
         )
 
     members = shared.members

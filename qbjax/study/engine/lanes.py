@@ -149,7 +149,9 @@ class Lanes:
             values,
         )
 
-    def _write(self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, rows: Rows, buffer: PyTree) -> Round:
+    def _write(
+        self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, rows: Rows, buffer: PyTree
+    ) -> Round:
         """Run the lanes of n points until they join, writing their `rows` into `buffer`. Return the last round."""
         noise = self._noise(noise_key, first_block, lane_count(n, self.steps))
 
@@ -209,10 +211,17 @@ class Lanes:
             )
         else:
             firsts = guessed()
-        return self._rounds(state, firsts, lambda last: (last.firsts, *run(last.firsts, last.buffer)), buffer, is_chained)
+        return self._rounds(
+            state, firsts, lambda last: (last.firsts, *run(last.firsts, last.buffer)), buffer, is_chained
+        )
 
     def _rounds(
-        self, state: PyTree, guesses: PyTree, run: Callable[[Round], PyTree], buffer: PyTree, is_chained: Numeric = False
+        self,
+        state: PyTree,
+        guesses: PyTree,
+        run: Callable[[Round], PyTree],
+        buffer: PyTree,
+        is_chained: Numeric = False,
     ) -> Round:
         """Run round after round from the `guesses`. `run` takes the last round, and returns (firsts, lasts, buffer)."""
 

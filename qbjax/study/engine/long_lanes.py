@@ -25,7 +25,9 @@ _MOST_COORDINATES = 16
 class LongLanes(Lanes):
     """`Lanes` whose warm-up is a whole number of blocks. They are never chained."""
 
-    def _write(self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, rows: Rows, buffer: PyTree) -> Round:
+    def _write(
+        self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, rows: Rows, buffer: PyTree
+    ) -> Round:
         blocks, (whole_lanes, last_steps) = self.steps // BLOCK, divmod(n, self.steps)
         origins = blocks * jnp.arange(lane_count(n, self.steps))
 

@@ -17,7 +17,7 @@ from qbjax.study.adapters.view import TrialData
 from qbjax.study.engine.segments import PointValues, Segments
 from qbjax.study.engine.windows import AllPoints, Function, Window, count_used
 from qbjax.study.record import Record
-from qbjax.study.targets import Enlargements, MeanTarget, RecordTarget, Target
+from qbjax.study.targets import Enlargements, Estimate, MeanTarget, RecordTarget, Target
 from qbjax.study.trial.row import Metrics
 from qbjax.study.trial.verdict import Measurement, Status
 
@@ -40,13 +40,47 @@ class TrialDraws(NamedTuple):
     """The key from which a target that depends on the record draws fresh steps."""
 
 
+class Reading(NamedTuple):
+    """What a model gives on a record or a segment, whatever the bounds' terms. Siblings with one model share it."""
+
+    losses: Array
+    loss_sum: Array
+    regressors: Numeric
+    """The sum of the regressors, which shows whether they are finite. It is 0 where the losses would show that."""
+    true_values: dict[str, Estimate | tuple[float, float]]
+    """By the target's name, the true value and its error. Both are 0 if it depends on the model alone."""
+
+
+def read(
+    setup: Setup,
+    targets: Iterable[Target],
+    model: FittedModel,
+    segment: Record,
+    redraw_key: Array,
+    enlargements: Enlargements,
+    origin: Numeric = 0,
+) -> Reading:
+    """Take the model's losses, and the true values that depend on the record, on a segment that begins at `origin`."""
+
+    def true_value(target: Target) -> Estimate | tuple[float, float]:
+        arguments = setup, model.params, segment, redraw_key, enlargements
+        if isinstance(target, MeanTarget):
+            return target.along_segment(*arguments, origin)
+        return target.along(*arguments) if isinstance(target, RecordTarget) else (0.0, 0.0)
+
+    losses = materialize(model.losses(setup, segment))
+    # A y or a prediction that is not finite shows in the losses, and so does an x under a linear model.
+    regressors = 0 if setup.model.linearity == "exact" else total(segment.x).sum()
+    true_values = {target.name: true_value(target) for target in dict.fromkeys(targets)}
+    return Reading(losses, total(losses), regressors, true_values)
+
+
 class _Sums(NamedTuple):
     """Sums over one segment, or over the whole record. Each field has an entry for each bound."""
 
     losses: list[Array]
     """The sum of the losses that the bound uses. It is not finite if any loss is not, used or unused."""
     regressors: Numeric
-    """The sum of the regressors, which shows whether they are finite. It is 0 where the losses would show that."""
     energies: list[Array | None]
     """Σ ‖x‖², as `_energy` gives it, for a bound on blocks."""
     risks: Array
@@ -63,6 +97,7 @@ def measure(
     record: Record | Segments,
     draws: TrialDraws,
     enlargements: Enlargements,
+    reading: Reading | None = None,
 ) -> tuple[Measurement, list[Metrics]]:
     """Evaluate some bounds for one model on one record.
 
@@ -73,6 +108,7 @@ def measure(
         record: the record, held whole or in segments.
         draws: the sources of this trial's further random numbers.
         enlargements: how many times the sample of a target that depends on the record is enlarged.
+        reading: what `read` gives for this model on the whole record, if the caller has it.
 
     Returns:
         A `Measurement` whose arrays have shape (bounds,), and each bound's metrics. The risk and its
@@ -90,24 +126,16 @@ def measure(
         whole = record.whole() if isinstance(record, Segments) else record
         data = TrialData(whole, model.fitted, params, draws.seed, draws.trial)
 
-    def true_value(target: Target, segment: Record, origin: Numeric) -> tuple[Numeric, Numeric]:
-        arguments = setup, params, segment, draws.redraw_key, enlargements
-        if isinstance(target, MeanTarget):
-            return target.along_segment(*arguments, origin)
-        return target.along(*arguments) if isinstance(target, RecordTarget) else (0.0, 0.0)
-
     def sums_and_losses(segment: Record, origin: Numeric) -> tuple[_Sums, Array]:
         """Return the sums and each point's loss for a segment that begins at time `origin`."""
-        losses = AllPoints(materialize(model.losses(setup, segment)), segment, origin)
-        # A y or a prediction that is not finite shows in the losses, and so does an x under a linear model.
-        regressors = 0 if setup.model.linearity == "exact" else total(segment.x).sum()
+        taken = reading or read(setup, targets, model, segment, draws.redraw_key, enlargements, origin)
+        losses = AllPoints(taken.losses, segment, origin, taken.loss_sum)
         windows = [losses.used_by(adapter.bound.points, terms) for adapter, terms, _ in bounds]
         energies = [_energy(setup, bound, segment, origin) for bound in bounds]
-        by_target = {target: true_value(target, segment, origin) for target in targets}
-        estimates = [by_target[target] for _, _, target in bounds]
+        estimates = [taken.true_values[target.name] for _, _, target in bounds]
         risks, errors = segment.n / n * jnp.array(estimates).T
         variances = (errors / setup.loss_unit) ** 2
-        return _Sums(losses.plain_sums(windows), regressors, energies, risks, variances), losses.values
+        return _Sums(losses.plain_sums(windows), taken.regressors, energies, risks, variances), losses.values
 
     values: PointValues | AllPoints
     is_joined: Numeric = True
@@ -115,7 +143,7 @@ def measure(
         sums, values, is_joined = record.sums_and_values(sums_and_losses)
     else:
         sums, loss_values = sums_and_losses(record, 0)
-        values = AllPoints(loss_values, record, 0)
+        values = AllPoints(loss_values, record, 0, reading and reading.loss_sum)
 
     ends = []
     for (adapter, terms, _), plain_sum, energy in zip(bounds, sums.losses, sums.energies, strict=True):
@@ -143,7 +171,12 @@ def needs_whole_record(setup: Setup, targets: Iterable[Target]) -> bool:
 
 
 def measure_witness(
-    setup: Setup, bounds: list[BoundAndTarget], params: PyTree, record: Record | Segments, draws: TrialDraws
+    setup: Setup,
+    bounds: list[BoundAndTarget],
+    params: PyTree,
+    record: Record | Segments,
+    draws: TrialDraws,
+    reading: Reading | None,
 ) -> tuple[Array, Array]:
     """Return a fixed model's mean loss on the points that each bound uses, and its path risk for each bound.
 
@@ -154,7 +187,7 @@ def measure_witness(
     bare = [
         bound._replace(adapter=BoundAdapter(Bound(_zero, bound.adapter.bound.points), None, True)) for bound in bounds
     ]
-    result, _ = measure(setup, bare, FittedModel(params, params), record, draws, 0)
+    result, _ = measure(setup, bare, FittedModel(params, params), record, draws, 0, reading)
     return jnp.where(result.status == Status.OK.value, result.empirical, jnp.nan), result.risk
 
 

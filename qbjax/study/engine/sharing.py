@@ -2,7 +2,8 @@
 
 One program simulates each record and fits it once, and then loops over the siblings to quantize and bound. The loop is
 over their numbers, so its length costs no time to compile. Only siblings with other code, such as a bound with other
-arguments, add a loop of their own. All that follows the program is done for each sibling as if it ran alone.
+arguments, add a loop of their own. Where all have one quantizer, the model's losses and its path risk are taken before
+the loops. All that follows the program is done for each sibling as if it ran alone.
 """
 
 import time
@@ -13,21 +14,28 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from qbjax._xla.barriers import materialize
 from qbjax._xla.batching import map_in_groups, padded, power_of_two_within, side_by_side
 from qbjax._xla.memory import is_out_of_memory
 from qbjax.arrays import Array, PyTree
+from qbjax.bounds.bound import WHOLE
 from qbjax.random import Stream, stream_key
+from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.parameters import entry, stacked
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine import kernel
 from qbjax.study.engine.evaluator import Evaluator
+from qbjax.study.engine.measures import Reading, read
 from qbjax.study.engine.segments import Segments
 from qbjax.study.engine.witness import needs_witness
 from qbjax.study.record import Record
 from qbjax.study.spec.bound_names import BOUND_PREFIX
 from qbjax.study.spec.conditions import Condition
+from qbjax.study.targets import Enlargements
 from qbjax.study.trial.row import BatchResult, TrialRow
 
 MOST_SIBLINGS = 16
@@ -70,6 +78,9 @@ class Siblings:
         setups = [evaluator.condition.setup for evaluator in self._evaluators]
         has_one_quantizer = all(setup.quantizer is setups[0].quantizer for setup in setups)
         self._shares_fit = largest.event != "uniform" and (has_one_quantizer or not _fit_reads_quantizer(setups[0]))
+        # Forecasts and episodes are read from a copy of the record in time order, which each sibling makes.
+        is_reordered = largest.setup.horizon or largest.setup.system.episode
+        self._shares_losses = self._shares_fit and has_one_quantizer and not is_reordered
 
     def rows(self, trials: range, is_audited: bool = True) -> BatchResult:
         """Run any number of trials, and return the first condition's result with those of the others as `siblings`."""
@@ -135,7 +146,11 @@ class Siblings:
             plans.append(replace(idle.plan, layout=plan.layout, stepping=plan.stepping))
         each = tuple(evaluators[0].condition.setup for evaluators in self._loops.values())
         setups = _Setups(each, each[0])
-        static: dict[str, Any] = {"plans": tuple(plans), "shares_fit": self._shares_fit}
+        static: dict[str, Any] = {
+            "plans": tuple(plans),
+            "shares_fit": self._shares_fit,
+            "shares_losses": self._shares_losses,
+        }
         rows = jax.device_get(self.leader.context.programs.call(run_siblings, setups, tuple(loops), *inputs, **static))
         count = inputs[1]
         return {
@@ -184,6 +199,7 @@ def run_siblings(
     *,
     plans: tuple[kernel.Plan, ...],
     shares_fit: bool,
+    shares_losses: bool,
 ) -> tuple[TrialRow, ...]:
     """Do what `kernel.run_batch` does, for all siblings. Each loop's row has the leading axes (trials, siblings)."""
     setup, shared = setups.simulating, entry(loops[0].turns[1], 0)
@@ -195,9 +211,15 @@ def run_siblings(
         if shares_fit and fitted is None:
             fitted, trained = kernel.fits(setup, plan, stream_key(shared.seed, Stream.FIT, trial), record)
 
+        readings = {}
+        if shares_losses and isinstance(record, Record):
+            redraw_key = stream_key(shared.seed, Stream.REDRAW, trial if redraws_as is None else redraws_as)
+            firsts = [entry(loop.turns[1], 0) for loop in loops]
+            readings = _readings(setup, plan, firsts, fitted, record, redraw_key)
+
         def rows_of(setup: Setup, plan: kernel.Plan, loop: _Loop) -> TrialRow:
             def row(numbers: PyTree, shared: kernel.Shared) -> TrialRow:
-                inputs = trial, record, fitted, trained, redraws_as
+                inputs = trial, record, fitted, trained, redraws_as, readings
                 return kernel.assess(setup.with_numbers(numbers), plan, shared, *inputs)
 
             return map_in_groups(lambda turn, _: (side_by_side(row, *turn), None), loop.turns, loop.length, 1)
@@ -206,3 +228,22 @@ def run_siblings(
 
     rows, is_joined = kernel.for_each_trial(assess, setup, shared, trials, count, prepared, plan)
     return tuple(kernel.unless_unjoined(row, is_joined) for row in rows)
+
+
+def _readings(
+    setup: Setup, plan: kernel.Plan, firsts: list[kernel.Shared], fitted: PyTree, record: Record, redraw_key: Array
+) -> dict[str, Reading]:
+    """Read the record once with the fitted model, and once with the witness. `firsts` has each loop's first turn."""
+
+    def read_with(params: PyTree, enlargements: Enlargements) -> Reading:
+        reading = read(setup, plan.targets, FittedModel(params, params), record, redraw_key, enlargements)
+        return jax.tree.map(jnp.asarray, reading)
+
+    # Only a sibling that runs alone has enlargements, and then the other loops are idle.
+    enlargements = jnp.stack([shared.enlargements for shared in firsts]).max()
+    readings = {WHOLE: read_with(materialize(setup.quantize(fitted)), enlargements)}
+    witnesses = [shared.witness for shared in firsts if shared.witness]
+    if witnesses:
+        is_wanted = jnp.stack([is_wanted for is_wanted, _ in witnesses]).any()
+        readings[kernel.WITNESS] = lax.cond(is_wanted, lambda: read_with(witnesses[0][1], 0), lambda: readings[WHOLE])
+    return readings

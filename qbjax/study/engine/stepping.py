@@ -128,7 +128,7 @@ def choose_stepping(setup: Setup, n: int, d: int, platform: str) -> tuple[Steppi
         # Chaining takes a pass over the lanes for each component of the state, and one more.
         passes = min(tuning.most_passes, len(forgetting.slack)) if forgetting else 0
         steps = BLOCK
-        is_chained = warm_up > passes * BLOCK
+        is_chained = bool(warm_up > passes * BLOCK)
     else:
         long_enough = [steps for steps in _LANE_STEPS if warm_up <= tuning.warm_up_share * steps]
         if not long_enough:

@@ -46,12 +46,12 @@ class Window(ABC):
 class AllPoints(Window):
     """The window of all the points of a segment that begins at time `origin`.
 
-    `values` has one entry for each point, in the order in which `record` stores them.
+    `values` has one entry for each point, in the order in which `record` stores them. Their sum may be given.
     """
 
-    def __init__(self, values: Array, record: Record, origin: Numeric) -> None:
+    def __init__(self, values: Array, record: Record, origin: Numeric, plain_sum: Array | None = None) -> None:
         self.values, self.record, self._origin = values, record, origin
-        self._plain_sum = total(values)
+        self._plain_sum = total(values) if plain_sum is None else plain_sum
 
     def sum(self, function: Function | None = None) -> Array:
         return total(materialize(function(self.values))) if function else self._plain_sum
