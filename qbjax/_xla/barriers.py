@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from qbjax.arrays import Array, Numeric, PyTree, State, namespace, repeat
+from qbjax.arrays import Array, Numeric, PyTree, State, namespace
 
 AnyArray = TypeVar("AnyArray", bound=Array)
 
@@ -70,7 +70,7 @@ def only_if(is_needed: Array, change: Callable[[State], State], state: State) ->
 
     with jax.named_scope("only_if"):
         # Without the barrier, XLA would move the work out of the loop, and so always do it.
-        return repeat(is_needed.astype(np.int32), lambda state: barrier(change(state)), state)
+        return jax.lax.fori_loop(0, is_needed.astype(np.int32), lambda _, state: barrier(change(state)), state)
 
 
 def clipped(values: Array, limit: Numeric) -> Array:

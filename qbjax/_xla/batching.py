@@ -73,6 +73,12 @@ def row_at(rows: PyTree, index: Numeric) -> PyTree:
     return jax.tree.map(take, rows)
 
 
+def with_row_at(rows: PyTree, row: PyTree, index: Numeric) -> PyTree:
+    """Return `rows` with `row` in the place that `row_at` would read."""
+    put = partial(lax.dynamic_update_index_in_dim, index=index, axis=0, allow_negative_indices=False)
+    return jax.tree.map(put, rows, row)
+
+
 def buffer_for(like: PyTree, points: int, key: Array | None = None) -> PyTree:
     """Return uninitialised buffers shaped as `like`, but with `points` entries on the last axis.
 

@@ -4,8 +4,8 @@ NumPy arrays get the plain forms. Regressors x have shape (d, n), and `best`, of
 With vector outputs, an axis for their q coordinates follows that of the modes.
 """
 
-from collections.abc import Callable, Sequence
-from typing import cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def least_in_size(rows: Sequence[Array]) -> tuple[Array, Array]:
     xp = namespace(*rows)
     least, *others = rows
     best = xp.zeros(least.shape[-1], np.int32)
-    size: Callable[[Array], Array] = abs if least.ndim == 1 else squared_lengths
+    size: Any = abs if least.ndim == 1 else squared_lengths
     for index, other in enumerate(others, start=1):
         is_less = size(other) < size(least)
         best, least = xp.where(is_less, index, best), xp.where(is_less, other, least)

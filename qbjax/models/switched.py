@@ -104,7 +104,7 @@ class Switched(LinearModes):
         gram = grams(sample, one_mode(sample, targets)[0], 1)[0]
         separation = separated(HeldPairs(sample, targets), gram)
         whiten = separation.whiten * len(columns) ** 0.5
-        sample = predictions(whiten, materialize(predictions(separation.basis, sample)))
+        sample = materialize(predictions(whiten, materialize(predictions(separation.basis, sample))))
         dominant = _dominant_part(sample, targets)
         targets = targets - dominant @ sample
         scale = jnp.sqrt(jnp.mean(targets**2))
@@ -129,7 +129,7 @@ class Switched(LinearModes):
         """Refine the weights `start` on `pairs`, with no new search, which would find the modes in another order."""
         return _refine(start, pairs.map(self._with_constant))
 
-    def _descend(self, key: PRNGKeyArray, x: Array, y: Array) -> Array:
+    def _descend(self, key: PRNGKeyArray, x: jax.Array, y: jax.Array) -> Array:
         """Descend from every random start, and return the best one's weights.
 
         x is whitened and has shape (d, points), and y is of unit size.

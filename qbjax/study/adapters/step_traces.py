@@ -3,7 +3,7 @@
 A step that calls a solver takes a fifth of a second to trace, and a study calls it in some forty places.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -28,7 +28,7 @@ class StepTraces:
         floats = float_attributes(plugin)
         traced = [value for value in floats if isinstance(value, jax.core.Tracer)]
         constants = [None if isinstance(value, jax.core.Tracer) else value for value in floats]
-        key: Hashable = (
+        key: Any = (
             structure(plugin),
             tuple(value is None or (type(value), np.asarray(value).tobytes()) for value in constants),
         )

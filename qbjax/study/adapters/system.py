@@ -11,7 +11,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from qbjax._xla.barriers import as_among_many, materialize
-from qbjax._xla.batching import row_at
+from qbjax._xla.batching import row_at, with_row_at
 from qbjax._xla.steps import states_after
 from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.errors import InputError, choice, integer, number
@@ -181,11 +181,20 @@ class SteppedSystem(SystemAdapter):
         # course. Built-in systems forget their rounding, and are far quicker without it.
         if not is_built_in(self.plugin):
             step = as_among_many(step)
-        if burn_in_noise is not None and count_of(burn_in_noise):
-            state = lax.fori_loop(
-                skipped, count_of(burn_in_noise), lambda t, state: step(state, row_at(burn_in_noise, t))[0], state
-            )
-        return lax.scan(step, state, noise)
+        if burn_in_noise is None or not count_of(burn_in_noise):
+            return lax.scan(step, state, noise)
+        burn_in, all_noise = (
+            count_of(burn_in_noise),
+            jax.tree.map(lambda *parts: jnp.concatenate(parts), burn_in_noise, noise),
+        )
+
+        def take_step(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+            # One loop compiles the step once. The burn-in writes to the first row, which the record then writes over.
+            state, point = step(carry[0], row_at(all_noise, index))
+            return state, with_row_at(carry[1], point, jnp.maximum(index - burn_in, 0))
+
+        points = jax.tree.map(jnp.zeros_like, jax.eval_shape(partial(lax.scan, step), state, noise)[1])
+        return lax.fori_loop(skipped, count_of(all_noise), take_step, (state, points))
 
     def example_inputs(self, key: Array) -> tuple[PyTree, PyTree]:
         """Return a first state and one row of noise, with which `step` can be traced."""

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from qbjax._xla.barriers import materialize
-from qbjax._xla.batching import buffer_for, side_by_side, write_points
+from qbjax._xla.barriers import materialize, only_if
+from qbjax._xla.batching import buffer_for, row_at, side_by_side, with_row_at, write_points
+from qbjax._xla.platform import is_for_cpu
 from qbjax._xla.steps import scanned
 from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.random import BLOCK
@@ -47,14 +48,19 @@ class Simulator:
     def without_lanes(self) -> "Simulator":
         return replace(self, stepping=replace(self.stepping, lane_steps=None))
 
+    @property
+    def _burns_in_with_record(self) -> bool:
+        """Whether `stepwise` runs the burn-in too. One loop for both compiles the step and its noise once, not twice."""
+        return self.stepping.has_burn_in and is_for_cpu() and not (self.stepping.has_lanes or self.stepping.cuts)
+
     def starts(self, keys: Array) -> Start:
-        """Run the burn-in for each trial's key, and return the starts at time 0, stacked.
+        """Run the burn-in for each trial's key, unless `stepwise` will, and return the starts, stacked.
 
         The burn-in's length is traced, since it follows from a linear system's coefficients.
         """
         states, noise_keys = side_by_side(self.system.start, keys)
         starts = Start(states, noise_keys, jnp.ones(len(keys), bool))
-        if not self.stepping.has_burn_in:
+        if not self.stepping.has_burn_in or self._burns_in_with_record:
             return starts
         burn_in, lane_steps = self.system.burn_in, self.stepping.burn_in_lane_steps
         # A long burn-in ends with whole spans of LANES_IN_A_SPAN lanes. What comes before those runs step by step.
@@ -111,12 +117,31 @@ class Simulator:
             moved = jnp.moveaxis(leaf, 0, -1)
             return materialize(moved.ravel()).reshape(moved.shape)
 
+        def written(index: Array, points: PyTree, buffer: Record) -> Record:
+            return write_points(buffer, Record(*jax.tree.map(points_last, points)), index * BLOCK)
+
         def add_block(index: Array, carry: tuple[PyTree, Record]) -> tuple[PyTree, Record]:
             states, points = scanned(step, carry[0], self.system.block_of_each(starts.noise_key, first_block + index))
-            return states, write_points(carry[1], Record(*jax.tree.map(points_last, points)), index * BLOCK)
+            return states, written(index, points, carry[1])
 
-        first = starts.state, buffer or self.stepwise_buffer(starts, n)
-        return lax.fori_loop(0, -(-n // BLOCK), add_block, first)
+        def burn_in_or_add_block(index: Array, carry: tuple[PyTree, Record, PyTree]) -> tuple[PyTree, Record, PyTree]:
+            noise = self.system.block_of_each(starts.noise_key, index)
+
+            def take_step(time: Array, carry: PyTree) -> PyTree:
+                states, point = materialize(step(carry[0], row_at(noise, time)))
+                return states, with_row_at(carry[1], point, time)
+
+            skipped = jnp.maximum(-self.system.burn_in - index * BLOCK, 0)
+            states, points = lax.fori_loop(skipped, BLOCK, take_step, (carry[0], carry[2]))
+            points, buffer = only_if(index >= 0, lambda both: (both[0], written(index, *both)), (points, carry[1]))
+            return states, buffer, points
+
+        first, blocks = (starts.state, buffer or self.stepwise_buffer(starts, n)), -(-n // BLOCK)
+        if not self._burns_in_with_record:
+            return lax.fori_loop(0, blocks, add_block, first)
+        point = jax.eval_shape(jax.vmap(self.one_point), starts)
+        no_points = jax.tree.map(lambda leaf: lax.empty((BLOCK, *leaf.shape), leaf.dtype), point)
+        return lax.fori_loop(-self.system.burn_in // BLOCK, blocks, burn_in_or_add_block, (*first, no_points))[:2]
 
     @property
     def _record_lanes(self) -> Lanes:
