@@ -111,10 +111,18 @@ def totals_in_one_kernel(terms: list[Array]) -> list[Array]:
 
     With a reduction for each, an accelerator would store whatever their terms have in common.
     """
-    from jax import lax
+    from jax import custom_jvp, lax
 
-    zeros = [np.zeros((), term.dtype) for term in terms]
-    return list(lax.reduce(terms, zeros, lambda sums, more: list(map(lax.add, sums, more)), (terms[0].ndim - 1,)))
+    @custom_jvp
+    def totals(*terms: Array) -> list[Array]:
+        zeros = [np.zeros((), term.dtype) for term in terms]
+        return list(
+            lax.reduce(list(terms), zeros, lambda sums, more: list(map(lax.add, sums, more)), (terms[0].ndim - 1,))
+        )
+
+    # JAX's own rule fails on some releases if one term does not depend on the variable.
+    totals.defjvp(lambda terms, tangents: (totals(*terms), [tangent.sum(-1) for tangent in tangents]))
+    return totals(*terms)
 
 
 def as_among_many(function: Callable[..., PyTree]) -> Callable[..., PyTree]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
+from qbjax._xla.platform import is_for_cpu
 from qbjax.arrays import Array, Numeric, PyTree
 
 
@@ -67,6 +68,14 @@ def side_by_side(function: Callable[..., PyTree], *items: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], items)))
 
 
+def map_few(function: Callable[[Array], Array], items: Array) -> list[Array]:
+    """Apply `function` to a few items: on a CPU in a loop, which compiles it once.
+
+    An accelerator gets a copy for each item, since it would have to store the results of a loop.
+    """
+    return list(lax.map(function, items) if is_for_cpu() else map(function, items))
+
+
 def row_at(rows: PyTree, index: Numeric) -> PyTree:
     """Return `leaf[index]` for each leaf. The index may be traced, and must not be negative."""
     take = partial(lax.dynamic_index_in_dim, index=index, keepdims=False, allow_negative_indices=False)
@@ -95,28 +104,31 @@ def buffer_for(like: PyTree, points: int, key: Array | None = None) -> PyTree:
     return jax.tree.map(lambda leaf: empty((*leaf.shape[:-1], points), leaf.dtype, words), like)
 
 
-def write_points(stored: PyTree, new: PyTree, start: Numeric) -> PyTree:
-    """Return `stored` with `new` written over it, from position `start` of the last axis."""
-    return jax.tree.map(lambda whole, piece: _write(whole, piece, start), stored, new)
+def write_points(stored: PyTree, new: PyTree, *starts: Numeric) -> PyTree:
+    """Return `stored` with `new` written over it, from the positions `starts` on the last axis or axes."""
+    return jax.tree.map(lambda whole, piece: _write(whole, piece, starts), stored, new)
 
 
 @custom_vmap
-def _write(whole: Array, piece: Array, start: Numeric) -> Array:
-    return lax.dynamic_update_slice_in_dim(whole, piece, start, -1, allow_negative_indices=False)
+def _write(whole: Array, piece: Array, starts: tuple[Numeric, ...]) -> Array:
+    corner = [jnp.int32(start) for start in (*[0] * (whole.ndim - len(starts)), *starts)]
+    return lax.dynamic_update_slice(whole, piece, corner, allow_negative_indices=False)
 
 
 @_write.def_vmap
-def _write_batched(size: int, is_batched: list[bool], whole: Array, piece: Array, start: Numeric) -> tuple[Array, bool]:
-    """Batch `_write` as one slice update, for items that share their `start`.
+def _write_batched(
+    size: int, is_batched: list[Any], whole: Array, piece: Array, starts: tuple[Numeric, ...]
+) -> tuple[Array, bool]:
+    """Batch `_write` as one slice update, for items that share their `starts`.
 
     JAX's own rule makes a scatter, which checks its bounds at every element.
     """
-    assert not is_batched[2]
+    assert not any(is_batched[2])
     whole, piece = (
         array if has_batch_axis else lax.broadcast(array, (size,))
         for array, has_batch_axis in zip((whole, piece), is_batched, strict=False)
     )
-    return _write(whole, piece, start), True
+    return _write(whole, piece, starts), True
 
 
 @custom_vmap

@@ -98,6 +98,11 @@ def _operations(jaxpr: Any) -> Iterator[str | bytes]:
     yield from variable_pieces(jaxpr.outvars)
 
 
+def is_traced(value: Any) -> bool:
+    """Return whether the value is a variable of the jaxpr being traced, and not a constant of it."""
+    return isinstance(value, jax.core.Tracer)
+
+
 def has_loop(function: Callable[[], Any]) -> bool:
     """Return whether the jaxpr of `function()` holds a `while` or a `scan`."""
     return bool(re.search(r"= (while|scan)\[", str(jax.make_jaxpr(function)())))

@@ -14,9 +14,9 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from qbjax._xla.barriers import MOST_IN_A_KERNEL, totals_in_one_kernel
+from qbjax._xla.barriers import MOST_IN_A_KERNEL, barrier, totals_in_one_kernel
 from qbjax._xla.operations import equations_of
-from qbjax._xla.platform import is_for_cpu, is_in_one_kernel, tracing_one_kernel
+from qbjax._xla.platform import is_for_cpu, tracing_one_kernel
 from qbjax.arrays import Array, PyTree
 
 VECTORISES_SUMS = jax.__version_info__ < (0, 12)
@@ -28,7 +28,8 @@ _SUPPORTED = (
     | {"and", "eq", "ge", "gt", "is_finite", "le", "lt", "ne", "not", "or", "select_n", "xor", "stop_gradient"}
     | {"bitcast_convert_type", "broadcast_in_dim", "concatenate", "convert_element_type", "copy", "iota", "reshape"}
     | {"dynamic_slice", "dynamic_update_slice", "slice", "split", "squeeze", "stack", "transpose", "unstack"}
-    | {"reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"}
+    | {"custom_jvp_call", "custom_vmap_call", "jit", "scan", "while"}
+    | {"reduce", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"}
 )
 """The primitives that such a kernel is known to hold. Others, such as a scatter or a barrier, abort the process."""
 _TYPES = {"bool", "float32", "float64", "int32", "int64", "uint32", "uint64"}
@@ -37,24 +38,31 @@ _SUMMED_AT_ONCE = 2048
 
 def fits_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> bool:
     """Return whether `function(*arguments)` is for a CPU, and does nothing that one kernel cannot."""
-    with tracing_one_kernel():
-        return is_for_cpu() and all(map(_is_supported, equations_of(jax.make_jaxpr(function)(*arguments))))
+    return _traced_for_one_kernel(function, arguments) is not None
 
 
-def in_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
-    """Return `function(*arguments)`, from one kernel if it `fits_one_kernel`. Barriers within it are left out."""
+def in_one_kernel(function: Callable[..., PyTree], *buffers: PyTree) -> PyTree:
+    """Return `function(*buffers)`, from one kernel if it `fits_one_kernel`. Barriers within it are left out.
+
+    The function must write into each of the `buffers` and return it. It closes over its other inputs.
+    """
+    traced = _traced_for_one_kernel(function, buffers)
+    if traced is None:
+        return function(*buffers)
+    program, shapes = traced
 
     @jax.jit
-    def kernel(*arguments: PyTree) -> PyTree:
+    def kernel(constants: list[Array], leaves: list[Array]) -> tuple[list[Array], Array]:
         # The calls within it would inherit the mark, and then could not be fused.
         with set_xla_metadata(xla_cpu_small_call="false", inlineable="true"):
-            return function(*arguments)
+            results = jax.core.eval_jaxpr(getattr(program, "jaxpr", program), constants, *leaves)
+            # An input that nothing reads aborts the process, and XLA may simplify its only reader away.
+            return results, jnp.array([leaf[(0,) * leaf.ndim] for leaf in constants], jnp.float32)
 
-    if is_for_cpu() and not is_in_one_kernel():
-        with tracing_one_kernel(), set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
-            if all(map(_is_supported, equations_of(kernel.trace(*arguments).jaxpr))):
-                return kernel(*arguments)
-    return function(*arguments)
+    inputs = barrier(jax.tree.map(jnp.asarray, (list(program.consts), jax.tree.leaves(buffers))))
+    with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
+        results_and_reads = kernel(*inputs)
+    return jax.tree.unflatten(jax.tree.structure(shapes), barrier(results_and_reads)[0])
 
 
 def sums_in_one_pass(terms: Callable[..., list[Array]], *columns: Array) -> Array:
@@ -69,7 +77,7 @@ def sums_in_one_pass(terms: Callable[..., list[Array]], *columns: Array) -> Arra
     length = next((each for each in lengths if points % each == 0), _SUMMED_AT_ONCE)
     whole = points - points % length
 
-    def sums_of_blocks(*columns: Array) -> Array:
+    def sums_of_blocks() -> Array:
         def between(start: int, stop: int) -> Array:
             shape = -1, min(length, stop - start)
             blocks = jax.vmap(terms, -2)(*(part[..., start:stop].reshape(*part.shape[:-1], *shape) for part in columns))
@@ -78,9 +86,16 @@ def sums_in_one_pass(terms: Callable[..., list[Array]], *columns: Array) -> Arra
 
         return jnp.concatenate([between(*ends) for ends in ((0, whole), (whole, points)) if ends[0] < ends[1]], 1)
 
-    return in_one_kernel(sums_of_blocks, *columns).sum(1)
+    return in_one_kernel(sums_of_blocks).sum(1)
 
 
-def _is_supported(equation: Any) -> bool:
-    types = {str(getattr(variable.aval, "dtype", None)) for variable in (*equation.invars, *equation.outvars)}
-    return equation.primitive.name in _SUPPORTED and types <= _TYPES
+def _traced_for_one_kernel(function: Callable[..., PyTree], arguments: PyTree) -> tuple[Any, PyTree] | None:
+    """Return the function's jaxpr and the shapes of its results, or None if one kernel cannot hold it."""
+    if not is_for_cpu():
+        return None
+    with tracing_one_kernel():
+        program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    equations = list(equations_of(program))
+    arrays = [*program.consts, *program.in_avals, *(variable.aval for each in equations for variable in each.outvars)]
+    has_plain_arrays = all(str(array.dtype) in _TYPES and array.size for array in arrays)
+    return (program, shapes) if has_plain_arrays and {each.primitive.name for each in equations} <= _SUPPORTED else None

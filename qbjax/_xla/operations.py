@@ -43,15 +43,22 @@ def operations_of(function: Callable[..., Any], *inputs: Any) -> Operations:
     )
 
 
-def equations_of(traced: Any) -> list[Any]:
-    """Return the equations of a jaxpr and of those nested in it, less the ones that only hold a nested jaxpr."""
-    return [equation for equation, _ in _equations(traced, 1)]
+def equations_of(traced: Any) -> Iterator[Any]:
+    """Yield every equation of a jaxpr, and of those nested in it."""
+    for equation in traced.eqns:
+        yield equation
+        for inner in _nested(equation):
+            yield from equations_of(inner)
+
+
+def _nested(equation: Any) -> list[Any]:
+    return [value for value in jax.tree.leaves(list(equation.params.values())) if hasattr(value, "eqns")]
 
 
 def _equations(traced: Any, repeats: int) -> Iterator[tuple[Any, int]]:
     """Yield each equation that holds no jaxpr of its own, with the number of times that it runs."""
     for equation in traced.eqns:
-        nested = [value for value in jax.tree.leaves(list(equation.params.values())) if hasattr(value, "eqns")]
+        nested = _nested(equation)
         steps = {"scan": equation.params.get("length"), "while": _WHILE_STEPS}.get(equation.primitive.name, 1)
         if not nested:
             yield equation, repeats

@@ -70,6 +70,7 @@ class Linear(LinearModes):
         intercept: adds a constant regressor, whose weight is a further, last column.
         norm_bound: Λ; the quantized fit is kept in the ball of that radius.
 
+    >>> import numpy as np
     >>> Linear(intercept=True).fit(None, np.array([[0.0], [1.0], [2.0]]), np.array([1.0, 3.0, 5.0])).round(9)
     array([[2., 1.]])
     """

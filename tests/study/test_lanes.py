@@ -133,9 +133,35 @@ def test_lanes_give_the_sequential_record_to_the_last_bit(system, n):
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.parametrize(
+    ("system", "n"),
+    [(Regimes(), 60_001), (SwitchedARX(), 96 * 512), (Tanh(), 400_003)],
+    ids=["a short last lane", "whole lanes", "in segments"],
+)
+def test_long_lanes_give_the_sequential_record(system, n):
+    stepping, warm_up = stepping_of(system, n)
+    assert stepping.has_long_lanes
+    x, y = trajectories(system, 2, n, stepping, warm_up)
+    plain = qbjax.simulate({"n": n, "seed": 1, "system": system}, 1).to_numpy(float)
+    np.testing.assert_allclose(np.c_[x[1].T, y[1]], plain, atol=1e-5 * plain.std())
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_long_lanes_run_wrong_guesses_again_and_flag_hopeless_ones():
+    lanes = Stepping(128, has_burn_in=True, has_long_lanes=True)
+    no_warm_up = Forgetting(np.int32(0), np.zeros(1, np.float32))
+    np.testing.assert_allclose(
+        trajectories(Tanh(1.5), 1, 4500, lanes, no_warm_up)[1], trajectories(Tanh(1.5), 1, 4500, STEPWISE)[1], atol=1e-5
+    )
+    assert np.isnan(trajectories(Walk(), 1, 4500, lanes, no_warm_up)[0]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
 def test_a_wide_state_joins_within_its_rounding():
     stepping, warm_up = stepping_of(Reservoir(), 70_000)
-    assert stepping.lane_steps and 0 < warm_up.slack.max() < 1e-5
+    assert stepping.lane_steps and not stepping.has_long_lanes and 0 < warm_up.slack.max() < 1e-5
     plain = qbjax.simulate({"n": 70_000, "seed": 1, "system": Reservoir()})
     np.testing.assert_allclose(trajectories(Reservoir(), 1, 70_000, stepping, warm_up)[1][0], plain.y, atol=1e-5)
 

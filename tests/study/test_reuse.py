@@ -87,6 +87,19 @@ def test_a_changed_global_in_a_simulator_or_a_hook_is_seen(monkeypatch):
     assert risks() == (4, 3)
 
 
+@pytest.mark.slow
+def test_a_study_traces_a_step_a_few_times_however_many_programs_call_it():
+    traces = []
+
+    class Counted(Tanh):
+        def step(self, state, noise):
+            traces.append(None)
+            return super().step(0.37 * state, noise)
+
+    qbjax.run({"n": 300, "trials": 4, "system": Counted(), "reference_points": 640})
+    assert len(traces) <= 14  # it calls the step in some forty places
+
+
 def test_a_reduction_is_known_by_its_trace():
     def print_of(operation):
         return fingerprint(lambda x: jax.lax.reduce(x, 0.0, lambda a, b: operation(a, b), (0,)), np.ones(3, np.float32))

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from qbjax._xla.fingerprint import is_traced
 from qbjax._xla.programs import Cache
 from qbjax.arrays import Array, PyTree
 from qbjax.study.adapters.floats import float_attributes, structure, with_floats
@@ -26,8 +27,8 @@ class StepTraces:
     def __call__(self, plugin: Any, state: PyTree, noise: PyTree) -> PyTree:
         """Return `plugin.step(state, noise)`. The plug-in's traced floats are arguments, and its others constants."""
         floats = float_attributes(plugin)
-        traced = [value for value in floats if isinstance(value, jax.core.Tracer)]
-        constants = [None if isinstance(value, jax.core.Tracer) else value for value in floats]
+        traced = [value for value in floats if is_traced(value)]
+        constants = [None if is_traced(value) else value for value in floats]
         key: Any = (
             structure(plugin),
             tuple(value is None or (type(value), np.asarray(value).tobytes()) for value in constants),

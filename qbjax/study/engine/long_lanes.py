@@ -31,7 +31,7 @@ class LongLanes(Lanes):
         blocks, (whole_lanes, last_steps) = self.steps // BLOCK, divmod(n, self.steps)
         origins = blocks * jnp.arange(lane_count(n, self.steps))
 
-        def write_block(states: PyTree, noise: PyTree, buffer: PyTree, first_step: Array) -> tuple[PyTree, PyTree]:
+        def write_block(states: PyTree, noise: PyTree, first_step: Array, buffer: PyTree) -> tuple[PyTree, PyTree]:
             def write_row(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
                 states, row = rows.step(carry[0], row_at(noise, index))
                 time = first_step + index
@@ -51,7 +51,7 @@ class LongLanes(Lanes):
             states = where_lane(origins + index == 0, state, states)
             firsts = jax.tree.map(partial(jnp.where, index == 0), states, firsts)
             noise = self.system.block_of_lanes(noise_key, first_block + origins + index)
-            return firsts, *in_one_kernel(write_block, states, noise, buffer, BLOCK * jnp.maximum(index, 0))
+            return firsts, *in_one_kernel(partial(write_block, states, noise, BLOCK * jnp.maximum(index, 0)), buffer)
 
         def run(last: Round) -> tuple[PyTree, PyTree, PyTree]:
             # One loop warms up and writes, so the step is compiled once and rounds alike in both.
@@ -70,6 +70,5 @@ def _written(pieces: list[tuple[slice, Array]], buffer: Array, points: Array) ->
             continue
         # Taken apart along the axis that `vmap` stacked them on, a vector's coordinates are never interleaved.
         for index in range(len(points)):
-            coordinate = points.T[:, index][None, lanes]
-            buffer = lax.dynamic_update_slice(buffer, coordinate, (index, place), allow_negative_indices=False)
+            buffer = write_points(buffer, points.T[:, index][None, lanes], index, place)
     return buffer

@@ -50,7 +50,7 @@ class Simulator:
 
     @property
     def _burns_in_with_record(self) -> bool:
-        """Whether `stepwise` runs the burn-in too. One loop for both compiles the step and its noise once, not twice."""
+        """Whether `stepwise` runs the burn-in too. With one loop for both, the step and its noise compile once."""
         return self.stepping.has_burn_in and is_for_cpu() and not (self.stepping.has_lanes or self.stepping.cuts)
 
     def starts(self, keys: Array) -> Start:
@@ -140,7 +140,7 @@ class Simulator:
         if not self._burns_in_with_record:
             return lax.fori_loop(0, blocks, add_block, first)
         point = jax.eval_shape(jax.vmap(self.one_point), starts)
-        no_points = jax.tree.map(lambda leaf: lax.empty((BLOCK, *leaf.shape), leaf.dtype), point)
+        no_points = jax.tree.map(lambda leaf: jnp.zeros((BLOCK, *leaf.shape), leaf.dtype), point)
         return lax.fori_loop(-self.system.burn_in // BLOCK, blocks, burn_in_or_add_block, (*first, no_points))[:2]
 
     @property

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from qbjax._xla.barriers import materialize, total
-from qbjax._xla.platform import is_for_cpu
+from qbjax._xla.batching import map_few
 from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.setup import Setup
@@ -61,9 +61,7 @@ class PathRisk(MeanTarget):
 
         def add_pair(pair: Array, totals: Array) -> Array:
             # Two draws at one state differ by the noise alone, which measures the variance there.
-            draws = 2 * pair + jnp.arange(2)
-            # A loop compiles the step once. An accelerator would have to store the losses of each turn.
-            first, second = jax.lax.map(redrawn_losses, draws) if is_for_cpu() else map(redrawn_losses, draws)
+            first, second = map_few(redrawn_losses, 2 * pair + jnp.arange(2))
             gaps = (first - second) / setup.loss_unit
             return totals + jnp.stack([total(first) + total(second), total(gaps**2)])
 
