@@ -105,6 +105,13 @@ def chaotic():
     compare("A user's chaotic map, n = 200,000", "tanh", 4096, [], system=Chaotic())
 
 
+def noise():
+    from experiments.benchmarks.stages import noise_seconds
+
+    print("\nMicroseconds on one core for the normal draws of a record alone")
+    print_table(["generator", "200,000 draws"], [[name, f"{1e6 * time:.0f}"] for name, time in noise_seconds().items()])
+
+
 def scaling():
     def entry(name, n, trials):
         return Entry(f"{n:,}", partial(qbjax_trials, name, n=n, spacing="auto" if name == "ar1" else 21), trials)
@@ -235,8 +242,8 @@ def stages():
 
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the rivals' own threads fill the cores
-    # The last three work in this process, whose peak of memory a later race would inherit.
-    in_order = ar1, switched, var, tanh, chaotic, scaling, sweeps, latency, scripts, again, stages, host
+    # The last four work in this process, whose peak of memory a later race would inherit.
+    in_order = ar1, switched, var, tanh, chaotic, scaling, sweeps, latency, scripts, again, stages, noise, host
     sections = {section.__name__: section for section in in_order}
     print(
         f"{os.cpu_count()} cores; "

@@ -3,10 +3,13 @@
 import time
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import qbjax
-from qbjax.random import Stream, stream_key
+from qbjax._xla.barriers import barrier
+from qbjax._xla.settings import compiled
+from qbjax.random import BLOCK, Stream, seed_words, stream_key, stream_keys
 from qbjax.study.engine import kernel
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.spec.conditions import resolve_one
@@ -26,6 +29,23 @@ def stage_shares(study, trials):
     ends = [_seconds(lambda f=function: call(f)) for function in (_only_simulate, _up_to_fit, kernel.run_batch)]
     times = [*np.diff([0, *ends]), _seconds(lambda: context.estimator(stationary.TARGET).of(params, 0))]
     return dict(zip(("simulate", "fit", "losses and bounds", "true risk"), np.array(times) / sum(times), strict=True))
+
+
+def noise_seconds(records=64, lanes=112, blocks=14):
+    """The time of one record's draws, a block of all the lanes at a time, beside those of the tuned Numba rivals."""
+    from experiments.benchmarks.numba_normals import own_normals
+
+    def draw_block(index, _):
+        keys = stream_keys(seed_words(0), Stream.RECORD, lanes * index + jnp.arange(lanes))
+        return barrier(jax.vmap(lambda key: qbjax.random.normal(key, (BLOCK,)), out_axes=1)(keys))
+
+    lowered = jax.jit(lambda: jax.lax.fori_loop(0, records * blocks, draw_block, jnp.zeros((BLOCK, lanes)))).lower()
+    ours, rng = compiled(lowered, jax.devices()[0]), np.random.default_rng(0)
+    return {
+        "qbjax: Threefry": _seconds(ours) / records,
+        "Numba: SFC64": _seconds(lambda: [own_normals(rng, lanes * blocks * BLOCK)[0] for _ in range(records)])
+        / records,
+    }
 
 
 def _seconds(call):

@@ -38,6 +38,18 @@ class Regimes(Tanh):
         return {"lags": jnp.array([y, state["lags"][0]]), "regime": regime, "was_high": y > 1}, (state["lags"], y)
 
 
+class ScalarRegimes(Regimes):
+    """The same with scalars alone, and with a `gain` that its step does not read."""
+
+    def initial(self, key):
+        return 0.0, 0.0, jnp.int32(0)
+
+    def step(self, state, noise):
+        regime = jnp.where(noise[1] < 3, noise[1], state[2])
+        y = 0.2 * regime * jnp.sin(state[0]) - 0.1 * state[1] + noise[0]
+        return (y, state[0], regime), (jnp.array(state[:2]), y)
+
+
 class Reservoir(Tanh):
     """So wide that two copies never agree in every last bit."""
 
@@ -135,7 +147,7 @@ def test_lanes_give_the_sequential_record_to_the_last_bit(system, n):
 @pytest.mark.optimised
 @pytest.mark.parametrize(
     ("system", "n"),
-    [(Regimes(), 60_001), (SwitchedARX(), 96 * 512), (Tanh(), 400_003)],
+    [(ScalarRegimes(), 60_001), (SwitchedARX(), 96 * 512), (Tanh(), 400_003)],
     ids=["a short last lane", "whole lanes", "in segments"],
 )
 def test_long_lanes_give_the_sequential_record(system, n):

@@ -10,15 +10,42 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from qbjax._xla.batching import row_at, write_points
-from qbjax._xla.one_kernel import in_one_kernel
+from qbjax._xla.one_kernel import fits_one_kernel, in_one_kernel
+from qbjax._xla.programs import Cache
+from qbjax._xla.sampler import fast_key
+from qbjax._xla.settings import trial_settings
 from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.random import BLOCK
+from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine.lanes import Lanes, Round, Rows, lane_count, where_lane
 
 _MOST_COORDINATES = 16
+_SUITS = Cache()
+
+
+def suits_long_lanes(setup: Setup) -> bool:
+    """Return whether one kernel can hold the system's step, and vectorises it.
+
+    It does if the state and the noise are made of scalars, other than booleans. Otherwise short lanes are faster.
+    """
+    answers = []
+
+    def look(numbers: PyTree, words: Array) -> None:
+        system = setup.with_numbers(numbers).stepped
+        inputs = jax.vmap(system.example_inputs)(jax.vmap(fast_key)(words))
+        are_scalars = all(leaf.ndim == 1 and leaf.dtype != bool for leaf in jax.tree.leaves(inputs))
+        answers.append(are_scalars and fits_one_kernel(jax.vmap(system.step), *inputs))
+
+    def answer() -> bool:
+        with trial_settings():
+            jax.eval_shape(look, setup.numbers(), np.zeros((2, 2), np.uint32))
+        return answers[0]
+
+    return _SUITS.get(setup.identity, answer)
 
 
 @dataclass(frozen=True)

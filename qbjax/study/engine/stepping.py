@@ -13,6 +13,9 @@ the system forgets its start, and that decides how it runs:
 - Any other, such as a chaotic map, a random walk or a counter, runs in sequence, with many trials side by side. So does
   one whose state has over 1,024 numbers.
 
+From about 37,000 points, a CPU takes the long lanes of long_lanes.py in place of those, if they suit the system and it
+forgets within half of one.
+
 A trial whose lanes do not join is run in sequence. If over a quarter of a batch is, a system that is not affine gives
 up lanes.
 
@@ -26,17 +29,12 @@ side by side to be fast.
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from qbjax._xla.one_kernel import fits_one_kernel
-from qbjax._xla.programs import Cache
-from qbjax._xla.sampler import fast_key
-from qbjax._xla.settings import trial_settings
-from qbjax.arrays import Array, PyTree
 from qbjax.random import BLOCK
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine.forgetting import Forgetting, measure_forgetting
+from qbjax.study.engine.long_lanes import suits_long_lanes
 
 LANES_IN_A_SPAN = 32
 """How many lanes of a long burn-in run side by side. Together they are one span."""
@@ -47,7 +45,6 @@ _MOST_STEPWISE_VALUES = 2**26
 _LONG_LANE_COUNTS = (96, 112, 128)
 """With fewer lanes LLVM unrolls the loop over them, and then does not vectorise it."""
 _FEWEST_BLOCKS_OF_A_LONG_LANE = 4
-_FITS_ONE_KERNEL = Cache()
 
 
 class _Tuning(NamedTuple):
@@ -142,7 +139,7 @@ def choose_stepping(setup: Setup, n: int, d: int, platform: str) -> tuple[Steppi
         cuts = _cuts_of_about(length, n) if platform == "cpu" else _cuts_into_whole_lanes(length, n, steps)
         stepping = replace(stepping, lane_steps=steps, cuts=cuts)
         long_steps = _long_lane_steps(n, cuts) if platform == "cpu" else 0
-        if warm_up <= long_steps / 2 and _step_fits_one_kernel(setup):
+        if warm_up <= long_steps / 2 and suits_long_lanes(setup):
             stepping, is_chained = replace(stepping, lane_steps=long_steps, has_long_lanes=True), False
     if is_chained:
         warm_up = 0  # this tells `Lanes` to chain
@@ -156,23 +153,6 @@ def _long_lane_steps(n: int, cuts: Cuts | None) -> int:
     counts = [count for count in _LONG_LANE_COUNTS if not (cuts and blocks % count)]
     in_each = -(-blocks // min(counts, key=lambda count: count * (-(-blocks // count) + 1)))
     return in_each * BLOCK if in_each >= _FEWEST_BLOCKS_OF_A_LONG_LANE else 0
-
-
-def _step_fits_one_kernel(setup: Setup) -> bool:
-    """Return whether one kernel can hold the step of several lanes."""
-
-    def look(numbers: PyTree, keys: Array) -> None:
-        system = setup.with_numbers(numbers).stepped
-        states, noise = jax.vmap(system.example_inputs)(jax.vmap(fast_key)(keys))
-        answers.append(fits_one_kernel(jax.vmap(system.step), states, noise))
-
-    def traced() -> bool:
-        with trial_settings():
-            jax.eval_shape(look, setup.numbers(), np.zeros((2, 2), np.uint32))
-        return answers[0]
-
-    answers: list[bool] = []
-    return _FITS_ONE_KERNEL.get(setup.identity, traced)
 
 
 def _cuts_of_about(length: int, n: int) -> Cuts | None:
