@@ -16,7 +16,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 from qbjax._xla.barriers import MOST_IN_A_KERNEL, barrier, totals_in_one_kernel
 from qbjax._xla.operations import equations_of
-from qbjax._xla.platform import is_for_cpu, tracing_one_kernel
+from qbjax._xla.platform import is_for_cpu, is_in_one_kernel, tracing_one_kernel
 from qbjax.arrays import Array, PyTree
 
 VECTORISES_SUMS = jax.__version_info__ < (0, 12)
@@ -27,7 +27,7 @@ _SUPPORTED = (
     | {"cos", "erf", "exp", "expm1", "log", "log1p", "logistic", "pow", "rsqrt", "sin", "sqrt", "square", "sub", "tanh"}
     | {"and", "eq", "ge", "gt", "is_finite", "le", "lt", "ne", "not", "or", "select_n", "xor", "stop_gradient"}
     | {"bitcast_convert_type", "broadcast_in_dim", "concatenate", "convert_element_type", "copy", "iota", "reshape"}
-    | {"dynamic_slice", "dynamic_update_slice", "slice", "split", "squeeze", "stack", "transpose", "unstack"}
+    | {"dynamic_slice", "dynamic_update_slice", "gather", "slice", "split", "squeeze", "stack", "transpose", "unstack"}
     | {"custom_jvp_call", "custom_vmap_call", "jit", "scan", "while"}
     | {"reduce", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"}
 )
@@ -91,7 +91,7 @@ def sums_in_one_pass(terms: Callable[..., list[Array]], *columns: Array) -> Arra
 
 def _traced_for_one_kernel(function: Callable[..., PyTree], arguments: PyTree) -> tuple[Any, PyTree] | None:
     """Return the function's jaxpr and the shapes of its results, or None if one kernel cannot hold it."""
-    if not is_for_cpu():
+    if not is_for_cpu() or is_in_one_kernel():
         return None
     with tracing_one_kernel():
         program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)

@@ -20,6 +20,7 @@ def of_everything(x):
     rows = [function(x) for function in (*smooth, *others, jnp.copy, lax.stop_gradient)]
     rows += [
         jnp.ones_like(x),
+        x[(9 * x).astype(int)],
         x**3,
         x**x,
         x % 0.3,

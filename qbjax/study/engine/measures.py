@@ -98,6 +98,8 @@ def measure(
     draws: TrialDraws,
     enlargements: Enlargements,
     reading: Reading | None = None,
+    *,
+    is_last_pass: bool = True,
 ) -> tuple[Measurement, list[Metrics]]:
     """Evaluate some bounds for one model on one record.
 
@@ -109,6 +111,7 @@ def measure(
         draws: the sources of this trial's further random numbers.
         enlargements: how many times the sample of a target that depends on the record is enlarged.
         reading: what `read` gives for this model on the whole record, if the caller has it.
+        is_last_pass: False if the record is read again, so that writing the losses over it would take a copy.
 
     Returns:
         A `Measurement` whose arrays have shape (bounds,), and each bound's metrics. The risk and its
@@ -140,7 +143,7 @@ def measure(
     values: PointValues | AllPoints
     is_joined: Numeric = True
     if isinstance(record, Segments):
-        sums, values, is_joined = record.sums_and_values(sums_and_losses)
+        sums, values, is_joined = record.sums_and_values(sums_and_losses, is_last_pass)
     else:
         sums, loss_values = sums_and_losses(record, 0)
         values = AllPoints(loss_values, record, 0, reading and reading.loss_sum)
@@ -187,7 +190,7 @@ def measure_witness(
     bare = [
         bound._replace(adapter=BoundAdapter(Bound(_zero, bound.adapter.bound.points), None, True)) for bound in bounds
     ]
-    result, _ = measure(setup, bare, FittedModel(params, params), record, draws, 0, reading)
+    result, _ = measure(setup, bare, FittedModel(params, params), record, draws, 0, reading, is_last_pass=False)
     return jnp.where(result.status == Status.OK.value, result.empirical, jnp.nan), result.risk
 
 

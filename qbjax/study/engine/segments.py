@@ -13,11 +13,12 @@ from jax import lax
 
 from qbjax._xla.barriers import materialize
 from qbjax._xla.batching import row_at, side_by_side
+from qbjax._xla.one_kernel import VECTORISES_SUMS, in_one_kernel
 from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.models.pairs import PairFunction
 from qbjax.random import BLOCK
 from qbjax.study.adapters.parameters import entry
-from qbjax.study.engine.shared_lags import Written, unfolded
+from qbjax.study.engine.shared_lags import SharedLags, Written, unfolded
 from qbjax.study.engine.simulate import Simulator, Start, trimmed
 from qbjax.study.engine.stepping import Cuts
 from qbjax.study.record import Record
@@ -59,10 +60,11 @@ class Segments:
         """Return the sum of `function(segment, origin)` over all the segments."""
         return _summed(*self._each(function))
 
-    def sums_and_values(self, function: SegmentFunction) -> tuple[PyTree, "PointValues", Numeric]:
+    def sums_and_values(self, function: SegmentFunction, is_last_pass: bool) -> tuple[PyTree, "PointValues", Numeric]:
         """Make one pass with a function that returns some sums and a value for each point, such as its loss.
 
-        Returns the totals of the sums, all the values, and whether the lanes joined.
+        Returns the totals of the sums, all the values, and whether the lanes joined. The last pass writes the values
+        over the record.
         """
 
         def with_order(record: Record, origin: Numeric) -> tuple[PyTree, Record]:
@@ -74,6 +76,8 @@ class Segments:
             (sums, values), rest_result, is_joined = self._simulated(
                 lambda written, origin: with_order(unfolded(written), origin)
             )
+        elif not is_last_pass:
+            ((sums, values), rest_result), is_joined = self._each(with_order), self.is_joined
         else:
             is_joined = self.is_joined
             stacked, rest = self.kept
@@ -118,7 +122,15 @@ class Segments:
         return replace(self, transform=lambda x, y: function(*self.transform(x, y)))
 
     def sum(self, function: PairFunction) -> PyTree:
-        return self.added_up(lambda record, _: function(*self.transform(record.x, record.y)))
+        def of(record: Record, _: Numeric = 0) -> PyTree:
+            return function(*self.transform(record.x, record.y))
+
+        if not (VECTORISES_SUMS and self.kept and isinstance(self.kept[0], SharedLags)):
+            return self.added_up(of)
+        # A kernel's inputs are stored, so x and y are taken out of what is kept within the kernel that sums them.
+        stacked, rest = self.kept
+        each = lax.map(lambda index: in_one_kernel(lambda: of(_segment(stacked, index))), self._indices)
+        return _summed(each, rest and of(unfolded(rest)))
 
     def sample(self, times: Array) -> tuple[Array, Array, Array]:
         def pairs_inside(record: Record, origin: Numeric) -> PyTree:
