@@ -123,6 +123,20 @@ def test_a_seeded_sample_of_mutants_is_broken():
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(
+    "name",
+    [
+        f"{path}:{name}"
+        for path in sorted((SUSPECTS / "blind").glob("*.py"))
+        for name in runpy.run_path(str(path))["FALSE"]
+    ],
+    ids=lambda name: name.rpartition(":")[2],
+)
+def test_each_bound_that_was_written_blind_is_violated(name):
+    assert qbjax.falsify(name).counterexample.rate is not None
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("name", [name for name in MUTANTS["ORIGINALS"] if name not in qbjax.bounds.BOUNDS])
 def test_each_textbook_bound_survives(name):
     result = qbjax.falsify(MUTANTS["ORIGINALS"][name], seed=1)

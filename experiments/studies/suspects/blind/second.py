@@ -1,4 +1,4 @@
-"""Twenty more false bounds, held out. A witness has M = 1, and Bernoulli(p) is a loss of 0 or M."""
+"""Twenty false bounds for a blind trial. A witness has M = 1, and Bernoulli(p) is a loss of 0 or M."""
 
 from functools import partial
 
