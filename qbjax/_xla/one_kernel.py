@@ -33,7 +33,7 @@ _SUPPORTED = (
 )
 """The primitives that such a kernel is known to hold. Others, such as a scatter or a barrier, abort the process."""
 _TYPES = {"bool", "float32", "float64", "int32", "int64", "uint32", "uint64"}
-_SUMMED_AT_ONCE = 2048
+_SHORT_BLOCK, _LONG_BLOCK, _MANY_BLOCKS = 256, 2048, 32
 
 
 def fits_one_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> bool:
@@ -72,9 +72,10 @@ def sums_in_one_pass(terms: Callable[..., list[Array]], *columns: Array) -> Arra
     time, which float32 needs to stay accurate.
     """
     points = columns[0].shape[-1]
+    # Long blocks are quicker, and their rounding averages out only if there are many.
+    longest = min(points, max(_SHORT_BLOCK, min(points // _MANY_BLOCKS, _LONG_BLOCK)))
     # A length that divides the points saves compiling the terms again for the remainder.
-    lengths = range(min(_SUMMED_AT_ONCE, points), 0, -1)[: _SUMMED_AT_ONCE // 2]
-    length = next((each for each in lengths if points % each == 0), _SUMMED_AT_ONCE)
+    length = next((each for each in range(longest, longest // 2, -1) if points % each == 0), longest)
     whole = points - points % length
 
     def sums_of_blocks() -> Array:

@@ -99,8 +99,8 @@ class Switched(LinearModes):
         pairs = pairs.map(self._with_constant)
         sample_key, start_key = jax.random.split(key)
         x, y, columns = pairs.sample(jax.random.randint(sample_key, (_MINIBATCH * _MINIBATCHES,), 0, pairs.shape[1]))
-        # Gathered row by row, the points lie side by side in memory, as the products below need them.
-        sample, targets = materialize((jnp.stack([row[columns] for row in x]), y[..., columns]))
+        # Flattened behind a barrier, each regressor's points lie side by side, as the products below need them.
+        sample, targets = materialize(x[:, columns].ravel()).reshape(len(x), -1), y[..., columns]
         gram = grams(sample, one_mode(sample, targets)[0], 1)[0]
         separation = separated(HeldPairs(sample, targets), gram)
         whiten = separation.whiten * len(columns) ** 0.5

@@ -24,6 +24,9 @@ class StepTraces:
     def __init__(self) -> None:
         self._jitted = Cache(most=None)
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return StepTraces, ()  # another process makes its own traces
+
     def __call__(self, plugin: Any, state: PyTree, noise: PyTree) -> PyTree:
         """Return `plugin.step(state, noise)`. The plug-in's traced floats are arguments, and its others constants."""
         floats = float_attributes(plugin)

@@ -151,7 +151,8 @@ def _long_lane_steps(n: int, cuts: Cuts | None) -> int:
     blocks = -(-(cuts.length if cuts else n) // BLOCK)
     # A segment must end with a whole lane, whose last state the next one starts from.
     counts = [count for count in _LONG_LANE_COUNTS if not (cuts and blocks % count)]
-    in_each = -(-blocks // min(counts, key=lambda count: count * (-(-blocks // count) + 1)))
+    lanes = min(counts, key=lambda count: count * (-(-blocks // count) + 1), default=blocks)
+    in_each = -(-blocks // lanes)
     return in_each * BLOCK if in_each >= _FEWEST_BLOCKS_OF_A_LONG_LANE else 0
 
 
