@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qbjax._xla.barriers import total
-from qbjax._xla.batching import power_of_two_within, row_at
+from qbjax._xla.batching import power_of_two_within, row_at, with_row_at
 from qbjax._xla.programs import Subject, on_host
 from qbjax.arrays import Array, PyTree
 
@@ -140,7 +140,7 @@ def _run_segment(
             if values is None:
                 return carry, history
             counted = jnp.where(is_counted, values, 0)
-            return carry, jax.lax.dynamic_update_index_in_dim(history, counted, index, 0, allow_negative_indices=False)
+            return carry, with_row_at(history, counted, index)
 
         first = begin(subject, carry) if begin else carry
         carry, values = jax.lax.fori_loop(span[0], span[1], advance, (first, jnp.zeros((_SEGMENT, CHUNK))))

@@ -91,7 +91,7 @@ class Evaluator:
     _operations: Cache = field(default_factory=Cache)
 
     def batch(self, entries: int) -> int:
-        """Return the most samples that `on_batch` takes, if their arrays have so many entries, or 0 for none."""
+        """Return the most samples that `on_batch` takes. `entries` is the length of their arrays, or else 0."""
         return batch_of_arrays(entries) if self.is_compiled else 1
 
     def on_batch(self, samples: Samples, terms: Terms) -> np.ndarray | float:

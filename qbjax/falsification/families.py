@@ -30,7 +30,7 @@ _LEVELS = tuple((root / 128) ** 2 for root in _ROOTS_IN_128THS)
 _PAIRS, _TRIPLES = ([tuple(sorted(levels)) for levels in combinations(_LEVELS, count)] for count in (2, 3))
 _MAXIMA = (1.0, 36.0, 0.25, 4.0, 10_000.0, 1 / 64, 2.0**-12)
 _ARRAY_SIZES = (2, 5, 20, 100, 1000, 10**4, 10**5, 10**6)
-"""The only sizes for a bound that calls `losses.array()`, since it is compiled anew for each length."""
+"""The only sizes for a bound that needs whole arrays, since it is compiled anew for each length."""
 
 _EXACT: SearchAxes = {
     "bits": (0, 1, 2, 4, 8, 10, 16, 32, 64),

@@ -183,10 +183,8 @@ class SteppedSystem(SystemAdapter):
             step = as_among_many(step)
         if burn_in_noise is None or not count_of(burn_in_noise):
             return lax.scan(step, state, noise)
-        burn_in, all_noise = (
-            count_of(burn_in_noise),
-            jax.tree.map(lambda *parts: jnp.concatenate(parts), burn_in_noise, noise),
-        )
+        burn_in = count_of(burn_in_noise)
+        all_noise = jax.tree.map(lambda *parts: jnp.concatenate(parts), burn_in_noise, noise)
 
         def take_step(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
             # One loop compiles the step once. The burn-in writes to the first row, which the record then writes over.

@@ -1,7 +1,7 @@
 """Simulates a record in a few long lanes, which is a CPU's fastest way if one kernel can hold the system's step.
 
 The lanes of lanes.py are many and short, because each of their steps costs several kernels. Here one kernel takes a
-whole block of steps. A few dozen lanes then fill the processor, so the warm-up is a small share of the work, and the
+whole block of steps. A hundred lanes then fill the processor, so the warm-up is a small share of the work, and the
 noise is drawn a block at a time and never leaves the cache.
 """
 

@@ -5,14 +5,14 @@ The spacing is traced, so one program serves every spacing.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from qbjax._xla.barriers import materialize, total, totals_in_one_kernel
-from qbjax._xla.batching import buffer_for
+from qbjax._xla.batching import buffer_for, with_row_at
 from qbjax._xla.platform import is_for_cpu
 from qbjax.arrays import Array, Numeric
 from qbjax.bounds import Terms
@@ -131,9 +131,8 @@ class _Strided(Window):
         self._chunks = (count + chunk - 1) // chunk
         self._chunk_at: Callable[[Array], Array] = self._gather
         if is_read_often:  # XLA drops this copy if only the plain sum is taken
-            store = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
             empty = buffer_for(jnp.zeros((-(-length // chunk), 1)), chunk)
-            copy = self._loop(lambda index, rows: store(rows, self._gather(index), index), empty)
+            copy = self._loop(lambda index, rows: with_row_at(rows, self._gather(index), index), empty)
             self._chunk_at = lambda index: copy[index]
 
     def sum(self, function: Function | None = None) -> Array:
