@@ -35,6 +35,15 @@ _PARITY = np.uint32(0x1BD11BDA)
 # Taylor series on |t| ≤ π/2, to float32's precision.
 _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(6)]
 _COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(7)]
+# The polynomial for (ln(1 + f) − f + f²/2) / f³, and ln 2 in two parts, from Moshier's Cephes library.
+_LOGARITHM = [
+    *(0.33333331174, -0.24999993993, 0.20000714765),
+    *(-0.16668057665, 0.14249322787, -0.12420140846),
+    *(0.1167699874, -0.1151461031, 0.070376836292),
+]
+_LN_2, _LN_2_REST = 0.693359375, -2.1219444e-4
+_FEW_VALUES = 32
+"""A draw of at most this many values is one loop on a CPU too, since that compiles sooner."""
 
 
 class _Purpose(IntEnum):
@@ -67,7 +76,9 @@ def threefry(
             count = index // 4 + 1
             a, b = a + schedule[count % 3], b + (schedule[(count + 1) % 3] + np.uint32(count))
         if in_two_loops and index % 10 == 9:
-            a, b = materialize_together(a, b)
+            # Were `a` itself stored, LLVM would compute it a second time, as the sum of every round's `b`.
+            mixed, b = materialize_together(a ^ b, b)
+            a = mixed ^ b
     return a, b
 
 
@@ -106,10 +117,29 @@ def _box_muller(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     The top 31 bits of `a` give the radius and its last bit a sign; `b` gives an angle on the right half circle.
     """
     uniform = ((a >> 1).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-31
-    radius_bits = lax.bitcast_convert_type(jnp.sqrt(-2 * materialize(jnp.log(uniform))), np.uint32)
+    radius_bits = lax.bitcast_convert_type(jnp.sqrt(-2 * materialize(_logarithm(uniform))), np.uint32)
     radius = lax.bitcast_convert_type(radius_bits ^ (a << 31), np.float32)
     angle = lax.bitcast_convert_type(b, np.int32).astype(np.float32) * (math.pi * 2.0**-32)
     return radius * _polynomial(_COSINE, angle**2), radius * angle * _polynomial(_SINE, angle**2)
+
+
+def _logarithm(x: jax.Array) -> jax.Array:
+    """Return ln x for a positive, normal float32.
+
+    On a CPU, `jnp.log` spends half of its time on zeros, infinities and NaNs. This leaves those out and keeps its
+    order of operations, so the last bits are the same.
+    """
+    if not is_for_cpu():
+        return jnp.log(x)
+    # x = (1 + f) · 2^exponent, where 1 + f is between √½ and √2.
+    bits = lax.bitcast_convert_type(x, np.int32)
+    exponent = (bits - np.float32(0.5**0.5).view(np.int32)) >> 23
+    f = lax.bitcast_convert_type(bits - (exponent << 23), np.float32) - 1
+    square, power = f * f, exponent.astype(np.float32)
+    cube = square * f
+    low, middle, high = (_polynomial(_LOGARITHM[start : start + 3], f) for start in (0, 3, 6))
+    small_terms = ((high * cube + middle) * cube + low) * cube + _LN_2_REST * power
+    return f - 0.5 * square + small_terms + _LN_2 * power
 
 
 @jax.jit(static_argnums=(0, 2, 3))
@@ -125,11 +155,10 @@ def _draw(
         key_axes = [1] * (words.ndim - 1)
         # On an accelerator each value computes its own hash, which saves two trips through memory. With exactly two
         # values, that form sends XLA's simplifier into a loop.
-        if not is_for_cpu() and size != 2:
+        if (not is_for_cpu() or (size <= _FEW_VALUES and transform is _words)) and size != 2:
             counters = lax.iota(np.uint32, size).reshape(-1, *key_axes)
-            return jnp.where(
-                counters < half, *transform(*threefry(barrier(words), counters % half, np.uint32(purpose)))
-            )
+            halves = transform(*threefry(barrier(words), counters % half, np.uint32(purpose)))
+            return materialize(jnp.where(counters < half, *halves))
         counters = lax.iota(np.uint32, half).reshape(-1, *key_axes)
         halves = transform(*threefry(barrier(words), counters, np.uint32(purpose), in_two_loops=True))
         return materialize(jnp.concatenate(halves)[:size])
@@ -174,9 +203,7 @@ def _derive(key: jax.Array, counters: jax.Array, purpose: jax.Array | np.uint32)
 _IMPLEMENTATION = jax.extend.random.define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: jnp.stack([np.uint32(0), seed.astype(np.uint32)]),
-    split=lambda key, shape: _derive(
-        key, lax.iota(np.uint32, math.prod(shape)).reshape(shape), np.uint32(_Purpose.SPLIT)
-    ),
+    split=lambda key, shape: _draw(_words, key, _Purpose.SPLIT, (2, math.prod(shape))).T.reshape(*shape, 2),
     fold_in=lambda key, data: _derive(key, data, np.uint32(_Purpose.FOLD_IN)),
     random_bits=_random_bits,
     name="qbjax_threefry",
