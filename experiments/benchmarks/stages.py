@@ -58,9 +58,10 @@ def _seconds(call):
 
 
 def _only_simulate(setup, shared, trials, count, _, plan):
-    return kernel.for_each_record(
-        lambda _, record: record.x[0, -1] + record.y.ravel()[-1], setup, shared, trials, count, plan
-    )
+    def last_values(_, record):
+        return [leaf.ravel()[-1] for leaf in jax.tree.leaves(record)]
+
+    return kernel.for_each_record(last_values, setup, shared, trials, count, plan)
 
 
 def _up_to_fit(setup, shared, trials, count, _, plan):

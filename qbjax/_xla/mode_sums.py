@@ -28,42 +28,52 @@ class ModeSums(NamedTuple):
     """Σ residual · x, of shape (modes, d), or (modes, q, d) for a vector y."""
     grams: Array | None
     """Σ xxᵀ, of shape (modes, d, d), if it was asked for."""
+    energies: Array | None = None
+    """Σ y² over all the points, for each of the q coordinates of a vector y, if it was asked for."""
 
 
-def mode_sums(x: Array, y: Array, *, assign: Assign, modes: int, with_grams: bool) -> ModeSums:
+def mode_sums(
+    x: Array, y: Array, *, assign: Assign, modes: int, with_grams: bool, with_energies: bool = False
+) -> ModeSums:
     """Assign each point to a mode, and return the sums. x has shape (d, n), and y (n,) or (q, n)."""
-    if is_traced_for_cpu((x, y)) and is_unrolled(x):
+    is_tuned = is_traced_for_cpu((x, y)) and is_unrolled(x)
+    if is_tuned:
         from qbjax._xla.one_kernel import VECTORISES_SUMS
 
         if VECTORISES_SUMS:
-            return _in_one_loop(x, y, assign, modes, with_grams)
-        if y.shape[-1] >= 4 * _CHUNK and modes * len(x) > 1:
-            return _in_chunks(x, y, assign, modes, with_grams)
+            return _in_one_loop(x, y, assign, modes, with_grams, with_energies)
+    energies = total(y, term=lambda y: y**2) if with_energies else None
+    if is_tuned and y.shape[-1] >= 4 * _CHUNK and modes * len(x) > 1:
+        return _in_chunks(x, y, assign, modes, with_grams)._replace(energies=energies)
     best, residual = assign(x, y)
-    return ModeSums(moments(x, best, residual, modes), grams(x, best, modes) if with_grams else None)
+    return ModeSums(moments(x, best, residual, modes), grams(x, best, modes) if with_grams else None, energies)
 
 
-def _in_one_loop(x: Array, y: Array, assign: Assign, modes: int, with_grams: bool) -> ModeSums:
+def _in_one_loop(x: Array, y: Array, assign: Assign, modes: int, with_grams: bool, with_energies: bool) -> ModeSums:
     from qbjax._xla.one_kernel import sums_in_one_pass
 
     xp, d, y_shape = namespace(x, y), len(x), y.shape[:-1]
     triangle = list(zip(*np.tril_indices(d), strict=True)) if with_grams else []
 
-    def terms(x: Array, y: Array, *assigned: Array) -> list[Array]:
-        best, residual = assigned or assign(x, y)
+    def terms(x: list[Array], y: list[Array], *assigned: Array) -> list[Array]:
+        best, residual = assigned or assign(xp.stack(x), xp.stack(y) if y_shape else y[0])
         rows, products = [*x, *(residual if y_shape else [residual])], []
         for mode in range(modes):
             # Masking one factor lets the multiplication fuse with the addition.
             masked = [row if modes == 1 else xp.where(best == mode, row, 0) for row in rows]
             products += [output * row for output in masked[d:] for row in rows[:d]]
             products += [masked[row] * rows[column] for row, column in triangle]
-        return products
+        return products + [row**2 for row in y if with_energies]
 
     in_moments = d * len(y) if y_shape else d
-    needs_several_loops = modes * (in_moments + len(triangle)) > MOST_IN_A_KERNEL  # these share one assignment
-    sums = sums_in_one_pass(terms, x, y, *(assign(x, y) if needs_several_loops else ())).reshape(modes, -1)
+    by_modes = modes * (in_moments + len(triangle))
+    needs_several_loops = by_modes > MOST_IN_A_KERNEL  # these share one assignment
+    # x may be a stack of views. It is taken apart before it is cut into blocks, or XLA would store it.
+    columns = list(x), list(y) if y_shape else [y], *(assign(x, y) if needs_several_loops else ())
+    all_sums = sums_in_one_pass(terms, *columns)
+    sums, energies = all_sums[:by_modes].reshape(modes, -1), all_sums[by_modes:] if with_energies else None
     gram = sums[:, in_moments + places_in_triangle(d)] if with_grams else None
-    return ModeSums(sums[:, :in_moments].reshape(modes, *y_shape, d), gram)
+    return ModeSums(sums[:, :in_moments].reshape(modes, *y_shape, d), gram, energies)
 
 
 def _in_chunks(x: Array, y: Array, assign: Assign, modes: int, with_grams: bool) -> ModeSums:

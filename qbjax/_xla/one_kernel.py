@@ -47,9 +47,51 @@ def in_one_kernel(function: Callable[..., PyTree], *buffers: PyTree) -> PyTree:
     The function must write into each of the `buffers` and return it. It closes over its other inputs.
     """
     traced = _traced_for_one_kernel(function, buffers)
-    if traced is None:
-        return function(*buffers)
-    program, shapes = traced
+    return _as_one_kernel(*traced, buffers) if traced else function(*buffers)
+
+
+def summed_in_place(sums: Callable[[], PyTree]) -> PyTree:
+    """Return `sums()`, which takes views of some long arrays and sums over them, without storing those views.
+
+    Within a loop, XLA would find that the views never change, and store them before the loop, even if it never runs.
+    """
+    traced = _traced_for_one_kernel(sums, ()) if VECTORISES_SUMS else None
+    if traced:
+        return _as_one_kernel(*traced, ())
+    # Behind one barrier, the arrays seem to change whenever any other input does.
+    program, shapes = jax.make_jaxpr(lambda: sums(), return_shape=True)()
+    results = jax.core.eval_jaxpr(getattr(program, "jaxpr", program), barrier(list(map(jnp.asarray, program.consts))))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def sums_in_one_pass(terms: Callable[..., list[Array]], *columns: PyTree) -> Array:
+    """Return the sum of each vector of `terms(*columns)`, stacked. The points are on the last axis of each leaf.
+
+    One loop of a CPU reads the points and takes dozens of sums, and stores no term. It sums a block of points at a
+    time, which float32 needs to stay accurate.
+    """
+    points = jax.tree.leaves(columns)[0].shape[-1]
+    # Long blocks are quicker, and their rounding averages out only if there are many.
+    longest = min(points, max(_SHORT_BLOCK, min(points // _MANY_BLOCKS, _LONG_BLOCK)))
+    # A length that divides the points saves compiling the terms again for the remainder.
+    length = next((each for each in range(longest, longest // 2, -1) if points % each == 0), longest)
+    whole = points - points % length
+
+    def sums_of_blocks() -> Array:
+        def between(start: int, stop: int) -> Array:
+            shape = -1, min(length, stop - start)
+            cut = jax.tree.map(lambda leaf: leaf[..., start:stop].reshape(*leaf.shape[:-1], *shape), columns)
+            blocks = jax.vmap(terms, -2)(*cut)
+            groups = (blocks[first : first + MOST_IN_A_KERNEL] for first in range(0, len(blocks), MOST_IN_A_KERNEL))
+            return jnp.stack([sums for group in groups for sums in totals_in_one_kernel(group)])
+
+        return jnp.concatenate([between(*ends) for ends in ((0, whole), (whole, points)) if ends[0] < ends[1]], 1)
+
+    return in_one_kernel(sums_of_blocks).sum(1)
+
+
+def _as_one_kernel(program: Any, shapes: PyTree, buffers: PyTree) -> PyTree:
+    """Run a jaxpr from `_traced_for_one_kernel` on the `buffers`."""
 
     @jax.jit
     def kernel(constants: list[Array], leaves: list[Array]) -> tuple[list[Array], Array]:
@@ -63,31 +105,6 @@ def in_one_kernel(function: Callable[..., PyTree], *buffers: PyTree) -> PyTree:
     with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
         results_and_reads = kernel(*inputs)
     return jax.tree.unflatten(jax.tree.structure(shapes), barrier(results_and_reads)[0])
-
-
-def sums_in_one_pass(terms: Callable[..., list[Array]], *columns: Array) -> Array:
-    """Return the sum of each vector of `terms(*columns)`, stacked. The points are on the last axis of each column.
-
-    One loop of a CPU reads the points and takes dozens of sums, and stores no term. It sums a block of points at a
-    time, which float32 needs to stay accurate.
-    """
-    points = columns[0].shape[-1]
-    # Long blocks are quicker, and their rounding averages out only if there are many.
-    longest = min(points, max(_SHORT_BLOCK, min(points // _MANY_BLOCKS, _LONG_BLOCK)))
-    # A length that divides the points saves compiling the terms again for the remainder.
-    length = next((each for each in range(longest, longest // 2, -1) if points % each == 0), longest)
-    whole = points - points % length
-
-    def sums_of_blocks() -> Array:
-        def between(start: int, stop: int) -> Array:
-            shape = -1, min(length, stop - start)
-            blocks = jax.vmap(terms, -2)(*(part[..., start:stop].reshape(*part.shape[:-1], *shape) for part in columns))
-            groups = (blocks[first : first + MOST_IN_A_KERNEL] for first in range(0, len(blocks), MOST_IN_A_KERNEL))
-            return jnp.stack([sums for group in groups for sums in totals_in_one_kernel(group)])
-
-        return jnp.concatenate([between(*ends) for ends in ((0, whole), (whole, points)) if ends[0] < ends[1]], 1)
-
-    return in_one_kernel(sums_of_blocks).sum(1)
 
 
 def _traced_for_one_kernel(function: Callable[..., PyTree], arguments: PyTree) -> tuple[Any, PyTree] | None:

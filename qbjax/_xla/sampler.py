@@ -59,12 +59,12 @@ class _Purpose(IntEnum):
 
 
 def threefry(
-    key: jax.Array, low: jax.Array, high: jax.Array | np.uint32, *, in_two_loops: bool = False
+    key: jax.Array, low: jax.Array, high: jax.Array | np.uint32, *, in_short_loops: bool = False
 ) -> tuple[jax.Array, jax.Array]:
     """Hash the counter (low, high) under a key of two uint32, and return the two uint32 words.
 
-    It is elementwise. With `in_two_loops`, a CPU stores the words after ten rounds and after twenty, which splits one
-    long loop into two short ones.
+    It is elementwise. With `in_short_loops`, a CPU stores the words after about every seventh round, which splits one
+    long loop into three short ones.
     """
     schedule = key[0], key[1], key[0] ^ key[1] ^ _PARITY
     a, b = low + schedule[0], high + schedule[1]
@@ -75,7 +75,7 @@ def threefry(
         if index % 4 == 3:
             count = index // 4 + 1
             a, b = a + schedule[count % 3], b + (schedule[(count + 1) % 3] + np.uint32(count))
-        if in_two_loops and index % 10 == 9:
+        if in_short_loops and index in (6, 13, 19):
             # Were `a` itself stored, LLVM would compute it a second time, as the sum of every round's `b`.
             mixed, b = materialize_together(a ^ b, b)
             a = mixed ^ b
@@ -117,8 +117,8 @@ def _box_muller(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     The top 31 bits of `a` give the radius and its last bit a sign; `b` gives an angle on the right half circle.
     """
     uniform = ((a >> 1).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-31
-    radius_bits = lax.bitcast_convert_type(jnp.sqrt(-2 * materialize(_logarithm(uniform))), np.uint32)
-    radius = lax.bitcast_convert_type(radius_bits ^ (a << 31), np.float32)
+    radius_bits = lax.bitcast_convert_type(jnp.sqrt(-2 * _logarithm(uniform)), np.uint32)
+    radius = materialize(lax.bitcast_convert_type(radius_bits ^ (a << 31), np.float32))
     angle = lax.bitcast_convert_type(b, np.int32).astype(np.float32) * (math.pi * 2.0**-32)
     return radius * _polynomial(_COSINE, angle**2), radius * angle * _polynomial(_SINE, angle**2)
 
@@ -160,7 +160,7 @@ def _draw(
             halves = transform(*threefry(barrier(words), counters % half, np.uint32(purpose)))
             return materialize(jnp.where(counters < half, *halves))
         counters = lax.iota(np.uint32, half).reshape(-1, *key_axes)
-        halves = transform(*threefry(barrier(words), counters, np.uint32(purpose), in_two_loops=True))
+        halves = transform(*threefry(barrier(words), counters, np.uint32(purpose), in_short_loops=True))
         return materialize(jnp.concatenate(halves)[:size])
 
     # Under vmap the keys go on the last axis, where a scan over lanes or trials wants them: no transposition is left.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
-from qbjax._xla.barriers import only_if, total
+from qbjax._xla.barriers import only_if
 from qbjax._xla.mode_sums import mode_sums
 from qbjax._xla.products import moments, predictions
 from qbjax.arrays import Array, namespace, repeat
@@ -93,7 +93,8 @@ class Linear(LinearModes):
 
         The weights have shape (1, d), or (1, q, d) for a vector y.
         """
-        moment, gram = pairs.sum(partial(mode_sums, assign=one_mode, modes=1, with_grams=True))
+        sums = partial(mode_sums, assign=one_mode, modes=1, with_grams=True, with_energies=bool(pairs.y_shape))
+        moment, gram, energies = pairs.sum(sums)
         if pairs.shape[0] == 1:
             return correction(inverted(gram), moment)
         separation = separated(pairs, gram[0])
@@ -124,7 +125,6 @@ class Linear(LinearModes):
         unless_collinear = inverses * ~separation.is_collinear
         weights = correction(unless_collinear, moment)
         if pairs.y_shape:  # here a second pass is costly, and seldom changes a digit that matters
-            energies = pairs.sum(lambda _, y: total(y, term=lambda y: y**2))
             needs_refinement = _may_show_rounding(gram[0], inverses[0], (weights * moment)[0].sum(1), energies)
             (weights,) = only_if(needs_refinement, lambda fit: (corrected(fit[0], unless_collinear),), (weights,))
         else:

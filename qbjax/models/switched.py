@@ -222,7 +222,7 @@ def _refine(weights: Array, pairs: Pairs, most_passes: Numeric = _MOST_REFITS) -
         sums = partial(mode_sums, assign=partial(assign, weights), modes=len(weights))
 
         def with_fresh_grams() -> tuple[Array, Array]:
-            moment, gram = pairs.sum(partial(sums, with_grams=True))
+            moment, gram, _ = pairs.sum(partial(sums, with_grams=True))
             return jnp.where(is_stale, inverted(gram), inverses), moment
 
         def with_old_grams() -> tuple[Array, Array]:

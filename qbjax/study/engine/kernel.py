@@ -15,7 +15,7 @@ from qbjax._xla.batching import map_in_groups, side_by_side
 from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.bounds import Terms
 from qbjax.bounds.bound import WHOLE
-from qbjax.models.pairs import HeldPairs
+from qbjax.models.pairs import HeldPairs, Pairs
 from qbjax.random import Stream, stream_key, stream_keys
 from qbjax.study.adapters.bound import BoundAdapter
 from qbjax.study.adapters.fitted_model import Box, FittedModel, held_out_models, in_box
@@ -32,7 +32,7 @@ from qbjax.study.engine.measures import (
     needs_whole_record,
 )
 from qbjax.study.engine.segments import Segments
-from qbjax.study.engine.shared_lags import unfolded
+from qbjax.study.engine.shared_lags import LaggedPairs, SharedLags, Written, unfolded
 from qbjax.study.engine.simulate import Simulator, Start, trimmed
 from qbjax.study.engine.stepping import Stepping
 from qbjax.study.record import Record
@@ -157,7 +157,7 @@ def for_each_trial(
 
 
 def for_each_record(
-    function: Callable[[Array, Record | Segments], PyTree],
+    function: Callable[[Array, Written | Segments], PyTree],
     setup: Setup,
     shared: Shared,
     trials: Array,
@@ -182,7 +182,7 @@ def for_each_record(
     def in_lanes(trial: Array, start: Start, buffer: PyTree) -> tuple[PyTree, Numeric, PyTree]:
         """Simulate one record in lanes, into `buffer`. Return the result, whether the lanes joined, and the buffer."""
         piece = simulator.piece(start, 0, plan.n, buffer)
-        return function(trial, unfolded(piece.written)), piece.is_joined, None if buffer is None else piece.buffer
+        return function(trial, piece.written), piece.is_joined, None if buffer is None else piece.buffer
 
     def in_segments(trial: Array, start: Start, _: None) -> tuple[PyTree, Numeric, None]:
         """Do the same for one long record, which is simulated and read in segments."""
@@ -221,7 +221,7 @@ def assess(
     plan: Plan,
     shared: Shared,
     trial: Array,
-    record: Record | Segments,
+    record: Written | Segments,
     fitted: PyTree = None,
     trained: PyTree = None,
     redraws_as: Array | None = None,
@@ -271,8 +271,7 @@ def assess(
 
     def refitted(box: Box) -> FittedModel:
         """Return a fit to the whole record, projected into the box around the training part's model and quantized."""
-        pairs = HeldPairs(record.x, record.y) if isinstance(record, Record) else record
-        refit = setup.model.refit(box.centre, pairs) if setup.model.refits_from_a_start else whole.fitted
+        refit = setup.model.refit(box.centre, _pairs(record)) if setup.model.refits_from_a_start else whole.fitted
         return materialize(in_box(setup, refit, box))
 
     def measure_fit(model: FittedModel, kind: str) -> tuple[Measurement, list[Metrics]]:
@@ -308,18 +307,28 @@ def _in_order_of(
     return jax.tree.map(lambda *values: jnp.stack(values), *entries), [metrics[place] for (_, metrics), place in places]
 
 
-def fits(setup: Setup, plan: Plan, key: Array, record: Record | Segments) -> tuple[PyTree, PyTree]:
+def fits(setup: Setup, plan: Plan, key: Array, record: Written | Segments) -> tuple[PyTree, PyTree]:
     """Return the unquantized fit to the whole record, and that to its training part or else None."""
     fitted = fit(setup, key, record)
-    return fitted, fit(setup, key, materialize(record.head(plan.training))) if plan.training else None
+    if not plan.training:
+        return fitted, None
+    training_part = (record if isinstance(record, Segments) else unfolded(record)).head(plan.training)
+    return fitted, fit(setup, key, materialize(training_part))
 
 
 @jax.named_scope("fit")
-def fit(setup: Setup, key: Array, record: Record | Segments) -> PyTree:
+def fit(setup: Setup, key: Array, record: Written | Segments) -> PyTree:
     """Return the unquantized parameters. A record in segments is held whole only if the model cannot fit in passes."""
+    if setup.model.fits_in_passes and not isinstance(record, Record):
+        return setup.fit_in_passes(key, _pairs(record))
+    return setup.fit(key, record.whole() if isinstance(record, Segments) else unfolded(record))
+
+
+def _pairs(record: Written | Segments) -> Pairs:
+    """Return the record as the built-in fits read it."""
     if isinstance(record, Record):
-        return setup.fit(key, record)
-    return setup.fit_in_passes(key, record) if setup.model.fits_in_passes else setup.fit(key, record.whole())
+        return HeldPairs(record.x, record.y)
+    return LaggedPairs(record) if isinstance(record, SharedLags) else record
 
 
 def _in_turn(function: Callable[[PyTree], PyTree], items: PyTree, together: int) -> PyTree:

@@ -12,7 +12,7 @@ program and is slow on a GPU.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,8 +20,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from qbjax._xla.barriers import barrier, materialize
-from qbjax._xla.batching import buffer_for, in_any_item, side_by_side, write_points
+from qbjax._xla.barriers import materialize
+from qbjax._xla.batching import buffer_for, in_any_item, side_by_side
 from qbjax._xla.platform import is_for_cpu
 from qbjax._xla.steps import Step, states_after, written_in_rows
 from qbjax.arrays import Array, Numeric, PyTree
@@ -30,7 +30,7 @@ from qbjax.study.adapters.parameters import entry
 from qbjax.study.adapters.system import SteppedSystem
 from qbjax.study.engine.affine import chained_firsts, chained_slack
 from qbjax.study.engine.forgetting import Forgetting, gaps_between
-from qbjax.study.engine.shared_lags import SharedLags, Written, shares_lags
+from qbjax.study.engine.shared_lags import Lags, SharedLags, Written, lags_of
 from qbjax.study.record import Record
 
 _VECTOR = 16
@@ -94,7 +94,7 @@ class Lanes:
     """
     keep_states: bool = False
     may_share_lags: bool = True
-    """Whether to store only y, if each x is the y before it."""
+    """Whether to store each signal once, where x holds its lags: see shared_lags.py."""
 
     def run(self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, buffer: PyTree = None) -> Piece:
         """Simulate n points from `state`, with the noise from block `first_block` on, into `buffer` if given.
@@ -102,52 +102,41 @@ class Lanes:
         On an accelerator the points must fill whole lanes.
         """
         buffer = self.buffer(state, noise_key, n) if buffer is None else buffer
-        write = partial(self._write, state, noise_key, first_block, n)
-        if isinstance(buffer, tuple):
-            last, written, buffer = self._run_into_record(write, buffer)
+        lags = self._lags(state, noise_key)
+        step = jax.vmap(partial(self._writing_step, lags), out_axes=(0, -1))
+        written: Written
+        if lags:
+            written = SharedLags(buffer, n, self.steps, lags)
+            rows = Rows(step, written.lead, lags.state_from(state))
+            last = self._write(state, noise_key, first_block, n, rows, buffer)
+            written = replace(written, signals=last.buffer).with_lead_from(last.firsts)
+            buffer = written.signals
         else:
-            last, written, buffer = self._run_into_shared_lags(write, state, buffer, n)
+            last = self._write(state, noise_key, first_block, n, Rows(step), buffer)
+            x, y, states = buffer = last.buffer
+            written = Record(x, y, states, lane_steps=self.steps)
         return Piece(entry(last.lasts, n // self.steps - 1), written, buffer, last.is_joined)
 
     def buffer(self, state: PyTree, noise_key: Array, n: int) -> PyTree:
-        """Allocate the buffer for n points: a tuple for x, y and the states, or the single array of a `SharedLags`."""
-        noise = jax.eval_shape(lambda: entry(self.system.block(noise_key, 0), 0))
-        if self.may_share_lags and shares_lags(self.system, state, noise):
-            return buffer_for(jnp.zeros(1), -(-n // self.steps) + n, noise_key)
-        point = jax.eval_shape(lambda noise: entry(self._writing_step(state, noise)[1], (..., None)), noise)
-        return buffer_for(point, n, noise_key)
-
-    def _writing_step(self, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
-        return self.system.step(state, noise, self.keep_states)
-
-    def _run_into_record(self, write: Callable[..., Round], buffer: PyTree) -> tuple[Round, Written, PyTree]:
-        """Run the lanes, storing x and y apart. Return the last round, the `Record` and the buffer."""
-        last = write(Rows(jax.vmap(self._writing_step, out_axes=(0, -1))), buffer)
-        x, y, states = last.buffer
-        return last, Record(x, y, states, lane_steps=self.steps), (x, y, states)
-
-    def _run_into_shared_lags(
-        self, write: Callable[..., Round], state: PyTree, buffer: Array, n: int
-    ) -> tuple[Round, Written, PyTree]:
-        """Run the lanes, storing only y. Return the last round, the `SharedLags` and the buffer."""
-        (number,), structure = jax.tree.flatten(state)
-
-        def step(states: PyTree, noise: PyTree) -> tuple[PyTree, Array]:
-            following, (_, y, _) = self._step(states, noise)
-            return following, y
-
-        def state_from(y: Array) -> PyTree:
-            return jax.tree.unflatten(structure, [y.reshape(-1, *number.shape)])
-
-        lead = len(buffer) - n
-        last = write(Rows(step, lead, state_from), buffer)
-        # The buffer begins with each lane's first x. Without the barriers XLA would copy it all to write those.
-        values = barrier(write_points(last.buffer, barrier(jax.tree.leaves(last.firsts)[0].ravel()[:lead]), 0))
-        return (
-            last,
-            SharedLags(values, n, self.steps, (structure, number.shape) if self.keep_states else None),
-            values,
+        """Allocate the buffer for n points: x, y and any states, or the signals of a `SharedLags`."""
+        lags = self._lags(state, noise_key)
+        point = jax.eval_shape(
+            lambda noise: entry(self._writing_step(lags, state, noise)[1], (..., None)), self._noise_outline(noise_key)
         )
+        return buffer_for(point, n + (SharedLags(point, n, self.steps, lags).lead if lags else 0), noise_key)
+
+    def _noise_outline(self, noise_key: Array) -> PyTree:
+        return jax.eval_shape(lambda: entry(self.system.block(noise_key, 0), 0))
+
+    def _lags(self, state: PyTree, noise_key: Array) -> Lags | None:
+        if not self.may_share_lags:
+            return None
+        return lags_of(self.system, state, self._noise_outline(noise_key), self.keep_states)
+
+    def _writing_step(self, lags: Lags | None, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
+        """Take a step, and return the next state and what is stored of its point."""
+        following, point = self.system.step(state, noise, self.keep_states)
+        return following, lags.signals_of((following, point)) if lags else point
 
     def _write(
         self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, rows: Rows, buffer: PyTree

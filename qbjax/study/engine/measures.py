@@ -15,6 +15,7 @@ from qbjax.study.adapters.fitted_model import FittedModel
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.view import TrialData
 from qbjax.study.engine.segments import PointValues, Segments
+from qbjax.study.engine.shared_lags import Written, unfolded
 from qbjax.study.engine.windows import AllPoints, Function, Window, count_used
 from qbjax.study.record import Record
 from qbjax.study.targets import Enlargements, Estimate, MeanTarget, RecordTarget, Target
@@ -94,7 +95,7 @@ def measure(
     setup: Setup,
     bounds: list[BoundAndTarget],
     model: FittedModel,
-    record: Record | Segments,
+    record: Written | Segments,
     draws: TrialDraws,
     enlargements: Enlargements,
     reading: Reading | None = None,
@@ -119,10 +120,12 @@ def measure(
     """
     targets = dict.fromkeys(bound.target for bound in bounds)
     params = model.params
-    if isinstance(record, Segments) and needs_whole_record(setup, targets):
+    if not isinstance(record, Segments):
+        record = unfolded(record)
+        if setup.horizon or setup.system.episode:
+            record = materialize(record.ordered())
+    elif needs_whole_record(setup, targets):
         record = record.whole()
-    elif isinstance(record, Record) and (setup.horizon or setup.system.episode):
-        record = materialize(record.ordered())
     n = record.n
     data = None
     if any(bound.adapter.bound.sees_trial for bound in bounds):  # XLA drops a record that is not read
@@ -177,7 +180,7 @@ def measure_witness(
     setup: Setup,
     bounds: list[BoundAndTarget],
     params: PyTree,
-    record: Record | Segments,
+    record: Written | Segments,
     draws: TrialDraws,
     reading: Reading | None,
 ) -> tuple[Array, Array]:

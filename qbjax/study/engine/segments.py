@@ -13,7 +13,7 @@ from jax import lax
 
 from qbjax._xla.barriers import materialize
 from qbjax._xla.batching import row_at, side_by_side
-from qbjax._xla.one_kernel import VECTORISES_SUMS, in_one_kernel
+from qbjax._xla.one_kernel import summed_in_place
 from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.models.pairs import PairFunction
 from qbjax.random import BLOCK
@@ -82,13 +82,15 @@ class Segments:
             is_joined = self.is_joined
             stacked, rest = self.kept
 
+            name = "y" if isinstance(stacked, Record) else "signals"
+
             def overwrite(y: Array, index: Array) -> tuple[Array, PyTree]:
                 # Writing the values over y lets XLA reuse its buffer, unless it sees that y is still needed.
-                sums, values = function(_segment(replace(stacked, y=y), index), index * self._length)
+                sums, values = function(_segment(replace(stacked, **{name: y}), index), index * self._length)
                 values = materialize(values).reshape(*[1] * (y.ndim - 1), -1)
                 return lax.dynamic_update_slice(y, values, (index, *[0] * (y.ndim - 1))), sums
 
-            y, sums = lax.scan(overwrite, stacked.y, self._indices)
+            y, sums = lax.scan(overwrite, getattr(stacked, name), self._indices)
             values = _without_x(y if y.ndim == 2 else y[:, 0], stacked.lane_steps)
             rest_result = rest and with_order(unfolded(rest), self._rest_origin)
         rest_sums, rest_values = rest_result or (None, None)
@@ -125,12 +127,11 @@ class Segments:
         def of(record: Record, _: Numeric = 0) -> PyTree:
             return function(*self.transform(record.x, record.y))
 
-        if not (VECTORISES_SUMS and self.kept and isinstance(self.kept[0], SharedLags)):
+        if not (self.kept and isinstance(self.kept[0], SharedLags)):
             return self.added_up(of)
-        # A kernel's inputs are stored, so x and y are taken out of what is kept within the kernel that sums them.
         stacked, rest = self.kept
-        each = lax.map(lambda index: in_one_kernel(lambda: of(_segment(stacked, index))), self._indices)
-        return _summed(each, rest and of(unfolded(rest)))
+        each = lax.map(lambda index: summed_in_place(lambda: of(_segment(stacked, index))), self._indices)
+        return _summed(each, rest and summed_in_place(lambda: of(unfolded(rest))))
 
     def sample(self, times: Array) -> tuple[Array, Array, Array]:
         def pairs_inside(record: Record, origin: Numeric) -> PyTree:

@@ -1,55 +1,220 @@
-"""Stores a record only once where each x is the y before it. That halves its memory, and the traffic to it."""
+"""Stores each signal of a record only once, where x or the state holds earlier values of it.
 
-from dataclasses import dataclass, field
-from typing import Any
+The x of a vector autoregression is the y before it, and that of an ARX system is a few lags of y and of an input.
+Reading a record takes as long as moving it through memory does, so half the bytes are read in half the time.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from qbjax._xla.barriers import barrier, materialize
+from qbjax._xla.batching import write_points
 from qbjax._xla.copies import origins
+from qbjax._xla.one_kernel import summed_in_place
 from qbjax.arrays import Array, PyTree
+from qbjax.models.pairs import PairFunction
 from qbjax.study.adapters.system import SteppedSystem
 from qbjax.study.record import Record
+
+_MOST_NUMBERS = 8
+"""The most numbers in the state, x or y. Longer ones go into matrix products, which need them stored as they are."""
+
+
+class Lagged(NamedTuple):
+    """Where one number of a point is found: in this signal, so many steps before."""
+
+    signal: int
+    lag: int
+
+
+class Lags(NamedTuple):
+    """How the points of a system are read from a few signals, each of which gets one number at every step."""
+
+    sources: tuple[int, ...]
+    """For each signal, its place among the numbers that a step returns: the next state, x and y, flattened."""
+    point: tuple[Lagged, ...]
+    """The numbers of x, y and any kept state, flattened."""
+    structure: Any
+    """The pytree structure of those three."""
+    shapes: tuple[tuple[int, ...], ...]
+    """The shapes of their leaves."""
+    state: tuple[Lagged | None, ...]
+    """The numbers of the state, flattened. One is None if the signals do not hold it."""
+
+    @property
+    def depth(self) -> int:
+        """The longest lag."""
+        return max(number.lag for number in self.point)
+
+    @property
+    def begins_with_y(self) -> bool:
+        """Whether the first signals are the coordinates of y."""
+        d, q = map(math.prod, self.shapes[:2])
+        return self.point[d : d + q] == tuple(Lagged(signal, 0) for signal in range(q))
+
+    def signals_of(self, stepped: PyTree) -> Array:
+        """Return each signal's number, from what one step returned."""
+        numbers = _flattened(stepped)
+        return jnp.stack([numbers[place] for place in self.sources])
+
+    def points(self, values: Callable[[Lagged], Array]) -> PyTree:
+        """Assemble x, y and any kept states, with the points on their last axis, from the `values` of each number."""
+        rows = map(values, self.point)
+        leaves = [jnp.stack(list(islice(rows, math.prod(shape)))).reshape(*shape, -1) for shape in self.shapes]
+        return self.structure.unflatten(leaves)
+
+    def state_from(self, like: PyTree) -> Callable[[Array], PyTree] | None:
+        """Return the map from a step's signals, (signals, lanes), to the next states, if the state is one of them."""
+        if self.state != (Lagged(0, 1),):
+            return None
+        return lambda signals: jax.tree.map(lambda leaf: signals[0].reshape(-1, *leaf.shape), like)
+
+
+def lags_of(system: SteppedSystem, state: PyTree, noise: PyTree, keep_states: bool) -> Lags | None:
+    """Find the system's signals in the jaxpr of its step. Return None if storing those would save nothing."""
+    following, point = jax.eval_shape(lambda *inputs: system.step(*inputs, keep_states), state, noise)
+    leaves, structure = jax.tree.flatten(point)
+    sizes = [sum(leaf.size for leaf in jax.tree.leaves(part)) for part in (following, *point[:2])]
+    if max(sizes) > _MOST_NUMBERS or any(leaf.dtype != jnp.float32 or not leaf.size for leaf in leaves):
+        return None
+    given, returned = (
+        [label for labels in side for label in labels]
+        for side in origins(lambda *inputs: system.step(*inputs, keep_states), state, noise)
+    )
+    before, after = given[: sizes[0]], returned[: sizes[0]]
+
+    def traced_back(label: object, lag: int = 0) -> tuple[int, int]:
+        """Return the place of a number among those of an earlier step, and how many steps before that was."""
+        if label not in before:
+            return returned.index(label), lag
+        place = before.index(label)
+        # A state that hands a number to two places, or round in a circle, may start with any values there.
+        is_shifted = after[place] in before and after.count(after[place]) == 1 and lag < len(before)
+        if is_shifted:
+            return traced_back(after[place], lag + 1)
+        return place, lag + 1
+
+    in_point, in_state = ([traced_back(label) for label in labels] for labels in (returned[sizes[0] :], before))
+    sources = tuple(dict.fromkeys(place for place, _ in in_point[sizes[1] :] + in_point))
+    depth = max(lag for _, lag in in_point)
+    if len(sources) == len(in_point) or depth > len(before):
+        return None
+    return Lags(
+        sources,
+        tuple(Lagged(sources.index(place), lag) for place, lag in in_point),
+        structure,
+        tuple(leaf.shape for leaf in leaves),
+        tuple(Lagged(sources.index(place), lag) if place in sources and lag <= depth else None for place, lag in in_state),
+    )
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class SharedLags:
-    """A record of n scalar pairs in lanes, of which only y and each lane's first x are stored."""
+    """A record of n pairs in lanes, of which only the signals are stored."""
 
-    y: Array
-    """Each lane's first x, followed by the n values of y in the order of a `Record` in lanes."""
+    signals: Array
+    """A row for each signal: `lead` values from before the lanes begin, then n in the order of a `Record` in lanes."""
     n: int = field(metadata={"static": True})
     lane_steps: int = field(metadata={"static": True})
-    state: tuple[Any, tuple[int, ...]] | None = field(metadata={"static": True})
-    """The pytree structure and the shape of a state, if the record is to hold its states."""
+    lags: Lags = field(metadata={"static": True})
+
+    @property
+    def lanes(self) -> int:
+        return -(-self.n // self.lane_steps)
+
+    @property
+    def lead(self) -> int:
+        return self.lags.depth * self.lanes
+
+    def with_lead_from(self, firsts: PyTree) -> "SharedLags":
+        """Return the record with its lead filled in from each lane's first state."""
+        signals = self.signals
+        # Without the barriers XLA would copy all the signals to write these few values.
+        for number, values in zip(self.lags.state, jax.vmap(_flattened)(firsts), strict=True):
+            if number:
+                start = self.lead - number.lag * self.lanes
+                signals = barrier(write_points(signals, barrier(values[None, : self.lanes]), number.signal, start))
+        return replace(self, signals=signals)
+
+    def values(self, number: Lagged) -> Array:
+        """Return one number of every point, of shape (n,)."""
+        signal, (start, jumps) = self.signals[number.signal], self._start_and_jumps(number.lag)
+        values = signal[start : start + self.n]
+        for shifted, jump in enumerate(jumps, start + 1):
+            values = jnp.where(jnp.arange(self.n) < jump, values, signal[shifted : shifted + self.n])
+        return values
+
+    def values_at(self, places: Array, number: Lagged) -> Array:
+        """Return `values(number)[places]`, without the rest of those values."""
+        start, jumps = self._start_and_jumps(number.lag)
+        stored_at = sum((places >= jump for jump in jumps), start + places)
+        return self.signals.at[number.signal, stored_at].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def _start_and_jumps(self, lag: int) -> tuple[int, list[int]]:
+        """Return where a signal holds the first point's value at this lag, and the points before which it skips one.
+
+        The last values of a short last lane are the lags of no point, and so are skipped.
+        """
+        whole_lanes, last_steps = divmod(self.n, self.lane_steps)
+        steps = range(last_steps + 1, last_steps + lag + 1) if last_steps else ()
+        return self.lead - lag * self.lanes, [step * whole_lanes + last_steps for step in steps]
 
 
 Written = Record | SharedLags
 """Simulated points as they are stored. `unfolded` turns either kind into a `Record`."""
 
 
-def shares_lags(system: SteppedSystem, state: PyTree, noise: PyTree) -> bool:
-    """Return whether the state is one float32 number, which a step returns as x and replaces with a scalar y."""
-    if system.episode:  # the first x of an episode is not the y before it
-        return False
-    inputs, outputs = origins(system.plugin.step, state, noise)
-    if [leaf.dtype for leaf in jax.tree.leaves(state)] != [jnp.float32] or len(outputs) != 3:
-        return False
-    following, x, y = outputs
-    is_scalar = jax.eval_shape(system.step, state, noise)[1][1].shape == ()
-    return x is inputs[0] and following is y and jax.tree.leaves(state)[0].size == 1 and is_scalar
-
-
 def unfolded(written: Written) -> Record:
-    """Return the points as a `Record`. The x of a `SharedLags` is not copied until a loop or a barrier needs it."""
+    """Return the points as a `Record`.
+
+    Nothing is copied out of a `SharedLags` until a loop, a branch or a barrier needs it, so call this within those.
+    """
     if isinstance(written, Record):
         return written
-    values, n = written.y, written.n
-    whole_lanes, last_steps = divmod(n, written.lane_steps)
-    # Each x is stored one row before its y. The short last lane's final y is the x of no pair, so it is skipped.
-    x = values[:n]
-    if last_steps:
-        x = jnp.where(jnp.arange(n) < last_steps * (whole_lanes + 1) + whole_lanes, x, values[1 : n + 1])
-    states = written.state and written.state[0].unflatten([x.reshape(*written.state[1], n)])
-    return Record(x[None], values[-n:], states, lane_steps=written.lane_steps)
+    x, y, states = written.lags.points(written.values)
+    if written.lags.begins_with_y:  # a loss reads a vector y whole, and XLA would store a stack for that
+        y = written.signals[: y.size // written.n, written.lead :].reshape(y.shape)
+    return Record(x, y, states, lane_steps=written.lane_steps)
+
+
+@dataclass(frozen=True)
+class LaggedPairs:
+    """The `Pairs` of a `SharedLags`, which take x and y out of the signals anew in every pass."""
+
+    written: SharedLags
+    transform: PairFunction = lambda x, y: (x, y)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return jax.eval_shape(self._x_and_y)[0].shape
+
+    @property
+    def y_shape(self) -> tuple[int, ...]:
+        return jax.eval_shape(self._x_and_y)[1].shape[:-1]
+
+    def map(self, function: PairFunction) -> "LaggedPairs":
+        return replace(self, transform=lambda x, y: function(*self.transform(x, y)))
+
+    def sum(self, function: PairFunction) -> PyTree:
+        return summed_in_place(lambda: function(*self._x_and_y()))
+
+    def sample(self, times: Array) -> tuple[Array, Array, Array]:
+        places = materialize(unfolded(self.written).position(times.ravel()))
+        x, y, _ = self.written.lags.points(lambda number: materialize(self.written.values_at(places, number)))
+        return *self.transform(x, y), jnp.arange(times.size).reshape(times.shape)
+
+    def _x_and_y(self) -> tuple[Array, Array]:
+        record = unfolded(self.written)
+        return self.transform(record.x, record.y)
+
+
+def _flattened(arrays: PyTree) -> list[Array]:
+    """Return the entries of all the leaves as separate scalars."""
+    return [number for leaf in jax.tree.leaves(arrays) for number in (leaf.ravel() if leaf.ndim else [leaf])]

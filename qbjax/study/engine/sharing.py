@@ -31,8 +31,8 @@ from qbjax.study.engine import kernel
 from qbjax.study.engine.evaluator import Evaluator
 from qbjax.study.engine.measures import Reading, read
 from qbjax.study.engine.segments import Segments
+from qbjax.study.engine.shared_lags import Written, unfolded
 from qbjax.study.engine.witness import needs_witness
-from qbjax.study.record import Record
 from qbjax.study.spec.bound_names import BOUND_PREFIX
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.targets import Enlargements
@@ -206,13 +206,13 @@ def run_siblings(
     # The records must serve the targets of all.
     plan = replace(plans[0], targets=tuple(target for plan in plans for target in plan.targets))
 
-    def assess(trial: Array, record: Record | Segments, *given: PyTree) -> tuple[TrialRow, ...]:
+    def assess(trial: Array, record: Written | Segments, *given: PyTree) -> tuple[TrialRow, ...]:
         fitted, trained, redraws_as = given or (None, None, None)
         if shares_fit and fitted is None:
             fitted, trained = kernel.fits(setup, plan, stream_key(shared.seed, Stream.FIT, trial), record)
 
         readings = {}
-        if shares_losses and isinstance(record, Record):
+        if shares_losses and not isinstance(record, Segments):
             redraw_key = stream_key(shared.seed, Stream.REDRAW, trial if redraws_as is None else redraws_as)
             firsts = [entry(loop.turns[1], 0) for loop in loops]
             readings = _readings(setup, plan, firsts, fitted, record, redraw_key)
@@ -231,12 +231,12 @@ def run_siblings(
 
 
 def _readings(
-    setup: Setup, plan: kernel.Plan, firsts: list[kernel.Shared], fitted: PyTree, record: Record, redraw_key: Array
+    setup: Setup, plan: kernel.Plan, firsts: list[kernel.Shared], fitted: PyTree, record: Written, redraw_key: Array
 ) -> dict[str, Reading]:
     """Read the record once with the fitted model, and once with the witness. `firsts` has each loop's first turn."""
 
     def read_with(params: PyTree, enlargements: Enlargements) -> Reading:
-        reading = read(setup, plan.targets, FittedModel(params, params), record, redraw_key, enlargements)
+        reading = read(setup, plan.targets, FittedModel(params, params), unfolded(record), redraw_key, enlargements)
         return jax.tree.map(jnp.asarray, reading)
 
     # Only a sibling that runs alone has enlargements, and then the other loops are idle.

@@ -148,8 +148,7 @@ class Simulator:
         lanes = self._lanes(self.stepping.lane_steps)
         if not self.stepping.has_long_lanes:
             return lanes
-        # They write x sooner than it is copied out of y, so only a record in segments is worth the saving of memory.
-        return LongLanes(self.system, lanes.steps, lanes.warm_up, self.keep_states, bool(self.stepping.cuts))
+        return LongLanes(self.system, lanes.steps, lanes.warm_up, self.keep_states)
 
     def _lanes(self, lane_steps: int | None) -> Lanes:
         assert lane_steps and self.warm_up
