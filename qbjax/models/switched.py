@@ -14,6 +14,7 @@ from jax import lax
 from qbjax._xla.barriers import materialize, only_if
 from qbjax._xla.batching import in_any_item, row_at
 from qbjax._xla.mode_sums import mode_sums
+from qbjax._xla.one_kernel import in_one_kernel
 from qbjax._xla.products import grams, predictions, squared_lengths
 from qbjax.arrays import Array, Numeric
 from qbjax.errors import integer, number
@@ -148,7 +149,7 @@ class Switched(LinearModes):
             return (optax.apply_updates(weights, updates), state), None
 
         def descend_and_reseed(carry: Any, indices: Array) -> tuple[Any, Array]:
-            weights, state = lax.scan(step, carry, indices)[0]
+            weights, state = in_one_kernel(lambda: lax.scan(step, carry, indices)[0])
             weights, errors = jax.vmap(reseed_empty_modes, (0, None, None))(weights, *scored)
             return (weights, state), errors
 
@@ -198,10 +199,12 @@ def _gradient(weights: Array, x: Array, y: Array) -> Array:
 
     `weights` and the result have shape (restarts, modes, d), or (restarts, modes, q, d) for a vector y.
     """
-    best, residual = jax.vmap(assign, (0, None, None))(weights, *materialize((x, y)))
-    is_assigned = best[:, None] == jnp.arange(weights.shape[1])[:, None]
-    assigned_residuals = jnp.where(is_assigned if y.ndim == 1 else is_assigned[:, :, None], residual[:, None], 0)
-    return -2 / x.shape[1] * assigned_residuals @ x.T
+    x, y = materialize((x, y))
+
+    def moments_of(weights: Array) -> Array:
+        return mode_sums(x, y, assign=partial(assign, weights), modes=len(weights), with_grams=False).moments
+
+    return -2 / x.shape[1] * jax.vmap(moments_of)(weights)
 
 
 @jax.named_scope("refine")
