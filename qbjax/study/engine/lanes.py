@@ -93,8 +93,6 @@ class Lanes:
     With no steps, an affine system's first states are computed instead: see affine.py.
     """
     keep_states: bool = False
-    may_share_lags: bool = True
-    """Whether to store each signal once, where x holds its lags: see shared_lags.py."""
 
     def run(self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, buffer: PyTree = None) -> Piece:
         """Simulate n points from `state`, with the noise from block `first_block` on, into `buffer` if given.
@@ -113,7 +111,8 @@ class Lanes:
             buffer = written.signals
         else:
             last = self._write(state, noise_key, first_block, n, Rows(step), buffer)
-            x, y, states = buffer = last.buffer
+            buffer = last.buffer
+            x, y, states = entry(buffer, (..., slice(n)))
             written = Record(x, y, states, lane_steps=self.steps)
         return Piece(entry(last.lasts, n // self.steps - 1), written, buffer, last.is_joined)
 
@@ -123,15 +122,23 @@ class Lanes:
         point = jax.eval_shape(
             lambda noise: entry(self._writing_step(lags, state, noise)[1], (..., None)), self._noise_outline(noise_key)
         )
-        return buffer_for(point, n + (SharedLags(point, n, self.steps, lags).lead if lags else 0), noise_key)
+        lead = SharedLags(point, n, self.steps, lags).lead if lags else 0
+        return buffer_for(point, lead + n + self._surplus(n), noise_key)
 
     def _noise_outline(self, noise_key: Array) -> PyTree:
         return jax.eval_shape(lambda: entry(self.system.block(noise_key, 0), 0))
 
     def _lags(self, state: PyTree, noise_key: Array) -> Lags | None:
-        if not self.may_share_lags:
-            return None
-        return lags_of(self.system, state, self._noise_outline(noise_key), self.keep_states)
+        """Return how the points are read from signals, if those are stored in their place: see shared_lags.py."""
+        lags = lags_of(self.system, state, self._noise_outline(noise_key), self.keep_states)
+        return lags if lags and self._stores_signals(lags) else None
+
+    def _stores_signals(self, lags: Lags) -> bool:
+        return len(lags.sources) < len(lags.point)
+
+    def _surplus(self, n: int) -> int:
+        """Return how many points a buffer needs beyond the n that count."""
+        return 0
 
     def _writing_step(self, lags: Lags | None, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
         """Take a step, and return the next state and what is stored of its point."""

@@ -22,6 +22,7 @@ from qbjax.arrays import Array, Numeric, PyTree
 from qbjax.random import BLOCK
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.engine.lanes import Lanes, Round, Rows, lane_count, where_lane
+from qbjax.study.engine.shared_lags import Lags
 
 _MOST_COORDINATES = 16
 _SUITS = Cache()
@@ -52,6 +53,13 @@ def suits_long_lanes(setup: Setup) -> bool:
 class LongLanes(Lanes):
     """`Lanes` whose warm-up is a whole number of blocks. They are never chained."""
 
+    def _surplus(self, n: int) -> int:
+        # Once a short last lane has ended, its point lands where the next row begins, or else just past the record.
+        return int(n % self.steps > 0)
+
+    def _stores_signals(self, lags: Lags) -> bool:
+        return True  # they are read without a copy, however much longer than the record their buffer is
+
     def _write(
         self, state: PyTree, noise_key: Array, first_block: Numeric, n: int, rows: Rows, buffer: PyTree
     ) -> Round:
@@ -63,12 +71,7 @@ class LongLanes(Lanes):
                 states, row = rows.step(carry[0], row_at(noise, index))
                 time = first_step + index
                 place = rows.start + time * whole_lanes + jnp.minimum(time, last_steps)
-                pieces = [(slice(whole_lanes), place)]
-                if last_steps:
-                    # Once the short lane has ended, its point lands where a whole lane's is written afterwards.
-                    short_place = jnp.minimum(place + whole_lanes, rows.start + n - 1)
-                    pieces.insert(0, (slice(whole_lanes, whole_lanes + 1), short_place))
-                return states, jax.tree.map(partial(_written, pieces), carry[1], row)
+                return states, jax.tree.map(partial(_written, place, -(-n // self.steps)), carry[1], row)
 
             return lax.fori_loop(0, BLOCK, write_row, (states, buffer))
 
@@ -89,13 +92,11 @@ class LongLanes(Lanes):
         return self._rounds(state, copies, run, buffer)
 
 
-def _written(pieces: list[tuple[slice, Array]], buffer: Array, points: Array) -> Array:
-    """Write each slice of the lanes' points, which are on the last axis, at its place in the buffer."""
-    for lanes, place in pieces:
-        if points.ndim != 2 or len(points) > _MOST_COORDINATES:
-            buffer = write_points(buffer, points[..., lanes], place)
-            continue
-        # Taken apart along the axis that `vmap` stacked them on, a vector's coordinates are never interleaved.
-        for index in range(len(points)):
-            buffer = write_points(buffer, points.T[:, index][None, lanes], index, place)
+def _written(place: Array, lanes: int, buffer: Array, points: Array) -> Array:
+    """Write the points of the first so many lanes, which are on the last axis, at this place in the buffer."""
+    if points.ndim != 2 or len(points) > _MOST_COORDINATES:
+        return write_points(buffer, points[..., :lanes], place)
+    # Taken apart along the axis that `vmap` stacked them on, a vector's coordinates are never interleaved.
+    for index in range(len(points)):
+        buffer = write_points(buffer, points.T[:, index][None, :lanes], index, place)
     return buffer

@@ -77,7 +77,7 @@ class Lags(NamedTuple):
 
 
 def lags_of(system: SteppedSystem, state: PyTree, noise: PyTree, keep_states: bool) -> Lags | None:
-    """Find the system's signals in the jaxpr of its step. Return None if storing those would save nothing."""
+    """Find the system's signals in the jaxpr of its step. Return None if it is too large, or has no such form."""
     following, point = jax.eval_shape(lambda *inputs: system.step(*inputs, keep_states), state, noise)
     leaves, structure = jax.tree.flatten(point)
     sizes = [sum(leaf.size for leaf in jax.tree.leaves(part)) for part in (following, *point[:2])]
@@ -103,7 +103,7 @@ def lags_of(system: SteppedSystem, state: PyTree, noise: PyTree, keep_states: bo
     in_point, in_state = ([traced_back(label) for label in labels] for labels in (returned[sizes[0] :], before))
     sources = tuple(dict.fromkeys(place for place, _ in in_point[sizes[1] :] + in_point))
     depth = max(lag for _, lag in in_point)
-    if len(sources) == len(in_point) or depth > len(before):
+    if depth > len(before):
         return None
     return Lags(
         sources,
@@ -180,7 +180,7 @@ def unfolded(written: Written) -> Record:
         return written
     x, y, states = written.lags.points(written.values)
     if written.lags.begins_with_y:  # a loss reads a vector y whole, and XLA would store a stack for that
-        y = written.signals[: y.size // written.n, written.lead :].reshape(y.shape)
+        y = written.signals[: y.size // written.n, written.lead : written.lead + written.n].reshape(y.shape)
     return Record(x, y, states, lane_steps=written.lane_steps)
 
 
