@@ -51,6 +51,12 @@ def equations_of(traced: Any) -> Iterator[Any]:
             yield from equations_of(inner)
 
 
+def has_callback(equation: Any) -> bool:
+    """Return whether an equation, or one nested in it, calls back to the host."""
+    nested = (inner for jaxpr in _nested(equation) for inner in equations_of(jaxpr))
+    return any("callback" in each.primitive.name for each in (equation, *nested))
+
+
 def _nested(equation: Any) -> list[Any]:
     return [value for value in jax.tree.leaves(list(equation.params.values())) if hasattr(value, "eqns")]
 

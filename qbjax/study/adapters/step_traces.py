@@ -10,9 +10,14 @@ import jax
 import numpy as np
 
 from qbjax._xla.fingerprint import is_traced
+from qbjax._xla.folding import Folder
+from qbjax._xla.operations import has_callback
 from qbjax._xla.programs import Cache
 from qbjax.arrays import Array, PyTree
 from qbjax.study.adapters.floats import float_attributes, structure, with_floats
+
+FixedFloats = tuple[tuple[int, float], ...]
+"""The values of some of a plug-in's scalar floats, each with its place among the `float_attributes`."""
 
 
 class StepTraces:
@@ -27,16 +32,49 @@ class StepTraces:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return StepTraces, ()  # another process makes its own traces
 
-    def __call__(self, plugin: Any, state: PyTree, noise: PyTree) -> PyTree:
-        """Return `plugin.step(state, noise)`. The plug-in's traced floats are arguments, and its others constants."""
+    def __call__(self, plugin: Any, state: PyTree, noise: PyTree, fixed: FixedFloats | None = None) -> PyTree:
+        """Return `plugin.step(state, noise)`. The plug-in's traced floats are arguments, and its others constants.
+
+        With `fixed`, from `deciding_floats`, whatever follows from those and from constants is worked out in advance.
+        """
+        step, traced = self._step_and_traced_floats(plugin)
+        if fixed is not None:
+            known, whole = _by_place_among(traced, fixed), step
+            step = self._jitted.get((whole, fixed), lambda: jax.jit(lambda *inputs: Folder().call(whole, inputs, known)))
+        return step(list(traced.values()), state, noise)
+
+    def deciding_floats(
+        self, plugin: Any, state: PyTree, noise: PyTree, values: Sequence[np.ndarray]
+    ) -> FixedFloats | None:
+        """Return the floats that decide whether the step calls back to the host, as the times of a solver do.
+
+        `values` are those of all the plug-in's floats. The result is None if no such choice can be made in advance.
+        """
+        step, traced = self._step_and_traced_floats(plugin)
+        inputs = list(traced.values()), state, noise
+        if not any(map(has_callback, jax.make_jaxpr(step)(*inputs).eqns)):
+            return None
+        scalars = tuple((place, float(values[place])) for place in traced if not values[place].ndim)
+        folder = Folder()
+        folder.call(step, inputs, _by_place_among(traced, scalars))
+        places = {list(traced)[source] for sources in folder.deciding for source in sources}
+        return tuple(scalar for scalar in scalars if scalar[0] in places) if folder.deciding else None
+
+    def _step_and_traced_floats(self, plugin: Any) -> tuple[Callable[..., PyTree], dict[int, Array]]:
+        """Return what `_jitted_step` does, and the plug-in's traced floats by their place among all its floats."""
         floats = float_attributes(plugin)
-        traced = [value for value in floats if is_traced(value)]
         constants = [None if is_traced(value) else value for value in floats]
         key: Any = (
             structure(plugin),
             tuple(value is None or (type(value), np.asarray(value).tobytes()) for value in constants),
         )
-        return self._jitted.get(key, lambda: _jitted_step(plugin, constants))(traced, state, noise)
+        traced = {place: value for place, value in enumerate(floats) if is_traced(value)}
+        return self._jitted.get(key, lambda: _jitted_step(plugin, constants)), traced
+
+
+def _by_place_among(traced: dict[int, Array], fixed: FixedFloats) -> dict[int, float]:
+    """Return the values of those fixed floats that are traced, by their place among the traced ones."""
+    return {list(traced).index(place): value for place, value in fixed if place in traced}
 
 
 def _jitted_step(plugin: Any, constants: Sequence[Array | None]) -> Callable[..., PyTree]:

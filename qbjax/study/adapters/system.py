@@ -22,7 +22,7 @@ from qbjax.study.adapters.floats import in_float32, is_built_in, key_for
 from qbjax.study.adapters.hooks import Hooks, overridden_since, read_hooks, require_arguments
 from qbjax.study.adapters.parameters import count_of, entry
 from qbjax.study.adapters.state_types import in_type_of, integer_arrays_in, to_float32, widened, with_stable_dtypes
-from qbjax.study.adapters.step_traces import StepTraces
+from qbjax.study.adapters.step_traces import FixedFloats, StepTraces
 from qbjax.systems.start import starts_at_rest
 
 
@@ -101,7 +101,14 @@ class SteppedSystem(SystemAdapter):
     step_traces: StepTraces | None = field(default=None, compare=False)
     """Keeps the traces of a user's step. `Validator` fills it in; without it, each call traces the step anew."""
 
+    fixed_floats: FixedFloats | None = None
+    """The floats that are compiled into the step because they settle its run-time checks: see `_xla/folding.py`."""
+
     has_states = True
+
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        return *super().signature, self.fixed_floats
 
     def start(self, key: Array) -> tuple[PyTree, Array]:
         """Return the state before the burn-in and the key of the noise, both from a trial's key."""
@@ -235,7 +242,9 @@ class SteppedSystem(SystemAdapter):
 
     def plugin_step(self, plugin: Any, state: PyTree, noise: PyTree) -> PyTree:
         """Return `plugin.step(state, noise)`, from a kept trace if there is one."""
-        return self.step_traces(plugin, state, noise) if self.step_traces else plugin.step(state, noise)
+        if self.step_traces is None:
+            return plugin.step(state, noise)
+        return self.step_traces(plugin, state, noise, self.fixed_floats)
 
     def _in_float32(self, call: Callable[[Any], PyTree]) -> PyTree:
         """Run `call(plugin)` with 64-bit types off, and cast its float32 results to the trial's precision.

@@ -30,7 +30,7 @@ from qbjax.models.gradient import initial_params
 from qbjax.random import BLOCK, Stream, seed_words
 from qbjax.study.adapters.affinity import require_affine
 from qbjax.study.adapters.bound import ArrayRequested, ArrayShape, BoundAdapter, as_traced
-from qbjax.study.adapters.floats import float_bytes, is_built_in, key_for, structure
+from qbjax.study.adapters.floats import float_bytes, floats_of, is_built_in, key_for, structure, with_floats
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.learner import with_host_fit
 from qbjax.study.adapters.model import ModelAdapter
@@ -40,7 +40,7 @@ from qbjax.study.adapters.parameters import entry, outline
 from qbjax.study.adapters.quantizer import apply
 from qbjax.study.adapters.setup import Setup
 from qbjax.study.adapters.state_types import FLOAT_INTO_INTEGERS
-from qbjax.study.adapters.step_traces import StepTraces
+from qbjax.study.adapters.step_traces import FixedFloats, StepTraces
 from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
 from qbjax.study.adapters.view import TrialData
 
@@ -129,6 +129,8 @@ class Validator:
 
     def _validated(self, setup: Setup, usage: Usage) -> Validated:
         with trial_settings():
+            if setup.system.has_states and not is_built_in(setup.system.plugin):
+                setup = replace(setup, system=replace(setup.stepped, fixed_floats=self._deciding_floats(setup)))
             system, signatures = setup.system, setup.signature
             d = self._pair_shape(system, usage.n).d
             structures = tuple(map(structure, setup.objects))
@@ -206,6 +208,29 @@ class Validator:
         key = "pair", structure(system.plugin) if system.has_states else id(system)
         cache = _BUILT_IN_CACHE if system.has_states and is_built_in(system.plugin) else self._cache
         return cache.get(key, measure)
+
+    def _deciding_floats(self, setup: Setup) -> FixedFloats | None:
+        """Return `StepTraces.deciding_floats` for a user's simulator."""
+        plugin = setup.system.plugin
+        answers = []
+
+        def look(floats: list[Array]) -> None:
+            system = replace(setup.stepped, plugin=with_floats(plugin, floats), fixed_floats=None)
+            key = fast_key(seed_words(0))
+            inputs = system.first_state(key), entry(system.noise(key, BLOCK), 0)
+            answers.append(self._step_traces.deciding_floats(system.plugin, *inputs, floats_of(plugin)))
+
+        def answer() -> FixedFloats | None:
+            # The code may need its floats as Python numbers. Any other error is raised again when it is validated.
+            for floats in (floats_of(plugin), []):
+                with suppress(Exception):
+                    jax.eval_shape(look, floats)
+                    return answers[0]
+            return None
+
+        # Other values are looked at only if the first have shown that the step has such checks.
+        key = "deciding", structure(plugin)
+        return None if self._cache.get(key, answer) is None else self._cache.get((key, float_bytes(plugin)), answer)
 
     def _trace_plugins(self, setup: Setup, usage: Usage, d: int, key: Hashable) -> tuple[Setup, _Traced]:
         """Trace a setup that holds users' code. Returns the setup to use, and what the trace showed.
