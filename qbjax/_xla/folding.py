@@ -53,7 +53,7 @@ class Folder:
         return jax.tree.unflatten(jax.tree.structure(shapes), [jnp.asarray(_plain(result)) for result in results])
 
     def _run(self, traced: Any, inputs: Sequence[Any], is_tracing: bool) -> list[Any]:
-        """Return a jaxpr's results. Unless `is_tracing`, nothing is traced, and only the `_Known` ones mean anything."""
+        """Return a jaxpr's results. Unless `is_tracing`, nothing is traced, and only `_Known` ones mean anything."""
         jaxpr = getattr(traced, "jaxpr", traced)
         values = dict(zip(jaxpr.invars, inputs, strict=True))
         for variable, constant in zip(jaxpr.constvars, getattr(traced, "consts", ()), strict=True):

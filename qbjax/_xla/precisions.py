@@ -15,9 +15,10 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from qbjax._xla.fingerprint import constants_in
+from qbjax._xla.fingerprint import constants_in, fingerprint
 from qbjax._xla.lapack import has_batch_for_lapack, one_matrix_at_a_time
 from qbjax._xla.platform import is_for_cpu
+from qbjax._xla.settings import trial_settings
 from qbjax.arrays import PyTree
 
 T = TypeVar("T")
@@ -58,6 +59,25 @@ def lowered_apart(function: Callable[..., PyTree], inputs: PyTree, lower: Callab
         finally:
             if any(array() is not None for array in wide_arrays):
                 _clear_traces()
+
+
+def fingerprint_in_float64(
+    function: Callable[..., PyTree], *inputs: PyTree, shares_arrays: bool = False
+) -> bytes | None:
+    """Return the function's `fingerprint` in float64, or None if it cannot be traced or lowered in that precision.
+
+    `shares_arrays` says that a trace in float32 holds arrays of its own, which spares `lowered_apart` a first attempt.
+    """
+
+    def lowered(jitted: Any) -> bytes:
+        jitted.lower(*inputs)
+        return fingerprint(jitted, *inputs)
+
+    with suppress(Exception), trial_settings(is_float64=True), _ONE_TRACE_AT_A_TIME:
+        if shares_arrays:
+            _clear_traces()
+        return lowered_apart(function, inputs, lowered)
+    return None
 
 
 def exported(jitted: Any, inputs: PyTree, device: Any) -> Any:

@@ -147,7 +147,7 @@ class Programs:
             return Program(executable, buffers.temp_size_in_bytes + buffers.output_size_in_bytes)
 
         leaves, layout = jax.tree.flatten(inputs)
-        shapes = layout, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        shapes = layout, tuple((leaf.shape, str(leaf.dtype)) for leaf in leaves)
         key = self.is_float64, function, subject.identity, tuple(static.items()), shapes
         return _PROGRAMS.get((self.device, key), compile_)
 

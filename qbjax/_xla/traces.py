@@ -2,7 +2,7 @@
 
 JAX looks a program up by its lowered text, and tracing and lowering take most of a small study's second run. So the
 lowered program is stored too. Its file is named by a hash of the program's key in `Programs`, and of all else that a
-trace could depend on.
+trace could depend on. What a program gives without any input of the study's may be kept in the same way.
 """
 
 import dataclasses
@@ -16,12 +16,14 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from qbjax.arrays import PyTree
 from qbjax.files import write_atomically
+
+T = TypeVar("T")
 
 ARE_KEPT = threading.Event()
 """Whether traces are cached on disk. Only the command line sets it, since its code cannot be patched between runs."""
@@ -40,26 +42,41 @@ def from_trace_cache(
     If the cache is off, the key has no `lasting_text`, or the trace cannot be exported or written, this returns
     `function` itself, to be traced as usual.
     """
-    import jax
-
-    folder = jax.config.values["jax_compilation_cache_dir"]
-    if not (ARE_KEPT.is_set() and folder and Path(folder).is_dir()):
-        return function
-    with suppress(Exception):
-        name = hashlib.sha256(lasting_text((_environment(), device.platform, key)).encode()).hexdigest()
-        path = Path(folder, "qbjax-traces", name)
+    if _path_for(key):
         with suppress(Exception):
-            return _deserialise(path.read_bytes())
-        stored = _serialise(function, inputs, device)
-        _store(path, stored)
-        return _deserialise(stored)
+            return _deserialise(*kept((device.platform, key), lambda: _serialise(function, inputs, device)))
     return function
 
 
-def _serialise(function: Callable[..., PyTree], inputs: PyTree, device: Any) -> bytes:
+def kept(key: Hashable, make: Callable[[], T]) -> T:
+    """Return the value that is stored under `key`, or else `make()`, which is then stored if it can be."""
+    path = _path_for(key)
+    if not path:
+        return make()
+    with suppress(Exception):
+        return cast(T, pickle.loads(path.read_bytes()))
+    value = make()
+    with suppress(Exception):
+        _store(path, pickle.dumps(value))
+    return value
+
+
+def _path_for(key: Hashable) -> Path | None:
+    """Return the file for a key, or None if the cache is off or the key has no `lasting_text`."""
+    import jax
+
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    if ARE_KEPT.is_set() and folder and Path(folder).is_dir():
+        with suppress(Exception):
+            name = hashlib.sha256(lasting_text((_environment(), key)).encode()).hexdigest()
+            return Path(folder, "qbjax-traces", name)
+    return None
+
+
+def _serialise(function: Callable[..., PyTree], inputs: PyTree, device: Any) -> tuple[bytearray, Any]:
     """Trace `function` and serialise it.
 
-    JAX serialises a function of flat arrays, so the pytree structure of the result is pickled beside it.
+    JAX serialises a function of flat arrays, so the pytree structure of the result is returned beside it.
     """
     import jax
 
@@ -74,20 +91,19 @@ def _serialise(function: Callable[..., PyTree], inputs: PyTree, device: Any) -> 
         return outputs
 
     program = lowered_apart(flat_function, leaves, lambda jitted: exported(jitted, leaves, device))
-    return pickle.dumps((program.serialize(), output_layouts[-1]))
+    return program.serialize(), output_layouts[-1]
 
 
-def _deserialise(stored: bytes) -> Callable[..., PyTree]:
-    """Turn the bytes from `_serialise` back into a function of pytrees."""
+def _deserialise(serialised: bytearray, output_layout: Any) -> Callable[..., PyTree]:
+    """Turn what `_serialise` gave back into a function of pytrees."""
     import jax
 
-    serialised, output_layout = pickle.loads(stored)
     exported = jax.export.deserialize(serialised)
     return lambda *inputs: output_layout.unflatten(exported.call(*jax.tree.leaves(inputs)))
 
 
 def _store(path: Path, content: bytes) -> None:
-    """Write one trace, and delete the oldest ones until the folder is within `_MOST_BYTES`."""
+    """Write one file, and delete the oldest ones until the folder is within `_MOST_BYTES`."""
     path.parent.mkdir(0o700, exist_ok=True)
     write_atomically(path, content)
     size = 0

@@ -40,7 +40,9 @@ class StepTraces:
         step, traced = self._step_and_traced_floats(plugin)
         if fixed is not None:
             known, whole = _by_place_among(traced, fixed), step
-            step = self._jitted.get((whole, fixed), lambda: jax.jit(lambda *inputs: Folder().call(whole, inputs, known)))
+            step = self._jitted.get(
+                (whole, fixed), lambda: jax.jit(lambda *inputs: Folder().call(whole, inputs, known))
+            )
         return step(list(traced.values()), state, noise)
 
     def deciding_floats(

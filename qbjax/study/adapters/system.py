@@ -61,6 +61,8 @@ class SystemAdapter:
     is_affine: bool = False
     keeps_float32: bool = False
     """Whether its step fails in float64. A trial in float64 then takes that step in float32, as it was written."""
+    traces_differ: bool = False
+    """Whether its code gave other constants when it was traced again, as it does if it draws from NumPy's generator."""
     has_risk: bool = False
     has_conditional_risk: bool = False
     has_forecast_risk: bool = False
@@ -185,8 +187,8 @@ class SteppedSystem(SystemAdapter):
         """
         step: Callable[..., PyTree] = partial(self.step, keep_state=keep_states)
         # Without this, a user's step may round otherwise than in the engine, and a chaotic system then takes another
-        # course. Built-in systems forget their rounding, and are far quicker without it.
-        if not is_built_in(self.plugin):
+        # course. It is far quicker without, where the system is built in or the engine has no such precision.
+        if not (is_built_in(self.plugin) or jax.enable_x64.value):
             step = as_among_many(step)
         if burn_in_noise is None or not count_of(burn_in_noise):
             return lax.scan(step, state, noise)

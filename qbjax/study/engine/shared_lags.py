@@ -110,7 +110,9 @@ def lags_of(system: SteppedSystem, state: PyTree, noise: PyTree, keep_states: bo
         tuple(Lagged(sources.index(place), lag) for place, lag in in_point),
         structure,
         tuple(leaf.shape for leaf in leaves),
-        tuple(Lagged(sources.index(place), lag) if place in sources and lag <= depth else None for place, lag in in_state),
+        tuple(
+            Lagged(sources.index(place), lag) if place in sources and lag <= depth else None for place, lag in in_state
+        ),
     )
 
 

@@ -19,7 +19,8 @@ from qbjax.study.adapters.model_class import ClassShape, require_enumerable, tot
 from qbjax.study.adapters.past_outputs import horizon_of, note_on_horizon
 from qbjax.study.adapters.setup import Setup, adapt, adapt_system
 from qbjax.study.adapters.system import SystemAdapter
-from qbjax.study.adapters.validation import Usage, Validated, Validator
+from qbjax.study.adapters.tracing import Usage
+from qbjax.study.adapters.validation import Validated, Validator
 from qbjax.study.record import Record
 from qbjax.study.spec.components import build
 from qbjax.study.spec.effort import Effort

@@ -27,7 +27,7 @@ import pandas as pd
 from qbjax.errors import LIBRARIES
 from qbjax.random import Stream
 from qbjax.study.adapters.function import FunctionSystem
-from qbjax.study.adapters.validation import constants_of_system
+from qbjax.study.adapters.tracing import constants_of_system
 from qbjax.study.spec.conditions import Condition
 from qbjax.study.spec.reads import Reads
 from qbjax.study.truth.diagnosis import needs_runs

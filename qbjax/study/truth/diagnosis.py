@@ -8,13 +8,14 @@ import jax
 import numpy as np
 
 from qbjax._xla.programs import Cache
+from qbjax._xla.traces import kept
 from qbjax.study.adapters.floats import float_bytes, is_built_in
 from qbjax.study.adapters.function import FunctionSystem
 from qbjax.study.adapters.noise_sample import draw_noise, fault_of_noise
 from qbjax.study.adapters.parameters import without_keys
 from qbjax.study.adapters.setup import Setup
-from qbjax.study.adapters.system import SteppedSystem, SystemAdapter
-from qbjax.study.adapters.validation import Validated, constants_of_system
+from qbjax.study.adapters.system import SystemAdapter
+from qbjax.study.adapters.validation import Validated
 from qbjax.study.truth.copies import Copies
 from qbjax.study.truth.far_starts import diagnose_from_far_starts
 from qbjax.study.truth.function_runs import diagnose_function, randomness_problem
@@ -38,7 +39,8 @@ def needs_runs(system: SystemAdapter) -> bool:
 def diagnose(validated: Validated, *, trusts_start: bool) -> Diagnosis:
     """Test that a user's simulator is random and reaches one stationary law, and measure how soon it does.
 
-    The result follows from the simulator alone, and not from the study's seed. That of a class is cached.
+    The result follows from the simulator alone, and not from the study's seed. That of a class is cached, and a
+    command keeps it on disk with the programs.
 
     Args:
         validated: the validated setup whose system is to be tested.
@@ -49,7 +51,7 @@ def diagnose(validated: Validated, *, trusts_start: bool) -> Diagnosis:
     if isinstance(system, FunctionSystem):
         problem = randomness_problem(system)
         return diagnose_function(system) if system.needs_one_law and not problem else Diagnosis(problem=problem)
-    if _CACHE.get(setup.identity, lambda: _traces_differ(setup.stepped)):
+    if system.traces_differ:
         detail = (
             "initial, noise or step has randomness that ignores the key, such as NumPy's, and compiling freezes it; "
             "draw everything from the key, in noise or initial"
@@ -57,7 +59,7 @@ def diagnose(validated: Validated, *, trusts_start: bool) -> Diagnosis:
         return Diagnosis(problem=not_random(detail))
     floats = float_bytes(system.plugin)
     key = setup.identity, floats, system.burn_in, system.is_stationary, setup.is_float64, trusts_start
-    return _CACHE.get(key, lambda: _diagnose_class(validated, trusts_start))
+    return _CACHE.get(key, lambda: kept((diagnose, key), lambda: _diagnose_class(validated, trusts_start)))
 
 
 def with_stated_memory(diagnosis: Diagnosis, system: SystemAdapter) -> Diagnosis:
@@ -125,9 +127,3 @@ def _problem_of_episodes(setup: Setup) -> Problem | None:
         return not_random(fault)
     leaves = map(np.asarray, jax.tree.leaves(without_keys(drawn)))
     return SAME_RECORD if all((leaf == leaf[:, :1]).all() for leaf in leaves) else None
-
-
-def _traces_differ(system: SteppedSystem) -> bool:
-    """Whether two traces of the system hold different constants, as they do if it draws from NumPy's generator."""
-    first, second = ([array.tobytes() for array in constants_of_system(system)] for _ in range(2))
-    return first != second
