@@ -44,6 +44,20 @@ def test_box_muller_equals_the_formula_in_float64():
     assert np.hypot(*found[:, 0]) == pytest.approx(6.66, abs=0.005)
 
 
+@pytest.mark.optimised
+def test_the_logarithm_is_right_to_the_last_place_on_all_that_a_uniform_can_be():
+    uniforms = np.exp2(np.linspace(-32, 0, 1_000_001), dtype=np.float32)
+    exact = np.log(uniforms.astype(float))
+    assert (abs(jax.jit(sampler._logarithm)(uniforms) - exact) <= np.spacing(np.float32(-exact))).all()
+
+
+@pytest.mark.parametrize("count", [1, 3, 17])
+def test_the_keys_of_a_split_are_jaxs_own_hashes_of_their_numbers(count):
+    keys, counters = jax.random.split(key(), 9), np.uint32([*range(count), *[2] * count])
+    hashes = [jax.extend.random.threefry_2x32(words, counters).reshape(2, -1).T for words in jax.random.key_data(keys)]
+    np.testing.assert_array_equal(jax.random.key_data(jax.vmap(lambda own: jax.random.split(own, count))(keys)), hashes)
+
+
 def test_normals_have_the_right_law_and_tails():
     values = np.asarray(random.normal(key(), (20_000_001,)))
     assert stats.kstest(values[::10], "norm").pvalue > FALSE_ALARM

@@ -1,7 +1,7 @@
 """Detects, from its jaxpr, which numbers a function passes on unchanged."""
 
 from collections.abc import Callable
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import jax
@@ -19,14 +19,14 @@ _MOVES = (
 """Primitives that keep the numbers of scalars and vectors in order, provided that they keep the dtype and the count."""
 
 
-def origins(function: Callable[..., PyTree], *inputs: PyTree) -> tuple[list[Labels], list[Labels]]:
-    """Return the labels of each leaf of the inputs, and those of each leaf of `function(*inputs)`.
+def origins(function: Callable[..., PyTree], *inputs: PyTree) -> tuple[Labels, Labels]:
+    """Return a label for each number in the inputs, and one for each in `function(*inputs)`, leaf after leaf.
 
     Two labels are equal only if the jaxpr shows that their entries hold one and the same value.
     """
     traced = jax.make_jaxpr(function)(*inputs)
     given = [_new_labels(aval) for aval in traced.in_avals]
-    return given, _labels_of_results(traced, given)
+    return list(chain(*given)), list(chain(*_labels_of_results(traced, given)))
 
 
 def _labels_of_results(traced: Any, given: list[Labels]) -> list[Labels]:
@@ -36,7 +36,9 @@ def _labels_of_results(traced: Any, given: list[Labels]) -> list[Labels]:
     def labels_of(variable: Any) -> Labels:
         if isinstance(variable, Literal):
             return _new_labels(variable.aval)
-        return known.setdefault(variable, known.get(variable) or _new_labels(variable.aval))
+        if variable not in known:
+            known[variable] = _new_labels(variable.aval)
+        return known[variable]
 
     for equation in jaxpr.eqns:
         name, params = equation.primitive.name, equation.params

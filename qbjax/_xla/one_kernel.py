@@ -60,7 +60,7 @@ def summed_in_place(sums: Callable[[], PyTree]) -> PyTree:
         return _as_one_kernel(*traced, ())
     # Behind one barrier, the arrays seem to change whenever any other input does.
     program, shapes = jax.make_jaxpr(lambda: sums(), return_shape=True)()
-    results = jax.core.eval_jaxpr(getattr(program, "jaxpr", program), barrier(list(map(jnp.asarray, program.consts))))
+    results = _run(program, barrier(list(map(jnp.asarray, program.consts))))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
@@ -97,7 +97,7 @@ def _as_one_kernel(program: Any, shapes: PyTree, buffers: PyTree) -> PyTree:
     def kernel(constants: list[Array], leaves: list[Array]) -> tuple[list[Array], Array]:
         # The calls within it would inherit the mark, and then could not be fused.
         with set_xla_metadata(xla_cpu_small_call="false", inlineable="true"):
-            results = jax.core.eval_jaxpr(getattr(program, "jaxpr", program), constants, *leaves)
+            results = _run(program, constants, *leaves)
             # An input that nothing reads aborts the process, and XLA may simplify its only reader away.
             return results, jnp.array([leaf[(0,) * leaf.ndim] for leaf in constants], jnp.float32)
 
@@ -105,6 +105,11 @@ def _as_one_kernel(program: Any, shapes: PyTree, buffers: PyTree) -> PyTree:
     with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
         results_and_reads = kernel(*inputs)
     return jax.tree.unflatten(jax.tree.structure(shapes), barrier(results_and_reads)[0])
+
+
+def _run(program: Any, constants: list[Array], *arguments: Array) -> list[Array]:
+    """Run a jaxpr with these values in place of the ones that it closed over."""
+    return jax.core.eval_jaxpr(getattr(program, "jaxpr", program), constants, *arguments)
 
 
 def _traced_for_one_kernel(function: Callable[..., PyTree], arguments: PyTree) -> tuple[Any, PyTree] | None:

@@ -82,20 +82,21 @@ class Programs:
     is_float64: bool = False
 
     def put(self, values: PyTree) -> PyTree:
-        """Put the values on the device, with NumPy's floats converted to this precision."""
+        """Put the values on the device, with NumPy's numbers converted to this precision."""
         with jax.enable_x64(self.is_float64):
-            return jax.device_put(self._in_precision(values), self.device)
+            return jax.device_put(jax.tree.map(self._as_argument, values), self.device)
 
     def call(self, function: Callable[..., PyTree], subject: Subject, *arguments: PyTree, **static: Hashable) -> PyTree:
         """Return `function(subject, *arguments, **static)`, computed by a compiled program.
 
         The program is compiled at the first call with this function, subject's identity, `static` and shapes.
         """
-        inputs = self.put((subject.numbers(), *arguments))
-        program = self._program(function, subject, inputs, static)
-        if self.device.platform == "cpu":
-            require_host_memory(program.buffer_bytes)
         with jax.enable_x64(self.is_float64):
+            # The program moves NumPy's arrays itself. `jax.device_put` would take a millisecond over a few dozen.
+            inputs = jax.tree.map(self._as_argument, (subject.numbers(), *arguments))
+            program = self._program(function, subject, inputs, static)
+            if self.device.platform == "cpu":
+                require_host_memory(program.buffer_bytes)
             return program.executable(*inputs)
 
     def compile(
@@ -103,42 +104,39 @@ class Programs:
     ) -> Program:
         """Return the program that `call` would run, without running it.
 
-        Nothing goes to the device, so it may be one that is only described to the compiler and is not present.
+        Nothing of NumPy's goes to the device, so it may be one that is only described to the compiler.
         """
-        sharding = jax.sharding.make_single_device_sharding(self.device)
-
-        def outline(leaf: Any) -> Any:
-            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
-
         with jax.enable_x64(self.is_float64):
-            inputs = jax.eval_shape(lambda values: values, self._in_precision((subject.numbers(), *arguments)))
-            return self._program(function, subject, jax.tree.map(outline, inputs), static)
+            inputs = jax.tree.map(self._as_argument, (subject.numbers(), *arguments))
+            return self._program(function, subject, inputs, static)
 
-    def _in_precision(self, values: PyTree) -> PyTree:
-        """Widen NumPy's float32 values if this precision is float64. JAX itself narrows them the other way."""
-
-        def converted(leaf: Any) -> Any:
-            if self.is_float64 and isinstance(leaf, np.ndarray | np.generic) and leaf.dtype == np.float32:
-                return leaf.astype(float)
-            # A view is a new object. JAX goes by an array's identity, and without the view could return the copy that
-            # another thread made in the other precision.
-            return leaf.view() if isinstance(leaf, np.ndarray) else leaf
-
-        return jax.tree.map(converted, values)
+    def _as_argument(self, leaf: Any) -> Any:
+        """Return a JAX array on this device, or a NumPy array in this precision, which the caller has set."""
+        if isinstance(leaf, jax.Array):
+            return leaf if leaf.devices() == {self.device} else jax.device_put(leaf, self.device)
+        array = np.asarray(leaf)
+        dtype = jax.dtypes.canonicalize_dtype(float if array.dtype == np.float32 else array.dtype)
+        # A view is a new object. JAX goes by an array's identity, and without the view could use the copy that another
+        # thread made in the other precision.
+        with np.errstate(over="ignore"):
+            return array.astype(dtype, copy=False).view()
 
     def _program(
-        self, function: Callable[..., PyTree], subject: Subject, inputs: PyTree, static: dict[str, Hashable]
+        self, function: Callable[..., PyTree], subject: Subject, arguments: PyTree, static: dict[str, Hashable]
     ) -> Program:
-        """Return the cached program for these inputs, tracing and compiling it if there is none."""
+        """Return the cached program for these arguments, tracing and compiling it if there is none."""
 
         def traced(numbers: PyTree, *arguments: PyTree) -> PyTree:
             return function(subject.with_numbers(numbers), *arguments, **static)
 
-        def lower(jitted: Any) -> Any:
-            return with_constants_inside(jitted, inputs, self.device).lower(*inputs)
-
         def compile_() -> Program:
             _CODE_SPACE.free_if_full()
+            sharding = jax.sharding.make_single_device_sharding(self.device)
+            inputs = jax.tree.map(lambda one: jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=sharding), arguments)
+
+            def lower(jitted: Any) -> Any:
+                return with_constants_inside(jitted, inputs, self.device).lower(*inputs)
+
             with trial_settings(is_float64=self.is_float64), tracing_for(self.device.platform):
                 runnable = from_trace_cache(key, traced, inputs, self.device)
                 lowered = lowered_apart(runnable, inputs, lower)
@@ -146,8 +144,8 @@ class Programs:
             buffers = executable.memory_analysis()
             return Program(executable, buffers.temp_size_in_bytes + buffers.output_size_in_bytes)
 
-        leaves, layout = jax.tree.flatten(inputs)
-        shapes = layout, tuple((leaf.shape, str(leaf.dtype)) for leaf in leaves)
+        leaves, layout = jax.tree.flatten(arguments)
+        shapes = layout, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         key = self.is_float64, function, subject.identity, tuple(static.items()), shapes
         return _PROGRAMS.get((self.device, key), compile_)
 

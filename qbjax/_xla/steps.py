@@ -98,7 +98,7 @@ def written_in_rows(
             return states, buffer
         # Without this barrier a second kernel would take all the steps again, to get the states.
         buffer = barrier(buffer)
-        return state_from(lax.dynamic_slice_in_dim(buffer, place + (TURN - 1) * lanes, lanes)), buffer
+        return state_from(lax.dynamic_slice_in_dim(buffer, place + (TURN - 1) * lanes, lanes, -1)), buffer
 
     if not is_for_cpu():
         assert points == steps * lanes

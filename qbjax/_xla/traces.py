@@ -124,6 +124,8 @@ def lasting_text(value: Any) -> str:
         return repr(value)
     if isinstance(value, tuple):
         return f"({', '.join(map(lasting_text, value))})"
+    if jax.numpy.issubdtype(getattr(value, "type", np.void), jax.dtypes.prng_key):  # the dtype of a key
+        return repr(value)
     if isinstance(value, type | FunctionType):
         is_known = value.__module__.partition(".")[0] in ("qbjax", "builtins") and "<" not in value.__qualname__
         if is_known:

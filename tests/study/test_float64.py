@@ -7,8 +7,9 @@ import pytest
 
 import qbjax
 from qbjax.study.run.workers import LocalWorkers
+from tests.shortcuts import trust_simulators
 from tests.study.simulators import Explosive, ForFloat32
-from tests.support import SMALL, Offset, disagreements
+from tests.support import SMALL, Offset, Tanh, disagreements
 
 slow = pytest.mark.slow
 
@@ -105,3 +106,32 @@ def test_a_simulator_that_is_written_for_float32_passes_the_audit():
     result = qbjax.run(SMALL | {"system": ForFloat32(), "mixing": "ignore", "trials": 100})
     assert set(result.summary().verdict) == {"holds"} and set(result.summary().precision) == {"float32"}
     assert not disagreements(result) and not any("audit" in note for note in result.notes())
+
+
+@slow
+@pytest.mark.parametrize("place", ["step", "loss", "bound"])
+def test_an_edit_that_only_float64_can_see_is_seen_by_the_next_run(place, monkeypatch):
+    """In float32, both values of the gain are 1."""
+    trust_simulators(monkeypatch)
+    gains = {"step": 1.0, "loss": 1.0, "bound": 1.0}
+
+    def excess(name, like):
+        return 2.0**30 * (gains[name] * jnp.ones_like(like) - 1)
+
+    class Level(Tanh):
+        def step(self, state, noise):
+            return state, (jnp.zeros(1), excess("step", state))
+
+    class Shifted(qbjax.losses.Loss):
+        maximum = 9.0
+
+        def __call__(self, y, prediction):
+            return y + excess("loss", y)
+
+    def shifted(losses, terms):
+        return losses.mean() + excess("bound", losses.mean())
+
+    study = {"n": 16, "trials": 1, "system": Level(), "loss": Shifted(), "bounds": [shifted], "mixing": "ignore"}
+    study |= {"precision": "float64", "reference_points": 640}
+    uppers = [qbjax.run(study).trials()["shifted.upper"][0] for gains[place] in (1.0, 1 + 2.0**-30)]
+    assert uppers == [0, 1]

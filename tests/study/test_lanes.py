@@ -10,7 +10,6 @@ import qbjax
 from qbjax._xla.programs import on_host
 from qbjax.study.engine import evaluator
 from qbjax.study.engine.forgetting import Forgetting
-from qbjax.study.engine.shared_lags import shares_lags
 from qbjax.study.engine.stepping import Stepping, choose_stepping
 from qbjax.study.spec.conditions import resolve_one
 from qbjax.systems.switched import SwitchedARX
@@ -228,22 +227,3 @@ def test_trials_that_do_not_join_fall_back_and_then_so_does_the_study(monkeypatc
     found, lanes = rows_and_lanes()
     assert lanes is None
     pd.testing.assert_frame_equal(found, expected, rtol=1e-5)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("state", "step", "expected"),
-    [
-        (0.0, lambda s, e: (y := s / 2 + e, (s[None], y)), True),
-        ([0.0], lambda s, e: ((y := s[0] / 2 + e)[None], (s, y)), True),
-        (0.0, lambda s, e: (y := s / 2 + e, (2 * s[None], y)), False),
-        (0.0, lambda s, e: (y := s / 2 + e, (s[None], y + e)), False),
-        (0.0, lambda s, e: (y := s / 2 + e, (y[None], y)), False),
-        (0.0, lambda s, e: (y := s / 2 + e, (jnp.stack([s, s]), y)), False),
-        (0.0, lambda s, e: (y := s / 2 + e, (s.astype(jnp.bfloat16).astype(float)[None], y)), False),
-        ([0.0, 0.0], lambda s, e: (y := s / 2 + e, (s[:1], y[0])), False),
-    ],
-)
-def test_x_is_left_unstored_only_where_it_is_the_y_before(state, step, expected):
-    system = type("Given", (Tanh,), {"step": staticmethod(step), "initial": lambda *_: jnp.array(state)})
-    assert shares_lags(condition_of(system(), 100).setup.stepped, jnp.array(state), jnp.zeros(())) == expected

@@ -23,7 +23,7 @@ def test_each_point_counts_once_for_its_best_mode(n, platform, in_one_loop, monk
     residuals = y - weights @ x
     is_own = abs(residuals).argmin(0) == np.arange(3)[:, None]
     with tracing_for(platform):
-        moment, gram = jax.jit(partial(mode_sums, assign=partial(assign, weights), modes=3, with_grams=True))(x, y)
+        moment, gram, _ = jax.jit(partial(mode_sums, assign=partial(assign, weights), modes=3, with_grams=True))(x, y)
     np.testing.assert_array_equal(gram, np.einsum("mt,it,jt->mij", is_own, x, x))
     np.testing.assert_array_equal(moment, (is_own * residuals) @ x.T)
 
@@ -35,7 +35,9 @@ def test_so_does_a_vector_with_more_sums_than_one_loop_takes(in_one_loop, monkey
     weights, x, y = (rng.integers(-4, 5, shape).astype(np.float32) for shape in ((4, 2, 4), (4, 9001), (2, 9001)))
     residuals = y - weights @ x
     is_own = (residuals**2).sum(1).argmin(0) == np.arange(4)[:, None]
-    moment, gram = jax.jit(partial(mode_sums, assign=partial(assign, weights), modes=4, with_grams=True))(x, y)
+    sums = partial(mode_sums, assign=partial(assign, weights), modes=4, with_grams=True, with_energies=True)
+    moment, gram, energies = jax.jit(sums)(x, y)
+    np.testing.assert_array_equal(energies, (y**2).sum(1))
     np.testing.assert_array_equal(gram, np.einsum("mt,it,jt->mij", is_own, x, x))
     np.testing.assert_array_equal(moment, (is_own[:, None] * residuals) @ x.T)
 

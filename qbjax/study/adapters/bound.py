@@ -78,7 +78,7 @@ class BoundAdapter:
 
     bound: Bound = field(compare=False)
     identity: Hashable
-    """A built-in bound's name, or else the bound's `points`, its `side` and the fingerprint of its traced code."""
+    """A built-in bound's name, or else the bound's `points`, its `side` and the fingerprints of its traced code."""
     is_built_in: bool
     metrics: tuple[str, ...] = field(default=(), compare=False)
     """The names of a claim's metrics, in the order of `Ends.stacked`."""

@@ -4,6 +4,7 @@ A step that calls a solver takes a fifth of a second to trace, and a study calls
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -39,10 +40,7 @@ class StepTraces:
         """
         step, traced = self._step_and_traced_floats(plugin)
         if fixed is not None:
-            known, whole = _by_place_among(traced, fixed), step
-            step = self._jitted.get(
-                (whole, fixed), lambda: jax.jit(lambda *inputs: Folder().call(whole, inputs, known))
-            )
+            step = self._jitted.get((step, fixed), partial(_folded, step, _by_place_among(traced, fixed)))
         return step(list(traced.values()), state, noise)
 
     def deciding_floats(
@@ -77,6 +75,10 @@ class StepTraces:
 def _by_place_among(traced: dict[int, Array], fixed: FixedFloats) -> dict[int, float]:
     """Return the values of those fixed floats that are traced, by their place among the traced ones."""
     return {list(traced).index(place): value for place, value in fixed if place in traced}
+
+
+def _folded(step: Callable[..., PyTree], known: dict[int, float]) -> Callable[..., PyTree]:
+    return jax.jit(lambda *inputs: Folder().call(step, inputs, known))
 
 
 def _jitted_step(plugin: Any, constants: Sequence[Array | None]) -> Callable[..., PyTree]:

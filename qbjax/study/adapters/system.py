@@ -187,8 +187,8 @@ class SteppedSystem(SystemAdapter):
         """
         step: Callable[..., PyTree] = partial(self.step, keep_state=keep_states)
         # Without this, a user's step may round otherwise than in the engine, and a chaotic system then takes another
-        # course. It is far quicker without, where the system is built in or the engine has no such precision.
-        if not (is_built_in(self.plugin) or jax.enable_x64.value):
+        # course. It is far quicker without: built-in systems forget their rounding, and the engine has no float64.
+        if not is_built_in(self.plugin) and (self.keeps_float32 or not jax.enable_x64.value):
             step = as_among_many(step)
         if burn_in_noise is None or not count_of(burn_in_noise):
             return lax.scan(step, state, noise)

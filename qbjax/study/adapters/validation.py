@@ -150,34 +150,25 @@ class Validator:
                 traced = setup.with_numbers(numbers)
                 terms = terms._replace(loss_max=traced.loss.maximum)
                 all_ends.append(adapter.ends_from_mask(traced, values, values > 0, terms, trial))
-                return all_ends[0].stacked()
+                return all_ends[-1].stacked()
 
             record = jax.eval_shape(lambda: setup.blank_record(d, pairs))
             trial = TrialData(record, shape.params, shape.params, seed_words(0), np.uint32(0))
             values = jax.ShapeDtypeStruct((n + int(terms.training),), np.float32)
             inputs = setup.numbers(), values, as_traced(terms), trial if bound.sees_trial else None
             try:
-                identity: Hashable = bound.points, bound.side, fingerprint(evaluate, *inputs)
+                narrow = fingerprint(evaluate, *inputs)
             except ArrayRequested:
                 return None
             (ends,) = all_ends
-            if setup.is_float64:  # see tracing.py
-                identity = identity, fingerprint_in_float64(lambda *narrow: evaluate(*widened(narrow)), *inputs)
+            wide = fingerprint_in_float64(lambda *inputs: evaluate(*widened(inputs)), *inputs)
+            identity = bound.points, bound.side, narrow, wide
             return replace(adapter, identity=identity, metrics=tuple(ends.metrics), is_randomised=ends.is_randomised)
 
         # A claim may read any attribute of the system, so the system is part of its key. The objects whose ids are in
         # the key are cached with the result, or Python could give those ids to other objects.
         referents = bound.function, type(bound), setup.system if bound.is_claim else None
-        key = (
-            "bound",
-            *map(id, referents),
-            bound.points,
-            bound.side,
-            bound.is_claim,
-            n,
-            setup.identity,
-            setup.is_float64,
-        )
+        key = "bound", *map(id, referents), bound.points, bound.side, bound.is_claim, n, setup.identity
 
         def cached(array_shape: ArrayShape | None) -> BoundAdapter | None:
             return self._cache.get((key, array_shape), lambda: (traced_adapter(array_shape), referents))[0]

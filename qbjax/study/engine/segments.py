@@ -82,15 +82,14 @@ class Segments:
             is_joined = self.is_joined
             stacked, rest = self.kept
 
-            name = "y" if isinstance(stacked, Record) else "signals"
-
             def overwrite(y: Array, index: Array) -> tuple[Array, PyTree]:
                 # Writing the values over y lets XLA reuse its buffer, unless it sees that y is still needed.
-                sums, values = function(_segment(replace(stacked, **{name: y}), index), index * self._length)
+                current = replace(stacked, y=y) if isinstance(stacked, Record) else replace(stacked, signals=y)
+                sums, values = function(_segment(current, index), index * self._length)
                 values = materialize(values).reshape(*[1] * (y.ndim - 1), -1)
                 return lax.dynamic_update_slice(y, values, (index, *[0] * (y.ndim - 1))), sums
 
-            y, sums = lax.scan(overwrite, getattr(stacked, name), self._indices)
+            y, sums = lax.scan(overwrite, stacked.y if isinstance(stacked, Record) else stacked.signals, self._indices)
             values = _without_x(y if y.ndim == 2 else y[:, 0], stacked.lane_steps)
             rest_result = rest and with_order(unfolded(rest), self._rest_origin)
         rest_sums, rest_values = rest_result or (None, None)

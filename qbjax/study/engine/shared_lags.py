@@ -7,6 +7,7 @@ Reading a record takes as long as moving it through memory does, so half the byt
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -78,15 +79,13 @@ class Lags(NamedTuple):
 
 def lags_of(system: SteppedSystem, state: PyTree, noise: PyTree, keep_states: bool) -> Lags | None:
     """Find the system's signals in the jaxpr of its step. Return None if it is too large, or has no such form."""
-    following, point = jax.eval_shape(lambda *inputs: system.step(*inputs, keep_states), state, noise)
+    step = partial(system.step, keep_state=keep_states)
+    following, point = jax.eval_shape(step, state, noise)
     leaves, structure = jax.tree.flatten(point)
     sizes = [sum(leaf.size for leaf in jax.tree.leaves(part)) for part in (following, *point[:2])]
     if max(sizes) > _MOST_NUMBERS or any(leaf.dtype != jnp.float32 or not leaf.size for leaf in leaves):
         return None
-    given, returned = (
-        [label for labels in side for label in labels]
-        for side in origins(lambda *inputs: system.step(*inputs, keep_states), state, noise)
-    )
+    given, returned = origins(step, state, noise)
     before, after = given[: sizes[0]], returned[: sizes[0]]
 
     def traced_back(label: object, lag: int = 0) -> tuple[int, int]:
@@ -105,15 +104,9 @@ def lags_of(system: SteppedSystem, state: PyTree, noise: PyTree, keep_states: bo
     depth = max(lag for _, lag in in_point)
     if depth > len(before):
         return None
-    return Lags(
-        sources,
-        tuple(Lagged(sources.index(place), lag) for place, lag in in_point),
-        structure,
-        tuple(leaf.shape for leaf in leaves),
-        tuple(
-            Lagged(sources.index(place), lag) if place in sources and lag <= depth else None for place, lag in in_state
-        ),
-    )
+    stored = {(place, lag): Lagged(signal, lag) for signal, place in enumerate(sources) for lag in range(depth + 1)}
+    shapes = tuple(leaf.shape for leaf in leaves)
+    return Lags(sources, tuple(stored[each] for each in in_point), structure, shapes, tuple(map(stored.get, in_state)))
 
 
 @jax.tree_util.register_dataclass
@@ -139,7 +132,9 @@ class SharedLags:
         """Return the record with its lead filled in from each lane's first state."""
         signals = self.signals
         # Without the barriers XLA would copy all the signals to write these few values.
-        for number, values in zip(self.lags.state, jax.vmap(_flattened)(firsts), strict=True):
+        for number, values in zip(
+            self.lags.state, jax.vmap(_flattened)(firsts) if self.lags.state else (), strict=True
+        ):
             if number:
                 start = self.lead - number.lag * self.lanes
                 signals = barrier(write_points(signals, barrier(values[None, : self.lanes]), number.signal, start))
@@ -157,7 +152,8 @@ class SharedLags:
         """Return `values(number)[places]`, without the rest of those values."""
         start, jumps = self._start_and_jumps(number.lag)
         stored_at = sum((places >= jump for jump in jumps), start + places)
-        return self.signals.at[number.signal, stored_at].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        signals = jnp.asarray(self.signals)
+        return signals.at[number.signal, stored_at].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     def _start_and_jumps(self, lag: int) -> tuple[int, list[int]]:
         """Return where a signal holds the first point's value at this lag, and the points before which it skips one.
@@ -210,7 +206,8 @@ class LaggedPairs:
     def sample(self, times: Array) -> tuple[Array, Array, Array]:
         places = materialize(unfolded(self.written).position(times.ravel()))
         x, y, _ = self.written.lags.points(lambda number: materialize(self.written.values_at(places, number)))
-        return *self.transform(x, y), jnp.arange(times.size).reshape(times.shape)
+        x, y = self.transform(x, y)
+        return x, y, jnp.arange(times.size).reshape(times.shape)
 
     def _x_and_y(self) -> tuple[Array, Array]:
         record = unfolded(self.written)
