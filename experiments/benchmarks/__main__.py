@@ -101,6 +101,17 @@ def tanh():
     )
 
 
+def long_studies():
+    """So many trials that the checks which a study makes once, or on its first 4,096 trials, count for little."""
+    rivals = {"switched": numba_switched.switched, "var": numba_var.var}
+    rows = []
+    for name, rival in rivals.items():
+        ours, numba = race([Entry(name, run, 16_384) for run in (partial(qbjax_trials, name), rival)], 2)
+        rows.append([name, f"{ours.rate:,.0f}", f"{numba.rate:,.0f}", f"{ours.rate / numba.rate:.2f}x"])
+    print("\nTrials a second over 16,384 trials")
+    print_table(["study", "qbjax", "Numba, with a generator of its own", "qbjax is"], rows)
+
+
 def chaotic():
     compare("A user's chaotic map, n = 200,000", "tanh", 4096, [], system=Chaotic())
 
@@ -147,10 +158,10 @@ def sweeps():
         "five values of δ": {"sweep": {"delta": [0.001, 0.01, 0.05, 0.1, 0.2]}},
         "five numbers of bits": {"sweep": {"quantizer.bits": [4, 6, 8, 10, 12]}},
     }
-    for name in ("ar1", "tanh"):
+    for name, trials in (("ar1", 2048), ("tanh", 2048), ("ar1", 16_384)):
         runs = {label: partial(qbjax_trials, name, quantizer=fixed, **change) for label, change in changes.items()}
-        entries = race([Entry(label, run, 2048) for label, run in runs.items()], 3)
-        print(f"\nSweeps of the {name} study")
+        entries = race([Entry(label, run, trials) for label, run in runs.items()], 3)
+        print(f"\nSweeps of the {name} study, of {trials:,} trials")
         least = min(entries[0].seconds)
         rows = [[e.name, f"{min(e.seconds):.2f}", f"{min(e.seconds) / least:.2f}x"] for e in entries]
         print_table(["sweep", "seconds", "of one"], rows)
@@ -243,7 +254,8 @@ def stages():
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the rivals' own threads fill the cores
     # The last four work in this process, whose peak of memory a later race would inherit.
-    in_order = ar1, switched, var, tanh, chaotic, scaling, sweeps, latency, scripts, again, stages, noise, host
+    races = ar1, switched, var, tanh, long_studies, chaotic, scaling, sweeps
+    in_order = *races, latency, scripts, again, stages, noise, host
     sections = {section.__name__: section for section in in_order}
     print(
         f"{os.cpu_count()} cores; "

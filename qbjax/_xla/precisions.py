@@ -61,21 +61,14 @@ def lowered_apart(function: Callable[..., PyTree], inputs: PyTree, lower: Callab
                 _clear_traces()
 
 
-def fingerprint_in_float64(
-    function: Callable[..., PyTree], *inputs: PyTree, shares_arrays: bool = False
-) -> bytes | None:
-    """Return the function's `fingerprint` in float64, or None if it cannot be traced or lowered in that precision.
-
-    `shares_arrays` says that a trace in float32 holds arrays of its own, which spares `lowered_apart` a first attempt.
-    """
+def fingerprint_in_float64(function: Callable[..., PyTree], *inputs: PyTree) -> bytes | None:
+    """Return the function's `fingerprint` in float64, or None if it cannot be traced or lowered in that precision."""
 
     def lowered(jitted: Any) -> bytes:
         jitted.lower(*inputs)
         return fingerprint(jitted, *inputs)
 
-    with suppress(Exception), trial_settings(is_float64=True), _ONE_TRACE_AT_A_TIME:
-        if shares_arrays:
-            _clear_traces()
+    with suppress(Exception), trial_settings(is_float64=True):
         return lowered_apart(function, inputs, lowered)
     return None
 

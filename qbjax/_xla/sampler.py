@@ -4,9 +4,8 @@ It is JAX's own hash. JAX runs it as a loop on a CPU and keeps one of its two wo
 used, and normals come from Box-Muller. Each operation depends on the one before, so on a CPU the work is split into
 several short loops, whose iterations the processor can overlap.
 
-A normal costs under a fifth of one from `jax.random.normal`, and the short loops save a quarter. About half of an AR(1)
-trial is its noise, but a cheaper generator would change every trial of a stored study. Four hashes to a loop would be
-quicker, but joining their results costs what that saves.
+A normal costs under a fifth of one from `jax.random.normal`. Almost half of an AR(1) trial is its noise, but a cheaper
+generator would change every trial of a stored study. Several hashes to a loop are no quicker than the short loops.
 """
 
 from __future__ import annotations
@@ -42,8 +41,8 @@ _LOGARITHM = [
     *(0.1167699874, -0.1151461031, 0.070376836292),
 ]
 _LN_2, _LN_2_REST = 0.693359375, -2.1219444e-4
-_FEW_VALUES = 32
-"""A draw of at most this many values is one loop on a CPU too, since that compiles sooner."""
+_FEW_WORDS = 32
+"""Up to this many words, such as the keys of a split, are drawn in one loop on a CPU too, which compiles sooner."""
 
 
 class _Purpose(IntEnum):
@@ -126,8 +125,8 @@ def _box_muller(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
 def _logarithm(x: jax.Array) -> jax.Array:
     """Return ln x for a positive, normal float32.
 
-    On a CPU, `jnp.log` spends half of its time on zeros, infinities and NaNs. This leaves those out and keeps its
-    order of operations, so the last bits are the same.
+    On a CPU, `jnp.log` spends half of its operations on zeros, infinities and NaNs. This leaves those out and keeps
+    the order of the rest, so the last bits are the same.
     """
     if not is_for_cpu():
         return jnp.log(x)
@@ -155,7 +154,8 @@ def _draw(
         key_axes = [1] * (words.ndim - 1)
         # On an accelerator each value computes its own hash, which saves two trips through memory. With exactly two
         # values, that form sends XLA's simplifier into a loop.
-        if (not is_for_cpu() or (size <= _FEW_VALUES and transform is _words)) and size != 2:
+        are_few_words = transform is _words and size <= _FEW_WORDS
+        if (are_few_words or not is_for_cpu()) and size != 2:
             counters = lax.iota(np.uint32, size).reshape(-1, *key_axes)
             halves = transform(*threefry(barrier(words), counters % half, np.uint32(purpose)))
             return materialize(jnp.where(counters < half, *halves))
@@ -192,11 +192,11 @@ def _random_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Arra
 
 
 @jax.jit
-def _derive(key: jax.Array, counters: jax.Array, purpose: jax.Array | np.uint32) -> jax.Array:
-    """Return the words of a new key for each counter, of shape (*counters.shape, 2), for `split` and `fold_in`."""
+def _fold_in(key: jax.Array, data: jax.Array) -> jax.Array:
+    """Return the two words of the key that `jax.random.fold_in` makes."""
     # With `stack` in place of `where`, the two words would be compiled as two hashes. Without the barrier, the hash
     # would be compiled again wherever the key is used.
-    first, second = threefry(barrier(key), jnp.expand_dims(counters, -1), purpose)
+    first, second = threefry(barrier(key), jnp.expand_dims(data, -1), np.uint32(_Purpose.FOLD_IN))
     return barrier(jnp.where(np.array([True, False]), first, second))
 
 
@@ -204,7 +204,7 @@ _IMPLEMENTATION = jax.extend.random.define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: jnp.stack([np.uint32(0), seed.astype(np.uint32)]),
     split=lambda key, shape: _draw(_words, key, _Purpose.SPLIT, (2, math.prod(shape))).T.reshape(*shape, 2),
-    fold_in=lambda key, data: _derive(key, data, np.uint32(_Purpose.FOLD_IN)),
+    fold_in=_fold_in,
     random_bits=_random_bits,
     name="qbjax_threefry",
     tag="qb",

@@ -1,4 +1,4 @@
-"""Traces a user's `step` once for a whole run, however many programs call it.
+"""Keeps the trace of a user's `step` for a whole run, however many programs call it.
 
 A step that calls a solver takes a fifth of a second to trace, and a study calls it in some forty places.
 """

@@ -82,9 +82,8 @@ def trace_system(setup: Setup) -> TracedSystem:
         return TracedSystem(narrow, inputs[0])
     kept, fresh = (_constants_with(traces, system) for traces in (system.step_traces, StepTraces()))
     # This comes last, since it may cost JAX its traces in float32.
-    wide = fingerprint_in_float64(take_a_step, setup.numbers(), *inputs, shares_arrays=any(each.ndim for each in fresh))
-    differ = [array.tobytes() for array in kept] != [array.tobytes() for array in fresh]
-    return TracedSystem((narrow, wide), inputs[0], wide is None, differ)
+    wide = fingerprint_in_float64(take_a_step, setup.numbers(), *inputs)
+    return TracedSystem((narrow, wide), inputs[0], fails_in_float64=wide is None, traces_differ=kept != fresh)
 
 
 def trace_model(setup: Setup, usage: Usage, d: int, state: PyTree) -> TracedModel:
@@ -122,10 +121,11 @@ def constants_of_system(system: SteppedSystem) -> list[np.ndarray]:
         return constants_of(lambda: afresh.step(*system.example_inputs(fast_key(seed_words(0)))))
 
 
-def _constants_with(traces: StepTraces | None, system: SteppedSystem) -> list[np.ndarray]:
+def _constants_with(traces: StepTraces | None, system: SteppedSystem) -> list[bytes]:
     """Return the constants that the system computes with, if its step comes from these `traces`."""
     system = replace(system, step_traces=traces, fixed_floats=None)
-    return constants_of(lambda: system.step(*system.example_inputs(fast_key(seed_words(0)))))
+    constants = constants_of(lambda: system.step(*system.example_inputs(fast_key(seed_words(0)))))
+    return [array.tobytes() for array in constants]
 
 
 def first_pair(system: SteppedSystem) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Validates a setup's plug-ins by tracing them once, which also gives their shapes and a fingerprint of their code.
+"""Validates a setup's plug-ins by tracing them, which also gives their shapes and a fingerprint of their code.
 
 A plug-in that breaks its protocol is refused here, with a plain message. A user's code may read a global that has
 changed since the last run. So each run traces it afresh, which is quick, and compiled programs are cached under a

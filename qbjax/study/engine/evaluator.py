@@ -23,6 +23,7 @@ from qbjax.study.adapters.bound import as_traced
 from qbjax.study.adapters.model_class import list_members
 from qbjax.study.adapters.parameters import count_of, entry
 from qbjax.study.engine import kernel
+from qbjax.study.engine.forgetting import Forgetting
 from qbjax.study.engine.layout import Layout, Load, accelerator_layout, cpu_layout
 from qbjax.study.engine.prepared import prepare
 from qbjax.study.engine.samples import tuned_records
@@ -60,6 +61,7 @@ class Evaluator:
     Several threads may share it.
 
     Attributes:
+        auditor: chooses trials to do again in float64, and compares them.
         context: the context in which targets compute their true values.
         plan: the static settings of the compiled program. It changes if memory runs out or lanes are given up.
         warm_up: how lanes guess their first states, or None if that is not needed.
@@ -88,7 +90,7 @@ class Evaluator:
             batch: the user's batch size, or None to choose one.
             stop: once this is set, slow work on the host raises `CancelledError`.
             memory: the device's memory in bytes, for an accelerator that is only described, and so cannot be asked.
-            beside: the evaluator of a sibling, whose layout and true values this one shares. See sharing.py.
+            beside: the evaluator of a sibling, whose stepping, layout and true values this one shares. See sharing.py.
         """
         self.condition, self._trials, self._stop = condition, trials, stop
         setup = condition.setup
@@ -104,11 +106,15 @@ class Evaluator:
         self.members = list_members(setup, condition.shape) if condition.event == "uniform" else None
         self._member_values, self._once = Cache(), Cache()
         self._witness: Witness | None = None
-        self._auditor: Auditor = Auditor(condition, self.context, self.members, trials, self._until_stopped)
+        self.auditor: Auditor = Auditor(condition, self.context, self.members, trials, self._until_stopped)
         if beside:
-            self._auditor.records = beside._auditor.records
+            self.auditor.records = beside.auditor.records
         self._memory = memory
-        stepping, self.warm_up = choose_stepping(setup, condition.n, condition.d, device.platform)
+        self.warm_up: Forgetting | None
+        if beside:
+            stepping, self.warm_up = beside.plan.stepping, beside.warm_up
+        else:
+            stepping, self.warm_up = choose_stepping(setup, condition.n, condition.d, device.platform)
         self.plan: kernel.Plan = self._plan_with(stepping, batch, beside.plan.layout if beside else None)
         # Records from the host are made one at a time, and may be slow.
         self.fewest = self.plan.layout.width if setup.is_tuned else 1
@@ -119,7 +125,7 @@ class Evaluator:
         `first_run` holds the kernel's rows for them, if the caller has those already.
         """
         began = time.monotonic()
-        audited = self._auditor.select_first(trials) if is_audited else []
+        audited = self.auditor.select_first(trials) if is_audited else []
         frames, findings = [], []
         with ThreadPoolExecutor(1) as helper:
             # The first time, this compiles the true risks and the audit while this thread compiles the trial.
@@ -130,16 +136,18 @@ class Evaluator:
                 table = as_table(self.condition.bounds, numbers, row, risks.baseline, risks.lost_stretches)
                 frames.append(table.assign(**self._witness.columns(numbers, row)) if self._witness else table)
                 if is_audited:
-                    findings += self._auditor.findings(numbers, row, audited)
+                    findings += self.auditor.findings(numbers, row, audited)
                 if is_audited and self._witness and numbers[0] == 0:
                     findings += self._witness.findings_on_tails()
+        if findings and first_run is None:  # a record in float64 may take gigabytes, and no sibling is waiting for it
+            self.auditor.records.clear()
         return BatchResult(pd.concat(frames, ignore_index=True), findings, time.monotonic() - began, self.fewest)
 
     def prepare_audit(self, audited: list[int]) -> None:
         """Compute the risk of predicting zero and compile the audit, so that both are ready when they are needed."""
         _ = self._risks.baseline
         if audited:
-            self._auditor.prepare(audited[0])
+            self.auditor.prepare(audited[0])
 
     def _within_memory(self, trials: range, first_run: TrialRow | None) -> Iterator[tuple[np.ndarray, TrialRow]]:
         """Run the trials one batch at a time, and yield each batch's trial numbers and judged rows.

@@ -17,7 +17,7 @@ _CPU_WIDTH = 128
 _CPU_SHORT_WIDTH = 256
 """The most that it takes side by side if they do."""
 _NARROW_WIDTH = 32
-_CPU_BATCH_VALUES = 2**27
+_CPU_BATCH_VALUES = 2**29
 """The usual work of a CPU's batch: the numbers in its records, times the models judged on each."""
 _USUAL_MOST_BATCH = 2**15
 _ACCELERATOR_BATCH = 2**17

@@ -85,8 +85,10 @@ class Siblings:
     def rows(self, trials: range, is_audited: bool = True) -> BatchResult:
         """Run any number of trials, and return the first condition's result with those of the others as `siblings`."""
         began = time.monotonic()
+        # Were the choice left until the trials have run, a later batch that ends sooner would be audited too.
+        chosen = [evaluator.auditor.select_first(trials) if is_audited else [] for evaluator in self._evaluators]
         with ThreadPoolExecutor(1) as helper:
-            helper.submit(self.leader.prepare_audit, list(trials[:is_audited]))
+            helper.submit(self.leader.prepare_audit, chosen[0])
             try:
                 self._choose_witnesses()
                 first_runs: Sequence[TrialRow | None] = self._first_runs(trials)
@@ -97,6 +99,8 @@ class Siblings:
         first, *others = (
             evaluator.rows(trials, is_audited, run) for evaluator, run in zip(self._evaluators, first_runs, strict=True)
         )
+        if first.findings:
+            self.leader.auditor.records.clear()
         return first._replace(seconds=time.monotonic() - began, fewest=self.leader.fewest, siblings=others)
 
     def _choose_witnesses(self) -> None:

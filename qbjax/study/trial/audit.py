@@ -143,8 +143,6 @@ class Auditor:
         except Exception as error:  # a model, a loss or a bound may fail in float64, and its study must still run
             cause = str(error).strip().partition("\n")[0]
             return [Finding(trial, None, "memory ran out" if is_out_of_memory(error) else f"in float64, {cause}")]
-        finally:
-            self._records = Cache(most=1)
 
     def _compared(self, trial: int, row: TrialRow) -> Iterator[Finding]:
         """Yield the findings of every comparison of one trial.
