@@ -71,20 +71,20 @@ class Folder:
     def _apply(self, equation: Any, inputs: list[Any], is_tracing: bool) -> list[Any]:
         """Return the results of one equation, as `_run` does."""
         name, params = equation.primitive.name, equation.params
-        calls_back = is_tracing and has_callback(equation)
+        may_call_back = is_tracing and has_callback(equation)
         # Any other call stays whole, and so keeps its rule for derivatives.
-        if name == "jit" or (name in _CALLS and calls_back):
+        if name == "jit" or (name in _CALLS and may_call_back):
             return self._run(params[_CALLS[name]], inputs, is_tracing)
         if name in ("cond", "select_n") and isinstance(inputs[0], _Known):
             index, *operands = inputs
-            if calls_back:
+            if may_call_back:
                 self.deciding.append(index.sources)
             if name == "select_n":
                 return _following([operands[int(index.value)]], index.sources)
             return _following(self._run(params["branches"][int(index.value)], operands, is_tracing), index.sources)
 
         known = self._known_results(equation, inputs) or [None] * len(equation.outvars)
-        if not is_tracing or (_are_known(known) and not (calls_back or equation.effects)):
+        if not is_tracing or (_are_known(known) and not (may_call_back or equation.effects)):
             return known
         with equation.ctx.manager:
             results = equation.primitive.bind(*map(_plain, inputs), **equation.primitive.get_bind_params(params))

@@ -51,6 +51,11 @@ def equations_of(traced: Any) -> Iterator[Any]:
             yield from equations_of(inner)
 
 
+def calls_back(function: Callable[..., Any], *inputs: Any) -> bool:
+    """Return whether the jaxpr of `function(*inputs)` holds a callback to the host."""
+    return any(map(has_callback, jax.make_jaxpr(function)(*inputs).eqns))
+
+
 def has_callback(equation: Any) -> bool:
     """Return whether an equation, or one nested in it, calls back to the host."""
     nested = (inner for jaxpr in _nested(equation) for inner in equations_of(jaxpr))

@@ -70,6 +70,7 @@ class Program(NamedTuple):
     """The bytes that a call takes for temporaries and results, besides its arguments."""
 
 
+_WIDE_TYPES = np.float64, np.int64, np.uint64, np.complex128
 _PROGRAMS = Cache()
 _CODE_SPACE = CodeSpace(_PROGRAMS.clear)
 
@@ -113,7 +114,8 @@ class Programs:
     def _as_argument(self, leaf: Any) -> Any:
         """Return a JAX array on this device, or a NumPy array in this precision, which the caller has set."""
         if isinstance(leaf, jax.Array):
-            return leaf if leaf.devices() == {self.device} else jax.device_put(leaf, self.device)
+            is_ready = leaf.devices() == {self.device} and (self.is_float64 or leaf.dtype not in _WIDE_TYPES)
+            return leaf if is_ready else jax.device_put(leaf, self.device)
         array = np.asarray(leaf)
         dtype = jax.dtypes.canonicalize_dtype(float if array.dtype == np.float32 else array.dtype)
         # A view is a new object. JAX goes by an array's identity, and without the view could use the copy that another

@@ -126,7 +126,7 @@ def _logarithm(x: jax.Array) -> jax.Array:
     """Return ln x for a positive, normal float32.
 
     On a CPU, `jnp.log` spends half of its operations on zeros, infinities and NaNs. This leaves those out and keeps
-    the order of the rest, so the last bits are the same.
+    the order of the rest, so the last bits are those of JAX 0.10 and 0.11, whatever the release.
     """
     if not is_for_cpu():
         return jnp.log(x)

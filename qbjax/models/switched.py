@@ -93,7 +93,7 @@ class Switched(LinearModes):
         self, key: PRNGKeyArray, x: Float[Array, "n d"], y: Float[Array, "n *q"], position: Position
     ) -> Float[Array, "modes *q d"]:
         """Fit as `fit` does, to pairs that are out of time order. `position` maps times to their rows."""
-        return self._fit_in_passes(key, HeldPairs(x.T, y.T, position))
+        return self._fit_in_passes(key, HeldPairs(jnp.asarray(x).T, jnp.asarray(y).T, position))
 
     def _fit_in_passes(self, key: PRNGKeyArray, pairs: Pairs) -> Array:
         """Search for the modes on a whitened and rescaled sample of `pairs`, then refine them on the whole record."""

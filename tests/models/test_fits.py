@@ -71,6 +71,16 @@ def test_the_users_optimizer_is_the_one_that_runs():
     assert np.isnan(jax.jit(poisoned.fit)(jax.random.key(0), x, x[:, 0])).any()
 
 
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_a_descent_in_one_kernel_takes_numpys_arrays_and_a_state_that_never_changes():
+    rng, optimizer = np.random.default_rng(0), optax.inject_hyperparams(optax.adam)(0.15)
+    x = rng.standard_normal((300, 2), np.float32)
+    y = rng.choice(np.float32([-1, 1]), len(x)) * x.sum(1)
+    weights = Switched(modes=2, optimizer=optimizer).fit(jax.random.key(0), x, y)
+    assert mode_error(np.asarray(weights), np.array([[1, 1], [-1, -1]])) < 1e-5
+
+
 def test_an_empty_mode_moves_to_the_worst_point():
     x, y = jax.numpy.array([[1.0, 2.0, 2.0]]), jax.numpy.array([1.0, 2.0, 10.0])
     np.testing.assert_allclose(reseed_empty_modes(jax.numpy.array([[1.0], [-99.0]]), x, y)[0], [[1], [5]])

@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 from qbjax._xla.folding import Folder
-from qbjax._xla.operations import has_callback
+from qbjax._xla.operations import calls_back
 from qbjax._xla.scalars import _EXACT, evaluated
 
 
@@ -45,7 +45,7 @@ def folded(function, *arguments):
     """Return the result with the first two arguments known, whether a callback is left, and what decided."""
     folder = Folder()
     call = jax.jit(lambda *inputs: folder.call(function, inputs, dict(enumerate(arguments[:2]))))
-    return float(call(*arguments)), any(map(has_callback, call.trace(*arguments).jaxpr.eqns)), folder.deciding
+    return float(call(*arguments)), calls_back(call, *arguments), folder.deciding
 
 
 def test_a_check_that_cannot_fail_is_left_out_and_only_the_times_decided_it():

@@ -1,13 +1,25 @@
-"""Where the programs of the host run when `JAX_PLATFORMS` leaves the CPU out."""
+"""What programs take as arguments, and where those of the host run when `JAX_PLATFORMS` leaves the CPU out."""
 
 from types import SimpleNamespace
 
 import jax
+import numpy as np
 import pandas as pd
 import pytest
 
 import qbjax
 from qbjax._xla.programs import on_host
+from qbjax.study.spec.conditions import setup_to_simulate
+from qbjax.systems import AR1
+
+
+@pytest.mark.parametrize("is_float64", [False, True])
+def test_numbers_from_numpy_or_from_the_other_precision_arrive_in_the_programs_own(is_float64):
+    setup, third = setup_to_simulate(AR1(), qbjax.Study(n=10)).setup, np.array([1 / 3])
+    given = [third, 1 / 3, on_host(is_float64=True).put(third), np.float32(0.5)]
+    results = jax.device_get(on_host(is_float64=is_float64).call(lambda _, values: values, setup, given))
+    dtype = np.float64 if is_float64 else np.float32
+    assert [(result.dtype, result.item()) for result in results] == [(dtype, dtype(x)) for x in (*[1 / 3] * 3, 0.5)]
 
 
 def leave_out_the_cpu(monkeypatch, devices):

@@ -12,7 +12,7 @@ import numpy as np
 
 from qbjax._xla.fingerprint import is_traced
 from qbjax._xla.folding import Folder
-from qbjax._xla.operations import has_callback
+from qbjax._xla.operations import calls_back
 from qbjax._xla.programs import Cache
 from qbjax.arrays import Array, PyTree
 from qbjax.study.adapters.floats import float_attributes, structure, with_floats
@@ -52,7 +52,7 @@ class StepTraces:
         """
         step, traced = self._step_and_traced_floats(plugin)
         inputs = list(traced.values()), state, noise
-        if not any(map(has_callback, jax.make_jaxpr(step)(*inputs).eqns)):
+        if not calls_back(step, *inputs):
             return None
         scalars = tuple((place, float(values[place])) for place in traced if not values[place].ndim)
         folder = Folder()

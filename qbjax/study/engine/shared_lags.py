@@ -130,11 +130,9 @@ class SharedLags:
 
     def with_lead_from(self, firsts: PyTree) -> "SharedLags":
         """Return the record with its lead filled in from each lane's first state."""
-        signals = self.signals
+        signals, by_number = self.signals, jax.vmap(_flattened)(firsts) if self.lags.state else []
         # Without the barriers XLA would copy all the signals to write these few values.
-        for number, values in zip(
-            self.lags.state, jax.vmap(_flattened)(firsts) if self.lags.state else (), strict=True
-        ):
+        for number, values in zip(self.lags.state, by_number, strict=True):
             if number:
                 start = self.lead - number.lag * self.lanes
                 signals = barrier(write_points(signals, barrier(values[None, : self.lanes]), number.signal, start))
