@@ -113,9 +113,8 @@ class Programs:
 
     def _as_argument(self, leaf: Any) -> Any:
         """Return a JAX array on this device, or a NumPy array in this precision, which the caller has set."""
-        if isinstance(leaf, jax.Array):
-            is_ready = leaf.devices() == {self.device} and (self.is_float64 or leaf.dtype not in _WIDE_TYPES)
-            return leaf if is_ready else jax.device_put(leaf, self.device)
+        if isinstance(leaf, jax.Array) and (self.is_float64 or leaf.dtype not in _WIDE_TYPES):
+            return leaf if leaf.devices() == {self.device} else jax.device_put(leaf, self.device)
         array = np.asarray(leaf)
         dtype = jax.dtypes.canonicalize_dtype(float if array.dtype == np.float32 else array.dtype)
         # A view is a new object. JAX goes by an array's identity, and without the view could use the copy that another
