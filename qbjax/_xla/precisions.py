@@ -70,6 +70,7 @@ def fingerprint_in_float64(function: Callable[..., PyTree], *inputs: PyTree) -> 
 
     with suppress(Exception), trial_settings(is_float64=True):
         return lowered_apart(function, inputs, lowered)
+    _clear_traces()  # a jitted function that ran before the failure may hold an array in float64
     return None
 
 
