@@ -175,8 +175,8 @@ def unfolded(written: Written) -> Record:
     if isinstance(written, Record):
         return written
     x, y, states = written.lags.points(written.values)
-    if written.lags.begins_with_y:  # a loss reads a vector y whole, and XLA would store a stack for that
-        y = written.signals[: y.size // written.n, written.lead : written.lead + written.n].reshape(y.shape)
+    if y.ndim > 1 and written.lags.begins_with_y:  # a loss reads a vector y whole, and XLA would store a stack for that
+        y = written.signals[: len(y), written.lead : written.lead + written.n]
     return Record(x, y, states, lane_steps=written.lane_steps)
 
 
