@@ -60,9 +60,10 @@ class Lags(NamedTuple):
         return self.point[d : d + q] == tuple(Lagged(signal, 0) for signal in range(q))
 
     def signals_of(self, stepped: PyTree) -> Array:
-        """Return each signal's number, from what one step returned."""
+        """Return the signals' numbers, stacked unless there is only one, from what one step returned."""
         numbers = _flattened(stepped)
-        return jnp.stack([numbers[place] for place in self.sources])
+        first, *others = (numbers[place] for place in self.sources)
+        return jnp.stack([first, *others]) if others else first
 
     def points(self, values: Callable[[Lagged], Array]) -> PyTree:
         """Assemble x, y and any kept states, with the points on their last axis, from the `values` of each number."""
@@ -71,10 +72,10 @@ class Lags(NamedTuple):
         return self.structure.unflatten(leaves)
 
     def state_from(self, like: PyTree) -> Callable[[Array], PyTree] | None:
-        """Return the map from a step's signals, (signals, lanes), to the next states, if the state is one of them."""
+        """Return the map from the signals of a step of all lanes to the next states, if the state is one of them."""
         if self.state != (Lagged(0, 1),):
             return None
-        return lambda signals: jax.tree.map(lambda leaf: signals[0].reshape(-1, *leaf.shape), like)
+        return lambda signals: jax.tree.map(lambda leaf: jnp.atleast_2d(signals)[0].reshape(-1, *leaf.shape), like)
 
 
 def lags_of(system: SteppedSystem, state: PyTree, noise: PyTree, keep_states: bool) -> Lags | None:
@@ -115,7 +116,10 @@ class SharedLags:
     """A record of n pairs in lanes, of which only the signals are stored."""
 
     signals: Array
-    """A row for each signal: `lead` values from before the lanes begin, then n in the order of a `Record` in lanes."""
+    """A row for each signal: `lead` values from before the lanes begin, then n in the order of a `Record` in lanes.
+
+    A lone signal has no such first axis, with which a GPU would store the losses before it sums them.
+    """
     n: int = field(metadata={"static": True})
     lane_steps: int = field(metadata={"static": True})
     lags: Lags = field(metadata={"static": True})
@@ -134,13 +138,14 @@ class SharedLags:
         # Without the barriers XLA would copy all the signals to write these few values.
         for number, values in zip(self.lags.state, by_number, strict=True):
             if number:
-                start = self.lead - number.lag * self.lanes
-                signals = barrier(write_points(signals, barrier(values[None, : self.lanes]), number.signal, start))
+                row, start = self._row(number), self.lead - number.lag * self.lanes
+                piece = barrier(values[: self.lanes].reshape(*[1] * len(row), -1))
+                signals = barrier(write_points(signals, piece, *row, start))
         return replace(self, signals=signals)
 
     def values(self, number: Lagged) -> Array:
         """Return one number of every point, of shape (n,)."""
-        signal, (start, jumps) = self.signals[number.signal], self._start_and_jumps(number.lag)
+        signal, (start, jumps) = self.signals[self._row(number)], self._start_and_jumps(number.lag)
         values = signal[start : start + self.n]
         for shifted, jump in enumerate(jumps, start + 1):
             values = jnp.where(jnp.arange(self.n) < jump, values, signal[shifted : shifted + self.n])
@@ -151,7 +156,11 @@ class SharedLags:
         start, jumps = self._start_and_jumps(number.lag)
         stored_at = sum((places >= jump for jump in jumps), start + places)
         signals = jnp.asarray(self.signals)
-        return signals.at[number.signal, stored_at].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return signals.at[*self._row(number), stored_at].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def _row(self, number: Lagged) -> tuple[int, ...]:
+        """Return the index of this number's signal in `signals`."""
+        return (number.signal,) if len(self.lags.sources) > 1 else ()
 
     def _start_and_jumps(self, lag: int) -> tuple[int, list[int]]:
         """Return where a signal holds the first point's value at this lag, and the points before which it skips one.
@@ -176,7 +185,7 @@ def unfolded(written: Written) -> Record:
         return written
     x, y, states = written.lags.points(written.values)
     if y.ndim > 1 and written.lags.begins_with_y:  # a loss reads a vector y whole, and XLA would store a stack for that
-        y = written.signals[: len(y), written.lead : written.lead + written.n]
+        y = jnp.atleast_2d(written.signals)[: len(y), written.lead : written.lead + written.n]
     return Record(x, y, states, lane_steps=written.lane_steps)
 
 
