@@ -143,16 +143,20 @@ class SharedLags:
                 signals = barrier(write_points(signals, piece, *row, start))
         return replace(self, signals=signals)
 
-    def values(self, number: Lagged) -> Array:
+    def masks(self) -> list[Array]:
+        """Return, for each jump of `_start_and_jumps`, whether each point comes before it."""
+        return [jnp.arange(self.n) < jump for jump in self._start_and_jumps(self.lags.depth)[1]]
+
+    def values(self, masks: list[Array], number: Lagged) -> Array:
         """Return one number of every point, of shape (n,)."""
-        signal, (start, jumps) = self.signals[self._row(number)], self._start_and_jumps(number.lag)
+        signal, (start, _) = self.signals[self._row(number)], self._start_and_jumps(number.lag)
         values = signal[start : start + self.n]
-        for shifted, jump in enumerate(jumps, start + 1):
-            values = jnp.where(jnp.arange(self.n) < jump, values, signal[shifted : shifted + self.n])
+        for shifted, is_before in enumerate(masks[: number.lag], start + 1):
+            values = jnp.where(is_before, values, signal[shifted : shifted + self.n])
         return values
 
     def values_at(self, places: Array, number: Lagged) -> Array:
-        """Return `values(number)[places]`, without the rest of those values."""
+        """Return the `values` of a number at these places, without the rest of them."""
         start, jumps = self._start_and_jumps(number.lag)
         stored_at = sum((places >= jump for jump in jumps), start + places)
         signals = jnp.asarray(self.signals)
@@ -176,14 +180,14 @@ Written = Record | SharedLags
 """Simulated points as they are stored. `unfolded` turns either kind into a `Record`."""
 
 
-def unfolded(written: Written) -> Record:
-    """Return the points as a `Record`.
+def unfolded(written: Written, masks: list[Array] | None = None) -> Record:
+    """Return the points as a `Record`. The caller may have made the `masks` of a `SharedLags` already.
 
     Nothing is copied out of a `SharedLags` until a loop, a branch or a barrier needs it, so call this within those.
     """
     if isinstance(written, Record):
         return written
-    x, y, states = written.lags.points(written.values)
+    x, y, states = written.lags.points(partial(written.values, masks or written.masks()))
     if y.ndim > 1 and written.lags.begins_with_y:  # a loss reads a vector y whole, and XLA would store a stack for that
         y = jnp.atleast_2d(written.signals)[: len(y), written.lead : written.lead + written.n]
     return Record(x, y, states, lane_steps=written.lane_steps)
@@ -208,7 +212,9 @@ class LaggedPairs:
         return replace(self, transform=lambda x, y: function(*self.transform(x, y)))
 
     def sum(self, function: PairFunction) -> PyTree:
-        return summed_in_place(lambda: function(*self._x_and_y()))
+        # Made within the kernel, the masks would take several times as long as the sums on a CPU without AVX-512.
+        masks = self.written.masks()
+        return summed_in_place(lambda: function(*self._x_and_y(masks)))
 
     def sample(self, times: Array) -> tuple[Array, Array, Array]:
         places = materialize(unfolded(self.written).position(times.ravel()))
@@ -216,8 +222,8 @@ class LaggedPairs:
         x, y = self.transform(x, y)
         return x, y, jnp.arange(times.size).reshape(times.shape)
 
-    def _x_and_y(self) -> tuple[Array, Array]:
-        record = unfolded(self.written)
+    def _x_and_y(self, masks: list[Array] | None = None) -> tuple[Array, Array]:
+        record = unfolded(self.written, masks)
         return self.transform(record.x, record.y)
 
 
