@@ -65,7 +65,9 @@ def threefry(
     It is elementwise. With `in_short_loops`, a CPU stores the words after about every seventh round, which splits one
     long loop into three short ones.
     """
-    schedule = key[0], key[1], key[0] ^ key[1] ^ _PARITY
+    schedule: tuple[jax.Array, ...] = key[0], key[1], key[0] ^ key[1] ^ _PARITY
+    if in_short_loops:  # the two words of each key lie side by side, and every iteration would shuffle them apart
+        schedule = materialize_together(*schedule)
     a, b = low + schedule[0], high + schedule[1]
     for index in range(20):
         rotation = _ROTATIONS[index % 8]
